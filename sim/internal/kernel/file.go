@@ -1,0 +1,140 @@
+// Package kernel plays Linux for one simulated host: device nodes, sysfs, the
+// uverbs core and the mlx5_ib driver.
+//
+// It has one entry, in bytes. A front end (package sim for this process, the
+// bridge for others) opens a node with [Kernel.Open] and calls the [File]'s
+// methods with raw addresses; errors are bare [syscall.Errno] values. Other
+// drivers plug in with [Kernel.AddNode] and [Kernel.Sysfs].
+//
+// Everything here runs under the fabric's lock and never blocks. A call that
+// would block returns EAGAIN, and the front end waits for [Readiness].
+package kernel
+
+import (
+	"syscall"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
+)
+
+// Call says who makes a system call, and where its addresses point.
+type Call struct {
+	Process *Process
+	Memory  memory.Space
+}
+
+// Node is a character device.
+type Node struct {
+	Path         string // such as /dev/infiniband/uverbs0
+	Major, Minor uint32
+	// Open makes a new open file. EAGAIN means that it would block.
+	Open func(*Process) (File, error)
+}
+
+// File is an open file description. Implementations embed [BaseFile].
+type File interface {
+	Ioctl(c Call, request uint32, arg memory.Address) error
+	Read(c Call, buffer memory.Address, length int) (int, error)
+	Write(c Call, buffer memory.Address, length int) (int, error)
+	Mmap(c Call, request MapRequest) (Mapping, error)
+	// Readiness returns what poll(2) reports.
+	Readiness() *Readiness
+	// Release is called once, when the last descriptor and mapping are gone.
+	Release()
+}
+
+// MapRequest is the arguments of mmap(2).
+type MapRequest struct {
+	Offset     uint64
+	Length     int
+	Access     host.Access
+	Executable bool
+	Private    bool // not MAP_SHARED
+}
+
+// Mapping is one mapped page.
+type Mapping struct {
+	// Page is what [FrontEnd.Page] supplied.
+	Page []byte
+	// Doorbells is nil unless the page is a UAR.
+	Doorbells Doorbells
+}
+
+// Doorbells is the adapter's side of a UAR page. A front end that sees each
+// store calls Rung. One that does not calls Poll from time to time.
+type Doorbells interface {
+	// Rung takes the offset, length and first bytes of one store.
+	Rung(offset, length int, head [8]byte)
+	// Poll clears the page's registers and acts on those that were written. It
+	// reports whether any was.
+	Poll() bool
+}
+
+// FrontEnd owns a process's descriptors and mapped pages.
+type FrontEnd interface {
+	// Install gives the process a descriptor for a file that a call created.
+	// The front end releases the file when the process has closed it.
+	Install(f File) (host.FD, error)
+	// Lookup returns the file behind a descriptor, or nil.
+	Lookup(fd host.FD) File
+	// Page returns the memory that the process is about to map at that offset
+	// of f. It must stay valid until f is released.
+	Page(f File, offset uint64) ([]byte, error)
+}
+
+// Process is one program on the host.
+type Process struct {
+	FrontEnd FrontEnd
+	// Memlock is RLIMIT_MEMLOCK in bytes, or host.Unlimited for CAP_IPC_LOCK.
+	Memlock uint64
+	// NetRaw is CAP_NET_RAW, which a Q_Key with its top bit set needs.
+	NetRaw bool
+
+	pinnedPages uint64
+}
+
+// Pinned returns the bytes that count against Memlock.
+func (p *Process) Pinned() uint64 { return p.pinnedPages * memory.PageSize }
+
+// Readiness says whether a file is readable.
+type Readiness struct {
+	// Changed, which the front end sets, is called whenever Readable changes.
+	Changed  func()
+	readable bool
+}
+
+// Readable reports whether a read would return at once.
+func (r *Readiness) Readable() bool { return r.readable }
+
+// Set is called by the file whenever its queue may have filled or emptied.
+func (r *Readiness) Set(readable bool) {
+	if r.readable == readable {
+		return
+	}
+	r.readable = readable
+	if r.Changed != nil {
+		r.Changed()
+	}
+}
+
+// BaseFile is a [File] that refuses every call as Linux does for a missing
+// file operation.
+type BaseFile struct{ ready Readiness }
+
+// Ioctl knows no request.
+func (*BaseFile) Ioctl(Call, uint32, memory.Address) error { return syscall.ENOTTY }
+
+// Read refuses.
+func (*BaseFile) Read(Call, memory.Address, int) (int, error) { return 0, syscall.EINVAL }
+
+// Write refuses.
+func (*BaseFile) Write(Call, memory.Address, int) (int, error) { return 0, syscall.EINVAL }
+
+// Mmap refuses.
+func (*BaseFile) Mmap(Call, MapRequest) (Mapping, error) { return Mapping{}, syscall.ENODEV }
+
+// Readiness returns the file's readiness, for the embedder to Set.
+func (f *BaseFile) Readiness() *Readiness { return &f.ready }
+
+// Release does nothing.
+func (*BaseFile) Release() {}
