@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
+)
+
+// Env is all that a running tool may touch. Results go to Stdout; progress,
+// notes and warnings go to Stderr, which is safe for concurrent use.
+type Env struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+
+	Host host.Host // this machine, or the simulated host that --host names
+	Peer host.Host // for [TwoHosts] on the simulator, where the server runs
+	JSON bool      // --json
+	Seed uint64    // --seed
+
+	simulated bool
+	terminal  bool // progress can be drawn on Stderr
+}
+
+// Simulated reports whether the tool runs on the simulator.
+func (e *Env) Simulated() bool { return e.simulated }
+
+// WriteJSON writes v to Stdout as one indented document.
+func (e *Env) WriteJSON(v any) error { return e.writeJSON(v, "  ") }
+
+// WriteJSONLine writes v to Stdout on one line, as an element of a stream.
+func (e *Env) WriteJSONLine(v any) error { return e.writeJSON(v, "") }
+
+func (e *Env) writeJSON(v any, indent string) error {
+	enc := json.NewEncoder(e.Stdout)
+	enc.SetEscapeHTML(false)
+	enc.SetIndent("", indent)
+	return enc.Encode(v)
+}
+
+// Notef writes one line to Stderr, made [Safe].
+func (e *Env) Notef(format string, args ...any) {
+	fmt.Fprintln(e.Stderr, Safe(fmt.Sprintf(format, args...)))
+}
+
+// Warnf is Notef for something that is wrong but does not stop the tool.
+func (e *Env) Warnf(format string, args ...any) { e.Notef("warning: "+format, args...) }
+
+type sharedWriter struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func shared(w io.Writer) io.Writer { return &sharedWriter{w: w} }
+
+func (s *sharedWriter) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.w.Write(p)
+}

@@ -1,0 +1,33 @@
+package cli
+
+import "fmt"
+
+const (
+	exitFailure     = 1
+	exitUsage       = 2
+	exitInterrupted = 130 // as a shell reports SIGINT
+)
+
+type exitError struct {
+	code  int
+	err   error
+	usage bool
+}
+
+func (e *exitError) Error() string {
+	if e.err == nil {
+		return fmt.Sprintf("exit status %d", e.code)
+	}
+	return e.err.Error()
+}
+
+func (e *exitError) Unwrap() error { return e.err }
+
+// Usagef returns an error that blames the command line, with exit code 2.
+func Usagef(format string, args ...any) error {
+	return &exitError{code: exitUsage, err: fmt.Errorf(format, args...), usage: true}
+}
+
+// Exit returns an error that ends the command with this code. If err is nil,
+// nothing is printed.
+func Exit(code int, err error) error { return &exitError{code: code, err: err} }

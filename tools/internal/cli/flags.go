@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+const defaultTopology = "pair"
+
+// sharedSwitches are the shared flags that take no value.
+var sharedSwitches = []string{"sim", "no-sm", "json"}
+
+// sharedFlags are the flags that mean the same on every command.
+type sharedFlags struct {
+	uses      Uses
+	simulator *pflag.FlagSet // those that need the simulator
+
+	sim      bool
+	topology string
+	smConfig string
+	noSM     bool
+	host     string
+	peer     string
+	seed     uint64
+	capture  string
+	faults   []string
+	trace    string
+	json     bool
+}
+
+func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
+	f := &sharedFlags{uses: tool.Uses, simulator: pflag.NewFlagSet("simulator", pflag.ContinueOnError)}
+	set := cmd.Flags()
+	set.SortFlags = false // a tool's own flags come first
+	if tool.JSON {
+		set.BoolVar(&f.json, "json", false, "print the result as JSON")
+	}
+	if tool.Uses > Simulator {
+		return f
+	}
+	set.StringVar(&f.trace, "trace", "", "show the driver's work on stderr; `KINDS` is all, or some of ioctl,wqe,cqe,mad")
+	set.BoolVar(&f.sim, "sim", false, "run on a simulated pair of hosts")
+	set.StringVar(&f.topology, "topology", "", "run on a simulated `FABRIC`: an ibnetdiscover file, pair, star:N, fattree:K or roce:N")
+
+	only := f.simulator
+	only.SortFlags = false
+	only.StringVar(&f.host, "host", "", "simulator: run on this `NODE`, by name or number (default the first)")
+	if tool.Uses == TwoHosts {
+		only.StringVar(&f.peer, "peer", "", "simulator: run the server on this `NODE` (default the last)")
+	}
+	only.StringVar(&f.smConfig, "sm-config", "", "simulator: configure the subnet manager from an opensm.conf `FILE`")
+	only.BoolVar(&f.noSM, "no-sm", false, "simulator: run no subnet manager")
+	only.Uint64Var(&f.seed, "seed", 0, "simulator: draw everything random from seed `N`")
+	only.StringVar(&f.capture, "capture", "", "simulator: write every packet to a pcap `FILE`")
+	only.StringArrayVar(&f.faults, "fault", nil, "simulator: inject a `FAULT`, such as drop=0.02; may be repeated")
+	set.AddFlagSet(only)
+	return f
+}
+
+func (f *sharedFlags) simulated() bool { return f.sim || f.topology != "" || f.uses == Simulator }
+
+func (f *sharedFlags) check() error {
+	if f.noSM && f.smConfig != "" {
+		return errors.New("--sm-config configures the subnet manager that --no-sm turns off")
+	}
+	var err error
+	f.simulator.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed && !f.simulated() && err == nil {
+			err = fmt.Errorf("--%s applies only to the simulator; add --sim or --topology", flag.Name)
+		}
+	})
+	return err
+}

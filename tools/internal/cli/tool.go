@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+)
+
+// Uses says where a tool runs, and so which shared flags it has.
+type Uses uint8
+
+// The places where a tool can run.
+const (
+	// OneHost is this machine, or one simulated host.
+	OneHost Uses = iota
+	// TwoHosts is OneHost for a tool with a client and a server. On the
+	// simulator it runs in virtual time and calls [Env.BothEnds].
+	TwoHosts
+	// Simulator is always the simulator, by default the pair.
+	Simulator
+	// ThisMachine is never the simulator.
+	ThisMachine
+	// NoHost is for a tool that touches no device.
+	NoHost
+)
+
+// Tool is what a command does, and what it needs from the frame.
+type Tool struct {
+	Uses Uses
+	// JSON adds --json, which sets [Env.JSON].
+	JSON bool
+	// VirtualTime makes Go's clock the fabric's when the tool runs on the
+	// simulator. A tool that reports times needs it. Run must then wait on no
+	// real file or socket, and leave no goroutine behind.
+	VirtualTime bool
+	// Link is a name, such as "vstat", by which the binary is this command.
+	Link string
+
+	// Check, unless nil, vets the flags and arguments before a fabric is
+	// built. Its error is a usage error.
+	Check func(args []string) error
+	// Run does the work. Ctrl-C cancels ctx.
+	Run func(ctx context.Context, env *Env, args []string) error
+}
+
+const linkAnnotation = "link"
+
+// Bind gives cmd the shared flags, makes it run tool, and returns it.
+func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
+	flags := addSharedFlags(cmd, tool)
+	cmd.Annotations = map[string]string{linkAnnotation: tool.Link}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := flags.check(); err != nil {
+			return err
+		}
+		if tool.Check != nil {
+			if err := tool.Check(args); err != nil {
+				return err
+			}
+		}
+		call := cmd.Context().Value(invocationKey{}).(*invocation)
+		call.started = true
+		env := &Env{Stdin: call.Stdin, Stdout: call.Stdout, Stderr: shared(call.Stderr), JSON: flags.json, Seed: flags.seed}
+		env.terminal = isTerminal(call.Stderr) && flags.trace == ""
+		run := func(ctx context.Context) error { return tool.Run(ctx, env, args) }
+
+		switch {
+		case !flags.simulated():
+			env.Host = flags.traced(call.Local, env)
+			return suggestSimulator(run(cmd.Context()), tool, env)
+		case tool.VirtualTime || tool.Uses == TwoHosts:
+			return inVirtualTime(cmd.Context(), call.Bubble, func(ctx context.Context) error {
+				return onFabric(ctx, flags, env, run)
+			})
+		default:
+			return onFabric(cmd.Context(), flags, env, run)
+		}
+	}
+	return cmd
+}
+
+// suggestSimulator adds a way forward to a failure on a machine with no device.
+func suggestSimulator(err error, tool Tool, env *Env) error {
+	var exit *exitError
+	if err == nil || tool.Uses > TwoHosts || errors.As(err, &exit) && (exit.usage || exit.err == nil) {
+		return err
+	}
+	if devices, _ := env.Host.Devices(); len(devices) > 0 {
+		return err
+	}
+	return fmt.Errorf("%w\n%s", err, NoDeviceHint)
+}
+
+// NoDeviceHint is what to tell someone whose machine has no RDMA device. The
+// frame adds it to errors by itself.
+const NoDeviceHint = "this machine has no RDMA device; add --sim to run on the simulator"
