@@ -1,0 +1,204 @@
+// Package clock is the simulator's time: one event queue, one lock, one seed
+// and one Go timer. The fabric runs while the program waits.
+//
+// In real time, events run at CPU speed whenever a goroutine polls or waits,
+// and from the Go timer if none has for a millisecond. A protocol timer also
+// waits for Go's clock, so a slow goroutine causes no timeout.
+//
+// In a testing/synctest bubble time is virtual: the fabric's clock is Go's
+// clock, and each event runs when both reach it.
+//
+// Every method but New, Lock and Virtual needs the lock. Events run with it held.
+package clock
+
+import (
+	"math"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+const (
+	// patience is how long events lie in real time before the Go timer runs them.
+	patience = time.Millisecond
+	// batch is how many events run before other goroutines get the lock.
+	batch = 4096
+
+	never = time.Duration(math.MaxInt64)
+)
+
+// Clock orders everything that happens in one fabric.
+type Clock struct {
+	mu      sync.Mutex
+	virtual bool
+	start   time.Time
+	rand    *rand.Rand
+
+	now      time.Duration
+	lead     time.Duration // how far Settle has run ahead of a virtual Go clock
+	sequence uint64
+	events   queue // by the fabric's time
+	timers   queue // by Go's time: protocol timers that it has not reached
+	settling bool
+	closed   bool
+
+	alarm     *time.Timer
+	alarmAt   time.Duration
+	ringsSoon bool // within patience, which spares Unlock a look at Go's clock
+	driven    bool // a goroutine has run events since the alarm last rang
+
+	parked map[*waiter]struct{}
+	spare  []*waiter
+	work   chan struct{} // asks one parked goroutine to run events
+}
+
+// New returns a clock at time zero, which is virtual if the caller is in a bubble.
+func New(seed uint64) *Clock {
+	start := time.Now()
+	return &Clock{
+		virtual: start == start.Round(0), //nolint:staticcheck // Equal ignores the monotonic reading, which only a bubble lacks
+		start:   start,
+		rand:    rand.New(rand.NewPCG(seed, 0)),
+		alarmAt: never,
+		parked:  map[*waiter]struct{}{},
+		work:    make(chan struct{}, 1),
+	}
+}
+
+// Virtual reports whether the clock runs in virtual time.
+func (c *Clock) Virtual() bool { return c.virtual }
+
+// Now returns the fabric's time since it was made.
+func (c *Clock) Now() time.Duration { return c.now }
+
+// Rand returns the source of all of the fabric's randomness.
+func (c *Clock) Rand() *rand.Rand { return c.rand }
+
+// Closed reports whether Close has been called.
+func (c *Clock) Closed() bool { return c.closed }
+
+// Lock enters the fabric. In virtual time it first runs the events that are due.
+func (c *Clock) Lock() {
+	c.mu.Lock()
+	if c.virtual {
+		due := c.goNow()
+		for c.events.next() <= due {
+			c.step()
+		}
+		c.now = due
+	}
+}
+
+// Unlock leaves the fabric, and sees to it that pending events will run.
+func (c *Clock) Unlock() {
+	switch {
+	case c.virtual:
+		c.ringBy(c.events.next())
+	case len(c.events) == 0:
+		c.ringBy(c.timers.next())
+	default:
+		if len(c.parked) > 0 {
+			notify(c.work)
+		}
+		if !c.ringsSoon {
+			c.ringBy(c.goNow() + patience)
+			c.ringsSoon = true
+		}
+	}
+	c.mu.Unlock()
+}
+
+// Settle runs events at CPU speed, protocol timers included, until done
+// reports true or none is left. It takes none of a virtual Go clock's time.
+func (c *Clock) Settle(done func() bool) {
+	began := c.now
+	c.settling = true
+	for len(c.events) > 0 && !done() {
+		c.step()
+	}
+	c.settling = false
+	if c.virtual {
+		c.lead += c.now - began
+		return
+	}
+	for _, left := range append(queue(nil), c.events...) {
+		if e := left.event; e.protocol {
+			c.Timeout(e, e.at-c.now)
+		}
+	}
+}
+
+// Close drops every event and wakes every waiter.
+func (c *Clock) Close() {
+	c.closed = true
+	for _, q := range []*queue{&c.events, &c.timers} {
+		for len(*q) > 0 {
+			q.remove(len(*q) - 1)
+		}
+	}
+	if c.alarm != nil {
+		c.alarm.Stop()
+	}
+	for w := range c.parked {
+		notify(w.wake)
+	}
+}
+
+func (c *Clock) goNow() time.Duration { return time.Since(c.start) + c.lead }
+
+// ringBy makes the Go timer ring no later than at.
+func (c *Clock) ringBy(at time.Duration) {
+	if at >= c.alarmAt {
+		return
+	}
+	c.alarmAt = at
+	if c.alarm == nil {
+		c.alarm = time.AfterFunc(at-c.goNow(), c.ring)
+	} else {
+		c.alarm.Reset(at - c.goNow())
+	}
+}
+
+func (c *Clock) ring() {
+	c.Lock()
+	defer c.Unlock()
+	c.alarmAt, c.ringsSoon = never, false
+	if c.virtual {
+		return
+	}
+	c.admitTimers()
+	if c.driven {
+		c.driven = false
+		return
+	}
+	var nobody Signal
+	if c.run(&nobody); len(c.events) > 0 {
+		c.ringBy(c.goNow())
+	}
+}
+
+// admitTimers queues the protocol timers that Go's clock has reached.
+func (c *Clock) admitTimers() {
+	if len(c.timers) == 0 {
+		return
+	}
+	for due := c.goNow(); c.timers.next() <= due; {
+		e := c.timers.remove(0)
+		e.at, e.protocol = max(e.at, c.now), false
+		c.events.push(e, e.at)
+	}
+}
+
+// run runs one batch of events, or fewer if s is raised.
+func (c *Clock) run(s *Signal) {
+	raised := s.raised
+	for n := 0; n < batch && len(c.events) > 0 && s.raised == raised; n++ {
+		c.step()
+	}
+}
+
+func (c *Clock) step() {
+	e := c.events.remove(0)
+	c.now = e.at
+	e.Fire()
+}

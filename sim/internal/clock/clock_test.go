@@ -1,0 +1,164 @@
+package clock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func locked(t *testing.T) *Clock {
+	c := New(1)
+	c.Lock()
+	t.Cleanup(func() { c.Close(); c.Unlock() })
+	return c
+}
+
+func inBothTimes(t *testing.T, test func(*testing.T)) {
+	t.Run("real", test)
+	t.Run("virtual", func(t *testing.T) { synctest.Test(t, test) })
+}
+
+// flag is an event that raises a signal.
+type flag struct {
+	Event
+	Signal
+	fired bool
+}
+
+func newFlag(c *Clock) *flag {
+	f := new(flag)
+	f.Fire = func() { f.fired = true; c.Raise(&f.Signal) }
+	return f
+}
+
+func (f *flag) wait(t *testing.T, c *Clock) {
+	if err := c.Wait(t.Context(), &f.Signal, func() bool { return f.fired }); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestOrderIsTimeThenRankThenSequence(t *testing.T) {
+	c := locked(t)
+	events := make([]Event, 500)
+	var got []*Event
+	for range 3 * len(events) {
+		e := &events[c.Rand().IntN(len(events))]
+		c.Cancel(e)
+		e.Order, e.Fire = c.Rand().Uint64N(3), func() { got = append(got, e) }
+		if c.Rand().IntN(4) > 0 {
+			c.After(e, time.Duration(c.Rand().IntN(20)))
+		}
+	}
+	pending := len(c.events)
+	c.Settle(func() bool { return false })
+	sorted := slices.IsSortedFunc(got, func(a, b *Event) int {
+		return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.Order, b.Order), cmp.Compare(a.sequence, b.sequence))
+	})
+	if len(got) != pending || !sorted {
+		t.Errorf("%d of %d events ran; in order: %v", len(got), pending, sorted)
+	}
+}
+
+func TestRealTimeRunsHardwareAtCPUSpeed(t *testing.T) {
+	c := locked(t)
+	work, timer := newFlag(c), newFlag(c)
+	c.Timeout(&timer.Event, time.Hour)
+	c.After(&work.Event, 2*time.Hour)
+	work.wait(t, c)
+	if c.Virtual() || timer.fired || c.Now() != 2*time.Hour {
+		t.Errorf("virtual %v, timer fired %v, at %v", c.Virtual(), timer.fired, c.Now())
+	}
+}
+
+func TestTimeoutWaitsForGosClock(t *testing.T) {
+	inBothTimes(t, func(t *testing.T) {
+		c, began := locked(t), time.Now()
+		timer := newFlag(c)
+		c.Timeout(&timer.Event, 5*time.Millisecond)
+		timer.wait(t, c)
+		if took := time.Since(began); took < 5*time.Millisecond || c.Now() != 5*time.Millisecond {
+			t.Errorf("fired after %v, at fabric time %v", took, c.Now())
+		}
+	})
+}
+
+func TestSlowGoroutineCausesNoTimeout(t *testing.T) {
+	c := locked(t)
+	timer := newFlag(c)
+	c.Timeout(&timer.Event, 10*time.Microsecond)
+	answered := make(chan struct{})
+	c.After(&Event{Fire: func() { c.Cancel(&timer.Event); close(answered) }}, time.Microsecond)
+	time.Sleep(3 * time.Millisecond)
+	c.Unlock()
+	<-answered // nobody polls, so this is the Go timer's work
+	c.Lock()
+	if timer.fired {
+		t.Error("the timer fired before an answer that hardware would have had in time")
+	}
+}
+
+func TestEmptyPollsBackOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := locked(t)
+		done := newFlag(c)
+		c.After(&done.Event, 3*time.Microsecond)
+		var woke []time.Duration
+		for range 4 {
+			c.Idle(&done.Signal)
+			woke = append(woke, c.Now())
+		}
+		if want := []time.Duration{500, 1500, 3000, 3500}; !slices.Equal(woke, want) {
+			t.Errorf("woke at %v, want %v", woke, want)
+		}
+	})
+}
+
+func TestSettleTakesNoTimeAndLeavesTimers(t *testing.T) {
+	inBothTimes(t, func(t *testing.T) {
+		c, began := locked(t), time.Now()
+		first, second := newFlag(c), newFlag(c)
+		c.After(&Event{Fire: func() {
+			c.Timeout(&first.Event, time.Hour)
+			c.Timeout(&second.Event, time.Hour+2*time.Millisecond)
+		}}, 1)
+		c.Settle(func() bool { return first.fired })
+		second.wait(t, c)
+		if took := time.Since(began); took < 2*time.Millisecond || took > time.Minute {
+			t.Errorf("took %v", took)
+		}
+	})
+}
+
+func TestWaitEnds(t *testing.T) {
+	inBothTimes(t, func(t *testing.T) {
+		c := locked(t)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		var s Signal
+		if err := c.Wait(ctx, &s, func() bool { return false }); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("Wait past a deadline = %v", err)
+		}
+		go func() { c.Lock(); c.Close(); c.Unlock() }()
+		if err := c.Wait(t.Context(), &s, func() bool { return false }); !errors.Is(err, fs.ErrClosed) {
+			t.Errorf("Wait on a closed clock = %v", err)
+		}
+	})
+}
+
+func TestEventsAllocateNothing(t *testing.T) {
+	c := locked(t)
+	work, timer := newFlag(c), newFlag(c)
+	allocs := testing.AllocsPerRun(100, func() {
+		c.Timeout(&timer.Event, time.Hour)
+		c.After(&work.Event, 1)
+		c.Idle(&work.Signal)
+	})
+	if allocs != 0 || !work.fired {
+		t.Errorf("%v allocations; fired: %v", allocs, work.fired)
+	}
+}

@@ -1,0 +1,138 @@
+package clock
+
+import (
+	"context"
+	"io/fs"
+	"runtime"
+	"slices"
+	"time"
+)
+
+// The sleep of an empty poll in virtual time doubles between these.
+const (
+	shortestNap = 500 * time.Nanosecond
+	longestNap  = time.Millisecond
+)
+
+// Signal is something that goroutines wait for, such as a host's next
+// completion or a file becoming readable. The zero value is ready for use.
+type Signal struct {
+	raised  uint64
+	nap     time.Duration
+	waiters []*waiter
+}
+
+type waiter struct {
+	wake  chan struct{}
+	alarm Event
+}
+
+func notify(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Raise wakes whoever is in Wait or Idle on s.
+func (c *Clock) Raise(s *Signal) {
+	s.raised++
+	s.nap = 0
+	for _, w := range s.waiters {
+		notify(w.wake)
+	}
+}
+
+// Idle lets the fabric run after a poll that found nothing, at most until s is
+// raised. It may give up the lock meanwhile: in virtual time it sleeps.
+func (c *Clock) Idle(s *Signal) {
+	switch {
+	case c.closed:
+	case c.virtual:
+		s.nap = min(max(2*s.nap, shortestNap), longestNap)
+		c.park(nil, s, s.nap)
+	case !c.drive(s):
+		// Only another goroutine can end this poll, and it may need this processor.
+		c.Unlock()
+		runtime.Gosched()
+		c.Lock()
+	}
+}
+
+// Wait lets the fabric run until ready reports true. It asks at first, and
+// whenever s has been raised. It gives up the lock while it sleeps. The error
+// is ctx's, or [fs.ErrClosed] once the clock is closed.
+func (c *Clock) Wait(ctx context.Context, s *Signal, ready func() bool) error {
+	for !ready() {
+		if c.closed {
+			return fs.ErrClosed
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		raised := s.raised
+		if !c.virtual {
+			c.drive(s)
+		}
+		switch {
+		case s.raised != raised:
+		case c.virtual || len(c.events) == 0:
+			c.park(ctx.Done(), s, never)
+		default: // a whole batch has run
+			c.Unlock()
+			c.Lock()
+		}
+	}
+	return nil
+}
+
+// drive runs events until s is raised, and reports whether there were any.
+func (c *Clock) drive(s *Signal) bool {
+	if len(c.events) == 0 {
+		c.admitTimers()
+	}
+	if len(c.events) == 0 {
+		return false
+	}
+	c.driven = true
+	c.run(s)
+	return true
+}
+
+// park sleeps until s is raised, done is closed, limit has passed, or there
+// are events for this goroutine to run.
+func (c *Clock) park(done <-chan struct{}, s *Signal, limit time.Duration) {
+	w := c.newWaiter()
+	s.waiters = append(s.waiters, w)
+	c.parked[w] = struct{}{}
+	if limit != never {
+		c.After(&w.alarm, limit)
+	}
+	c.Unlock()
+	select {
+	case <-w.wake:
+	case <-c.work:
+	case <-done:
+	}
+	c.Lock()
+	c.Cancel(&w.alarm)
+	delete(c.parked, w)
+	i := slices.Index(s.waiters, w)
+	s.waiters = slices.Delete(s.waiters, i, i+1)
+	select {
+	case <-w.wake:
+	default:
+	}
+	c.spare = append(c.spare, w)
+}
+
+func (c *Clock) newWaiter() *waiter {
+	if last := len(c.spare) - 1; last >= 0 {
+		w := c.spare[last]
+		c.spare = c.spare[:last]
+		return w
+	}
+	w := &waiter{wake: make(chan struct{}, 1)}
+	w.alarm.Fire = func() { notify(w.wake) }
+	return w
+}

@@ -1,0 +1,124 @@
+// Package fabric is the simulated network: nodes, ports, links and switches.
+//
+// A packet's route is transmit.go (a port asks arbiter.go for a VL, takes a
+// packet from its queue or its adapter, and spends credits), link.go (tap,
+// fault and delay), and then switch.go or, at the end, receive.go.
+//
+// A switch stores a whole packet and queues it at the output, but the packet
+// keeps its credits in the input's buffer until it leaves. That is how
+// congestion spreads backwards, one VL at a time.
+//
+// Everything here runs under the clock's lock.
+package fabric
+
+import (
+	"slices"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
+	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// Fabric is a set of nodes and the links between them.
+type Fabric struct {
+	Clock   *clock.Clock
+	Packets wire.Pool
+	Nodes   []*Node
+
+	// Fault, unless nil, decides the fate of each packet that enters a link,
+	// after the taps have seen it.
+	Fault func(Crossing) Verdict
+	// OnDrop, unless nil, hears of every packet that is discarded.
+	OnDrop func(Drop)
+
+	taps  []*func(Crossing)
+	spare *transit
+}
+
+// New returns a fabric with no nodes.
+func New(c *clock.Clock) *Fabric { return &Fabric{Clock: c} }
+
+// AddTap shows tap every packet that enters a link, until remove is called.
+func (f *Fabric) AddTap(tap func(Crossing)) (remove func()) {
+	f.taps = append(f.taps, &tap)
+	return func() {
+		f.taps = slices.DeleteFunc(slices.Clone(f.taps), func(t *func(Crossing)) bool { return t == &tap })
+	}
+}
+
+// NodeConfig describes a node. Only Type, GUID and Ports are needed.
+type NodeConfig struct {
+	Type        ib.NodeType
+	GUID        ib.GUID
+	SystemGUID  ib.GUID // zero means GUID
+	Description string
+	VendorID    uint32
+	DeviceID    uint16
+	Ports       int // not counting a switch's port 0
+	LinkLayer   ib.LinkLayer
+
+	// EnhancedPort0 gives a switch's own port the tables of an adapter's.
+	EnhancedPort0 bool
+}
+
+// Node is an adapter, a switch or a router.
+type Node struct {
+	NodeConfig
+	Fabric *Fabric
+	Switch *Switch // nil unless the node is one
+
+	ports []Port
+}
+
+// AddNode adds a node with no links. An adapter's port n has the node's GUID
+// plus n, and a switch's port 0 the node's own, until GUIDs[0] is changed.
+func (f *Fabric) AddNode(config NodeConfig) *Node {
+	n := &Node{NodeConfig: config, Fabric: f}
+	if n.SystemGUID == 0 {
+		n.SystemGUID = n.GUID
+	}
+	if n.LinkLayer == ib.LinkUnspecified {
+		n.LinkLayer = ib.InfiniBand
+	}
+	if n.Type == ib.Switch {
+		n.Switch = &Switch{}
+	}
+	first := int(n.firstPort())
+	n.ports = make([]Port, n.Ports+1-first)
+	for i := range n.ports {
+		n.ports[i].init(n, ib.Port(first+i))
+	}
+	f.Nodes = append(f.Nodes, n)
+	return n
+}
+
+func (n *Node) firstPort() ib.Port {
+	if n.Switch != nil {
+		return 0
+	}
+	return 1
+}
+
+// Port returns the port of that number, or nil if there is none.
+func (n *Node) Port(number ib.Port) *Port {
+	if i := int(number) - int(n.firstPort()); i >= 0 && i < len(n.ports) {
+		return &n.ports[i]
+	}
+	return nil
+}
+
+// AllPorts yields the node's ports in order, a switch's port 0 included.
+func (n *Node) AllPorts(yield func(*Port) bool) {
+	for i := range n.ports {
+		if !yield(&n.ports[i]) {
+			return
+		}
+	}
+}
+
+func (n *Node) String() string {
+	if n.Description == "" {
+		return n.GUID.String()
+	}
+	return n.Description
+}

@@ -1,0 +1,252 @@
+package fabric
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
+	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+const (
+	defaultWidth = ib.Width4x
+	defaultSpeed = ib.HDR
+	defaultDelay = 10 * time.Nanosecond // two metres of cable
+
+	switchLatency   = 100 * time.Nanosecond
+	loopbackLatency = 100 * time.Nanosecond
+
+	// blockSize is the unit of credits and of arbitration weights.
+	blockSize = 64
+	// bufferSize is a VL's receive buffer, beyond what fills the cable.
+	bufferSize = 32 << 10
+	vcrcSize   = 2
+)
+
+func blocks(bytes int) int { return (bytes + blockSize - 1) / blockSize }
+
+// LinkConfig describes a cable. The zero value is two metres of 4x HDR.
+type LinkConfig struct {
+	Width ib.Width
+	Speed ib.Speed
+	Delay time.Duration
+}
+
+// Link is a cable between two ports.
+type Link struct {
+	Ends [2]*Port
+
+	config    LinkConfig
+	unplugged bool
+	up        bool
+	epoch     uint32 // counts trainings; a packet of an earlier one is lost
+	byteTime  int64  // in femtoseconds
+	buffer    int    // credits per VL
+}
+
+// Connect cables two free ports together, and the link comes up.
+func (f *Fabric) Connect(a, b *Port, config LinkConfig) (*Link, error) {
+	for _, p := range []*Port{a, b} {
+		switch {
+		case p.Number == 0:
+			return nil, fmt.Errorf("%v is inside the switch and takes no cable", p)
+		case p.Link != nil || a == b:
+			return nil, fmt.Errorf("%v has a cable already", p)
+		}
+	}
+	l := &Link{Ends: [2]*Port{a, b}}
+	a.Link, a.Peer, b.Link, b.Peer = l, b, l, a
+	l.Configure(config)
+	l.train()
+	return l, nil
+}
+
+// Config returns the link's width, speed and delay.
+func (l *Link) Config() LinkConfig { return l.config }
+
+// Configure changes the link's width, speed and delay without taking it down.
+func (l *Link) Configure(config LinkConfig) {
+	if config.Width.Lanes() == 0 {
+		config.Width = defaultWidth
+	}
+	if config.Speed.DataGbps() == 0 {
+		config.Speed = defaultSpeed
+	}
+	config.Delay = cmp.Or(config.Delay, defaultDelay)
+	l.config = config
+	gbps := float64(config.Width.Lanes()) * config.Speed.DataGbps()
+	l.byteTime = int64(8e6 / gbps)
+	l.buffer = blocks(bufferSize + int(gbps/8*float64(config.Delay+switchLatency)))
+	for _, p := range l.Ends {
+		p.Width, p.Speed = config.Width, config.Speed
+		p.Changed(0)
+	}
+}
+
+// Up reports whether the link carries packets.
+func (l *Link) Up() bool { return l.up }
+
+// SetPlugged pulls the cable out or puts it back.
+func (l *Link) SetPlugged(plugged bool) {
+	l.unplugged = !plugged
+	l.train()
+}
+
+// SetEnabled switches a port off or on, as PortInfo's physical state does.
+func (p *Port) SetEnabled(enabled bool) {
+	switch {
+	case !enabled:
+		p.Phys = ib.PhysDisabled
+	case p.Phys == ib.PhysDisabled:
+		p.Phys = ib.PhysPolling
+	}
+	if p.Link != nil {
+		p.Link.train()
+	}
+}
+
+// Retrain takes the link down and, if it can, up again.
+func (l *Link) Retrain() {
+	l.setUp(false)
+	l.train()
+}
+
+func (l *Link) train() {
+	l.setUp(!l.unplugged && l.Ends[0].Phys != ib.PhysDisabled && l.Ends[1].Phys != ib.PhysDisabled)
+}
+
+func (l *Link) setUp(up bool) {
+	if l.up == up {
+		return
+	}
+	l.up = up
+	l.epoch++
+	for _, p := range l.Ends {
+		if p.lanes != nil {
+			p.lanes.spent = [DataVLs]int{}
+		}
+		if up {
+			p.Phys = ib.PhysLinkUp
+			continue
+		}
+		if p.Phys != ib.PhysDisabled {
+			p.Phys = ib.PhysPolling
+		}
+		p.Counters.LinkDowned++
+		p.flush()
+	}
+	for _, p := range l.Ends {
+		if s := p.Node.Switch; s != nil {
+			s.PortStateChange = true
+		}
+		switch {
+		case !up:
+			p.SetState(ib.PortDown)
+		case p.Node.LinkLayer == ib.Ethernet:
+			p.SetState(ib.PortActive)
+		default:
+			p.SetState(ib.PortInit)
+		}
+	}
+}
+
+// Crossing is a packet entering a link. The packet is only lent.
+type Crossing struct {
+	Time     time.Duration
+	From, To *Port
+	Packet   *wire.Packet
+}
+
+// Verdict is what a fault does to a packet. The zero value does nothing.
+type Verdict struct {
+	Drop      bool
+	Corrupt   bool          // the next port discards it and counts an error
+	Duplicate bool          // a copy follows it
+	Delay     time.Duration // later packets overtake it
+}
+
+// transit is a packet on a cable or in a queue.
+type transit struct {
+	arrival clock.Event
+	packet  *wire.Packet
+	next    *transit
+	to      *Port
+	queued  time.Duration
+	size    int
+
+	// The credits that the packet holds in to's buffer, of a link in that epoch.
+	credits int
+	vl      ib.VL
+	epoch   uint32
+	looped  bool // it has not left its port
+}
+
+func (f *Fabric) newTransit(p *wire.Packet) *transit {
+	t := f.spare
+	if t == nil {
+		t = new(transit)
+		t.arrival.Fire = t.arrive
+	}
+	f.spare, t.next = t.next, nil
+	t.packet, t.size, t.looped = p, p.Size(), false
+	return t
+}
+
+// finish frees a transit and its credits, and returns its packet.
+func (f *Fabric) finish(t *transit) *wire.Packet {
+	t.returnCredits()
+	t.next, f.spare = f.spare, t
+	return t.packet
+}
+
+func (t *transit) returnCredits() {
+	if t.credits != 0 && t.epoch == t.to.Link.epoch {
+		from := t.to.Peer
+		from.lanes.spent[t.vl] -= t.credits
+		if from.lanes.stalled {
+			from.wake()
+		}
+	}
+	t.credits = 0
+}
+
+// cross puts a packet on the cable, whose last byte leaves after sending.
+func (p *Port) cross(t *transit, sending time.Duration) {
+	f, link, packet := p.Node.Fabric, p.Link, t.packet
+	t.to, t.vl, t.epoch = p.Peer, packet.VL, link.epoch
+	if t.vl != ib.ManagementVL {
+		t.credits = blocks(t.size)
+		p.lanes.spent[t.vl] += t.credits
+	}
+	p.Counters.XmitPackets++
+	p.Counters.XmitBytes += uint64(t.size - vcrcSize)
+	if packet.IsMulticast() {
+		p.Counters.XmitMulticast++
+	}
+	flight := sending + link.config.Delay
+	if p.Peer.Node.Switch != nil {
+		flight += switchLatency
+	}
+
+	crossing := Crossing{f.Clock.Now(), p, p.Peer, packet}
+	for _, tap := range f.taps {
+		(*tap)(crossing)
+	}
+	if f.Fault != nil {
+		verdict := f.Fault(crossing)
+		if verdict.Drop {
+			p.discard(t, Injected)
+			return
+		}
+		flight += verdict.Delay
+		if verdict.Duplicate {
+			twin := f.newTransit(f.Packets.Clone(packet))
+			twin.to, twin.epoch = t.to, t.epoch
+			f.Clock.After(&twin.arrival, flight+sending+1)
+		}
+		packet.Corrupt = verdict.Corrupt
+	}
+	f.Clock.After(&t.arrival, flight)
+}

@@ -1,0 +1,151 @@
+package fabric
+
+import (
+	"math/bits"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// NoRoute is the entry of a linear forwarding table for a LID that has no port.
+const NoRoute ib.Port = 255
+
+// PortSet is a set of a switch's ports, in the 16-port masks of a multicast
+// forwarding table.
+type PortSet [16]uint16
+
+// Has reports whether port is in the set.
+func (s *PortSet) Has(port ib.Port) bool { return s[port/16]>>(port%16)&1 != 0 }
+
+// Add puts port in the set.
+func (s *PortSet) Add(port ib.Port) { s[port/16] |= 1 << (port % 16) }
+
+// Switch is the forwarding state of a switch.
+type Switch struct {
+	Linear    []ib.Port // by DLID
+	LinearTop ib.LID
+	Multicast []PortSet // by DLID, from the first multicast LID
+
+	// PortStateChange is set when a link comes or goes, until the subnet
+	// manager clears it.
+	PortStateChange bool
+
+	// Route, unless nil, replaces the tables, as on an Ethernet switch. It may
+	// rewrite the packet. It returns the ports that get it, or why none does.
+	Route func(in *Port, p *wire.Packet) (PortSet, Reason)
+}
+
+// relay forwards a packet that came by p.
+func (p *Port) relay(t *transit) {
+	s, dlid := p.Node.Switch, t.packet.DLID
+	switch {
+	case s.Route != nil:
+		if set, reason := s.Route(p, t.packet); reason != 0 {
+			p.discard(t, reason)
+		} else {
+			p.replicate(t, &set)
+		}
+	case dlid == ib.PermissiveLID || p.Owns(dlid):
+		p.deliver(t)
+	case dlid.IsMulticast():
+		var set PortSet
+		if group := int(dlid - ib.MinMulticastLID); group < len(s.Multicast) {
+			set = s.Multicast[group]
+		}
+		set[p.Number/16] &^= 1 << (p.Number % 16)
+		p.replicate(t, &set)
+	case dlid > s.LinearTop || int(dlid) >= len(s.Linear):
+		p.discard(t, Unroutable)
+	default:
+		if out := p.Node.Port(s.Linear[dlid]); out == nil || out == p {
+			p.discard(t, Unroutable)
+		} else {
+			p.forward(t, out)
+		}
+	}
+}
+
+// replicate forwards a packet to each port of a set. The last one gets the
+// original, and with it the credits.
+func (p *Port) replicate(t *transit, set *PortSet) {
+	f := p.Node.Fabric
+	var last *Port
+	for out := range p.Node.AllPorts {
+		if !set.Has(out.Number) {
+			continue
+		}
+		if last != nil {
+			p.forward(f.newTransit(f.Packets.Clone(t.packet)), last)
+		}
+		last = out
+	}
+	if last == nil {
+		f.Packets.Put(f.finish(t)) // a group with no other member is no error
+		return
+	}
+	p.forward(t, last)
+}
+
+func (p *Port) forward(t *transit, out *Port) {
+	switch {
+	case out.Number == 0:
+		p.deliver(t)
+	case out.enqueue(p.Number, t):
+		out.sendNow()
+	}
+}
+
+// sendNow is wake without the event, where it is known that no adapter is called.
+func (p *Port) sendNow() {
+	if !p.sender.Pending() && p.freeAt <= p.Node.Fabric.Clock.Now() {
+		p.transmit()
+	} else {
+		p.wake()
+	}
+}
+
+// Forward sends a directed-route SMP on from a switch, by port p.
+func (p *Port) Forward(in *Port, packet *wire.Packet) {
+	if p.enqueue(in.Number, p.Node.Fabric.newTransit(packet)) {
+		p.sendNow()
+	}
+}
+
+// watchHeads sets the timer for the packet that has been first in its queue
+// the longest.
+func (p *Port) watchHeads() {
+	l, c := p.lanes, p.Node.Fabric.Clock
+	if p.HeadOfQueue > longestLifetime || l.queued == 0 {
+		return
+	}
+	oldest := c.Now()
+	for queued := l.queued; queued != 0; queued &= queued - 1 {
+		oldest = min(oldest, l.queues[bits.TrailingZeros16(queued)].head.queued)
+	}
+	c.Timeout(&l.expiry, oldest+p.lifetime()-c.Now())
+}
+
+func (p *Port) lifetime() time.Duration { return ib.Timeout(p.HeadOfQueue).Duration() }
+
+// expire discards the packets that have been first in their queue for too
+// long. The rest of such a queue goes with them, as on a stalled VL, so that a
+// credit loop clears in one lifetime.
+func (p *Port) expire() {
+	now := p.Node.Fabric.Clock.Now()
+	for vl := range ib.VL(DataVLs) {
+		q := &p.lanes.queues[vl]
+		if q.head == nil || p.HeadOfQueue > longestLifetime || now-q.head.queued < p.lifetime() {
+			continue
+		}
+		reason := HeadOfQueueExpired
+		if !p.Arbiter.Serves(vl) {
+			reason = NoWeight
+		}
+		for q.head != nil {
+			p.discard(p.dequeue(vl), reason)
+		}
+	}
+	p.watchHeads()
+	p.wake()
+}

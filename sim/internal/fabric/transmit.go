@@ -1,0 +1,310 @@
+package fabric
+
+import (
+	"math/bits"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
+	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+const (
+	// managementBuffer is how many SMPs may wait at a switch's output. VL 15
+	// has no flow control, so more are dropped.
+	managementBuffer = 256
+	// longestLifetime is the highest HeadOfQueue that sets a limit.
+	longestLifetime = 19
+	// waitTick is the unit of the XmitWait counter.
+	waitTick = 4 * time.Nanosecond
+	// discardTime paces an adapter whose packets go nowhere.
+	discardTime = 100 * time.Nanosecond
+)
+
+// queue is a FIFO of packets.
+type queue struct {
+	head, tail *transit
+	length     int
+}
+
+func (q *queue) push(t *transit) {
+	if q.head == nil {
+		q.head = t
+	} else {
+		q.tail.next = t
+	}
+	q.tail = t
+	q.length++
+}
+
+func (q *queue) pop() *transit {
+	t := q.head
+	if t != nil {
+		q.head, t.next = t.next, nil
+		q.length--
+	}
+	return t
+}
+
+// lanes is the sending state of a port's data VLs.
+type lanes struct {
+	queues [DataVLs]queue
+	spent  [DataVLs]int   // credits that the peer has not returned
+	lastSL [DataVLs]ib.SL // SLs that share a VL take turns
+	queued uint16         // VLs whose queue holds a packet
+
+	stalled   bool // there is data, and none of it can go
+	stalledAt time.Duration
+	expiry    clock.Event // of the oldest head of a queue
+}
+
+func (p *Port) dataLanes() *lanes {
+	if p.lanes == nil {
+		p.lanes = new(lanes)
+		p.lanes.expiry.Fire = p.expire
+	}
+	return p.lanes
+}
+
+// Ready says that the adapter has packets of one SL to be pulled.
+func (p *Port) Ready(sl ib.SL) {
+	p.dataLanes()
+	p.ready |= 1 << (sl & ib.MaxSL)
+	p.wake()
+}
+
+// Send takes a finished packet from an end port, as management does. Packets
+// for QP 0 go on VL 15. A switch's port 0 routes it by its DLID; any other port
+// of a switch sends it straight out.
+func (p *Port) Send(packet *wire.Packet) {
+	t := p.Node.Fabric.newTransit(packet)
+	switch {
+	case p.Number == 0:
+		t.to, t.looped = p, true
+		p.Node.Fabric.Clock.After(&t.arrival, switchLatency)
+	case p.IsEndPort() && p.isForSelf(packet):
+		p.loop(t)
+	case p.enqueue(0, t):
+		p.wake()
+	}
+}
+
+func (p *Port) isForSelf(packet *wire.Packet) bool {
+	if packet.Framing != wire.InfiniBand {
+		return packet.DstMAC == packet.SrcMAC
+	}
+	return p.Owns(packet.DLID)
+}
+
+func (p *Port) loop(t *transit) {
+	t.to, t.looped = p, true
+	p.Node.Fabric.Clock.After(&t.arrival, loopbackLatency)
+}
+
+func isSMP(p *wire.Packet) bool {
+	return p.DestQP == 0 && p.Opcode.Transport() == wire.UD && p.SrcQP == 0
+}
+
+// refusal returns why data on a VL cannot leave by this port, or zero.
+func (p *Port) refusal(vl ib.VL) Reason {
+	switch {
+	case p.State == ib.PortDown:
+		return LinkDown
+	case p.State != ib.PortActive:
+		return PortNotActive
+	case vl == ib.ManagementVL:
+		return MappedToVL15
+	case uint8(vl) >= p.OperationalVLs:
+		return VLNotOperational
+	}
+	return 0
+}
+
+// enqueue queues a packet that came by in, or else discards it.
+func (p *Port) enqueue(in ib.Port, t *transit) bool {
+	if isSMP(t.packet) {
+		switch {
+		case p.State == ib.PortDown:
+			p.discard(t, LinkDown)
+		case p.management.length >= managementBuffer && in != 0:
+			p.discard(t, VL15Overflow)
+		default:
+			t.packet.VL = ib.ManagementVL
+			p.management.push(t)
+			return true
+		}
+		return false
+	}
+	vl := p.vl(in, t.packet.SL)
+	t.packet.VL = vl
+	reason := p.refusal(vl)
+	if reason == 0 && len(t.packet.Payload) > p.MTU.Bytes() {
+		reason = ExceedsMTU
+	}
+	if reason != 0 {
+		p.discard(t, reason)
+		return false
+	}
+	l := p.dataLanes()
+	t.queued = p.Node.Fabric.Clock.Now()
+	l.queues[vl].push(t)
+	l.queued |= 1 << vl
+	if p.Node.Switch != nil && !l.expiry.Pending() && (l.stalled || p.freeAt > t.queued) {
+		p.watchHeads()
+	}
+	return true
+}
+
+// wake has the port transmit as soon as it is free.
+func (p *Port) wake() {
+	if c := p.Node.Fabric.Clock; !p.sender.Pending() {
+		c.After(&p.sender, p.freeAt-c.Now())
+	}
+}
+
+// transmit sends one packet, if one can go. The port is free.
+func (p *Port) transmit() {
+	t := p.management.pop()
+	if t == nil && p.lanes != nil {
+		t = p.nextData()
+	}
+	if t == nil {
+		return
+	}
+	f := p.Node.Fabric
+	t.returnCredits()
+	sending := p.occupy(t.size)
+	if !p.IsEndPort() || t.packet.VL == ib.ManagementVL || p.launch(t) {
+		p.cross(t, sending)
+	}
+	if p.management.head != nil || p.lanes != nil && p.ready|p.lanes.queued != 0 {
+		f.Clock.After(&p.sender, sending)
+	}
+}
+
+// occupy keeps the port busy with a packet, and returns for how long.
+func (p *Port) occupy(size int) time.Duration {
+	now := p.Node.Fabric.Clock.Now()
+	if now > p.freeAt {
+		p.carry = 0
+	}
+	const femtosecondsPerNanosecond = 1e6
+	total := p.carry + int64(size)*p.Link.byteTime
+	sending := time.Duration(total / femtosecondsPerNanosecond)
+	p.freeAt, p.carry = now+sending, total%femtosecondsPerNanosecond
+	return sending
+}
+
+// launch does what an adapter does with its own packets, and reports whether
+// the packet is for the cable.
+func (p *Port) launch(t *transit) bool {
+	f := p.Node.Fabric
+	switch {
+	case p.isForSelf(t.packet):
+		p.loop(t)
+		return false
+	case len(t.packet.Payload) > p.MTU.Bytes():
+		p.discard(t, ExceedsMTU)
+		return false
+	case t.packet.IsMulticast():
+		p.loop(f.newTransit(f.Packets.Clone(t.packet)))
+	}
+	return true
+}
+
+func (p *Port) nextData() *transit {
+	l, c := p.lanes, p.Node.Fabric.Clock
+	candidates, discarded := l.queued, false
+	for ready := p.ready; ready != 0; ready &= ready - 1 {
+		sl := ib.SL(bits.TrailingZeros16(ready))
+		vl := p.vl(0, sl)
+		if reason := p.refusal(vl); reason == 0 {
+			candidates |= 1 << vl
+		} else if t := p.pull(sl, vl); t != nil {
+			p.discard(t, reason)
+			discarded = true
+		}
+	}
+	t := p.Arbiter.next(p, candidates)
+	if l.stalled {
+		ticks := (c.Now() - l.stalledAt) / waitTick
+		p.Counters.XmitWait += uint64(ticks)
+		l.stalledAt += ticks * waitTick
+	} else {
+		l.stalledAt = c.Now()
+	}
+	l.stalled = t == nil && p.ready|l.queued != 0
+	if t == nil && discarded {
+		c.After(&p.sender, discardTime)
+	}
+	if p.Node.Switch != nil && l.queued != 0 && !l.expiry.Pending() {
+		p.watchHeads()
+	}
+	return t
+}
+
+// take returns the next packet of a VL, if there is one and credit for it.
+func (p *Port) take(vl ib.VL) *transit {
+	l := p.lanes
+	credits := p.Link.buffer - l.spent[vl]
+	if head := l.queues[vl].head; head != nil {
+		if credits < blocks(head.size) {
+			return nil
+		}
+		return p.dequeue(vl)
+	}
+	// An adapter's packet has no size until it is pulled.
+	if credits < blocks(wire.MaxSize) {
+		return nil
+	}
+	for i := ib.SL(1); i <= ib.MaxSL+1; i++ {
+		sl := (l.lastSL[vl] + i) & ib.MaxSL
+		if p.ready>>sl&1 == 0 || p.vl(0, sl) != vl {
+			continue
+		}
+		if t := p.pull(sl, vl); t != nil {
+			l.lastSL[vl] = sl
+			return t
+		}
+	}
+	return nil
+}
+
+func (p *Port) pull(sl ib.SL, vl ib.VL) *transit {
+	p.ready &^= 1 << sl // first, since Pull may call Ready
+	packet := p.Adapter.Pull(sl)
+	if packet == nil {
+		return nil
+	}
+	p.ready |= 1 << sl
+	packet.SL, packet.VL = sl, vl
+	return p.Node.Fabric.newTransit(packet)
+}
+
+func (p *Port) dequeue(vl ib.VL) *transit {
+	l := p.lanes
+	t := l.queues[vl].pop()
+	if head := l.queues[vl].head; head != nil {
+		head.queued = p.Node.Fabric.Clock.Now()
+	} else if l.queued &^= 1 << vl; l.queued == 0 {
+		p.Node.Fabric.Clock.Cancel(&l.expiry)
+	}
+	return t
+}
+
+// flush discards what waits for a link that has gone down.
+func (p *Port) flush() {
+	for t := p.management.pop(); t != nil; t = p.management.pop() {
+		p.discard(t, LinkDown)
+	}
+	for p.lanes != nil && p.lanes.queued != 0 {
+		p.discard(p.dequeue(ib.VL(bits.TrailingZeros16(p.lanes.queued))), LinkDown)
+	}
+}
+
+// Starves reports whether packets of an SL wait for ever at an adapter's port,
+// because their VL has no weight in its arbitration tables.
+func (p *Port) Starves(sl ib.SL) bool {
+	vl := p.vl(0, sl)
+	return p.refusal(vl) == 0 && !p.Arbiter.Serves(vl)
+}

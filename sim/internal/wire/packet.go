@@ -1,0 +1,168 @@
+// Package wire is a packet as the simulator carries it: header fields in a
+// struct, and a copy of the payload. Only a tap turns it into bytes.
+package wire
+
+import "github.com/doorbell-rdma/doorbell/uverbs/ib"
+
+// Framing is what surrounds a packet's transport headers.
+type Framing uint8
+
+// The framings.
+const (
+	InfiniBand Framing = iota // LRH, and a GRH if Global
+	RoCEv1                    // Ethernet and GRH
+	RoCEv2                    // Ethernet, IP and UDP; the GIDs are the IP addresses
+)
+
+// MAC is an Ethernet address.
+type MAC [6]byte
+
+// Packet holds every header field. Framing, Global and Opcode say which of
+// them are on the wire.
+type Packet struct {
+	Framing Framing
+
+	// Local route header. On Ethernet, SL is the priority.
+	VL         ib.VL
+	SL         ib.SL
+	DLID, SLID ib.LID
+
+	// Ethernet and UDP.
+	DstMAC, SrcMAC MAC
+	VLAN           uint16 // zero if untagged
+	SrcPort        uint16
+
+	// Global route header, or IP header.
+	Global       bool
+	TrafficClass uint8
+	HopLimit     uint8
+	FlowLabel    uint32
+	SGID, DGID   ib.GID
+
+	// Base transport header.
+	Opcode    Opcode
+	Solicited bool
+	MigReq    bool
+	AckReq    bool
+	PKey      ib.PKey
+	DestQP    ib.QPN
+	PSN       ib.PSN
+
+	// DETH. Senders always set SrcQP, for filters and diagnoses; a receiver
+	// may look at it only in a datagram.
+	QKey  ib.QKey
+	SrcQP ib.QPN
+
+	// RETH and AtomicETH.
+	VA               uint64
+	RKey             uint32
+	DMALength        uint32
+	SwapAdd, Compare uint64
+
+	// AETH and AtomicAckETH.
+	Syndrome uint8
+	MSN      uint32
+	Original uint64
+
+	Immediate     uint32 // ImmDt, read as a big-endian number
+	InvalidateKey uint32 // IETH
+
+	// Payload is without padding. It belongs to the packet: size it with Resize.
+	Payload []byte
+
+	// Corrupt marks a packet whose CRCs no longer match.
+	Corrupt bool
+}
+
+// Sizes of the parts of a packet, in bytes.
+const (
+	lrhSize      = 8
+	grhSize      = 40
+	bthSize      = 12
+	icrcSize     = 4
+	vcrcSize     = 2
+	ethernetSize = 14 + 4 // with the frame check sequence
+	vlanSize     = 4
+	ipv4Size     = 20
+	udpSize      = 8
+
+	// MaxPayload is the largest MTU.
+	MaxPayload = 4096
+	// MaxSize is at least the Size of any packet.
+	MaxSize = MaxPayload + 128
+
+	smallPayload = 256
+)
+
+// Pad returns how many bytes follow the payload to fill its last word.
+func (p *Packet) Pad() int { return -len(p.Payload) & 3 }
+
+// Size returns the packet's length on the wire, with all its CRCs.
+func (p *Packet) Size() int {
+	n := bthSize + p.Opcode.ExtensionSize() + len(p.Payload) + p.Pad() + icrcSize
+	if p.Framing == InfiniBand {
+		if p.Global {
+			n += grhSize
+		}
+		return n + lrhSize + vcrcSize
+	}
+	if n += ethernetSize; p.VLAN != 0 {
+		n += vlanSize
+	}
+	switch {
+	case p.Framing == RoCEv1:
+		return n + grhSize
+	case p.DGID.Addr().Is4():
+		return n + ipv4Size + udpSize
+	}
+	return n + grhSize + udpSize
+}
+
+// IsMulticast reports whether the packet is addressed to a group.
+func (p *Packet) IsMulticast() bool {
+	if p.Framing == InfiniBand {
+		return p.DLID.IsMulticast()
+	}
+	return p.DGID.IsMulticast()
+}
+
+// Resize makes the payload n bytes long and returns it, for the caller to fill.
+func (p *Packet) Resize(n int) []byte {
+	if n > cap(p.Payload) {
+		room := smallPayload
+		if n > room {
+			room = max(n, MaxPayload)
+		}
+		p.Payload = make([]byte, room)
+	}
+	p.Payload = p.Payload[:n]
+	return p.Payload
+}
+
+// Pool recycles the packets of one fabric, under the fabric's lock.
+type Pool struct{ free []*Packet }
+
+// Get returns a packet with every field zero and an empty payload.
+func (pool *Pool) Get() *Packet {
+	last := len(pool.free) - 1
+	if last < 0 {
+		return new(Packet)
+	}
+	p := pool.free[last]
+	pool.free = pool.free[:last]
+	*p = Packet{Payload: p.Payload[:0]}
+	return p
+}
+
+// Put takes back a packet that nobody uses any more.
+func (pool *Pool) Put(p *Packet) { pool.free = append(pool.free, p) }
+
+// Clone returns a copy of p that shares nothing with it.
+func (pool *Pool) Clone(p *Packet) *Packet {
+	clone := pool.Get()
+	payload := clone.Resize(len(p.Payload))
+	copy(payload, p.Payload)
+	*clone = *p
+	clone.Payload = payload
+	return clone
+}
