@@ -36,7 +36,7 @@ type App struct {
 func Main(root *cobra.Command) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the clean-up
-	app := App{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Local: host.Base{}, Bubble: lastBubble}
+	app := App{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Local: host.Local(), Bubble: lastBubble}
 	os.Exit(app.Run(ctx, root, os.Args))
 }
 

@@ -1,0 +1,214 @@
+// Package hexdump finds hex dumps in text as people paste it: with offsets,
+// ASCII columns, timestamps, mail quoting and other lines around and between.
+//
+// A line is cut into a row (row.go), rows are gathered into a block here, and
+// a block is checked and joined into bytes (join.go). What cannot be read in
+// exactly one way is refused with its line.
+package hexdump
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	// MaxDump is the most bytes in one dump: a send queue of 32768 entries, twice over.
+	MaxDump = 4 << 20
+	maxLine = 1 << 20
+
+	// longRow is the most bytes in a row. A longer line is a dump by itself.
+	longRow = 32
+	// maxInterruption is how many other lines may come between two rows of a dump.
+	maxInterruption = 8
+	// structure divides the size of every WQE, CQE and whole MAD.
+	structure = 64
+)
+
+// Dump is the bytes of one dump.
+type Dump struct {
+	Line, LastLine int
+	Prefix         string // what precedes the hex in its first row
+	Bytes          []byte
+	Sparse         bool // its offsets skipped bytes, which were taken as zero
+}
+
+// Error is a dump that cannot be read.
+type Error struct {
+	Line  int
+	Cause string
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cause) }
+
+// Handler receives the parts of a text, in order. An error stops the reading.
+type Handler interface {
+	Text(line int, text string) error
+	Dump(Dump) error
+	// IsTitle reports whether a line announces a new dump.
+	IsTitle(text string) bool
+}
+
+type heldLine struct {
+	number int
+	text   string
+}
+
+type reader struct {
+	Handler
+	open   *block
+	held   []heldLine // text since the open block's last row
+	blanks int        // blank lines since then
+}
+
+// colours matches the escape sequences that a saved terminal log holds.
+var colours = regexp.MustCompile("\x1b\\[[0-9;]*[mK]")
+
+// Read passes each dump in a text, and each other line, to h.
+func Read(text io.Reader, h Handler) error {
+	lines := bufio.NewScanner(transform.NewReader(text, unicode.BOMOverride(transform.Nop)))
+	lines.Buffer(nil, maxLine)
+	lines.Split(scanLines)
+	r := reader{Handler: h}
+	number := 0
+	for lines.Scan() {
+		number++
+		if err := r.line(number, colours.ReplaceAllString(lines.Text(), "")); err != nil {
+			return err
+		}
+	}
+	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+		return &Error{number + 1, "longer than 1 MiB"}
+	} else if err != nil {
+		return err
+	}
+	return r.close()
+}
+
+// scanLines is [bufio.ScanLines] for which a lone CR also ends a line.
+func scanLines(data []byte, atEOF bool) (int, []byte, error) {
+	if i := bytes.IndexAny(data, "\r\n"); i >= 0 && i+1 < len(data) && data[i] == '\r' && data[i+1] != '\n' {
+		return i + 1, data[:i], nil
+	}
+	return bufio.ScanLines(data, atEOF)
+}
+
+func (r *reader) line(number int, text string) error {
+	var previous row
+	if r.open != nil {
+		previous = r.open.last()
+	}
+	next := parseRow(number, text, previous)
+	if r.open != nil {
+		if r.squeezed(number, text) {
+			return nil
+		}
+		if (next.opens() || next.follows(previous)) && r.continues(next) {
+			return r.add(next)
+		}
+	}
+	switch {
+	case next.opens():
+		if err := r.close(); err != nil {
+			return err
+		}
+		r.open = &block{stars: map[int]bool{}}
+		return r.add(next)
+	case strings.TrimFunc(text, isSeparator) == "":
+		r.blanks++
+		return nil
+	case r.open == nil:
+		return r.Text(number, text)
+	}
+	if r.held = append(r.held, heldLine{number, text}); len(r.held) > maxInterruption || r.IsTitle(text) {
+		return r.close()
+	}
+	return nil
+}
+
+// squeezed takes the lines by which hexdump shortens a dump: a "*" for
+// repeated rows, and an offset alone at the end.
+func (r *reader) squeezed(number int, text string) bool {
+	all, last := words(text), r.open.last()
+	if len(all) == 0 || last.offset == "" || len(r.held) > 0 {
+		return false
+	}
+	final := all[len(all)-1]
+	switch {
+	case shape(text[:final.start]) != shape(last.prefix):
+		return false
+	case final.text == "*":
+		r.open.stars[len(r.open.rows)-1] = true
+	case len(final.text) == len(last.offset) && final.hex != "" && len(all) == len(words(last.prefix))+1:
+		r.open.rows = append(r.open.rows, row{line: number, prefix: last.prefix, first: last.first, offset: final.text})
+	default:
+		return false
+	}
+	r.blanks = 0
+	return true
+}
+
+// continues reports whether next belongs to the open block.
+func (r *reader) continues(next row) bool {
+	b := r.open
+	first, last := b.rows[0], b.last()
+	switch {
+	case len(last.bytes) == 0 || (next.offset == "") != (first.offset == "") && next.opens() && b.size%structure == 0:
+		return false
+	case b.hasOffsets() && !labelled(last, next) && next.offset != "":
+		return !isZero(next.offset)
+	case len(first.bytes) > longRow:
+		return false
+	case len(r.held) == 0 && (len(b.rows) == 1 || r.blanks <= b.spacing):
+		return true
+	}
+	// After a gap, only a dump that stopped inside a structure goes on.
+	return b.size%structure != 0 && len(last.bytes) == len(first.bytes) && next.digits == first.digits
+}
+
+func (r *reader) add(next row) error {
+	b := r.open
+	if len(b.rows) == 1 {
+		b.spacing = r.blanks
+	}
+	b.rows = append(b.rows, next)
+	if b.size += len(next.bytes); b.size > MaxDump {
+		return &Error{next.line, "the dump is longer than 4 MiB"}
+	}
+	r.blanks = 0
+	return r.release()
+}
+
+// close ends the open block.
+func (r *reader) close() error {
+	if r.open == nil {
+		return nil
+	}
+	dump, err := r.open.join()
+	if err != nil {
+		return err
+	}
+	r.open = nil
+	if err := r.Dump(dump); err != nil {
+		return err
+	}
+	return r.release()
+}
+
+func (r *reader) release() error {
+	held := r.held
+	r.held = nil
+	for _, line := range held {
+		if err := r.Text(line.number, line.text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
