@@ -141,6 +141,21 @@ func (g *Graph) Links() iter.Seq[Link] {
 // Size counts what a graph holds.
 type Size struct{ Adapters, Switches, Routers, Links int }
 
+func (s Size) String() string {
+	text := count(s.Adapters, "adapter", "adapters") + ", " + count(s.Switches, "switch", "switches")
+	if s.Routers > 0 {
+		text += ", " + count(s.Routers, "router", "routers")
+	}
+	return text + ", " + count(s.Links, "link", "links")
+}
+
+func count(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprint(n, " ", many)
+}
+
 // Size counts the nodes and links.
 func (g *Graph) Size() Size {
 	var s Size

@@ -1,0 +1,147 @@
+package topo
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Limits on a file. The largest fat tree that fits a subnet has a tenth of each.
+const (
+	maxFileSize   = 512 << 20
+	maxTotalPorts = 1 << 21
+
+	maxSkipWarnings = 5
+)
+
+// Warning is a flaw that reading a file, or discovery, worked around.
+type Warning struct {
+	File string // empty for discovery
+	Line int
+	Text string
+}
+
+func (w Warning) String() string {
+	if w.Line == 0 {
+		return w.Text
+	}
+	return fmt.Sprintf("%s:%d: %s", w.File, w.Line, w.Text)
+}
+
+// Load returns the fabric of a spec (see [Generate]), or else of a file (see [Read]).
+func Load(specOrFile string) (*Graph, []Warning, error) {
+	g, specErr := Generate(specOrFile)
+	if specErr == nil {
+		return g, nil, nil
+	}
+	f, err := os.Open(specOrFile)
+	switch {
+	case err == nil:
+		defer f.Close()
+		return Read(f, specOrFile)
+	case !errors.Is(specErr, ErrNotSpec):
+		return nil, nil, specErr
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil, fmt.Errorf("%w, and the name is %w", err, ErrNotSpec)
+	}
+	return nil, nil, err
+}
+
+// Read reads the output of ibnetdiscover (also with -f, -g or -p), an ibsim
+// net file, or the JSON of [Graph.WriteJSON], and tells them apart by itself.
+// Errors and warnings give name and the line.
+func Read(r io.Reader, name string) (*Graph, []Warning, error) {
+	var raw strings.Builder
+	decoded := transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+	if _, err := io.Copy(&raw, io.LimitReader(decoded, maxFileSize+1)); err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", name, err)
+	}
+	if raw.Len() > maxFileSize {
+		return nil, nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, maxFileSize>>20)
+	}
+	b := newBuilder(name)
+	err := b.readText(strings.ReplaceAll(strings.ReplaceAll(raw.String(), "\r\n", "\n"), "\r", "\n"))
+	if err == nil {
+		err = b.finish()
+	}
+	slices.SortStableFunc(b.warnings, func(a, b Warning) int { return a.Line - b.Line })
+	if err != nil {
+		return nil, b.warnings, err
+	}
+	return b.graph, b.warnings, nil
+}
+
+var (
+	// content finds what a log's prefix or a mail's quoting has pushed to the right.
+	content = regexp.MustCompile(`(?i)^[^#"']*?[\s>:]((switch|h?ca|rt)\s+\d+\s+"|\[\d+\](\[ext|\(|\s*")|(vendid|devid|(sysimg|switch|ca|rt)guid)=|(ca|sw|rt)\s+\d+\s+\d+\s+0x)`)
+	// filler is what ibnetdiscover prints around its records.
+	filler = regexp.MustCompile(`(?i)^([\s>]*$|>[\s>]*#|non-chassis nodes|chassis \d|hostname:|dr path )`)
+	// misspeltNode must not be skipped: its ports would go to the node before it.
+	misspeltNode = regexp.MustCompile(`^\w+\s+\d+\s*"`)
+)
+
+func (b *builder) readText(text string) error {
+	records, ports := recordReader{builder: b}, portsReader{builder: b}
+	parse := func(line string) (known bool, err error) {
+		if known, err = ports.parse(line); !known {
+			known, err = records.parse(line)
+		}
+		return known, err
+	}
+	skipped := 0
+	for rest := text; rest != ""; {
+		line, after, _ := strings.Cut(rest, "\n")
+		line = strings.TrimSpace(line)
+		b.line++
+		if strings.HasPrefix(line, "{") && len(b.graph.Nodes) == 0 && len(ports.lines) == 0 {
+			return b.readJSON(rest)
+		}
+		rest = after
+		if line == "" || line[0] == '#' {
+			continue
+		}
+		known, err := parse(line)
+		if !known && !filler.MatchString(line) {
+			if at := content.FindStringSubmatchIndex(line); at != nil {
+				known, err = parse(line[at[2]:])
+			}
+			switch {
+			case known:
+			case misspeltNode.MatchString(line):
+				err = b.errorf("%s is not a node: its type must be Switch, Ca, Hca or Rt", excerpt(line))
+			case skipped < maxSkipWarnings:
+				b.warnf("skipped %s, which is no part of a topology", excerpt(line))
+				skipped++
+			case skipped == maxSkipWarnings:
+				b.warnf("skipped this line too, and will skip others without a warning")
+				skipped++
+			}
+		}
+		if err != nil {
+			return err
+		}
+		if len(ports.lines) > 0 && len(b.graph.Nodes) > 0 {
+			return b.errorf("the file mixes node records with the lines of ibnetdiscover -p; keep one of the two")
+		}
+	}
+	if err := records.connect(); err != nil {
+		return err
+	}
+	return ports.connect()
+}
+
+func excerpt(line string) string {
+	const most = 60
+	if len(line) > most {
+		return fmt.Sprintf("%q...", line[:most])
+	}
+	return fmt.Sprintf("%q", line)
+}
