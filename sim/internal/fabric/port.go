@@ -2,6 +2,7 @@ package fabric
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
@@ -96,7 +97,7 @@ type Port struct {
 	Link *Link // nil without a cable
 	Peer *Port
 
-	slToVL []SLToVL // by input port; nil until one is set
+	slToVL []SLToVL // none until one is set; then one for all inputs, or one for each
 
 	sender     clock.Event
 	freeAt     time.Duration // when the last packet has left
@@ -125,7 +126,7 @@ type Counters struct {
 // Bits of Capabilities that the fabric's own parts use.
 const (
 	IsSM                uint32 = 1 << 1
-	defaultCapabilities uint32 = 1<<3 | 1<<6 | 1<<11 | 1<<14 // traps, SL mapping, system image GUID, extended speeds
+	defaultCapabilities uint32 = 1<<3 | 1<<6 | 1<<11 | 3<<14 // traps, SL mapping, system image GUID, extended speeds, second mask
 	adapterCapabilities uint32 = 1<<16 | 1<<22 | 1<<25       // CM, capability mask notice, client reregistration
 
 	forever = 31
@@ -228,24 +229,28 @@ func (p *Port) SLToVL(in ib.Port) (table SLToVL) {
 
 // SetSLToVL replaces the table that SLToVL returns.
 func (p *Port) SetSLToVL(in ib.Port, table SLToVL) {
-	if p.slToVL == nil {
-		inputs := 1
-		if p.Node.Switch != nil {
-			inputs += p.Node.Ports
-		}
-		tables := make([]SLToVL, inputs)
-		for i := range tables {
-			tables[i] = p.SLToVL(0)
-		}
-		p.slToVL = tables
+	if p.Node.Switch == nil {
+		p.SetEverySLToVL(table)
+		return
+	}
+	if len(p.slToVL) <= 1 {
+		p.slToVL = slices.Repeat([]SLToVL{p.SLToVL(0)}, p.Node.Ports+1)
 	}
 	p.slToVL[in] = table
+}
+
+// SetEverySLToVL gives one table to packets from every input.
+func (p *Port) SetEverySLToVL(table SLToVL) {
+	p.slToVL = append(p.slToVL[:0], table)
 	p.Changed(0)
 }
 
 func (p *Port) vl(in ib.Port, sl ib.SL) ib.VL {
-	if p.slToVL == nil {
+	switch len(p.slToVL) {
+	case 0:
 		return ib.VL(uint8(sl) % p.OperationalVLs)
+	case 1:
+		in = 0
 	}
 	return p.slToVL[in][sl&ib.MaxSL]
 }

@@ -79,10 +79,7 @@ func (p *Port) Ready(sl ib.SL) {
 func (p *Port) Send(packet *wire.Packet) {
 	t := p.Node.Fabric.newTransit(packet)
 	switch {
-	case p.Number == 0:
-		t.to, t.looped = p, true
-		p.Node.Fabric.Clock.After(&t.arrival, switchLatency)
-	case p.IsEndPort() && p.isForSelf(packet):
+	case p.Number == 0, p.IsEndPort() && p.isForSelf(packet):
 		p.loop(t)
 	case p.enqueue(0, t):
 		p.wake()
@@ -95,6 +92,9 @@ func (p *Port) isForSelf(packet *wire.Packet) bool {
 	}
 	return p.Owns(packet.DLID)
 }
+
+// Loop has an end port receive its own packet, even if its link is down.
+func (p *Port) Loop(packet *wire.Packet) { p.loop(p.Node.Fabric.newTransit(packet)) }
 
 func (p *Port) loop(t *transit) {
 	t.to, t.looped = p, true
@@ -226,11 +226,7 @@ func (p *Port) nextData() *transit {
 		}
 	}
 	t := p.Arbiter.next(p, candidates)
-	if l.stalled {
-		ticks := (c.Now() - l.stalledAt) / waitTick
-		p.Counters.XmitWait += uint64(ticks)
-		l.stalledAt += ticks * waitTick
-	} else {
+	if p.ReadCounters(); !l.stalled {
 		l.stalledAt = c.Now()
 	}
 	l.stalled = t == nil && p.ready|l.queued != 0
@@ -241,6 +237,16 @@ func (p *Port) nextData() *transit {
 		p.watchHeads()
 	}
 	return t
+}
+
+// ReadCounters returns Counters, with a wait that is still going on counted in.
+func (p *Port) ReadCounters() *Counters {
+	if l := p.lanes; l != nil && l.stalled {
+		ticks := (p.Node.Fabric.Clock.Now() - l.stalledAt) / waitTick
+		p.Counters.XmitWait += uint64(ticks)
+		l.stalledAt += ticks * waitTick
+	}
+	return &p.Counters
 }
 
 // take returns the next packet of a VL, if there is one and credit for it.
