@@ -4,6 +4,8 @@ import (
 	"context"
 	"io/fs"
 	"syscall"
+
+	"github.com/doorbell-rdma/doorbell/mlx"
 )
 
 // File is an open device node, or an event file that a call on one created.
@@ -70,13 +72,16 @@ type Mapping struct {
 }
 
 // Hooks stand in for what an adapter does by running beside the processor.
-// Each is nil on Linux.
+// Each is nil on Linux, unless a wrapper sets it.
 type Hooks struct {
 	// Idle is called when a poll finds no completion. The driver polls once
 	// more after it.
 	Idle func()
 	// RecvPosted is called after a receive queue's doorbell record has moved.
 	RecvPosted func()
+	// Trace is called for each WQE, doorbell and CQE of a ConnectX queue, on
+	// the goroutine that posts or polls.
+	Trace func(mlx.Event)
 }
 
 // BaseFile is a [File] that refuses every call. Embed it and override what

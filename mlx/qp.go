@@ -1,0 +1,57 @@
+package mlx
+
+// QPConfig is the memory and the numbers of a queue pair that the kernel has created.
+type QPConfig struct {
+	Layout    QPLayout
+	Memory    []byte // Layout.Size() bytes
+	Record    *[RecordSize]byte
+	Register  Register
+	Number    uint32
+	UserIndex uint32 // from Directory.Reserve
+
+	SendCQ, RecvCQ *CQ
+	SRQ            *SRQ // may be nil
+
+	Trace      func(Event) // may be nil
+	RecvPosted func()      // may be nil; called after the receive record has moved
+}
+
+// QP is the two work queues of a queue pair.
+type QP struct {
+	Send SendQueue
+	Recv RecvQueue
+
+	datagram bool
+	returns  *returnLane // where the poller hands back SRQ entries; nil without an SRQ
+	config   QPConfig
+}
+
+// NewQP starts empty queues in the given memory, and enters them in the
+// directory of their CQs. It panics if the memory does not fit the layout.
+func NewQP(c QPConfig) *QP {
+	qp := &QP{config: c, datagram: c.Layout.Transport == UD}
+	storeRelease(word(c.Record[:4]), 0)
+	storeRelease(word(c.Record[4:]), 0)
+	qp.Send.init(&qp.config)
+	qp.Recv.init(&qp.config)
+	if c.SRQ != nil {
+		qp.returns = c.RecvCQ.laneTo(c.SRQ)
+	}
+	c.SendCQ.directory.set(c.UserIndex, qp)
+	return qp
+}
+
+// Config returns what the queue pair was made from, for code that writes the rings itself.
+func (qp *QP) Config() QPConfig { return qp.config }
+
+// Retire takes the queues out of use once the kernel has destroyed or reset the
+// queue pair. Its completions that were not polled are dropped. Other goroutines
+// may be polling meanwhile: nothing in a CQ is edited.
+func (qp *QP) Retire() {
+	c := &qp.config
+	c.SendCQ.disown(qp)
+	if c.RecvCQ != c.SendCQ {
+		c.RecvCQ.disown(qp)
+	}
+	c.SendCQ.directory.set(c.UserIndex, nil)
+}

@@ -1,0 +1,32 @@
+package mlx
+
+// Register is a doorbell register in a mapped UAR page.
+type Register struct {
+	Page   []byte
+	Offset int
+	// BlueFlame is the size of each of the register's two halves, or zero for a
+	// non-cached register. Only one queue may use a BlueFlame register; any
+	// number may share a non-cached one, whose doorbells are single stores.
+	BlueFlame int
+	// Rung, unless nil, is told of each store: its offset, its length and its
+	// first eight bytes. A real adapter needs no telling.
+	Rung func(offset, length int, head [8]byte)
+	// Owner is kept reachable for as long as a queue may store to Page.
+	Owner any
+}
+
+const doorbellSize = 8
+
+// Store writes value to the word of a doorbell record and then head to the
+// register, with the fences between and after. Queues do this themselves; it is
+// for code that builds its own.
+func (r *Register) Store(record *[4]byte, value uint32, head [8]byte) {
+	showRelease(word(record[:]), swap32(value))
+	ringRegister(word(record[:]), swap32(value), &r.Page[r.Offset : r.Offset+doorbellSize][0], &head[0], 0, doorbellSize-1, doorbellSize)
+	if r.Rung != nil {
+		r.Rung(r.Offset, doorbellSize, head)
+	}
+}
+
+// check panics unless the register lies inside its page.
+func (r *Register) check() { _ = r.Page[r.Offset+max(doorbellSize, 2*r.BlueFlame)-1] }

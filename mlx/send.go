@@ -1,0 +1,223 @@
+package mlx
+
+import "sync/atomic"
+
+// SendQueue is the send ring of a queue pair.
+//
+// The methods in this file write the commonest WQEs in a few stores. Whatever
+// they decline goes through [SendQueue.Post], which can build any.
+type SendQueue struct {
+	ring  []byte
+	mask  uint32     // blocks - 1
+	slots []sendSlot // by the index of a WQE's first block
+	qpn   uint64     // in its place in the control segment
+
+	index    uint32 // blocks posted
+	head     uint32 // requests posted
+	signaled uint32 // head after the last signalled request
+	rung     uint32 // head at the last doorbell
+	last     uint32 // offset of the last WQE
+
+	// The short paths may post while head is below their limit. Leaving a limit
+	// at head sends them all to Post, so tracing and fences cost them no test.
+	connectedLimit, datagramLimit uint32
+
+	record   *uint32
+	register uint32 // offset of the half to ring next
+	fence    byte   // owed to the next WQE
+
+	config            *QPConfig
+	errFull, errStuck error
+
+	_    cacheLine
+	tail uint32 // requests completed; the poller's
+	_    cacheLine
+}
+
+// sendSlot is what the poller needs to know about a WQE.
+type sendSlot struct {
+	id   uint64
+	head uint32 // after this request
+	op   Op
+}
+
+func (q *SendQueue) init(c *QPConfig) {
+	layout := &c.Layout
+	c.Register.check()
+	q.config = c
+	q.ring = c.Memory[layout.sendOffset():layout.Size()]
+	q.mask = uint32(layout.SendBlocks - 1)
+	q.slots = make([]sendSlot, layout.SendBlocks)
+	q.qpn = uint64(c.Number) << 8
+	q.record = word(c.Record[4:])
+	q.register = uint32(c.Register.Offset)
+
+	full := exceeded(ErrQueueFull, "outstanding sends", layout.Capacity.Sends+1, layout.Capacity.Sends)
+	stuck := *full
+	stuck.Advice = "none signalled, so it cannot drain"
+	q.errFull, q.errStuck = full, &stuck
+}
+
+// Send posts a SEND on a connected queue pair.
+func (q *SendQueue) Send(id uint64, flags Flags, buffers ...Buffer) error {
+	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) {
+		return q.Post(&Work{ID: id, Op: OpSend, Flags: flags, Buffers: buffers})
+	}
+	wqe := q.control(OpcodeSend, 2, flags)
+	putBuffer(wqe[16:], &buffers[0])
+	q.advance(id, OpSend, flags, 1)
+	if flags&More == 0 {
+		q.Ring()
+	}
+	return nil
+}
+
+// Write posts an RDMA WRITE.
+func (q *SendQueue) Write(id uint64, flags Flags, to Remote, buffers ...Buffer) error {
+	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) {
+		return q.Post(&Work{ID: id, Op: OpWrite, Flags: flags, Remote: to, Buffers: buffers})
+	}
+	wqe := q.control(OpcodeWrite, 3, flags)
+	to.put(wqe)
+	putBuffer(wqe[32:], &buffers[0])
+	q.advance(id, OpWrite, flags, 1)
+	if flags&More == 0 {
+		q.Ring()
+	}
+	return nil
+}
+
+// Read posts an RDMA READ.
+func (q *SendQueue) Read(id uint64, flags Flags, from Remote, buffers ...Buffer) error {
+	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) || q.config.Layout.Transport != RC {
+		return q.Post(&Work{ID: id, Op: OpRead, Flags: flags, Remote: from, Buffers: buffers})
+	}
+	wqe := q.control(OpcodeRead, 3, flags)
+	from.put(wqe)
+	putBuffer(wqe[32:], &buffers[0])
+	q.advance(id, OpRead, flags, 1)
+	if flags&More == 0 {
+		q.Ring()
+	}
+	return nil
+}
+
+// SendTo posts a datagram.
+func (q *SendQueue) SendTo(id uint64, flags Flags, to Datagram, buffers ...Buffer) error {
+	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.datagramLimit) || to.AV == nil {
+		return q.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
+	}
+	to.put(q.control(OpcodeSend, 5, flags))
+	putBuffer(segmentAt(q.ring, (q.index+1)&q.mask*blockSize)[:], &buffers[0])
+	q.advance(id, OpSend, flags, 2)
+	if flags&More == 0 {
+		q.Ring()
+	}
+	return nil
+}
+
+// SendInline posts a SEND whose data is copied into the WQE. The data needs no
+// registration, and is the caller's again at once.
+func (q *SendQueue) SendInline(id uint64, flags Flags, data ...[]byte) error {
+	const room = blockSize - segmentSize - inlineHeaderSize // a short path always allows this much
+	if len(data) != 1 || uint(len(data[0])-1) >= room || !q.below(q.connectedLimit) {
+		return q.Post(&Work{ID: id, Op: OpSend, Flags: flags, Inline: data})
+	}
+	n := uint32(len(data[0]))
+	wqe := q.control(OpcodeSend, 1+inlineSegments(n), flags)
+	be.PutUint32(wqe[16:], inlineBit|n)
+	q.advance(id, OpSend, flags, 1)
+	copy(wqe[20:], data[0])
+	if flags&More == 0 {
+		q.Ring()
+	}
+	return nil
+}
+
+const inlineBit = 1 << 31
+
+func inlineSegments(n uint32) uint32 { return (inlineHeaderSize + n + segmentSize - 1) / segmentSize }
+
+func (r Remote) put(wqe *block) {
+	be.PutUint64(wqe[16:], r.Addr)
+	be.PutUint64(wqe[24:], uint64(r.Key)<<32)
+}
+
+func (q *SendQueue) below(limit uint32) bool { return int32(limit-q.head) > 0 }
+
+// control writes the control segment of the next WQE and returns its first block.
+func (q *SendQueue) control(opcode Opcode, segments uint32, flags Flags) *block {
+	q.last = q.index & q.mask * blockSize
+	wqe := blockAt(q.ring, q.last)
+	be.PutUint64(wqe[0:], uint64(uint16(q.index))<<40|uint64(opcode)<<32|q.qpn|uint64(segments))
+	be.PutUint64(wqe[8:], uint64((flags^Unsignaled)&(Unsignaled|Solicited|Fence))<<32)
+	return wqe
+}
+
+// advance counts the WQE that control began.
+func (q *SendQueue) advance(id uint64, op Op, flags Flags, blocks uint32) {
+	head := q.head + 1
+	q.slots[q.index&q.mask] = sendSlot{id, head, op}
+	q.head = head
+	q.index += blocks
+	if flags&Unsignaled == 0 {
+		q.signaled = head
+	}
+}
+
+// Ring tells the adapter of the requests that More held back. A lone small WQE
+// goes whole through the BlueFlame register, which saves the adapter a read.
+func (q *SendQueue) Ring() {
+	held := q.head - q.rung
+	if held == 0 {
+		return
+	}
+	q.rung = q.head
+	c := q.config
+	size, half := uint32(doorbellSize), uint32(c.Register.BlueFlame)
+	if bytes := wqeSize(blockAt(q.ring, q.last)); held == 1 && bytes > segmentSize && bytes <= half {
+		size = (bytes + blockSize - 1) &^ (blockSize - 1)
+	}
+	register := q.register
+	q.register ^= half
+
+	value := swap32(q.index & 0xffff)
+	showRelease(q.record, value)
+	ringRegister(q.record, value, &segmentAt(c.Register.Page, register)[0], &blockAt(q.ring, 0)[0], q.last, uint32(len(q.ring)-1), size)
+	if c.Register.Rung != nil || c.Trace != nil {
+		q.report(register, size)
+	}
+}
+
+func wqeSize(wqe *block) uint32 { return uint32(wqe[7]&0x3f) * segmentSize }
+
+func (q *SendQueue) report(register, size uint32) {
+	c := q.config
+	if c.Trace != nil {
+		q.trace(EventDoorbell, q.index&0xffff, size)
+	}
+	if c.Register.Rung != nil {
+		c.Register.Rung(int(register), int(size), [8]byte(q.ring[q.last:]))
+	}
+}
+
+// trace reports the first bytes of the last WQE.
+func (q *SendQueue) trace(kind EventKind, index, size uint32) {
+	bytes := make([]byte, size)
+	copy(bytes[copy(bytes, q.ring[q.last:]):], q.ring)
+	q.config.Trace(Event{Kind: kind, Transport: q.config.Layout.Transport, Queue: q.config.Number, Index: index, Bytes: bytes})
+}
+
+// Pending reports whether a signalled request has yet to be polled.
+func (q *SendQueue) Pending() bool {
+	tail := atomic.LoadUint32(&q.tail)
+	return q.signaled-tail-1 < q.head-tail
+}
+
+// complete frees the WQE at index and all before it. It is the poller's.
+func (q *SendQueue) complete(index uint32) (id uint64, op Op) {
+	showAcquire(q.record)
+	slot := q.slots[index&q.mask]
+	storeRelease(&q.tail, slot.head)
+	return slot.id, slot.op
+}

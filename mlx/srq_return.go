@@ -1,0 +1,99 @@
+package mlx
+
+import (
+	"slices"
+	"sync/atomic"
+)
+
+// returnLane carries completed SRQ entries from one CQ's poller to the SRQ's
+// poster. With a lane for each CQ, neither side needs a lock, and only the
+// poster edits the list. A lane has room for every entry.
+type returnLane struct {
+	srq     *SRQ
+	cq      *CQ
+	ids     []uint64 // the SRQ's
+	entries []uint16
+	mask    uint32
+	pushed  uint32 // the poller's
+	ended   atomic.Bool
+	_       cacheLine
+	taken   uint32 // the poster's
+}
+
+// laneList is replaced to change, so that the poster reads it with no lock.
+type laneList = atomic.Pointer[[]*returnLane]
+
+func (s *SRQ) newLane(cq *CQ) *returnLane {
+	lane := &returnLane{srq: s, cq: cq, ids: s.ids, entries: make([]uint16, len(s.ids)), mask: uint32(len(s.ids) - 1)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	lanes := []*returnLane{lane}
+	if old := s.lanes.Load(); old != nil {
+		lanes = append(lanes, *old...)
+	}
+	s.lanes.Store(&lanes)
+	return lane
+}
+
+// complete hands back the entry at index and returns its request's ID.
+func (l *returnLane) complete(index uint32) uint64 {
+	showAcquire(l.srq.record)
+	index &= l.mask
+	id := l.ids[index]
+	l.entries[l.pushed&l.mask] = uint16(index)
+	storeRelease(&l.pushed, l.pushed+1)
+	return id
+}
+
+// reclaim links all returned entries to the end of the free list, and reports whether there were any.
+func (s *SRQ) reclaim() bool {
+	lanes := s.lanes.Load()
+	if lanes == nil {
+		return false
+	}
+	for _, lane := range *lanes {
+		ended := lane.ended.Load()
+		tail, taken := s.tail, lane.taken
+		for pushed := atomic.LoadUint32(&lane.pushed); taken != pushed; taken++ {
+			entry := lane.entries[taken&lane.mask]
+			be.PutUint16(segmentAt(s.ring, tail*s.stride)[2:], entry)
+			tail = uint32(entry)
+		}
+		s.tail, lane.taken = tail, taken
+		if ended {
+			s.dropLane(lane)
+		}
+	}
+	return s.head != s.tail
+}
+
+func (s *SRQ) dropLane(lane *returnLane) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	lanes := slices.DeleteFunc(slices.Clone(*s.lanes.Load()), func(l *returnLane) bool { return l == lane })
+	s.lanes.Store(&lanes)
+}
+
+// laneTo returns the lane from this CQ to an SRQ.
+func (c *CQ) laneTo(s *SRQ) *returnLane {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.lanes[s] == nil {
+		if c.lanes == nil {
+			c.lanes = map[*SRQ]*returnLane{}
+		}
+		c.lanes[s] = s.newLane(c)
+	}
+	return c.lanes[s]
+}
+
+// Retire tells the CQs that the kernel has destroyed the queue, so that they let go of it.
+func (s *SRQ) Retire() {
+	if lanes := s.lanes.Load(); lanes != nil {
+		for _, lane := range *lanes {
+			lane.cq.mu.Lock()
+			delete(lane.cq.lanes, s)
+			lane.cq.mu.Unlock()
+		}
+	}
+}
