@@ -23,7 +23,7 @@ var opcodes = [...]Opcode{
 func (q *SendQueue) Post(w *Work) error {
 	err := q.room()
 	if err == nil {
-		err = q.config.Layout.check(w)
+		err = q.config.Layout.Check(w)
 	}
 	if err != nil {
 		q.Ring()
@@ -83,7 +83,8 @@ func (q *SendQueue) room() error {
 	return q.errStuck
 }
 
-func (l *QPLayout) check(w *Work) error {
+// Check returns why a queue pair of this layout would refuse w, or nil.
+func (l *QPLayout) Check(w *Work) error {
 	switch {
 	case !l.Transport.Supports(w.Op):
 		return fmt.Errorf("%w: %v has no %v", ErrInvalidWork, l.Transport, w.Op)
@@ -98,7 +99,7 @@ func (l *QPLayout) check(w *Work) error {
 	case (w.Op == OpCompareSwap || w.Op == OpFetchAdd) && (len(w.Buffers) != 1 || w.Buffers[0].Len < atomicSize):
 		return fmt.Errorf("%w: %v needs one buffer of 8 bytes for the old value", ErrInvalidWork, w.Op)
 	case w.Inline == nil:
-		return checkBuffers(w.Buffers, l.Capacity.SendBuffers)
+		return CheckBuffers(w.Buffers, l.Capacity.SendBuffers)
 	case w.Op >= OpRead:
 		return fmt.Errorf("%w: %v takes no inline data", ErrInvalidWork, w.Op)
 	case len(w.Buffers) > 0:

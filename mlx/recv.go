@@ -33,7 +33,7 @@ func (q *RecvQueue) init(c *QPConfig) {
 	q.ids = make([]uint64, entries)
 	q.record = word(c.Record[:4])
 	q.hooked = c.Trace != nil || c.RecvPosted != nil
-	q.errFull = exceeded(ErrQueueFull, "outstanding receives", entries+1, entries)
+	q.errFull = QueueFull("receives", entries)
 }
 
 // Recv posts a receive.
@@ -60,7 +60,7 @@ func (q *RecvQueue) publish(index uint32, id uint64) {
 
 func (q *RecvQueue) recvAny(index uint32, id uint64, buffers []Buffer) error {
 	c := q.config
-	if err := checkBuffers(buffers, c.Layout.Capacity.RecvBuffers); err != nil {
+	if err := CheckBuffers(buffers, c.Layout.Capacity.RecvBuffers); err != nil {
 		return err
 	}
 	wqe := q.ring[index*q.stride:][:q.stride]

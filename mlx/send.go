@@ -52,7 +52,7 @@ func (q *SendQueue) init(c *QPConfig) {
 	q.record = word(c.Record[4:])
 	q.register = uint32(c.Register.Offset)
 
-	full := exceeded(ErrQueueFull, "outstanding sends", layout.Capacity.Sends+1, layout.Capacity.Sends)
+	full := QueueFull("sends", layout.Capacity.Sends)
 	stuck := *full
 	stuck.Advice = "none signalled, so it cannot drain"
 	q.errFull, q.errStuck = full, &stuck

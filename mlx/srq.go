@@ -52,7 +52,7 @@ func NewSRQ(c SRQConfig) *SRQ {
 		record:  word(c.Record[:4]),
 		hooked:  c.Trace != nil || c.RecvPosted != nil,
 		config:  c,
-		errFull: exceeded(ErrQueueFull, "outstanding shared receives", c.Layout.Recvs+1, c.Layout.Recvs),
+		errFull: QueueFull("shared receives", c.Layout.Recvs),
 	}
 }
 
@@ -75,7 +75,7 @@ func (s *SRQ) publish(id uint64, offset uint32) {
 
 func (s *SRQ) recvAny(id uint64, buffers []Buffer) error {
 	c := &s.config
-	if err := checkBuffers(buffers, c.Layout.Buffers); err != nil {
+	if err := CheckBuffers(buffers, c.Layout.Buffers); err != nil {
 		return err
 	}
 	if s.head == s.tail && !s.reclaim() {
