@@ -110,7 +110,7 @@ func (d *dissector) addData() {
 	case len(data) == 0, rmpp.Type > RMPPData:
 	case l == nil, rmpp.Segment > 1: // a later segment may start inside a record
 		d.addRaw(offset, data)
-	case d.m.Class() == ClassSA && d.m.Method() == GetTableResponse:
+	case d.m.Class() == ClassSA && d.m.Method() == GetTableResponse && d.m.Status() == StatusOK: // a refusal echoes the request
 		d.addTable(l, &rmpp)
 	default:
 		d.add(l, offset)
