@@ -1,0 +1,157 @@
+package uverbs
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"syscall"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+)
+
+// Channel delivers the completion events of many CQs to one waiter. A program
+// that waits on each CQ by itself needs none: see [CQ.Wait].
+//
+// Waiters take turns at reading the kernel's file, and pass on each other's
+// events, so a channel needs no goroutine.
+type Channel struct {
+	object
+	file    host.File
+	private bool              // the device's own, on which only CQs wait
+	turn    chan struct{}     // holds a token while some waiter reads
+	event   abi.CompEventDesc // the reader's
+
+	mu        sync.Mutex
+	fired     []*CQ // in the order of their events
+	interrupt context.CancelFunc
+	ready     signal
+}
+
+// CreateChannel creates a completion channel, to name in [CQConfig].
+func (d *Device) CreateChannel() (*Channel, error) { return d.createChannel(false) }
+
+func (d *Device) createChannel(private bool) (*Channel, error) {
+	ch := &Channel{private: private, turn: make(chan struct{}, 1), ready: newSignal()}
+	return created(ch, d.create("create a channel", &ch.object, kindChannel, ch, func() (err error) {
+		ch.file, err = d.conn.OpenChannel()
+		return err
+	}, &d.object))
+}
+
+// ownChannel returns the channel of the CQs that name none.
+func (d *Device) ownChannel() (*Channel, error) {
+	d.mu.Lock()
+	ch := d.channel
+	d.mu.Unlock()
+	if ch != nil {
+		return ch, nil
+	}
+	ch, err := d.createChannel(true)
+	if err == nil {
+		d.mu.Lock()
+		d.channel = ch // if two were made at once, both work, and close with the device
+		d.mu.Unlock()
+	}
+	return ch, err
+}
+
+// Wait returns the next CQ whose [CQ.Arm] has fired, or that has failed. Arm it
+// again and then poll it until it is empty: completions that are already there
+// raise no new event. One goroutine at a time may wait.
+func (ch *Channel) Wait(ctx context.Context) (*CQ, error) {
+	for {
+		if cq := ch.pop(); cq != nil {
+			return cq, nil
+		}
+		// The read must end when a CQ fails, which the file knows nothing of.
+		reading, cancel := context.WithCancel(ctx)
+		ch.mu.Lock()
+		ch.interrupt = cancel
+		ch.mu.Unlock()
+		err := ch.await(reading, ch.ready)
+		cancel()
+		if err != nil && (ctx.Err() != nil || !errors.Is(err, context.Canceled)) {
+			return nil, ch.fail("wait", err)
+		}
+	}
+}
+
+func (ch *Channel) pop() *CQ {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	for len(ch.fired) > 0 {
+		cq := ch.fired[0]
+		ch.fired, cq.listed = ch.fired[1:], false
+		if !cq.closed.Load() {
+			return cq
+		}
+	}
+	return nil
+}
+
+// list queues a CQ for Wait, once.
+func (ch *Channel) list(cq *CQ, interrupt bool) {
+	if ch.private {
+		return
+	}
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	if !cq.listed {
+		ch.fired, cq.listed = append(ch.fired, cq), true
+	}
+	ch.ready.raise()
+	if interrupt && ch.interrupt != nil {
+		ch.interrupt()
+	}
+}
+
+// await returns once wanted has been raised, reading events while nobody else does.
+func (ch *Channel) await(ctx context.Context, wanted signal) error {
+	for {
+		select {
+		case <-wanted:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case ch.turn <- struct{}{}:
+		}
+		var err error
+		for err == nil && len(wanted) == 0 {
+			err = ch.readEvent(ctx)
+		}
+		<-ch.turn
+		switch {
+		case errors.Is(err, ErrClosed):
+			return closedError{kindChannel}
+		case errors.Is(err, syscall.EIO):
+			return ErrDeviceFailed
+		case err != nil:
+			return err
+		}
+	}
+}
+
+func (ch *Channel) readEvent(ctx context.Context) error {
+	if err := ch.file.Wait(ctx); err != nil {
+		return err
+	}
+	if _, err := ch.file.Read(abi.Bytes(&ch.event)); err != nil {
+		if errors.Is(err, syscall.EAGAIN) { // its CQ was closed meanwhile
+			return nil
+		}
+		return err
+	}
+	if cq, ok := ch.dev.find(command.Tag(ch.event.CQHandle)).(*CQ); ok {
+		cq.notified()
+	}
+	return nil
+}
+
+// Close closes the channel and its CQs.
+func (ch *Channel) Close() error { return ch.close() }
+
+func (ch *Channel) shut()          {}
+func (ch *Channel) destroy() error { return nil }
+func (ch *Channel) release() error { return ch.file.Close() }

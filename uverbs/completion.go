@@ -1,0 +1,104 @@
+package uverbs
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// Completion is the end of one work request. Of a failed one only ID, QPN,
+// Status and Vendor are set and, on mlx5, Op.
+type Completion struct {
+	ID        uint64 // as posted
+	Timestamp uint64 // in device ticks, if the CQ asked; see DeviceAttrs.Elapsed
+	Len       uint32 // bytes received, read or fetched; a datagram's include GRHSize
+	Imm       uint32 // with HasImm, the immediate; with HasInvalidated, the key
+	QPN       ib.QPN
+	SourceQPN ib.QPN // this and the next four describe a received datagram
+	SourceLID ib.LID
+	PKeyIndex uint16
+	SL        ib.SL
+	PathBits  uint8
+	Op        Op // rxe reports OpSendInv as OpSend
+	Status    Status
+	Flags     CompletionFlags
+	Vendor    uint8 // the vendor's own code for a failure
+}
+
+// Err returns nil for a success, and else a [*CompletionError]. [QP.Explain] says more.
+func (c Completion) Err() error {
+	if c.Status == Success {
+		return nil
+	}
+	return &CompletionError{Completion: c}
+}
+
+// CompletionError is a failed work request. errors.Is matches it against its [Status].
+type CompletionError struct {
+	Completion Completion
+
+	// QP.Explain sets the rest, for a connected QP.
+	Peer   Endpoint
+	Source GIDEntry      // set if packets carry a GID
+	Budget time.Duration // how long the QP tries before RetryExceeded
+}
+
+var usualCauses = map[Status]string{
+	LocalLengthError:     "the message is longer than the receive buffer, or than the port or the MTU allows",
+	LocalQPError:         "the adapter found the request malformed",
+	LocalProtectionError: "a buffer is outside its region, or the region is closed, read-only or of another PD",
+	Flushed:              "the QP is in the error state; the first failed completion says why",
+	BindError:            "the window is bound already, or its region does not allow this bind",
+	LocalAccessError:     "the peer wrote to memory that its key does not allow",
+	RemoteInvalidRequest: "the peer's receive buffer is too short, its path MTU differs, or its QP does not allow the operation",
+	RemoteAccessError:    "the key is wrong or withdrawn, or does not allow this range or this operation",
+	RemoteOperationError: "the peer's receive buffer could not be written",
+	RetryExceeded:        "the peer did not answer",
+	RNRRetryExceeded:     "the peer had no receive posted",
+}
+
+func (e *CompletionError) Error() string {
+	c := &e.Completion
+	var text strings.Builder
+	fmt.Fprintf(&text, "%v %d on QP %#06x", c.Op, c.ID, uint32(c.QPN))
+	if e.Peer.QPN != 0 {
+		fmt.Fprintf(&text, " to QP %#06x at %s", uint32(e.Peer.QPN), e.Peer.place())
+	}
+	if !e.Source.GID.IsZero() {
+		fmt.Fprintf(&text, " from %v", e.Source)
+	}
+	fmt.Fprintf(&text, ": %v (%d", c.Status, uint8(c.Status))
+	if c.Vendor != 0 {
+		fmt.Fprintf(&text, ", vendor %#x", c.Vendor)
+	}
+	text.WriteString(")")
+	if cause := usualCauses[c.Status]; cause != "" {
+		text.WriteString(": " + cause)
+	}
+	if c.Status == RetryExceeded && e.Budget > 0 {
+		fmt.Fprintf(&text, " within %v", e.Budget.Round(time.Microsecond))
+	}
+	return text.String()
+}
+
+func (e *CompletionError) Unwrap() error { return e.Completion.Status }
+
+// Explain is c.Err with what the QP knows: its peer, its GID and its time budget.
+func (qp *QP) Explain(c Completion) error {
+	if c.Status == Success {
+		return nil
+	}
+	qp.mu.Lock()
+	defer qp.mu.Unlock()
+	e, a := &CompletionError{Completion: c}, &qp.attrs
+	if qp.transport != UD && a.PeerQPN != 0 {
+		e.Peer = Endpoint{LID: a.Address.LID, GID: a.Address.GID, QPN: a.PeerQPN}
+		e.Source = qp.source
+		if a.Timeout != 0 {
+			e.Budget = time.Duration(a.Retries+1) * a.Timeout.Duration()
+		}
+	}
+	return e
+}

@@ -1,0 +1,129 @@
+package uverbs
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/mlx5"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/rxe"
+)
+
+// Device is an open RDMA device.
+type Device struct {
+	object
+	host     host.Host
+	info     DeviceInfo
+	attrs    DeviceAttrs
+	conn     *command.Conn
+	hooks    host.Hooks
+	provider provider.Context // nil if the device only answers queries
+	events   eventQueue
+	closeErr error
+
+	lastTag  atomic.Uint64
+	nextIOVA atomic.Uint64
+	psns     atomic.Uint64 // state of the generator of starting PSNs
+
+	mu      sync.Mutex
+	changed sync.Cond // an object's calls or closing have ended
+	counts  [kindDevice + 1]int
+	tagged  map[command.Tag]resource
+	channel *Channel // of the CQs that name none
+}
+
+// openDevices keeps whatever is dropped without Close valid: the collector must
+// not reuse memory that an adapter can still write.
+var openDevices sync.Map
+
+func open(h host.Host, device host.Device, info DeviceInfo) (*Device, error) {
+	d := &Device{host: h, info: info, tagged: map[command.Tag]resource{}}
+	d.object = object{dev: d, self: d, kind: kindDevice}
+	d.changed.L = &d.mu
+	d.psns.Store(h.Seed())
+
+	file, err := openNode(h, device)
+	if err != nil {
+		return nil, d.fail("open", err)
+	}
+	d.conn, d.hooks = &command.Conn{File: file, Driver: device.Driver}, file.Hooks()
+	if err := d.start(); err != nil {
+		failure := &Error{Object: d.label(), Op: "open", Err: err, Cause: info.Err}
+		return nil, errors.Join(failure, d.closeFiles())
+	}
+	d.events.start(d)
+	openDevices.Store(d, nil)
+	return d, nil
+}
+
+func (d *Device) start() error {
+	vectors, err := d.createContext()
+	if err != nil {
+		return err
+	}
+	response, err := d.conn.QueryDevice()
+	if err != nil {
+		return err
+	}
+	d.attrs = deviceAttrs(&response, vectors)
+	return d.conn.OpenEvents()
+}
+
+func (d *Device) createContext() (vectors int, err error) {
+	var context provider.Context
+	switch {
+	case d.info.Err != nil:
+		return d.conn.GetContext(command.Private{Out: make([]byte, 256)})
+	case d.conn.Driver == abi.DriverMLX5:
+		context, vectors, err = mlx5.Open(d.conn)
+	default:
+		context, vectors, err = rxe.Open(d.conn)
+	}
+	if err == nil {
+		d.provider = context
+	}
+	return vectors, err
+}
+
+// Name returns the device's name, such as mlx5_0.
+func (d *Device) Name() string { return d.info.Name }
+
+// Info returns the device as the host lists it.
+func (d *Device) Info() DeviceInfo { return d.info }
+
+// Host returns the host that the device is in.
+func (d *Device) Host() host.Host { return d.host }
+
+// Attrs returns the device's identity and limits.
+func (d *Device) Attrs() DeviceAttrs { return d.attrs }
+
+// Close closes the device and all that was made from it.
+func (d *Device) Close() error { return d.close() }
+
+func (d *Device) shut() {}
+
+// destroy cannot be refused: a file is closed even if closing it fails.
+func (d *Device) destroy() error {
+	d.closeErr = d.closeFiles()
+	return nil
+}
+
+func (d *Device) closeFiles() (err error) {
+	if d.provider != nil {
+		err = d.provider.Close()
+	}
+	if d.conn.Events != nil {
+		err = errors.Join(err, d.conn.Events.Close())
+	}
+	return errors.Join(err, d.conn.File.Close())
+}
+
+func (d *Device) release() error {
+	<-d.events.ended
+	openDevices.Delete(d)
+	return d.closeErr
+}

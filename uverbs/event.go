@@ -1,0 +1,209 @@
+package uverbs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"syscall"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+)
+
+// Event is an asynchronous event. It needs no acknowledgement. At most one of
+// Port, QP, CQ and SRQ is set.
+type Event struct {
+	Type EventType
+	Port ib.Port
+	QP   *QP
+	CQ   *CQ
+	SRQ  *SRQ
+}
+
+func (e Event) String() string {
+	switch {
+	case e.QP != nil:
+		return fmt.Sprintf("%s: %v", e.QP.label(), e.Type)
+	case e.CQ != nil:
+		return fmt.Sprintf("%s: %v", e.CQ.label(), e.Type)
+	case e.SRQ != nil:
+		return fmt.Sprintf("%s: %v", e.SRQ.label(), e.Type)
+	case e.Port != 0:
+		return fmt.Sprintf("port %d: %v", e.Port, e.Type)
+	}
+	return e.Type.String()
+}
+
+// EventType is what happened, numbered as enum ibv_event_type.
+type EventType uint8
+
+// The event types.
+const (
+	EventCQError EventType = iota
+	EventQPFatal
+	EventQPRequestError
+	EventQPAccessError
+	EventEstablished // a packet arrived while the QP was in RTR
+	EventSendsDrained
+	EventPathMigrated
+	EventPathMigrationError
+	EventDeviceFatal
+	EventPortActive
+	EventPortError
+	EventLIDChange
+	EventPKeyChange
+	EventSMChange
+	EventSRQError
+	EventSRQLimit
+	EventLastWQE // a failed QP will take no more from its SRQ
+	EventClientReregister
+	EventGIDChange
+)
+
+var eventNames = [...]string{
+	"CQ error", "QP fatal error", "invalid request", "access violation", "communication established",
+	"send queue drained", "path migrated", "path migration failed", "device fatal error", "port active", "port error",
+	"LID change", "P_Key change", "SM change", "SRQ error", "SRQ limit reached", "last WQE reached",
+	"client reregistration", "GID table change",
+}
+
+func (t EventType) String() string {
+	if int(t) < len(eventNames) {
+		return eventNames[t]
+	}
+	return fmt.Sprintf("unknown(%d)", t)
+}
+
+// maxEvents bounds the memory of a program that never asks for events.
+const maxEvents = 4096
+
+// eventQueue holds what a goroutine of the device's has read. It reads events as
+// they come, because a waiter must hear of a CQ's overrun even if nobody asks.
+type eventQueue struct {
+	mu      sync.Mutex
+	pending []Event
+	ready   signal
+	ended   chan struct{}
+	err     error // why it ended
+}
+
+// signal wakes one waiter, now or later.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// NextEvent waits for the device's next asynchronous event. The last 4096 are
+// kept for it, and one may outlive its object.
+func (d *Device) NextEvent(ctx context.Context) (Event, error) {
+	q := &d.events
+	for ended := false; ; {
+		if event, ok := q.pop(); ok {
+			return event, nil
+		}
+		if ended {
+			return Event{}, d.fail("wait for an event", q.err)
+		}
+		select {
+		case <-q.ready:
+		case <-q.ended:
+			ended = true
+		case <-ctx.Done():
+			return Event{}, d.fail("wait for an event", ctx.Err())
+		}
+	}
+}
+
+func (q *eventQueue) pop() (Event, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.pending) == 0 {
+		return Event{}, false
+	}
+	event := q.pending[0]
+	if q.pending = q.pending[1:]; len(q.pending) > 0 {
+		q.ready.raise()
+	}
+	return event, true
+}
+
+func (q *eventQueue) push(event Event) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.pending = append(q.pending[max(0, len(q.pending)-maxEvents+1):], event)
+	q.ready.raise()
+}
+
+func (q *eventQueue) start(d *Device) {
+	q.ready, q.ended = newSignal(), make(chan struct{})
+	go func() {
+		defer close(q.ended)
+		q.err = closedError{kindDevice}
+		if err := d.readEvents(); !errors.Is(err, ErrClosed) {
+			q.err = fmt.Errorf("%w: %w", ErrDeviceFailed, err)
+		}
+		d.failCQs(q.err)
+	}()
+}
+
+func (d *Device) readEvents() error {
+	var raw abi.AsyncEventDesc
+	for {
+		_, err := d.conn.Events.Read(abi.Bytes(&raw))
+		if err == nil {
+			d.dispatch(EventType(raw.EventType), raw.Element)
+		} else if errors.Is(err, syscall.EAGAIN) {
+			err = d.conn.Events.Wait(context.Background())
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (d *Device) dispatch(t EventType, element uint64) {
+	event := Event{Type: t}
+	switch {
+	case t == EventDeviceFatal:
+		d.failCQs(ErrDeviceFailed)
+	case t >= EventPortActive && t <= EventSMChange, t == EventClientReregister, t == EventGIDChange:
+		event.Port = ib.Port(element)
+	default:
+		switch about := d.find(command.Tag(element)).(type) {
+		case *QP:
+			event.QP = about
+		case *SRQ:
+			event.SRQ = about
+		case *CQ:
+			event.CQ = about
+			about.abort(fmt.Errorf("%w: more completions were outstanding than its %d", ErrOverrun, about.Depth()))
+		default:
+			return // closed meanwhile
+		}
+	}
+	d.events.push(event)
+}
+
+func (d *Device) find(tag command.Tag) resource {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.tagged[tag]
+}
+
+func (d *Device) failCQs(err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, r := range d.tagged {
+		if cq, ok := r.(*CQ); ok {
+			cq.abort(err)
+		}
+	}
+}

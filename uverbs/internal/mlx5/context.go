@@ -1,0 +1,69 @@
+// Package mlx5 sets up ConnectX queues with the kernel's mlx5_ib, for package mlx to drive.
+package mlx5
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+)
+
+// ABI is the version of the driver's private commands that we speak.
+const ABI = abi.MLX5UverbsABIVersion
+
+// Context is a ConnectX device context.
+type Context struct {
+	conn      *command.Conn
+	hooks     host.Hooks
+	limits    mlx.Limits
+	directory mlx.Directory
+	kernelAH  bool // the kernel resolves Ethernet addresses for an AH
+
+	mu        sync.Mutex
+	records   []byte // what is left of the current page of doorbell records
+	page      []byte
+	registers registers
+}
+
+var errTooOld = errors.New("the kernel or firmware lacks dynamic UARs or CQE version 1; Linux 5.8 and ConnectX-4 are the oldest that work")
+
+// Open creates the context, and returns its number of completion vectors.
+func Open(conn *command.Conn) (*Context, int, error) {
+	// The counts of registers mean nothing with dynamic UARs, but are still checked.
+	request := abi.MLX5AllocUcontextReqV2{
+		TotalNumBfregs: 16, NumLowLatencyBfregs: 4, MaxCQEVersion: 1, LibCaps: abi.MLX5LibCap4kUAR | abi.MLX5LibCapDynUAR,
+	}
+	var r abi.MLX5AllocUcontextResp
+	vectors, err := conn.GetContext(command.Private{In: abi.Bytes(&request), Out: abi.Bytes(&r)})
+	if err != nil {
+		return nil, 0, err
+	}
+	if r.TotBfregs != 0 || r.CQEVersion != 1 {
+		return nil, 0, fmt.Errorf("%w: %w", errors.ErrUnsupported, errTooOld)
+	}
+	c := &Context{
+		conn:     conn,
+		hooks:    conn.File.Hooks(),
+		kernelAH: r.CmdsSuppUHW&abi.MLX5UserCmdsSuppUHWCreateAH != 0,
+		limits: mlx.Limits{
+			SendWQE: int(r.MaxSQDescSz), RecvWQE: int(r.MaxRQDescSz),
+			SendBlocks: int(r.MaxSendWqebb), Recvs: int(r.MaxRecvWR), SRQRecvs: int(r.MaxSRQRecvWR),
+		},
+		registers: registers{conn: conn, size: int(r.BFRegSize), uarsPerPage: max(1, int(r.NumUarsPerPage))},
+	}
+	if err := c.registers.open(); err != nil {
+		return nil, 0, err
+	}
+	return c, vectors, nil
+}
+
+// Close unmaps the UAR pages.
+func (c *Context) Close() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.registers.close()
+}

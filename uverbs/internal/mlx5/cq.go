@@ -1,0 +1,83 @@
+package mlx5
+
+import (
+	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+)
+
+const cqeSize = 64
+
+// CQ is a completion queue.
+type CQ struct {
+	Ring *mlx.CQ
+
+	conn   *command.Conn
+	handle command.Handle
+	memory *queueMemory
+}
+
+// CreateCQ creates a completion queue.
+func (c *Context) CreateCQ(r command.CQ) (provider.CQ, error) {
+	size := mlx.CQSize(int(r.Depth))
+	m := c.allocate(size)
+	mlx.FormatCQ(m.ring[:size])
+	r.Depth = uint32(size/cqeSize - 1)
+
+	shared := c.registers.shared
+	in := abi.MLX5CreateCQ{CQESize: cqeSize, Flags: abi.MLX5CreateCQFlagsUARPageIndex, UARPageIndex: uint16(shared.uar)}
+	in.BufAddr, in.DbAddr = m.addresses()
+	var out abi.MLX5CreateCQResp
+	handle, _, err := c.conn.CreateCQ(r, command.Private{In: abi.Bytes(&in), Out: abi.Bytes(&out), Lent: m.lent()})
+	if err := m.pin(err); err != nil {
+		return nil, err
+	}
+	ring := mlx.NewCQ(mlx.CQConfig{
+		Memory: m.ring[:size], Record: m.record, Register: shared.Register,
+		Number: out.CQN, Directory: &c.directory, Trace: c.hooks.Trace,
+	})
+	return &CQ{Ring: ring, conn: c.conn, handle: handle, memory: m}, nil
+}
+
+// Handle returns the kernel's name for the queue.
+func (c *CQ) Handle() command.Handle { return c.handle }
+
+// Depth returns how many completions the queue holds.
+func (c *CQ) Depth() int { return len(c.Ring.Config().Memory)/cqeSize - 1 }
+
+// Resize gives the queue a new ring.
+func (c *CQ) Resize(depth int) error {
+	size := mlx.CQSize(depth)
+	if size/cqeSize-1 == c.Depth() {
+		return nil
+	}
+	m := &queueMemory{ring: pages(size), record: c.memory.record, page: c.memory.page}
+	mlx.FormatCQ(m.ring[:size])
+	return c.Ring.Resize(m.ring[:size], func() error {
+		in := abi.MLX5ResizeCQ{BufAddr: abi.Address(m.ring), CQESize: cqeSize}
+		_, err := c.conn.ResizeCQ(c.handle, uint32(size/cqeSize-1), command.Private{In: abi.Bytes(&in), Lent: m.lent()})
+		if err := m.pin(err); err != nil {
+			return err
+		}
+		c.memory.pinner.Unpin()
+		c.memory = m
+		return nil
+	})
+}
+
+// Arm asks for an event.
+func (c *CQ) Arm(solicitedOnly bool) error {
+	c.Ring.Arm(solicitedOnly)
+	return nil
+}
+
+// Notified counts an event.
+func (c *CQ) Notified() { c.Ring.Notified() }
+
+// Release lets go of the ring.
+func (c *CQ) Release() error {
+	c.Ring.Retire()
+	c.memory.pinner.Unpin()
+	return nil
+}

@@ -1,0 +1,100 @@
+package mlx5
+
+import (
+	"math/bits"
+	"sync/atomic"
+
+	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+)
+
+// QP is a queue pair.
+type QP struct {
+	Rings atomic.Pointer[mlx.QP] // replaced by Reset
+
+	context   *Context
+	handle    command.Handle
+	memory    *queueMemory
+	register  register
+	userIndex uint32
+}
+
+// CreateQP creates a queue pair.
+func (c *Context) CreateQP(r provider.QPRequest) (provider.QP, error) {
+	layout, err := c.limits.QP(r.Transport, r.Capacity)
+	if err != nil {
+		return nil, err
+	}
+	qp := &QP{context: c, memory: c.allocate(layout.Size()), userIndex: c.directory.Reserve()}
+	c.mu.Lock()
+	qp.register = c.registers.take()
+	c.mu.Unlock()
+
+	in := abi.MLX5CreateQP{
+		SQWQECount: uint32(layout.SendBlocks), RQWQECount: uint32(layout.Capacity.Recvs),
+		RQWQEShift: uint32(bits.Len(uint(layout.RecvStride >> 1))),
+		Flags:      abi.MLX5QPFlagUARPageIndex, Uidx: qp.userIndex, BfregIndex: qp.register.uar,
+	}
+	in.BufAddr, in.DbAddr = qp.memory.addresses()
+	asked := r.Capacity
+	asked.Inline = layout.Capacity.Inline
+	private := command.Private{In: abi.Bytes(&in), Out: abi.Bytes(new(abi.MLX5CreateQPResp)), Lent: qp.memory.lent()}
+	handle, number, err := c.conn.CreateQP(r.Command(asked), private)
+	if err := qp.memory.pin(err); err != nil {
+		qp.giveBack()
+		return nil, err
+	}
+	qp.handle = handle
+
+	config := mlx.QPConfig{
+		Layout: layout, Memory: qp.memory.ring, Record: qp.memory.record, Register: qp.register.Register,
+		Number: uint32(number), UserIndex: qp.userIndex, SendCQ: r.SendCQ.(*CQ).Ring, RecvCQ: r.RecvCQ.(*CQ).Ring,
+		Trace: c.hooks.Trace, RecvPosted: c.hooks.RecvPosted,
+	}
+	if r.SRQ != nil {
+		config.SRQ = r.SRQ.(*SRQ).Ring
+	}
+	qp.Rings.Store(mlx.NewQP(config))
+	return qp, nil
+}
+
+// Handle returns the kernel's name for the queue pair.
+func (qp *QP) Handle() command.Handle { return qp.handle }
+
+// Number returns the QPN.
+func (qp *QP) Number() ib.QPN { return ib.QPN(qp.Rings.Load().Config().Number) }
+
+// Capacity returns what the queues hold.
+func (qp *QP) Capacity() mlx.Capacity { return qp.Rings.Load().Config().Layout.Capacity }
+
+// Reset starts the queues afresh. The kernel clears neither the record nor old CQEs.
+func (qp *QP) Reset() {
+	old := qp.Rings.Load()
+	old.Retire()
+	qp.Rings.Store(mlx.NewQP(old.Config()))
+}
+
+// Pending reports whether a receive or a signalled send has yet to be polled.
+func (qp *QP) Pending() bool {
+	rings := qp.Rings.Load()
+	return rings.Send.Pending() || rings.Recv.Pending()
+}
+
+// Release lets go of the rings.
+func (qp *QP) Release() error {
+	qp.Rings.Load().Retire()
+	qp.memory.pinner.Unpin()
+	qp.giveBack()
+	return nil
+}
+
+func (qp *QP) giveBack() {
+	c := qp.context
+	c.directory.Release(qp.userIndex)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.registers.give(qp.register)
+}

@@ -1,0 +1,110 @@
+package mlx5
+
+import (
+	"errors"
+
+	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+)
+
+const (
+	uarSize         = 4096
+	firstRegister   = 0x800
+	registersPerUAR = 2
+	// maxBlueFlame bounds the UAR pages that one context takes from the
+	// adapter's small stock. Later queue pairs share the non-cached register.
+	maxBlueFlame = 64
+)
+
+// register is a doorbell register and the number by which the kernel knows its UAR.
+type register struct {
+	mlx.Register
+	uar uint32
+}
+
+// registers hands out doorbell registers. The context's lock guards it.
+type registers struct {
+	conn        *command.Conn
+	size        int // of a BlueFlame register; zero without write combining
+	uarsPerPage int
+
+	shared   register // non-cached; also takes the doorbells of CQs
+	free     []register
+	made     int
+	mappings []*host.Mapping
+}
+
+func (r *registers) open() error {
+	mapping, uar, err := r.mapPage(abi.MLX5UARAllocTypeNC)
+	if err == nil {
+		r.shared = register{mlx.Register{Page: mapping.Bytes, Offset: firstRegister, Rung: mapping.Rung, Owner: mapping}, uar}
+	}
+	return err
+}
+
+func (r *registers) mapPage(kind uint64) (*host.Mapping, uint32, error) {
+	var offset uint64
+	var length, uar uint32
+	handle, err := r.conn.Method(abi.MLX5ObjectUAR, abi.MLX5MethodUARObjAlloc).New(abi.MLX5AttrUARObjAllocHandle).
+		In64(abi.MLX5AttrUARObjAllocType, kind).
+		Out(abi.MLX5AttrUARObjAllocMmapOffset, abi.Bytes(&offset)).
+		Out(abi.MLX5AttrUARObjAllocMmapLength, abi.Bytes(&length)).
+		Out(abi.MLX5AttrUARObjAllocPageID, abi.Bytes(&uar)).Create()
+	if err != nil {
+		return nil, 0, err
+	}
+	mapping, err := r.conn.File.Mmap(offset, int(length), host.Writable)
+	if err != nil {
+		destroy := r.conn.Method(abi.MLX5ObjectUAR, abi.MLX5MethodUARObjDestroy).Object(abi.MLX5AttrUARObjDestroyHandle, handle)
+		return nil, 0, errors.Join(err, destroy.Run())
+	}
+	r.mappings = append(r.mappings, mapping)
+	return mapping, uar, nil
+}
+
+// take returns a BlueFlame register of the caller's own if there is one, else the shared one.
+func (r *registers) take() register {
+	if len(r.free) == 0 && r.size > 0 && r.made < maxBlueFlame {
+		r.grow()
+	}
+	if len(r.free) == 0 {
+		return r.shared
+	}
+	next := r.free[0]
+	r.free = r.free[1:]
+	return next
+}
+
+func (r *registers) grow() {
+	mapping, first, err := r.mapPage(abi.MLX5UARAllocTypeBF)
+	if err != nil {
+		r.made = maxBlueFlame // no write combining, or no page left: BlueFlame is only faster
+		return
+	}
+	for uar := range r.uarsPerPage {
+		for i := range registersPerUAR {
+			r.free = append(r.free, register{mlx.Register{
+				Page: mapping.Bytes, Offset: uar*uarSize + firstRegister + i*r.size, BlueFlame: r.size / 2,
+				Rung: mapping.Rung, Owner: mapping,
+			}, first + uint32(uar)})
+			r.made++
+		}
+	}
+}
+
+// give takes a register back, last in line, in case a post is racing with the Close.
+func (r *registers) give(reg register) {
+	if reg.BlueFlame > 0 {
+		r.free = append(r.free, reg)
+	}
+}
+
+func (r *registers) close() (err error) {
+	for _, m := range r.mappings {
+		err = errors.Join(err, m.Release())
+	}
+	r.mappings, r.free = nil, nil
+	return err
+}

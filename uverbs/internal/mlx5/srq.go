@@ -1,0 +1,54 @@
+package mlx5
+
+import (
+	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+)
+
+// SRQ is a shared receive queue.
+type SRQ struct {
+	Ring *mlx.SRQ
+
+	handle command.Handle
+	layout mlx.SRQLayout
+	memory *queueMemory
+}
+
+// CreateSRQ creates a shared receive queue.
+func (c *Context) CreateSRQ(r command.SRQ) (provider.SRQ, error) {
+	layout, err := c.limits.SRQ(int(r.MaxWR), int(r.MaxSGE))
+	if err != nil {
+		return nil, err
+	}
+	m := c.allocate(layout.Size())
+	layout.Format(m.ring)
+	r.MaxWR, r.MaxSGE = uint32(layout.Entries-1), uint32(layout.Buffers) // the kernel derives the layout from these
+
+	var in abi.MLX5CreateSRQ
+	in.BufAddr, in.DbAddr = m.addresses()
+	var out abi.MLX5CreateSRQResp
+	handle, err := c.conn.CreateSRQ(&r, command.Private{In: abi.Bytes(&in), Out: abi.Bytes(&out), Lent: m.lent()})
+	if err := m.pin(err); err != nil {
+		return nil, err
+	}
+	ring := mlx.NewSRQ(mlx.SRQConfig{
+		Layout: layout, Memory: m.ring, Record: m.record, Number: out.SRQN,
+		Trace: c.hooks.Trace, RecvPosted: c.hooks.RecvPosted,
+	})
+	return &SRQ{Ring: ring, handle: handle, layout: layout, memory: m}, nil
+}
+
+// Handle returns the kernel's name for the queue.
+func (s *SRQ) Handle() command.Handle { return s.handle }
+
+// Capacity returns what the queue holds.
+func (s *SRQ) Capacity() (recvs, buffers int) { return s.layout.Recvs, s.layout.Buffers }
+
+// Release lets go of the ring.
+func (s *SRQ) Release() error {
+	s.Ring.Retire()
+	s.memory.pinner.Unpin()
+	return nil
+}

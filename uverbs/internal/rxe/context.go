@@ -1,0 +1,34 @@
+// Package rxe drives soft-RoCE, whose rings the kernel owns and we map.
+package rxe
+
+import (
+	"encoding/binary"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+)
+
+// ABI is the version of the driver's private commands that we speak.
+const ABI = 2
+
+// Context is a soft-RoCE device context.
+type Context struct{ conn *command.Conn }
+
+// Open creates the context, and returns its number of completion vectors.
+func Open(conn *command.Conn) (*Context, int, error) {
+	vectors, err := conn.GetContext(command.Private{})
+	return &Context{conn}, vectors, err
+}
+
+// Close has nothing to release.
+func (*Context) Close() error { return nil }
+
+// CreateAH creates an address handle. Its AV holds the kernel's number for it.
+func (c *Context) CreateAH(r provider.AHRequest) (provider.AH, error) {
+	var out abi.RXECreateAHResp
+	handle, err := c.conn.CreateAH(r.PD, r.Attr, command.Private{Out: abi.Bytes(&out)})
+	ah := provider.AH{Handle: &handle}
+	binary.NativeEndian.PutUint32(ah.AV[:], out.AHNum)
+	return ah, err
+}

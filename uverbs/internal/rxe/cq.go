@@ -1,0 +1,130 @@
+package rxe
+
+import (
+	"errors"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+)
+
+// CQ is a completion queue.
+type CQ struct {
+	conn   *command.Conn
+	handle command.Handle
+	ring   *ring
+	depth  int
+	arm    [2]*command.Call // for any completion, and for solicited ones
+}
+
+// CreateCQ creates a completion queue.
+func (c *Context) CreateCQ(r command.CQ) (provider.CQ, error) {
+	var out abi.RXECreateCQResp
+	handle, depth, err := c.conn.CreateCQ(r, command.Private{Out: abi.Bytes(&out)})
+	if err != nil {
+		return nil, err
+	}
+	cq := &CQ{conn: c.conn, handle: handle, depth: int(depth)}
+	if cq.ring, err = mapRing(c.conn.File, out.Mi); err != nil {
+		return nil, errors.Join(err, c.conn.DestroyCQ(handle))
+	}
+	return cq, nil
+}
+
+// Handle returns the kernel's name for the queue.
+func (c *CQ) Handle() command.Handle { return c.handle }
+
+// Depth returns how many completions the queue holds.
+func (c *CQ) Depth() int { return c.depth }
+
+// Resize has the kernel move the queue to a new ring, and maps that.
+func (c *CQ) Resize(depth int) error {
+	var out abi.RXEResizeCQResp
+	granted, err := c.conn.ResizeCQ(c.handle, uint32(depth), command.Private{Out: abi.Bytes(&out)})
+	if err != nil {
+		return err
+	}
+	resized, err := mapRing(c.conn.File, out.Mi)
+	if err != nil {
+		return err
+	}
+	old := c.ring
+	c.ring, c.depth = resized, int(granted)
+	return old.release()
+}
+
+// Arm asks for an event.
+func (c *CQ) Arm(solicitedOnly bool) error {
+	var kind uint32
+	if solicitedOnly {
+		kind = 1
+	}
+	if c.arm[kind] == nil {
+		c.arm[kind] = c.conn.Write(abi.CmdReqNotifyCQ, abi.Bytes(&abi.ReqNotifyCQ{CQHandle: uint32(c.handle), SolicitedOnly: kind}), nil)
+	}
+	return c.arm[kind].Run()
+}
+
+// Notified does nothing: the kernel keeps the count.
+func (*CQ) Notified() {}
+
+// Release unmaps the ring.
+func (c *CQ) Release() error { return c.ring.release() }
+
+// Poll moves completions to out and returns how many. The ring must not be
+// released meanwhile, or it may read as zeros.
+func (c *CQ) Poll(out []mlx.Completion) (n int) {
+	r := c.ring
+	producer, consumer := r.indexes()
+	for ; n < len(out) && consumer != producer; n++ {
+		out[n] = completion(view[abi.WC](r.slot(consumer)))
+		consumer = (consumer + 1) & r.mask
+	}
+	if n > 0 {
+		atomic.StoreUint32(&r.header.ConsumerIndex, consumer)
+	}
+	runtime.KeepAlive(r)
+	return n
+}
+
+var completedOps = [256]mlx.Op{
+	abi.WCSend: mlx.OpSend, abi.WCRDMAWrite: mlx.OpWrite, abi.WCRDMARead: mlx.OpRead,
+	abi.WCCompSwap: mlx.OpCompareSwap, abi.WCFetchAdd: mlx.OpFetchAdd, abi.WCBindMW: mlx.OpBind, abi.WCLocalInv: mlx.OpInvalidate,
+	abi.WCRecv: mlx.OpRecv, abi.WCRecvRDMAWithImm: mlx.OpRecvWrite,
+}
+
+func completion(wc *abi.WC) mlx.Completion {
+	c := mlx.Completion{ID: wc.WRID, QPN: wc.QPNum, Status: mlx.Status(wc.Status)}
+	if c.Status != mlx.Success {
+		return c // the rest is undefined
+	}
+	c.Op = completedOps[uint8(wc.Opcode)]
+	imm := wc.WCFlags&abi.WCWithImm != 0
+	switch c.Op {
+	case mlx.OpRecv, mlx.OpRecvWrite:
+		c.Len, c.PKeyIndex = wc.ByteLen, wc.PKeyIndex
+		// rxe sets the GRH flag on every receive, but names a source only for a datagram.
+		if c.SourceQPN = wc.SrcQP; c.SourceQPN != 0 && wc.WCFlags&abi.WCGRH != 0 {
+			c.Flags = mlx.HasGRH
+		}
+		if imm {
+			c.Imm, c.Flags = wc.Ex.Get(), c.Flags|mlx.HasImm
+		} else if wc.WCFlags&abi.WCWithInv != 0 {
+			c.Imm, c.Flags = abi.Decode[uint32](wc.Ex[:]), c.Flags|mlx.HasInvalidated
+		}
+	case mlx.OpRead, mlx.OpCompareSwap, mlx.OpFetchAdd:
+		c.Len = wc.ByteLen
+	case mlx.OpSend:
+		if imm {
+			c.Op = mlx.OpSendImm
+		}
+	case mlx.OpWrite:
+		if imm {
+			c.Op = mlx.OpWriteImm
+		}
+	}
+	return c
+}

@@ -1,0 +1,78 @@
+package rxe
+
+import (
+	"errors"
+
+	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+)
+
+// RecvQueue is the receive ring of a queue pair, or a shared one. It has no doorbell.
+type RecvQueue struct {
+	ring    *ring
+	buffers int
+	errFull error
+}
+
+func newRecvQueue(r *ring, buffers uint32) RecvQueue {
+	return RecvQueue{r, int(buffers), mlx.QueueFull("receives", int(r.mask))}
+}
+
+// Recv posts a receive.
+func (q *RecvQueue) Recv(id uint64, buffers []mlx.Buffer) error {
+	if err := mlx.CheckBuffers(buffers, q.buffers); err != nil {
+		return err
+	}
+	slot := q.ring.reserve()
+	if slot == nil {
+		return q.errFull
+	}
+	*view[abi.RXERecvWQE](slot) = abi.RXERecvWQE{WRID: id, DMA: putBuffers(slot[abi.Size[abi.RXERecvWQE]():], buffers)}
+	q.ring.produce()
+	return nil
+}
+
+// putBuffers writes the list that follows a WQE. Empty buffers are left out, as on mlx5.
+func putBuffers(list []byte, buffers []mlx.Buffer) (dma abi.RXEDMAInfo) {
+	for _, b := range buffers {
+		if b.Len > 0 {
+			*view[abi.RXESGE](list) = abi.RXESGE{Addr: b.Addr, Length: b.Len, LKey: b.Key}
+			list = list[abi.Size[abi.RXESGE]():]
+			dma.Length += b.Len
+			dma.NumSGE++
+		}
+	}
+	dma.Resid = dma.Length
+	return dma
+}
+
+// SRQ is a shared receive queue.
+type SRQ struct {
+	RecvQueue
+	handle command.Handle
+}
+
+// CreateSRQ creates a shared receive queue.
+func (c *Context) CreateSRQ(r command.SRQ) (provider.SRQ, error) {
+	var out abi.RXECreateSRQResp
+	handle, err := c.conn.CreateSRQ(&r, command.Private{Out: abi.Bytes(&out)})
+	if err != nil {
+		return nil, err
+	}
+	ring, err := mapRing(c.conn.File, out.Mi)
+	if err != nil {
+		return nil, errors.Join(err, c.conn.DestroySRQ(handle))
+	}
+	return &SRQ{newRecvQueue(ring, r.MaxSGE), handle}, nil
+}
+
+// Handle returns the kernel's name for the queue.
+func (s *SRQ) Handle() command.Handle { return s.handle }
+
+// Capacity returns what the queue holds. Linux 6.1 reports less than the ring has.
+func (s *SRQ) Capacity() (recvs, buffers int) { return int(s.ring.mask), s.buffers }
+
+// Release unmaps the ring.
+func (s *SRQ) Release() error { return s.ring.release() }

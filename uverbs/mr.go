@@ -1,0 +1,92 @@
+package uverbs
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"syscall"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+)
+
+// MR is a memory region: bytes that the adapter may read and write.
+type MR struct {
+	object
+	handle     command.Handle
+	bytes      []byte
+	iova       uint64
+	lkey, rkey uint32
+	pinner     runtime.Pinner
+}
+
+// Register makes any []byte a memory region, and keeps it alive until Close.
+// Its pages are locked in memory, and count against RLIMIT_MEMLOCK.
+func (pd *PD) Register(bytes []byte, access Access) (*MR, error) {
+	d, mr := pd.dev, &MR{bytes: bytes}
+	if access&(RemoteWrite|RemoteAtomic) != 0 {
+		access |= LocalWrite
+	}
+	return created(mr, d.create(fmt.Sprintf("register %d bytes", len(bytes)), &mr.object, kindMR, mr, func() error {
+		if len(bytes) == 0 {
+			return fmt.Errorf("%w: a region cannot be empty", syscall.EINVAL)
+		}
+		var span uint64
+		mr.iova, span = d.place(bytes)
+		r, err := d.conn.RegisterMR(pd.handle, bytes, mr.iova, uint32(access))
+		if err != nil {
+			return &provider.PinError{Bytes: int(span), Err: err}
+		}
+		mr.handle, mr.lkey, mr.rkey, mr.number = command.Handle(r.MRHandle), r.LKey, r.RKey, r.LKey
+		mr.pinner.Pin(&bytes[0])
+		return nil
+	}, &pd.object))
+}
+
+// place returns the address by which the adapter and peers will know the bytes,
+// and the size of the pages that they touch. The address is made up, so that
+// peers learn nothing of the heap and captures repeat. A large region keeps its
+// own, whose alignment lets the adapter map it with huge pages.
+func (d *Device) place(bytes []byte) (iova, span uint64) {
+	const large, first = 32 << 20, 1 << 32
+	page, address := uint64(os.Getpagesize()), abi.Address(bytes)
+	span = (address%page + uint64(len(bytes)) + page - 1) &^ (page - 1)
+	if len(bytes) >= large {
+		return address, span
+	}
+	return first + d.nextIOVA.Add(2*large) - 2*large + address%page, span
+}
+
+// Bytes returns the region's memory.
+func (mr *MR) Bytes() []byte { return mr.bytes }
+
+// Slice returns mr.Bytes()[from:to] for use in a work request. Like that
+// expression, it panics if the range is outside the region.
+func (mr *MR) Slice(from, to int) Buffer {
+	length := len(mr.bytes[:len(mr.bytes):len(mr.bytes)][from:to])
+	return Buffer{Addr: mr.iova + uint64(from), Len: uint32(min(uint64(length), math.MaxUint32)), Key: mr.lkey}
+}
+
+// Remote returns what a peer needs to read or write the region.
+func (mr *MR) Remote() Remote { return Remote{Addr: mr.iova, Len: uint64(len(mr.bytes)), Key: mr.rkey} }
+
+// Close deregisters the region. It fails while a memory window is bound to it.
+func (mr *MR) Close() error { return mr.close() }
+
+func (mr *MR) shut() {}
+
+func (mr *MR) destroy() error {
+	err := mr.dev.conn.DestroyMR(mr.handle)
+	if errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.EINVAL) {
+		return fmt.Errorf("%w; invalidate or close any memory window that is bound to it", err)
+	}
+	return err
+}
+
+func (mr *MR) release() error {
+	mr.pinner.Unpin()
+	return nil
+}

@@ -1,0 +1,53 @@
+package uverbs
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+)
+
+// MW is a memory window of type 2: a key for part of a region, which a QP grants
+// ([OpBind]) and withdraws ([OpInvalidate], or the peer's [OpSendInv]) with no
+// system call. Only the peer of the QP that bound it can use it.
+type MW struct {
+	object
+	handle command.Handle
+	closed atomic.Bool
+
+	mu     sync.Mutex
+	remote Remote
+}
+
+// AllocMW creates an unbound window. The region that it is bound to must have been registered with [BindWindows].
+func (pd *PD) AllocMW() (*MW, error) {
+	mw := &MW{}
+	return created(mw, pd.dev.create("allocate an MW", &mw.object, kindMW, mw, func() error {
+		r, err := pd.dev.conn.AllocMW(pd.handle)
+		mw.handle, mw.remote.Key, mw.number = command.Handle(r.MWHandle), r.RKey, r.RKey
+		return err
+	}, &pd.object))
+}
+
+// Remote returns what the peer needs to use the bind that was posted last. Each bind has a new key.
+func (mw *MW) Remote() Remote {
+	mw.mu.Lock()
+	defer mw.mu.Unlock()
+	return mw.remote
+}
+
+func (mw *MW) bound(b Buffer, key uint32) {
+	mw.mu.Lock()
+	defer mw.mu.Unlock()
+	mw.remote = Remote{Addr: b.Addr, Len: uint64(b.Len), Key: key}
+}
+
+// nextKey changes the low byte, which is the part of a key that is ours.
+func nextKey(key uint32) uint32 { return key&^0xff | (key+1)&0xff }
+
+// Close frees the window, bound or not.
+func (mw *MW) Close() error { return mw.close() }
+
+func (mw *MW) shut()          { mw.closed.Store(true) }
+func (mw *MW) destroy() error { return mw.dev.conn.DestroyMW(mw.handle) }
+func (mw *MW) release() error { return nil }

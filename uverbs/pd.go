@@ -1,0 +1,34 @@
+package uverbs
+
+import "github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+
+// PD is a protection domain. A QP can reach only the memory of its own.
+type PD struct {
+	object
+	passive
+	handle command.Handle
+}
+
+// AllocPD creates a protection domain.
+func (d *Device) AllocPD() (*PD, error) {
+	pd := &PD{}
+	return created(pd, d.create("allocate a PD", &pd.object, kindPD, pd, func() (err error) {
+		pd.handle, err = d.conn.AllocPD()
+		return err
+	}, &d.object))
+}
+
+func created[T any](v *T, err error) (*T, error) {
+	if err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
+// Device returns the domain's device.
+func (pd *PD) Device() *Device { return pd.dev }
+
+// Close closes the domain and all that was made from it.
+func (pd *PD) Close() error { return pd.close() }
+
+func (pd *PD) destroy() error { return pd.dev.conn.DestroyPD(pd.handle) }
