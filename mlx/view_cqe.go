@@ -1,0 +1,127 @@
+package mlx
+
+import "fmt"
+
+// CQE views a completion queue entry: all of a 64-byte one, or the second half
+// of a 128-byte one.
+type CQE [64]byte
+
+// Opcode returns the kind of entry.
+func (c *CQE) Opcode() CQEOpcode { return CQEOpcode(c[63] >> 4) }
+
+// Failed reports whether c is an error CQE. Only those have a syndrome.
+func (c *CQE) Failed() bool {
+	return c.Opcode() == CQERequesterError || c.Opcode() == CQEResponderError
+}
+
+// IsSend reports whether c ends a WQE of a send queue.
+func (c *CQE) IsSend() bool { return c.Opcode() == CQERequester || c.Opcode() == CQERequesterError }
+
+// Syndrome returns the cause of a failure.
+func (c *CQE) Syndrome() Syndrome { return Syndrome(c[55]) }
+
+// Vendor returns the vendor's own code for a failure, whose meaning is not public.
+func (c *CQE) Vendor() uint8 { return c[54] }
+
+// WQEOpcode returns the operation that a send queue's entry ends.
+func (c *CQE) WQEOpcode() Opcode { return Opcode(c[56]) }
+
+// QPN returns the number of the queue pair.
+func (c *CQE) QPN() uint32 { return be.Uint32(c[56:]) & mask24 }
+
+// Counter returns the index of the WQE.
+func (c *CQE) Counter() uint16 { return be.Uint16(c[60:]) }
+
+// scattered returns how many bytes of the message may lie in the entry itself.
+func (c *CQE) scattered() int { return [4]int{0, 32, 64, 0}[c[63]>>2&3] }
+
+func (c *CQE) compressed() bool { return c[63]>>2&3 == 3 }
+
+var (
+	indexSpec     = fieldSpec{"UserIndex", 33, 0, 24, inDecimal} // or the SRQ's number
+	lengthSpec    = fieldSpec{"ByteCount", 44, 0, 32, inDecimal}
+	timestampSpec = fieldSpec{"Timestamp", 48, 0, 64, inDecimal}
+	wqeOpcodeSpec = fieldSpec{"WQEOpcode", 56, 0, 8, named[Opcode]}
+
+	cqeFailure = []fieldSpec{
+		indexSpec,
+		{"Reserved", 52, 0, 16, formatted("0x%04x")},
+		{"VendorSyndrome", 54, 0, 8, asByte},
+		{"Syndrome", 55, 0, 8, func(v uint64) string { return fmt.Sprintf("0x%02x %v", v, Syndrome(v).Status()) }},
+	}
+	cqeSender = []fieldSpec{
+		{"PathBits", 17, 1, 7, inDecimal},
+		{"SLID", 22, 0, 16, inDecimal},
+		{"GRH", 24, 2, 2, inDecimal},
+		{"SL", 24, 4, 4, inDecimal},
+		{"SourceQPN", 25, 0, 24, asQPN},
+	}
+	cqeCarried = map[CQEOpcode]fieldSpec{
+		CQERecv:         {"PKeyIndex", 38, 0, 16, inDecimal},
+		CQERecvImm:      {"Immediate", 36, 0, 32, asKey},
+		CQERecvWriteImm: {"Immediate", 36, 0, 32, asKey},
+		CQERecvInv:      {"InvalidatedKey", 36, 0, 32, asKey},
+	}
+	cqeLastByte = []fieldSpec{
+		{"Opcode", 63, 0, 4, named[CQEOpcode]},
+		{"Format", 63, 4, 2, func(v uint64) string {
+			return [4]string{"plain", "32 bytes of data inside", "64 bytes of data before", "compressed"}[v]
+		}},
+		{"Solicited", 63, 6, 1, inDecimal},
+		{"Owner", 63, 7, 1, inDecimal},
+	}
+)
+
+// Segments returns the fields that this kind of entry defines.
+func (c *CQE) Segments() []Segment {
+	var specs []fieldSpec
+	carried, received := cqeCarried[c.Opcode()]
+	switch {
+	case c.compressed() || !c.Failed() && !c.IsSend() && !received:
+		return []Segment{readSegment("CQE", c[:], 0, cqeLastByte...)}
+	case c.Failed():
+		specs = append(specs, cqeFailure...)
+	case c.scattered() == 32:
+		specs = append(specs, rawBytes("Data", 0, int(min(be.Uint32(c[44:]), 32))))
+	case received:
+		specs = append(specs, cqeSender...)
+	}
+	if received {
+		specs = append(specs, indexSpec, carried, lengthSpec, timestampSpec)
+	} else if !c.Failed() {
+		specs = append(specs, indexSpec, lengthSpec, timestampSpec)
+	}
+	if c.IsSend() {
+		specs = append(specs, wqeOpcodeSpec)
+	}
+	specs = append(specs,
+		fieldSpec{"QPN", 57, 0, 24, asQPN},
+		fieldSpec{"WQECounter", 60, 0, 16, inDecimal},
+		fieldSpec{"Signature", 62, 0, 8, asByte})
+	return []Segment{readSegment("CQE", c[:], 0, append(specs, cqeLastByte...)...)}
+}
+
+// String sums the entry up in one line.
+func (c *CQE) String() string {
+	text := c.Opcode().String()
+	carried, received := cqeCarried[c.Opcode()]
+	switch {
+	case c.compressed():
+		return "a block of compressed CQEs"
+	case c.IsSend():
+		text += ", " + c.WQEOpcode().String()
+	case !received && !c.Failed():
+		return text
+	}
+	text += fmt.Sprintf(", QPN 0x%06x, counter %d", c.QPN(), c.Counter())
+	switch status := c.Syndrome().Status(); {
+	case c.Failed():
+		text += fmt.Sprintf(": %v (%d), vendor 0x%02x", status, uint8(status), c.Vendor())
+	case received:
+		text += fmt.Sprintf(", %d bytes", be.Uint32(c[44:]))
+		if c.Opcode() != CQERecv {
+			text += fmt.Sprintf(", carrying 0x%08x", be.Uint32(c[carried.byte:]))
+		}
+	}
+	return text
+}
