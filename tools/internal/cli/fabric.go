@@ -3,13 +3,9 @@ package cli
 import (
 	"context"
 	"errors"
-
-	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
 // onFabric builds the fabric that the flags describe, and calls run on it.
 func onFabric(context.Context, *sharedFlags, *Env, func(context.Context) error) error {
 	return errors.New("this build has no simulator for the topology " + defaultTopology)
 }
-
-func (f *sharedFlags) traced(h host.Host, _ *Env) host.Host { return h }

@@ -6,6 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/doorbell-rdma/doorbell/umad/trace"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
 const defaultTopology = "pair"
@@ -28,6 +31,7 @@ type sharedFlags struct {
 	capture  string
 	faults   []string
 	trace    string
+	kinds    trace.Kinds
 	json     bool
 }
 
@@ -67,10 +71,24 @@ func (f *sharedFlags) check() error {
 		return errors.New("--sm-config configures the subnet manager that --no-sm turns off")
 	}
 	var err error
+	if f.trace != "" {
+		if f.kinds, err = trace.ParseKinds(f.trace); err != nil {
+			return fmt.Errorf("--trace: %w", err)
+		}
+	}
 	f.simulator.VisitAll(func(flag *pflag.Flag) {
 		if flag.Changed && !f.simulated() && err == nil {
 			err = fmt.Errorf("--%s applies only to the simulator; add --sim or --topology", flag.Name)
 		}
 	})
 	return err
+}
+
+// tracer returns what puts a host under --trace. The trace's times count from this call.
+func (f *sharedFlags) tracer(env *Env) func(host.Host) host.Host {
+	if f.kinds == 0 {
+		return func(h host.Host) host.Host { return h }
+	}
+	watch := trace.Print(env.Stderr)
+	return func(h host.Host) host.Host { return trace.Wrap(h, f.kinds, watch) }
 }

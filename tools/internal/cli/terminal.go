@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -29,8 +28,11 @@ func Safe(s string) string {
 	return b.String()
 }
 
-func isTerminal(w io.Writer) bool {
-	f, ok := w.(*os.File)
+// Interactive reports whether a person types Stdin.
+func (e *Env) Interactive() bool { return isTerminal(e.Stdin) }
+
+func isTerminal(stream any) bool {
+	f, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(f.Fd()))
 }
 

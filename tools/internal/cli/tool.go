@@ -68,7 +68,7 @@ func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 
 		switch {
 		case !flags.simulated():
-			env.Host = flags.traced(call.Local, env)
+			env.Host = flags.tracer(env)(call.Local)
 			return suggestSimulator(run(cmd.Context()), tool, env)
 		case tool.VirtualTime || tool.Uses == TwoHosts:
 			return inVirtualTime(cmd.Context(), call.Bubble, func(ctx context.Context) error {
