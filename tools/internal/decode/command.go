@@ -1,0 +1,120 @@
+// Package decode is "doorbell decode": it explains dumps of WQEs, CQEs, MADs
+// and packets, and reads capture files.
+package decode
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/sim/packet"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/hexdump"
+)
+
+var qpTypes = map[string]mlx.Transport{"rc": mlx.RC, "uc": mlx.UC, "ud": mlx.UD, "eth": mlx.RawPacket}
+
+type options struct {
+	kind    kind
+	file    string
+	qpType  string
+	receive bool
+	verbose bool
+}
+
+// Command returns the command.
+func Command() *cobra.Command {
+	var o options
+	cmd := &cobra.Command{
+		Use:   "decode [wqe|cqe|mad|packet] [FILE]",
+		Short: "Explain a hex dump or an error line, or list a capture",
+		Long: `Explain a hex dump or an error line, or list a capture.
+
+Reads FILE, or standard input: a pcap or pcapng file, or text as you would paste
+it. The text may hold dumps by libmlx5, the kernel, DPDK, libibmad, xxd or
+hexdump -C, and lines such as "status=12 vendor err 129", among anything else.
+With no kind given, each record says which was assumed, and why.`,
+		Example: `  dmesg | doorbell decode
+  doorbell decode wqe --qp-type ud dump.txt
+  doorbell decode -v traffic.pcap`,
+		Args: cobra.MaximumNArgs(2),
+	}
+	cmd.Flags().StringVar(&o.qpType, "qp-type", "", "read WQEs as those of this `TYPE` of QP: rc, uc, ud or eth")
+	cmd.Flags().BoolVar(&o.receive, "receive", false, "read WQEs as those of a receive queue")
+	cmd.Flags().BoolVarP(&o.verbose, "verbose", "v", false, "show every field of a capture's packets, and every entry of a dumped queue")
+	return cli.Bind(cmd, cli.Tool{Uses: cli.NoHost, JSON: true, Check: o.check, Run: o.run})
+}
+
+func (o *options) check(args []string) error {
+	o.qpType = strings.ToLower(o.qpType)
+	if _, ok := qpTypes[o.qpType]; !ok && o.qpType != "" {
+		return fmt.Errorf("--qp-type %q is none of %s", o.qpType, strings.Join(slices.Sorted(maps.Keys(qpTypes)), ", "))
+	}
+	if len(args) > 0 && slices.Contains([]kind{kindWQE, kindCQE, kindMAD, kindPacket}, kind(strings.ToLower(args[0]))) {
+		o.kind, args = kind(strings.ToLower(args[0])), args[1:]
+	}
+	switch len(args) {
+	case 2:
+		return fmt.Errorf("%q is none of wqe, cqe, mad and packet", args[0])
+	case 1:
+		o.file = args[0]
+	}
+	if o.receive {
+		o.kind = cmp.Or(o.kind, kindWQE)
+	}
+	return nil
+}
+
+func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
+	input, name := env.Stdin, "standard input"
+	if o.file != "" && o.file != "-" {
+		file, err := os.Open(o.file)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		input, name = file, o.file
+	} else if env.Interactive() {
+		env.Notef("Paste a dump, then press Ctrl-D.")
+	}
+
+	out := newPrinter(env)
+	err := o.decode(bufio.NewReader(interruptible(ctx, input)), out)
+	if err != nil {
+		err = fmt.Errorf("%s: %w", name, err)
+	}
+	return errors.Join(err, out.close(err == nil))
+}
+
+func (o *options) decode(input *bufio.Reader, out *printer) error {
+	if start, _ := input.Peek(4); packet.IsCapture(start) {
+		return o.listCapture(input, out)
+	}
+	text := &textDecoder{options: o, out: out}
+	err := hexdump.Read(input, text)
+	if err = cmp.Or(err, text.flushStatus()); err == nil && text.found == 0 {
+		return errors.New("found no hex dump, completion status or capture")
+	}
+	return err
+}
+
+// interruptible lets Ctrl-C end a read from a terminal or a quiet pipe.
+func interruptible(ctx context.Context, input io.Reader) io.Reader {
+	r, w := io.Pipe()
+	go func() {
+		_, err := io.Copy(w, input)
+		w.CloseWithError(err)
+	}()
+	context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })
+	return r
+}

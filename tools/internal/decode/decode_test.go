@@ -1,0 +1,262 @@
+package decode
+
+import (
+	"bytes"
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/doorbell-rdma/doorbell/sim/packet"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
+	"github.com/doorbell-rdma/doorbell/umad/mad"
+)
+
+const capture = "../../../sim/packet/testdata/rocev2.pcap"
+
+func sample(t testing.TB, name string) string {
+	text, err := os.ReadFile(filepath.Join("testdata", name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func run(t *testing.T, input string, args ...string) clitest.Result {
+	return clitest.Process{Stdin: input}.Run(t, Command(), args...)
+}
+
+func records(t *testing.T, input string, want int, args ...string) []record {
+	t.Helper()
+	var out struct{ Records []record }
+	run(t, input, append(args, "--json")...).JSON(&out)
+	if len(out.Records) != want {
+		t.Fatalf("%d records, want %d: %+v", len(out.Records), want, out.Records)
+	}
+	return out.Records
+}
+
+// expect checks fields by their numbers, or by a part of their text.
+func expect(t *testing.T, r record, name string, want map[string]any) {
+	t.Helper()
+	i := slices.IndexFunc(r.Sections, func(s section) bool { return s.Name == name })
+	if i < 0 {
+		t.Fatalf("no section %s in %+v", name, r)
+	}
+	for fieldName, value := range want {
+		j := slices.IndexFunc(r.Sections[i].Fields, func(f field) bool { return f.Name == fieldName })
+		if j < 0 {
+			t.Fatalf("no field %s in %+v", fieldName, r.Sections[i])
+		}
+		f := r.Sections[i].Fields[j]
+		if text, ok := value.(string); ok && !strings.Contains(f.Text, text) || !ok && fmt.Sprint(*f.Value) != fmt.Sprint(value) {
+			t.Errorf("%s.%s = %s, want %v", name, fieldName, f.Text, value)
+		}
+	}
+}
+
+// grouped dumps bytes in rows of 16, as libibmad does.
+func grouped(b []byte) string {
+	var text strings.Builder
+	for row := range slices.Chunk(b, 16) {
+		for pair := range slices.Chunk(row, 2) {
+			fmt.Fprintf(&text, "%x ", pair)
+		}
+		text.WriteString("\n")
+	}
+	return text.String()
+}
+
+func TestRemoteAccessErrorFromLibmlx5(t *testing.T) {
+	text := sample(t, "libmlx5.txt")
+	r := records(t, text, 1)[0]
+	expect(t, r, "CQE", map[string]any{
+		"Opcode": "requester error", "Syndrome": 0x13, "VendorSyndrome": 0x88, "Owner": 1,
+		"WQEOpcode": 0x10, "QPN": 0x012abe, "WQECounter": 3536, "UserIndex": 2,
+	})
+	run(t, text).Prints("remote access error (10)", "RDMA_READ", "Assumed to be a CQE, from line 1", "deregistered", "0x88 (136) has no public meaning")
+
+	_, untitled, _ := strings.Cut(text, "\n")
+	run(t, untitled).Prints("Assumed to be a CQE, from its bytes")
+	if out := run(t, untitled, "cqe").OK(); strings.Contains(out, "Assumed") {
+		t.Errorf("assumed a kind that was given:\n%s", out)
+	}
+}
+
+func TestKernelCQEWithItsWQE(t *testing.T) {
+	text := sample(t, "kernel.txt")
+	all := records(t, text, 2)
+	cqe, wqe := all[0], all[1]
+	expect(t, cqe, "CQE", map[string]any{"Syndrome": "local length error", "VendorSyndrome": 0x68, "WQEOpcode": "SEND", "QPN": 0x1dbb, "WQECounter": 15, "Reserved": 0x6010})
+	expect(t, wqe, "control", map[string]any{"Opcode": "SEND", "OpMod": 0, "Index": 15, "QPN": 0x1dbb, "Units": 3, "Flags": "0x08 completion requested"})
+	expect(t, wqe, "Ethernet", map[string]any{"InlineSize": 0})
+	expect(t, wqe, "data", map[string]any{"ByteCount": 43, "LKey": 0x80000, "Address": 0x59ee30800})
+	if cqe.Failure.Status != 1 || wqe.CQELine != cqe.Line || len(wqe.Sections) != 3 {
+		t.Errorf("CQE %+v\nWQE %+v", cqe, wqe)
+	}
+	run(t, text).Prints("QP type eth", "last 16 bytes of its block are outside")
+	run(t, text, "--qp-type", "RC").Prints("QP type rc, from --qp-type", "0 bytes at")
+
+	quoted := "> [  12.345678] " + strings.ReplaceAll(strings.TrimSpace(text), "\n", "\r\n> [  12.345679] ")
+	if got := records(t, quoted, 2); !reflect.DeepEqual(got, all) {
+		t.Errorf("quoting changed the result: %+v", got)
+	}
+	lines := strings.SplitAfter(text, "\n")
+	if swapped := records(t, strings.Join(append(lines[5:], lines[:5]...), ""), 2); swapped[1].WQELine != 2 {
+		t.Errorf("a CQE after its WQE is not paired: %+v", swapped[1])
+	}
+	run(t, strings.Replace(text, "00000020: 00", "00000020: 00 00", 1)).Fails(1, "line 4", "17 bytes")
+}
+
+func TestDPDK(t *testing.T) {
+	text := sample(t, "dpdk.txt")
+	expect(t, records(t, text, 1)[0], "CQE", map[string]any{"Syndrome": "local protection error", "QPN": 0x1542})
+
+	// DPDK dumps whole rings, of which only the failure matters.
+	cq, sq := make([]byte, 32*64), make([]byte, 32*64)
+	for i := range 32 {
+		copy(cq[64*i+56:], []byte{0x0a, 0, 0, 7, 0, byte(i), 0, 0})
+		copy(sq[64*i:], []byte{0, 0, byte(i), 0x0a, 0, 0, 7, 2})
+	}
+	cq[64*9+55], cq[64*9+63] = 0x04, 0xd0
+	rings := "MLX5 Error CQ: at [0x1000], len=2048\n" + hex.Dump(cq) + "MLX5 Error SQ: at [0x2000], len=2048\n" + hex.Dump(sq)
+	expect(t, records(t, rings, 2)[1], "control", map[string]any{"Index": 9})
+	records(t, rings, 64, "-v")
+}
+
+func TestDirectedRouteSMP(t *testing.T) {
+	listed := records(t, sample(t, "smp.txt"), 1)[0]
+	expect(t, listed, "SMP", map[string]any{
+		"Class": 0x81, "Method": "GetResp", "Returning": 1, "Status": "0x001c", "HopPointer": 0, "HopCount": 2, "TID": 0x18ef,
+		"AttributeID": "SLtoVLMappingTable", "Modifier": 0, "DrSLID": "permissive", "DrDLID": "permissive", "InitialPath": "0,1,31", "ReturnPath": "0,22,1",
+	})
+	run(t, sample(t, "smp.txt")).Prints("invalid attribute or modifier value", "SL7→VL7 SL8→VL0", "SL15→VL15 (dropped)", "not listed are zero")
+
+	smp := make([]byte, mad.Size)
+	for at, digits := range map[int]string{0: "01810181801c000200000000000018ef0017", 32: "ffffffff", 64: "012345670123456f", 128: "00011f", 192: "001601"} {
+		hex.AppendDecode(smp[at:at], []byte(digits))
+	}
+	if got := records(t, "rcv buf\n"+grouped(smp)+"mad data\n"+grouped(smp[64:128]), 1)[0]; !reflect.DeepEqual(got.Sections, listed.Sections) {
+		t.Errorf("libibmad's layout gave %+v", got)
+	}
+	if got := records(t, "send buf\n"+grouped(append(make([]byte, 64), smp...)), 1)[0]; !reflect.DeepEqual(got.Sections, listed.Sections) {
+		t.Errorf("after a umad header: %+v", got)
+	}
+	records(t, grouped(slices.Repeat(smp, 3)), 3)
+	run(t, grouped(smp[:208]), "mad").Fails(1, "line 13", "256 bytes")
+}
+
+func TestSAAnswerMayEndAfterItsLastRecord(t *testing.T) {
+	answer := mad.New(mad.ClassSA, mad.GetTableResponse, &mad.PathRecord{DLID: 9}, 0)
+	(&mad.SAHeader{AttributeOffset: 8}).Encode(answer[mad.ClassHeaderOffset:])
+	expect(t, records(t, grouped(answer[:56+64]), 1)[0], "PathRecord", map[string]any{"DLID": 9})
+	run(t, grouped(answer[:56+60])).Fails(1, "line 8", "PathRecord")
+}
+
+func TestStatusLines(t *testing.T) {
+	for line, want := range map[string]string{
+		"ib_mlx5_log.c:143  Transport retry count exceeded on mlx5_0:1/IB (synd 0x15 vend 0x81 hw_synd 0/0)": "transport retry counter exceeded (12), vendor 0x81",
+		"status=12 vendor err 129": "transport retry counter exceeded (12), vendor 0x81",
+		"NET/IB : Got completion with error 12, opcode 0, len 0, vendor err 129":                    "transport retry counter exceeded (12), vendor 0x81",
+		"CQE ERROR wr_id=1 status=12(transport retry counter exceeded) opcode=4 vendor_err=0xa":     "transport retry counter exceeded (12), vendor 0x0a",
+		"Failed status RNR retry counter exceeded (13) for wr_id 2":                                 "RNR retry counter exceeded (13)",
+		"Failed status 4: wr_id 0 syndrom 0x51":                                                     "local protection error (4), vendor 0x51",
+		"infiniband mlx5_0: mlx5_poll_one:530:(pid 0): syndrome 0x5, vendor syndrome 0xf9":          "Work Request Flushed Error (5), vendor 0xf9",
+		"mlx5_core: CREATE_CQ failed, status bad parameter(0x3), syndrome (0x87b8a), exit status=1": "",
+	} {
+		if want == "" {
+			run(t, line).Fails(1, "found no hex dump")
+		} else if got := records(t, line, 1)[0].Summary; got != want {
+			t.Errorf("%s\n got %s\nwant %s", line, got, want)
+		}
+	}
+}
+
+func TestCutOffDumps(t *testing.T) {
+	threeRows := func(text string) string { return strings.Join(strings.SplitAfter(text, "\n")[:4], "") }
+	run(t, threeRows(sample(t, "libmlx5.txt"))).Fails(1, "line 4", "inside a CQE, after 48 of its 64")
+	run(t, "0000000a 00004803 00000008 00000000\n", "wqe").Fails(1, "line 1", "inside a WQE, after 16 of its 48")
+	run(t, strings.Repeat("ff", 24)).Fails(1, "line 1", "Name the kind")
+
+	// What came before the fault is still one JSON document.
+	r := run(t, sample(t, "dpdk.txt")+threeRows(sample(t, "dpdk.txt")), "--json")
+	if r.Fails(1, "line 9"); !json.Valid([]byte(r.Stdout)) {
+		t.Errorf("not JSON: %s", r.Stdout)
+	}
+}
+
+func TestReceiveWQE(t *testing.T) {
+	run(t, "00001000 00000777 00007f00 00001000\n00000000 00000100 00000000 00000000\n", "--receive").Prints("receive, 4096 bytes at 0x7f0000001000 lkey 0x00000777\n")
+}
+
+func TestCapture(t *testing.T) {
+	lines := strings.Split(strings.TrimSpace(run(t, "", capture).OK()), "\n")
+	if len(lines) != 102 || !strings.Contains(lines[28], "RNR NAK") || strings.Contains(strings.Join(lines, ""), "bad CRC") {
+		t.Errorf("%d lines:\n%s", len(lines), strings.Join(lines, "\n"))
+	}
+	file, err := os.ReadFile(capture)
+	if err != nil {
+		t.Fatal(err)
+	}
+	run(t, string(file), "-v").Prints("DestQP", "ICRC", "StartingPSN")
+	records(t, string(file), 10, "mad")
+	run(t, string(file[:len(file)-1])).Fails(1, "ends inside frame 102")
+
+	for frame := range packet.Read(bytes.NewReader(file)) {
+		run(t, hex.Dump(frame.Data)).Prints("Assumed to be a packet", frame.String()+"\n")
+		run(t, hex.Dump(frame.Data[14:])).Prints(frame.String() + "\n")
+		run(t, hex.Dump(frame.Data[:64]), "packet").Fails(1, "line 4", "ends inside a packet")
+		frame.Data[60] ^= 1
+		run(t, hex.Dump(frame.Data)).Prints("bad CRC")
+		break
+	}
+}
+
+func TestUsage(t *testing.T) {
+	run(t, "", "wqes", "file").Fails(2, `"wqes" is none of`)
+	run(t, "", "--qp-type", "dc").Fails(2, "eth, rc, uc, ud")
+	run(t, "", "--sim").Fails(2, "unknown flag")
+	run(t, "", "absent.txt").Fails(1, "absent.txt")
+
+	interrupted, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	clitest.Process{Context: interrupted, Stdin: strings.Repeat("text\n", 1<<20)}.Run(t, Command()).Fails(130)
+}
+
+// FuzzText feeds any text or capture through the whole command.
+func FuzzText(f *testing.F) {
+	for _, name := range []string{"libmlx5.txt", "kernel.txt", "dpdk.txt", "smp.txt"} {
+		f.Add(sample(f, name))
+	}
+	f.Fuzz(func(t *testing.T, text string) { checkOutcome(t, run(t, text, "--json")) })
+}
+
+// FuzzBytes feeds any bytes to each decoder.
+func FuzzBytes(f *testing.F) {
+	for _, digits := range []string{
+		"0000000a12a4c7020000000800000000000008010a0b0c1000007f1122334050",
+		"0002000b000a00050c40ffff00000240809e782d9a195f87d879e0007001037a00000fafd492a3e18736",
+		strings.Repeat("00", 54) + "881310012abe0dd0c1d3",
+	} {
+		b, _ := hex.DecodeString(digits)
+		f.Add(b)
+	}
+	f.Add([]byte(mad.New(mad.ClassSA, mad.GetTableResponse, &mad.PathRecord{}, 0)))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		for _, args := range [][]string{{"cqe"}, {"wqe"}, {"wqe", "--qp-type=ud"}, {"wqe", "--qp-type=eth"}, {"--receive"}, {"mad"}, {"packet"}} {
+			checkOutcome(t, run(t, hex.Dump(b), append(args, "--json")...))
+		}
+	})
+}
+
+func checkOutcome(t *testing.T, r clitest.Result) {
+	if r.Code > 1 || (r.Code == 0) != (r.Stderr == "") || r.Stdout != "" && !json.Valid([]byte(r.Stdout)) {
+		t.Fatalf("exit code %d\nstdout: %s\nstderr: %s", r.Code, r.Stdout, r.Stderr)
+	}
+}

@@ -1,0 +1,215 @@
+package decode
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+
+	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/hexdump"
+)
+
+const (
+	blockSize   = len(mlx.CQE{}) // WQEs begin on multiples of it, too
+	segmentSize = 16
+
+	// fewEntries is the most that are all shown. More are a dump of a whole
+	// queue, where only those that failed matter.
+	fewEntries = 8
+	// remembered is how many WQEs and CQEs wait to be paired.
+	remembered = 1 << 16
+)
+
+// request names a work request, as both its WQE and its CQE do.
+type request struct {
+	qpn   uint32
+	index uint16
+}
+
+type sighting struct {
+	line    int
+	summary string
+	failed  bool
+}
+
+// queues pairs the WQEs and CQEs of a text, whichever comes first.
+type queues struct{ wqes, cqes map[request]sighting }
+
+func remember(seen *map[request]sighting, r request, s sighting) {
+	if *seen == nil || len(*seen) >= remembered {
+		*seen = map[request]sighting{}
+	}
+	(*seen)[r] = s
+}
+
+func isZero(b []byte) bool { return len(bytes.TrimLeft(b, "\x00")) == 0 }
+
+func sections(entry []byte, segments []mlx.Segment) []section {
+	var all []section
+	for _, segment := range segments {
+		s := section{Name: segment.Name}
+		for _, f := range segment.Fields {
+			s.Fields = append(s.Fields, newField(entry, f.Name, f.Offset, f.Bits, f.Text))
+		}
+		all = append(all, s)
+	}
+	return all
+}
+
+func looksLikeCQE(b []byte) bool {
+	if len(b) == 0 || len(b)%blockSize != 0 {
+		return false
+	}
+	c := (*mlx.CQE)(b[len(b)-blockSize:])
+	return c.Opcode() == mlx.CQEInvalid || c.QPN() != 0 && (c.Failed() || c.Opcode() <= mlx.CQERecvInv)
+}
+
+func (d *textDecoder) decodeCQEs(dump hexdump.Dump) ([]record, error) {
+	if part := len(dump.Bytes) % blockSize; part != 0 {
+		return nil, refuse(dump.LastLine, "the dump ends inside a CQE, after %d of its %d bytes", part, blockSize)
+	}
+	// The first half of a 128-byte CQE is padding, and a ring has unused entries.
+	entries := slices.Collect(slices.Chunk(dump.Bytes, blockSize))
+	used := slices.DeleteFunc(slices.Clone(entries), func(b []byte) bool { return isZero(b) || (*mlx.CQE)(b).Opcode() == mlx.CQEInvalid })
+	if len(used) == 0 {
+		used = entries[len(entries)-1:]
+	}
+
+	var records []record
+	for _, entry := range used {
+		c := (*mlx.CQE)(entry)
+		r := record{Kind: kindCQE, Line: dump.Line, Summary: c.String(), Sections: sections(entry, c.Segments())}
+		if c.Failed() {
+			r.Failure = explain(c.Syndrome().Status())
+			r.Failure.Syndrome, r.Failure.Vendor = new(uint8(c.Syndrome())), new(uint32(c.Vendor()))
+		}
+		if id := (request{c.QPN(), c.Counter()}); c.IsSend() {
+			remember(&d.queues.cqes, id, sighting{dump.Line, r.Summary, c.Failed() && c.Syndrome().Status() != mlx.Flushed})
+			if wqe, ok := d.queues.wqes[id]; ok {
+				r.WQELine = wqe.line
+				r.Notes = append(r.Notes, fmt.Sprintf("It ends the WQE at line %d: %s", wqe.line, wqe.summary))
+			}
+		}
+		records = append(records, r)
+	}
+	return d.notable(records, func(r record) bool { return r.Failure != nil && r.Failure.Status != uint8(mlx.Flushed) }), nil
+}
+
+// notable thins the entries of a whole queue to those that matter, or the first.
+func (d *textDecoder) notable(records []record, matters func(record) bool) []record {
+	if d.verbose || len(records) <= fewEntries {
+		return records
+	}
+	all, first := len(records), records[0]
+	if records = slices.DeleteFunc(records, func(r record) bool { return !matters(r) }); len(records) == 0 {
+		records = []record{first}
+	}
+	records[0].Notes = append(records[0].Notes, fmt.Sprintf("Showing %d of this dump's %d entries; -v shows all.", len(records), all))
+	return records
+}
+
+func looksLikeWQE(b []byte) bool {
+	if len(b) < segmentSize {
+		return false
+	}
+	w := mlx.SendWQE{Bytes: b}
+	known := []mlx.Opcode{mlx.OpcodeSendInv, mlx.OpcodeWrite, mlx.OpcodeWriteImm, mlx.OpcodeSend, mlx.OpcodeSendImm,
+		mlx.OpcodeRead, mlx.OpcodeCompareSwap, mlx.OpcodeFetchAdd, mlx.OpcodeUMR}
+	return slices.Contains(known, w.Opcode()) && b[0] == 0 && w.QPN() != 0 && w.Size() > 0 && b[7] < 0x40
+}
+
+// transportOf decides which type of QP a WQE is for, and says why.
+func (d *textDecoder) transportOf(entry []byte, t title) (transport mlx.Transport, assumed string) {
+	const extendedAddress = 0x80 // the ninth byte of a datagram segment
+	_, asRC := mlx.SendWQE{Bytes: entry, Transport: mlx.RC}.Segments()
+	w := mlx.SendWQE{Bytes: entry}
+	isSend := w.Opcode() == mlx.OpcodeSend || w.Opcode() == mlx.OpcodeSendImm
+	name, why := "rc", "the commonest"
+	switch {
+	case d.qpType != "":
+		return qpTypes[d.qpType], fmt.Sprintf("QP type %s, from --qp-type", d.qpType)
+	case t.ethernet:
+		name, why = "eth", fmt.Sprintf("from line %d", t.line)
+	case isSend && len(entry) >= blockSize && entry[24] == extendedAddress && (asRC != nil || entry[16]&0x80 == 0):
+		name, why = "ud", "from its bytes"
+	case isSend && len(entry) > 2*segmentSize && isZero(entry[16:20]): // no buffer is empty
+		name, why = "eth", "from its bytes"
+	}
+	return qpTypes[name], fmt.Sprintf("QP type %s, %s; --qp-type selects another", name, why)
+}
+
+func (d *textDecoder) decodeWQEs(dump hexdump.Dump, t title) ([]record, error) {
+	if d.receive || t.receive {
+		return d.decodeReceives(dump)
+	}
+	var records []record
+	whole := len(dump.Bytes) > fewEntries*blockSize && len(dump.Bytes)%blockSize == 0
+	for rest := dump.Bytes; len(rest) > 0; {
+		size, err := wqeSize(rest, dump.LastLine)
+		switch {
+		case isZero(rest[:min(len(rest), blockSize)]) && len(rest) < len(dump.Bytes), whole && (err != nil || !looksLikeWQE(rest)):
+			// A ring has unused blocks, and ends of WQEs that were overwritten.
+			rest = rest[min(len(rest), blockSize):]
+			continue
+		case err != nil:
+			return nil, err
+		}
+		r := d.decodeWQE(rest[:size], dump.Line, t)
+		end := min(len(rest), (size+blockSize-1)/blockSize*blockSize)
+		if end > size {
+			r.Notes = append(r.Notes, fmt.Sprintf("The last %d bytes of its block are outside the WQE.", end-size))
+		}
+		records, rest = append(records, r), rest[end:]
+	}
+	if records == nil {
+		return nil, refuse(dump.Line, "no block of this dump begins a WQE")
+	}
+	return d.notable(records, func(r record) bool { return r.failed }), nil
+}
+
+func wqeSize(b []byte, lastLine int) (int, error) {
+	if len(b) < segmentSize {
+		return 0, refuse(lastLine, "the dump ends inside a WQE's control segment, after %d of its %d bytes", len(b), segmentSize)
+	}
+	switch size := (mlx.SendWQE{Bytes: b}).Size(); {
+	case size == 0:
+		return 0, refuse(lastLine, "a send WQE in this dump gives its size as 0; for a receive WQE, add --receive")
+	case size > len(b):
+		return 0, refuse(lastLine, "the dump ends inside a WQE, after %d of its %d bytes", len(b), size)
+	default:
+		return size, nil
+	}
+}
+
+func (d *textDecoder) decodeWQE(entry []byte, line int, t title) record {
+	transport, assumed := d.transportOf(entry, t)
+	w := mlx.SendWQE{Bytes: entry, Transport: transport}
+	segments, _ := w.Segments() // a malformed WQE is often why it was dumped, and its summary says so
+	r := record{Kind: kindWQE, Line: line, Summary: w.String(), Assumed: []string{assumed}, Sections: sections(entry, segments)}
+	id := request{w.QPN(), w.Index()}
+	remember(&d.queues.wqes, id, sighting{line: line, summary: r.Summary})
+	if cqe, ok := d.queues.cqes[id]; ok {
+		r.CQELine, r.failed = cqe.line, cqe.failed
+		r.Notes = append(r.Notes, fmt.Sprintf("The CQE at line %d ends it: %s", cqe.line, cqe.summary))
+	}
+	return r
+}
+
+// decodeReceives reads a dump as one receive, or if it is long as a ring of
+// receives with one buffer each. The bytes do not say which.
+func (d *textDecoder) decodeReceives(dump hexdump.Dump) ([]record, error) {
+	const largest = 32 * segmentSize
+	size := len(dump.Bytes)
+	if part := size % segmentSize; part != 0 {
+		return nil, refuse(dump.LastLine, "the dump ends inside a data segment, after %d of its %d bytes", part, segmentSize)
+	} else if size > largest {
+		size = segmentSize
+	}
+	var records []record
+	for entry := range slices.Chunk(dump.Bytes, size) {
+		w := mlx.RecvWQE{Bytes: entry}
+		segments, _ := w.Segments() // whole segments cannot be malformed
+		records = append(records, record{Kind: kindWQE, Line: dump.Line, Summary: "receive, " + w.String(), Sections: sections(entry, segments)})
+	}
+	return d.notable(records, func(record) bool { return false }), nil
+}
