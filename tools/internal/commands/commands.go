@@ -5,12 +5,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode"
+	"github.com/doorbell-rdma/doorbell/tools/internal/export"
 	"github.com/doorbell-rdma/doorbell/tools/internal/version"
+	"github.com/doorbell-rdma/doorbell/tools/internal/watch"
 )
 
 // Root returns a new command tree.
 func Root() *cobra.Command {
 	return cli.Root(
+		decode.Command(),
+		watch.Command(),
+		export.Command(),
 		version.Command(),
 	)
 }

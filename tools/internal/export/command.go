@@ -1,0 +1,113 @@
+// Package export is "doorbell export": a Prometheus exporter for RDMA ports.
+package export
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/prometheus/common/expfmt"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/umad"
+)
+
+type options struct {
+	listen     string
+	once       bool
+	fabric     bool
+	through    umad.Config
+	rediscover time.Duration
+}
+
+// Command returns the command.
+func Command() *cobra.Command {
+	var o options
+	cmd := &cobra.Command{
+		Use:   "export",
+		Short: "Serve port state and counters to Prometheus",
+		Long: `Serve port state and counters to Prometheus, until Ctrl-C.
+
+Reports every RDMA device of the host, whatever its vendor, and needs no
+privilege. With --fabric it also asks every linked port of the subnet by MADs.`,
+		Example: `  doorbell export --listen :9791
+  doorbell export --once --fabric --topology fattree:4`,
+		Args: cobra.NoArgs,
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.listen, "listen", "127.0.0.1:9791", "serve /metrics on this `ADDRESS`; :9791 is every interface")
+	flags.BoolVar(&o.once, "once", false, "print the metrics and exit")
+	flags.BoolVar(&o.fabric, "fabric", false, "add the counters of every port in the subnet")
+	flags.StringVarP(&o.through.Device, "ib-dev", "d", "", "with --fabric, ask through this `DEVICE`")
+	flags.Uint8VarP((*uint8)(&o.through.Port), "ib-port", "i", 0, "with --fabric, ask through this `PORT`")
+	flags.DurationVar(&o.rediscover, "rediscover", 5*time.Minute, "with --fabric, walk the subnet again after this `TIME`")
+	return cli.Bind(cmd, cli.Tool{Check: func([]string) error { return o.check(flags) }, Run: o.run})
+}
+
+func (o *options) check(flags *pflag.FlagSet) error {
+	for _, name := range []string{"ib-dev", "ib-port", "rediscover"} {
+		if flags.Changed(name) && !o.fabric {
+			return fmt.Errorf("--%s applies only with --fabric", name)
+		}
+	}
+	if _, _, err := net.SplitHostPort(o.listen); err != nil {
+		return fmt.Errorf("--listen %q is not HOST:PORT or :PORT", o.listen)
+	}
+	return nil
+}
+
+func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector(func(out sink) { collectHost(env.Host, out) }))
+	if o.fabric {
+		f, err := openFabric(env, o.through, o.rediscover)
+		if err != nil {
+			return err
+		}
+		defer f.port.Close()
+		registry.MustRegister(collector(func(out sink) { f.collect(ctx, out) }))
+	} else if devices, _ := env.Host.Devices(); len(devices) == 0 {
+		env.Warnf(cli.NoDeviceHint)
+	}
+	if o.once {
+		return errors.Join(printOnce(registry, env), ctx.Err())
+	}
+	return serve(ctx, o.listen, registry, env)
+}
+
+func printOnce(registry *prometheus.Registry, env *cli.Env) error {
+	families, gatherErr := registry.Gather()
+	for _, family := range families {
+		if _, err := expfmt.MetricFamilyToText(env.Stdout, family); err != nil {
+			return err
+		}
+	}
+	return gatherErr
+}
+
+// serve listens on the real network even for a simulated fabric, since that is
+// where Prometheus is.
+func serve(ctx context.Context, address string, registry *prometheus.Registry, env *cli.Env) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4}))
+	mux.Handle("GET /{$}", http.RedirectHandler("metrics", http.StatusFound))
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+
+	env.Notef("Serving http://%v/metrics", listener.Addr())
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,168 @@
+package export
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/umad"
+	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
+)
+
+var (
+	fabricUp   = gauge("fabric_up", "Whether the subnet could be walked and asked.")
+	nodeUp     = gauge("fabric_node_up", "Whether the node answered every request for its counters.", "guid", "node", "type")
+	linkInfo   = gauge("fabric_port_info", "A linked port and its peer. The value is always 1.", "guid", "node", "port", "peer_guid", "peer_node", "peer_port")
+	fabricPort = newPortMetrics("fabric_port_", "guid", "node", "port")
+)
+
+// A scrape has ten seconds by default, so dead nodes must not cost seconds each.
+const (
+	requestTimeout = 200 * time.Millisecond
+	requestTries   = 2
+	window         = 32
+)
+
+// fabric reads the counters of a whole subnet.
+type fabric struct {
+	env        *cli.Env
+	port       *umad.Port
+	rediscover time.Duration
+
+	mu     sync.Mutex // scrapes take turns
+	graph  *topo.Graph
+	walked time.Time
+}
+
+func openFabric(env *cli.Env, through umad.Config, rediscover time.Duration) (*fabric, error) {
+	through.Timeout, through.Tries = requestTimeout, requestTries
+	port, err := umad.Open(env.Host, through)
+	return &fabric{env: env, port: port, rediscover: rediscover}, err
+}
+
+func (f *fabric) collect(ctx context.Context, out sink) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	err := f.read(ctx, out)
+	if err != nil && ctx.Err() == nil {
+		f.env.Warnf("%v", err)
+	}
+	out.put(fabricUp, oneIf(err == nil))
+}
+
+func (f *fabric) read(ctx context.Context, out sink) error {
+	if _, err := f.port.Active(); err != nil {
+		return err
+	}
+	if f.graph == nil || time.Since(f.walked) >= f.rediscover {
+		graph, warnings, err := topo.Discover(ctx, f.port, topo.DiscoverConfig{})
+		if err != nil {
+			return err
+		}
+		for _, warning := range warnings {
+			f.env.Warnf("%v", warning)
+		}
+		f.graph, f.walked = graph, time.Now()
+	}
+
+	s := scrape{batch: umad.Batch{Port: f.port, Window: window}, out: out, failed: map[*topo.Node]bool{}}
+	for _, node := range f.graph.Nodes {
+		s.askNode(node)
+	}
+	if err := s.batch.Run(ctx); err != nil {
+		return err
+	}
+	for _, node := range f.graph.Nodes {
+		out.put(nodeUp, oneIf(!s.failed[node]), node.GUID.String(), node.Description, strings.ToLower(node.Type.String()))
+	}
+	return nil
+}
+
+type scrape struct {
+	batch  umad.Batch
+	out    sink
+	failed map[*topo.Node]bool
+}
+
+func (s *scrape) get(p *topo.Port, a mad.Attribute, then func()) {
+	lid := p.Addressed().LID
+	if lid == 0 {
+		s.failed[p.Node] = true
+		return
+	}
+	s.batch.Get(umad.Target{LID: lid}, a, 0, func(err error) {
+		if err != nil {
+			s.failed[p.Node] = true
+			return
+		}
+		then()
+	})
+}
+
+// askNode first asks each of a node's agents what it counts, so that a dead one
+// costs one timeout.
+func (s *scrape) askNode(node *topo.Node) {
+	served := map[*topo.Port][]*topo.Port{}
+	for p := range node.Linked() {
+		s.out.put(linkInfo, 1, append(labels(p), labels(p.Peer)...)...)
+		fabricPort.putRate(s.out, float64(p.Width.Lanes())*p.Speed.Gbps(), labels(p)...)
+
+		agent := p.Addressed()
+		if served[agent] = append(served[agent], p); len(served[agent]) > 1 {
+			continue
+		}
+		info := new(mad.ClassPortInfo)
+		s.get(agent, info, func() {
+			for _, p := range served[agent] {
+				s.askPort(p, info)
+			}
+		})
+	}
+}
+
+func labels(p *topo.Port) []string {
+	return []string{p.Node.GUID.String(), p.Node.Description, strconv.Itoa(int(p.Number))}
+}
+
+func (s *scrape) askPort(p *topo.Port, info *mad.ClassPortInfo) {
+	basic, extended := &mad.PortCounters{PortSelect: p.Number}, &mad.PortCountersExtended{PortSelect: p.Number}
+	report := func() {
+		fabricPort.putCounters(s.out, func(c portCounter) (uint64, bool) { return pick(c, info, basic, extended) }, labels(p)...)
+	}
+	s.get(p, basic, func() {
+		if info.CapabilityMask&(mad.PerfExtended|mad.PerfExtendedTraffic) == 0 {
+			report()
+		} else {
+			s.get(p, extended, report)
+		}
+	})
+}
+
+// pick returns the widest form of a counter that the agent keeps.
+func pick(c portCounter, info *mad.ClassPortInfo, basic, extended mad.Attribute) (uint64, bool) {
+	has := func(bits uint16) bool { return info.CapabilityMask&bits != 0 }
+	isWait := c.field == "PortXmitWait"
+	from := basic
+	switch {
+	case isWait && !has(mad.PerfXmitWait):
+		return 0, false
+	case !has(mad.PerfExtended | mad.PerfExtendedTraffic):
+	case c.name == "" || isWait:
+		if info.CapabilityMask2&mad.PerfExtendedErrors != 0 {
+			from = extended
+		}
+	case has(mad.PerfExtended) || !strings.Contains(c.field, "Multicast"):
+		from = extended
+	}
+	field, ok := from.Layout().Field(c.field)
+	if !ok {
+		return 0, false
+	}
+	var encoded [mad.Size]byte
+	from.Encode(encoded[:])
+	return field.Uint(encoded[:]), true
+}
