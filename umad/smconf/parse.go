@@ -77,8 +77,9 @@ func Parse(name string, r io.Reader) (Config, []Warning, error) {
 var (
 	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	// buried finds one of our options behind a prefix, as grep -n and mail leave it.
-	buried    = regexp.MustCompile(`[\s:>|+-](qos +(true|false)$|(lmc|max_op_vls) +\d+$|qos_(ca_|swe_|sw0_|rtr_)?(high_limit|vlarb_high|vlarb_low|sl2vl) +-?\d)`)
-	qosOption = regexp.MustCompile(`^qos_(?:(ca|swe|sw0|rtr)_)?(max_vls|high_limit|vlarb_high|vlarb_low|sl2vl)$`)
+	buried       = regexp.MustCompile(`[\s:>|+-](qos +(true|false)$|(lmc|max_op_vls) +\d+$|qos_(ca_|swe_|sw0_|rtr_)?(high_limit|vlarb_high|vlarb_low|sl2vl) +-?\d)`)
+	continuation = regexp.MustCompile(`^[\d,:][\d,: ]*$`)
+	qosOption    = regexp.MustCompile(`^qos_(?:(ca|swe|sw0|rtr)_)?(max_vls|high_limit|vlarb_high|vlarb_low|sl2vl)$`)
 )
 
 type parser struct {
@@ -100,6 +101,9 @@ func (p *parser) parseLine(line string) error {
 	written, value := line, ""
 	if end := strings.IndexAny(line, " ="); end >= 0 {
 		written, value = line[:end], line[end:]
+	}
+	if continuation.MatchString(line) && qosOption.MatchString(p.option) {
+		return errors.New("a list cannot go on from the line before; join the two")
 	}
 	p.option = strings.ToLower(written)
 	set := p.setter()

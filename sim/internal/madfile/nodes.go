@@ -1,0 +1,104 @@
+// Package madfile plays Linux's ib_umad module: the umad and issm device nodes
+// of each adapter port, in version 5 of their ABI.
+package madfile
+
+import (
+	"fmt"
+	"strconv"
+	"syscall"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
+	"github.com/doorbell-rdma/doorbell/sim/internal/mads"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+const (
+	class = "infiniband_mad"
+	major = 231
+	// The first ports have fixed minor numbers: umad's, and then issm's.
+	fixedMinors  = 64
+	dynamicMajor = 235
+)
+
+// Device is the nodes of one adapter port.
+type Device struct {
+	kernel *kernel.Kernel
+	port   *mads.Port
+	index  int
+
+	files   map[*file]struct{}
+	removed bool
+}
+
+// Add gives a kernel umadN and issmN, with N the index, for a port of the named
+// adapter. An Ethernet port has no issm.
+func Add(k *kernel.Kernel, index int, adapter string, port *fabric.Port) *Device {
+	d := &Device{kernel: k, port: mads.Of(port), index: index}
+	dir := k.Sysfs().Dir("class/" + class)
+	dir.Text("abi_version", strconv.Itoa(abi.MADABIVersion))
+	for i, name := range d.names() {
+		node := kernel.Node{Path: "/dev/infiniband/" + name, Major: major, Minor: uint32(i*fixedMinors + index), Open: d.openMAD}
+		if index >= fixedMinors {
+			node.Major, node.Minor = dynamicMajor, uint32(2*(index-fixedMinors)+i)
+		}
+		if i > 0 {
+			node.Open = d.openSM
+		}
+		k.AddNode(node)
+		dir.Dir(name).Lazily(func(dir *kernel.Dir) {
+			dir.Text("ibdev", adapter)
+			dir.Text("port", strconv.Itoa(int(port.Number)))
+			dir.Text("dev", fmt.Sprintf("%d:%d", node.Major, node.Minor))
+		})
+	}
+	return d
+}
+
+func (d *Device) names() []string {
+	names := []string{fmt.Sprint("umad", d.index)}
+	if d.port.End.Node.LinkLayer == ib.InfiniBand {
+		names = append(names, fmt.Sprint("issm", d.index))
+	}
+	return names
+}
+
+// Remove takes the nodes away, as when the adapter is unplugged. Open files
+// lose their agents, and reading them gives EIO.
+func (d *Device) Remove() {
+	d.removed = true
+	for _, name := range d.names() {
+		d.kernel.RemoveNode("/dev/infiniband/" + name)
+		d.kernel.Sysfs().Dir("class/" + class).Remove(name)
+	}
+	for f := range d.files {
+		f.Release()
+		f.Readiness().Set(true)
+	}
+}
+
+func (d *Device) openMAD(*kernel.Process) (kernel.File, error) {
+	if d.files == nil {
+		d.files = map[*file]struct{}{}
+	}
+	f := &file{device: d}
+	d.files[f] = struct{}{}
+	return f, nil
+}
+
+// smFile marks its port as a subnet manager's while it is open.
+type smFile struct {
+	kernel.BaseFile
+	port *mads.Port
+}
+
+func (d *Device) openSM(*kernel.Process) (kernel.File, error) {
+	if d.port.End.Capabilities&fabric.IsSM != 0 {
+		return nil, syscall.EAGAIN
+	}
+	d.port.SetSM(true)
+	return &smFile{port: d.port}, nil
+}
+
+func (f *smFile) Release() { f.port.SetSM(false) }
