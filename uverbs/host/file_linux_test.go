@@ -133,10 +133,25 @@ func TestReleaseDetachesThenUnmaps(t *testing.T) {
 		t.Errorf("the file holds %d, want the 1 stored before Release", got)
 	}
 
-	pages := m.Bytes
+	// Once unmapped, the address is a hole or some other mapping's.
+	const mark = "still the overlay"
+	copy(m.Bytes, mark)
+	address := int64(uintptr(unsafe.Pointer(&m.Bytes[0])))
+	memory := must(os.Open("/proc/self/mem"))
+	defer memory.Close()
+	marked := func() bool {
+		found := make([]byte, len(mark))
+		_, err := memory.ReadAt(found, address)
+		return err == nil && string(found) == mark
+	}
+	if !marked() {
+		t.Fatal("the pages went while the Mapping was reachable")
+	}
 	runtime.KeepAlive(m)
-	for unix.Msync(pages, unix.MS_ASYNC) == nil { // ENOMEM once unmapped
-		runtime.GC()
+	for deadline := time.Now().Add(time.Minute); marked(); runtime.GC() {
+		if time.Now().After(deadline) {
+			t.Fatal("the pages outlive the Mapping")
+		}
 	}
 }
 
