@@ -5,8 +5,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/counters"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode"
+	"github.com/doorbell-rdma/doorbell/tools/internal/discover"
 	"github.com/doorbell-rdma/doorbell/tools/internal/export"
+	"github.com/doorbell-rdma/doorbell/tools/internal/qos"
+	"github.com/doorbell-rdma/doorbell/tools/internal/query"
+	"github.com/doorbell-rdma/doorbell/tools/internal/route"
 	"github.com/doorbell-rdma/doorbell/tools/internal/version"
 	"github.com/doorbell-rdma/doorbell/tools/internal/watch"
 )
@@ -17,6 +22,11 @@ func Root() *cobra.Command {
 		decode.Command(),
 		watch.Command(),
 		export.Command(),
+		discover.Command(),
+		query.Command(),
+		route.Command(),
+		counters.Command(),
+		qos.Command(),
 		version.Command(),
 	)
 }

@@ -1,0 +1,201 @@
+// Package counters is "doorbell counters".
+package counters
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
+	"github.com/doorbell-rdma/doorbell/umad"
+	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// In virtual time an endless watch would print as fast as it can.
+const simulatedCount = 5
+
+type options struct {
+	all, errors, reset bool
+	watch              time.Duration
+	count              int
+
+	node manage.Node
+	port *ib.Port
+}
+
+// Command returns the command.
+func Command() *cobra.Command {
+	var o options
+	cmd := &cobra.Command{
+		Use:   "counters [NODE [PORT]]",
+		Short: "Read, reset or watch the counters of ports",
+		Long: `Read, reset or watch the counters of ports, as perfquery and ibqueryerrors do.
+
+The default is the local port; of a switch, all its ports. Counters have 64 bits
+where the port keeps such. A smaller one stops at its maximum, and is then marked.
+PortXmitWait shows congestion, and does not count as an error.
+
+` + manage.NodeHelp + ` A directed route such as 0,1,7 works too.`,
+		Example: `  doorbell counters 4 7 --reset
+  doorbell counters --errors
+  doorbell counters leaf1 --watch 2s`,
+		Args: cobra.MaximumNArgs(2),
+	}
+	flags := cmd.Flags()
+	flags.BoolVarP(&o.all, "all", "a", false, "every linked port of the fabric")
+	flags.BoolVarP(&o.errors, "errors", "e", false, "list only ports with errors; without a NODE, of the whole fabric")
+	flags.BoolVarP(&o.reset, "reset", "r", false, "clear the counters of the listed ports after reading them")
+	flags.DurationVarP(&o.watch, "watch", "w", 0, "print rates and new errors at every `INTERVAL`")
+	flags.IntVarP(&o.count, "count", "n", 0, "stop watching after `N` intervals (default: at Ctrl-C; on the simulator, 5)")
+	return manage.Bind(cmd, o.check, o.run)
+}
+
+func (o *options) check(args []string) (err error) {
+	switch {
+	case o.all && len(args) > 0:
+		return errors.New("--all takes no node")
+	case o.watch < 0 || o.count < 0:
+		return errors.New("--watch and --count must not be negative")
+	case o.count > 0 && o.watch == 0:
+		return errors.New("--count needs --watch")
+	case o.reset && o.watch > 0:
+		return errors.New("--watch already shows only what is new; leave out --reset")
+	case len(args) == 0:
+		o.all = o.all || o.errors
+		return nil
+	case len(args) == 2:
+		number, err := strconv.ParseUint(args[1], 10, 8)
+		if err != nil {
+			return fmt.Errorf("port %q is not a number from 0 to 255", args[1])
+		}
+		o.port = new(ib.Port(number))
+	}
+	o.node, err = manage.ParseNode(args[0])
+	return err
+}
+
+func (o *options) run(ctx context.Context, s *manage.Session) error {
+	choose := o.nodePorts
+	if o.all {
+		choose = fabricPorts
+	}
+	ports, err := choose(ctx, s)
+	if err != nil {
+		return err
+	}
+	m := meter{Session: s, abilities: map[ib.LID]*mad.ClassPortInfo{}}
+	readings, err := m.read(ctx, ports)
+	switch {
+	case err != nil:
+		return err
+	case o.watch > 0:
+		return o.keepWatching(ctx, &m, readings)
+	}
+	listed := o.filter(readings)
+	if s.JSON {
+		err = s.WriteJSON(report{Ports: listed})
+	} else if err = writeTotals(s.Stdout, listed, len(ports) == 1 && !o.errors); o.errors {
+		s.Notef("%d of %d ports have errors", len(listed), len(readings))
+	}
+	if err == nil && o.reset { // only what has been shown may be lost
+		err = m.reset(ctx, listed)
+	}
+	return errors.Join(err, m.failure())
+}
+
+func (o *options) filter(readings []*reading) []*reading {
+	return slices.DeleteFunc(append([]*reading{}, readings...), func(r *reading) bool { return o.errors && len(r.errors()) == 0 })
+}
+
+func (o *options) keepWatching(ctx context.Context, m *meter, before []*reading) error {
+	if o.count == 0 && m.Simulated() {
+		o.count = simulatedCount
+	}
+	ticker := time.NewTicker(o.watch)
+	defer ticker.Stop()
+	for i, start := 0, time.Now(); i < o.count || o.count == 0; i++ {
+		select {
+		case <-ctx.Done():
+			return m.failure() // Ctrl-C is how a watch ends
+		case <-ticker.C:
+		}
+		changes, err := m.update(ctx, before)
+		r := report{Seconds: time.Since(start).Seconds(), Ports: o.filter(changes)}
+		switch {
+		case ctx.Err() != nil:
+			return m.failure()
+		case err != nil:
+		case m.JSON:
+			err = m.WriteJSONLine(r)
+		default:
+			err = writeRates(m.Stdout, r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return m.failure()
+}
+
+func fabricPorts(ctx context.Context, s *manage.Session) (ports []port, err error) {
+	if _, err := s.Port.Active(); err != nil {
+		return nil, err
+	}
+	g, _, err := s.Discover(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, n := range g.Nodes {
+		for p := range n.Linked() {
+			if p.Addressed().LID == 0 {
+				s.Warnf("%v has no LID, so its counters cannot be read", p)
+			} else {
+				ports = append(ports, port{n.Description, n.GUID, p.Addressed().LID, p.Number})
+			}
+		}
+	}
+	return ports, nil
+}
+
+func (o *options) nodePorts(ctx context.Context, s *manage.Session) (ports []port, err error) {
+	lid, err := s.ResolveLID(ctx, o.node)
+	if err != nil {
+		return nil, err
+	}
+	var (
+		node mad.NodeInfo
+		name mad.NodeDescription
+	)
+	for _, a := range []mad.Attribute{&node, &name} {
+		if err := s.Port.Get(ctx, umad.Target{LID: lid}, a, 0); err != nil {
+			return nil, err
+		}
+	}
+	first, last := int(node.LocalPort), int(node.LocalPort)
+	switch {
+	case o.port != nil && uint8(*o.port) > node.NumPorts:
+		return nil, fmt.Errorf("%q has ports up to %d, and no port %d", name.Description, node.NumPorts, *o.port)
+	case o.port != nil:
+		first, last = int(*o.port), int(*o.port)
+	case node.NodeType == ib.Switch:
+		first, last = 1, int(node.NumPorts)
+	}
+	if node.NodeType != ib.Switch && first != int(node.LocalPort) { // each port of an adapter answers for itself
+		var info mad.PortInfo
+		if err := s.Port.Get(ctx, umad.Target{LID: lid}, &info, uint32(first)); err != nil {
+			return nil, err
+		}
+		lid = cmp.Or(info.LID, lid)
+	}
+	for number := first; number <= last; number++ {
+		ports = append(ports, port{name.Description.String(), node.NodeGUID, lid, ib.Port(number)})
+	}
+	return ports, nil
+}

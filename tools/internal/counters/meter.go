@@ -1,0 +1,228 @@
+package counters
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
+	"github.com/doorbell-rdma/doorbell/umad"
+	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+type port struct {
+	Description string  `json:"description"`
+	GUID        ib.GUID `json:"guid"`
+	LID         ib.LID  `json:"lid"`
+	Number      ib.Port `json:"port"`
+}
+
+func (p port) String() string { return fmt.Sprintf("%q port %d", p.Description, p.Number) }
+
+func (p port) target() umad.Target { return umad.Target{LID: p.LID} }
+
+// reading is a port's counters, or in a watch how far they have moved.
+type reading struct {
+	port
+	Counters  map[string]uint64 `json:"counters"`            // by JSON name; absent if the port does not keep one
+	Saturated []string          `json:"saturated,omitempty"` // those that have stopped at their maximum
+	Interval  float64           `json:"interval_seconds,omitempty"`
+
+	at time.Time
+}
+
+// counter is one of the counters that a port may keep.
+type counter struct{ name, key string }
+
+var counters = func() (all []counter) {
+	for field := range reflect.TypeFor[mad.PortCountersExtended]().Fields() {
+		if !strings.Contains(field.Name, "Select") {
+			all = append(all, counter{field.Name, field.Tag.Get("json")})
+		}
+	}
+	return all
+}()
+
+func (c counter) isTraffic() bool {
+	return strings.HasSuffix(c.name, "Data") || strings.HasSuffix(c.name, "Pkts")
+}
+
+// keptIn reports whether an agent keeps c in the extended attribute, and in the basic one.
+func (c counter) keptIn(agent *mad.ClassPortInfo) (extended, basic bool) {
+	has := func(bits uint16) bool { return agent.CapabilityMask&bits != 0 }
+	switch {
+	case c.name == "PortXmitWait" && !has(mad.PerfXmitWait), c.name == "QP1Dropped" && !has(mad.PerfQP1Dropped):
+		return false, false
+	case strings.Contains(c.name, "cast"):
+		return has(mad.PerfExtended), false
+	case c.isTraffic():
+		return hasExtended(agent), true
+	}
+	return hasExtendedErrors(agent), true
+}
+
+func hasExtended(agent *mad.ClassPortInfo) bool {
+	return agent.CapabilityMask&(mad.PerfExtended|mad.PerfExtendedTraffic) != 0
+}
+
+func hasExtendedErrors(agent *mad.ClassPortInfo) bool {
+	return hasExtended(agent) && agent.CapabilityMask2&mad.PerfExtendedErrors != 0
+}
+
+func (r *reading) errors() (found []counter) {
+	for _, c := range counters {
+		if !c.isTraffic() && c.name != "PortXmitWait" && r.Counters[c.key] > 0 {
+			found = append(found, c)
+		}
+	}
+	return found
+}
+
+// take copies the counters that the agent keeps in a, unless it has better ones.
+func (r *reading) take(a mad.Attribute, agent *mad.ClassPortInfo) {
+	_, isExtended := a.(*mad.PortCountersExtended)
+	encoded := make([]byte, a.Layout().Size)
+	a.Encode(encoded)
+	for _, c := range counters {
+		if extended, basic := c.keptIn(agent); extended && isExtended || basic && !extended && !isExtended {
+			field, _ := a.Layout().Field(c.name)
+			if r.Counters[c.key] = field.Uint(encoded); r.Counters[c.key] == 1<<field.Bits-1 {
+				r.Saturated = append(r.Saturated, c.key)
+			}
+		}
+	}
+}
+
+// meter talks to performance agents. A port that fails costs a warning, and in
+// the end the exit code.
+type meter struct {
+	*manage.Session
+	abilities map[ib.LID]*mad.ClassPortInfo // nil for an agent that does not answer
+	failed    map[port]bool
+}
+
+func (m *meter) fail(p port, err error) {
+	if m.failed == nil {
+		m.failed = map[port]bool{}
+	}
+	if !m.failed[p] && err != nil {
+		m.Warnf("%v: %v", p, err)
+	}
+	m.failed[p] = true
+}
+
+func (m *meter) failure() error {
+	if len(m.failed) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the counters of %d of the ports were out of reach", len(m.failed))
+}
+
+func (m *meter) learnAbilities(ctx context.Context, ports []port) error {
+	batch := umad.Batch{Port: m.Port}
+	for _, p := range ports {
+		if _, asked := m.abilities[p.LID]; !asked {
+			m.abilities[p.LID] = new(mad.ClassPortInfo)
+			batch.Get(p.target(), m.abilities[p.LID], 0, func(err error) {
+				if _, refused := errors.AsType[mad.Status](err); err != nil && !refused { // the basic counters need no ability
+					m.abilities[p.LID] = nil
+					m.fail(p, err)
+				}
+			})
+		}
+	}
+	return batch.Run(ctx)
+}
+
+// attributes returns what holds a port's counters, with all of them selected for clearing.
+func (m *meter) attributes(p port) []mad.Attribute {
+	agent := m.abilities[p.LID]
+	var optional uint8 // the bits of PortXmitWait and QP1Dropped
+	for i, bit := range []uint16{mad.PerfXmitWait, mad.PerfQP1Dropped} {
+		if agent.CapabilityMask&bit != 0 {
+			optional |= 1 << i
+		}
+	}
+	all := []mad.Attribute{&mad.PortCounters{PortSelect: p.Number, CounterSelect: 0xffff, CounterSelect2: optional}}
+	if hasExtended(agent) {
+		extended := &mad.PortCountersExtended{PortSelect: p.Number, CounterSelect: 0xff}
+		if hasExtendedErrors(agent) {
+			extended.CounterSelect2 = uint32(optional)<<12 | 0xfff
+		}
+		all = append(all, extended)
+	}
+	return all
+}
+
+func (m *meter) read(ctx context.Context, ports []port) ([]*reading, error) {
+	if err := m.learnAbilities(ctx, ports); err != nil {
+		return nil, err
+	}
+	progress := m.Progress("reading counters", len(ports))
+	defer progress.Done()
+	var readings []*reading
+	batch, broken := umad.Batch{Port: m.Port}, map[*reading]bool{}
+	for i, p := range ports {
+		if m.abilities[p.LID] == nil {
+			m.fail(p, nil)
+			continue
+		}
+		r := &reading{port: p, Counters: map[string]uint64{}}
+		readings = append(readings, r)
+		for _, a := range m.attributes(p) {
+			batch.Get(p.target(), a, 0, func(err error) {
+				progress.Set(i)
+				if r.at = time.Now(); err == nil {
+					r.take(a, m.abilities[p.LID])
+				} else {
+					broken[r] = true
+					m.fail(p, err)
+				}
+			})
+		}
+	}
+	err := batch.Run(ctx)
+	if readings = slices.DeleteFunc(readings, func(r *reading) bool { return broken[r] }); err == nil && len(readings) == 0 {
+		err = m.failure()
+	}
+	return readings, err
+}
+
+// update brings readings up to date, and returns how far each has moved.
+func (m *meter) update(ctx context.Context, readings []*reading) (changes []*reading, err error) {
+	ports, last := make([]port, len(readings)), map[port]*reading{}
+	for i, r := range readings {
+		ports[i], last[r.port] = r.port, r
+	}
+	fresh, err := m.read(ctx, ports)
+	for _, now := range fresh {
+		before := last[now.port]
+		change := &reading{port: now.port, Counters: map[string]uint64{}, Saturated: now.Saturated, Interval: now.at.Sub(before.at).Seconds()}
+		for key, value := range now.Counters {
+			if change.Counters[key] = value; value >= before.Counters[key] { // otherwise someone has cleared it
+				change.Counters[key] -= before.Counters[key]
+			}
+		}
+		changes, *before = append(changes, change), *now
+	}
+	return changes, err
+}
+
+func (m *meter) reset(ctx context.Context, readings []*reading) error {
+	batch := umad.Batch{Port: m.Port}
+	for _, r := range readings {
+		for _, a := range m.attributes(r.port) {
+			batch.Set(r.target(), a, 0, func(err error) {
+				if err != nil {
+					m.fail(r.port, err)
+				}
+			})
+		}
+	}
+	return batch.Run(ctx)
+}

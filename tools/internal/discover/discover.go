@@ -1,0 +1,62 @@
+// Package discover is "doorbell discover".
+package discover
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
+)
+
+var formats = map[string]func(*topo.Graph, io.Writer) error{
+	"ibnetdiscover": (*topo.Graph).WriteRecords,
+	"ports":         (*topo.Graph).WritePorts,
+	"json":          (*topo.Graph).WriteJSON,
+	"dot":           (*topo.Graph).WriteDOT,
+}
+
+// Command returns the command.
+func Command() *cobra.Command {
+	var format string
+	cmd := &cobra.Command{
+		Use:   "discover",
+		Short: "Print the nodes and links that a port reaches",
+		Long: `Print the nodes and links that a port reaches, as ibnetdiscover does.
+
+Discovery uses directed routes, so it needs no subnet manager. A node that does
+not answer costs a warning. The default output loads in ibsim, and all but DOT
+load in --topology.`,
+		Example: `  doorbell discover > cluster.topo
+  doorbell discover --topology fattree:4 --format dot | dot -Tsvg > tree.svg`,
+		Args: cobra.NoArgs,
+	}
+	cmd.Flags().StringVar(&format, "format", "ibnetdiscover", "ibnetdiscover, ports (ibnetdiscover -p), json or dot")
+	check := func([]string) error {
+		format = strings.ToLower(format)
+		if formats[format] == nil {
+			return fmt.Errorf("--format %q is none of ibnetdiscover, ports, json and dot", format)
+		}
+		if asJSON, _ := cmd.Flags().GetBool("json"); asJSON {
+			if cmd.Flags().Changed("format") && format != "json" {
+				return fmt.Errorf("--json and --format %s ask for different things", format)
+			}
+			format = "json"
+		}
+		return nil
+	}
+	return manage.Bind(cmd, check, func(ctx context.Context, s *manage.Session) error {
+		g, _, err := s.Discover(ctx)
+		if err != nil {
+			return err
+		}
+		if _, err := s.Port.Active(); err != nil {
+			s.Notef("note: %v", err)
+		}
+		return formats[format](g, s.Stdout)
+	})
+}

@@ -1,0 +1,144 @@
+// Package manage is what the management commands share: the choice of a local
+// port, discovery with progress, and nodes by name.
+package manage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/umad"
+	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// Session is a running management command.
+type Session struct {
+	*cli.Env
+	Port *umad.Port
+
+	graph *topo.Graph
+}
+
+// Bind is [cli.Bind] for a command that works through one local port. check may be nil.
+func Bind(cmd *cobra.Command, check func(args []string) error, run func(context.Context, *Session) error) *cobra.Command {
+	var config umad.Config
+	flags := cmd.Flags()
+	flags.StringVarP(&config.Device, "device", "d", "", "local adapter `NAME` (default: the first with a linked port)")
+	flags.Uint8VarP((*uint8)(&config.Port), "port", "i", 0, "local port `N` (default: the first that is linked)")
+	flags.DurationVar(&config.Timeout, "timeout", time.Second, "how long to wait for each try of a request")
+	flags.IntVar(&config.Tries, "tries", 3, "how often to send a request that gets no answer")
+	flags.Uint64Var(&config.MKey, "mkey", 0, "the M_Key, where nodes demand one")
+	return cli.Bind(cmd, cli.Tool{
+		Uses: cli.OneHost, JSON: true, VirtualTime: true,
+		Check: func(args []string) error {
+			if config.Timeout <= 0 || config.Tries <= 0 {
+				return errors.New("--timeout and --tries must be above zero")
+			}
+			if check == nil {
+				return nil
+			}
+			return check(args)
+		},
+		Run: func(ctx context.Context, env *cli.Env, _ []string) error {
+			port, err := umad.Open(env.Host, config)
+			if err != nil {
+				return err
+			}
+			defer port.Close()
+			return run(ctx, &Session{Env: env, Port: port})
+		},
+	})
+}
+
+// Discover walks the fabric, and prints the warnings, which it also counts.
+func (s *Session) Discover(ctx context.Context) (g *topo.Graph, warnings int, err error) {
+	progress := s.Progress("discovering nodes", 0)
+	g, found, err := topo.Discover(ctx, s.Port, topo.DiscoverConfig{Progress: progress.Set})
+	progress.Done()
+	for _, w := range found {
+		s.Warnf("%v", w)
+	}
+	return g, len(found), err
+}
+
+// NodeHelp explains a [Node] argument.
+const NodeHelp = `A node is a LID (12 or 0xc), or else a GUID, a description or the first word
+of one, which costs a discovery of the fabric.`
+
+// Node is a command's argument that names a node. The zero value is the local port.
+type Node struct {
+	Target umad.Target
+	Name   string // if it has to be looked up
+}
+
+// ParseNode reads a LID, a directed route, a GUID or a description.
+func ParseNode(text string) (Node, error) {
+	target, err := umad.ParseTarget(text)
+	if err == nil {
+		return Node{Target: target}, nil
+	}
+	if strings.Trim(text, "0123456789, ") == "" || strings.HasPrefix(text, "0x") && len(text) <= len("0xffff") {
+		return Node{}, err
+	}
+	return Node{Name: text}, nil
+}
+
+// Resolve returns where to ask for n. A name leads to the node's first linked
+// port, or to the port whose GUID it is.
+func (s *Session) Resolve(ctx context.Context, n Node) (target umad.Target, err error) {
+	if n.Name == "" {
+		return n.Target, nil
+	}
+	if _, err := s.Port.Active(); err != nil {
+		return target, err
+	}
+	if s.graph == nil {
+		if s.graph, _, err = s.Discover(ctx); err != nil {
+			return target, err
+		}
+	}
+	node, err := s.graph.Find(n.Name)
+	if err != nil {
+		return target, err
+	}
+	guid, _ := ib.ParseGUID(n.Name)
+	for p := range node.Linked() {
+		if target.LID == 0 || p.GUID == guid {
+			target.LID = p.Addressed().LID
+		}
+	}
+	if target.LID == 0 {
+		return target, fmt.Errorf("%v has no LID", node)
+	}
+	return target, nil
+}
+
+// ResolveLID is like [Session.Resolve], for a request that only a LID can route.
+func (s *Session) ResolveLID(ctx context.Context, n Node) (ib.LID, error) {
+	local, err := s.Port.Active()
+	if err != nil {
+		return 0, err
+	}
+	target, err := s.Resolve(ctx, n)
+	switch {
+	case err != nil || target.LID != 0:
+		return target.LID, err
+	case len(target.Route) == 0:
+		return local.LID, nil
+	}
+	var info mad.PortInfo // port 0 is a switch itself, and on an adapter the port that was reached
+	if err := s.Port.Get(ctx, target, &info, 0); err != nil {
+		return 0, err
+	}
+	if info.LID == 0 {
+		return 0, fmt.Errorf("the node at %v has no LID", target)
+	}
+	return info.LID, nil
+}

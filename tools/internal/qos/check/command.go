@@ -1,0 +1,62 @@
+// Package check is "doorbell qos check".
+package check
+
+import (
+	"context"
+	"errors"
+	"reflect"
+
+	"github.com/spf13/cobra"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
+	"github.com/doorbell-rdma/doorbell/umad/smconf"
+)
+
+// Command returns the command.
+func Command() *cobra.Command {
+	var out, expect string
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Compare every port's QoS tables with the SA's, and with an opensm.conf",
+		Long: `Fetch the VL arbitration and SLtoVL records of every port from the subnet
+administrator (SA), as osmtest -f q does, and compare them with what each port
+itself holds. With --expect, also compare the ports with an opensm.conf.
+
+It tests the SA too, with a LID that is not a port's first and with bad requests,
+and warns of each SL whose VL is dropped or has no weight. It changes nothing.
+The exit code is 1 if anything differs or could not be read.`,
+		Example: `  doorbell qos check --expect /etc/opensm/opensm.conf
+  doorbell qos check --topology cluster.topo --sm-config new.conf --out qos.txt`,
+		Args: cobra.NoArgs,
+	}
+	cmd.Flags().StringVar(&out, "out", "", "write the SA's records to `FILE`, as osmtest writes qos.txt")
+	cmd.Flags().StringVar(&expect, "expect", "", "the `OPENSM_CONF` that the ports should agree with")
+	return manage.Bind(cmd, nil, func(ctx context.Context, s *manage.Session) error {
+		c := newChecker(s)
+		if expect != "" {
+			if err := c.loadExpectation(expect); err != nil {
+				return err
+			}
+		}
+		if err := c.run(ctx); err != nil {
+			return err
+		}
+		err := c.report.write(s.Env)
+		if out != "" {
+			err = errors.Join(err, writeRecords(out, c.arbitration, c.mappings))
+		}
+		return errors.Join(err, c.report.failure())
+	})
+}
+
+func (c *checker) loadExpectation(path string) error {
+	config, warnings, err := smconf.Load(path)
+	for _, w := range warnings {
+		c.Warnf("%v", w)
+	}
+	// A file may leave out "qos TRUE" because OpenSM is started with -Q, or by
+	// mistake. Either way its tables are what was meant.
+	config.QoS = !reflect.DeepEqual(config, smconf.Config{LMC: config.LMC, MaxOpVLs: config.MaxOpVLs})
+	c.expect, c.report.expectName = &config, path
+	return err
+}

@@ -1,0 +1,17 @@
+// Package qos is "doorbell qos", the parent of its subcommands.
+package qos
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/qos/check"
+)
+
+// Command returns the command.
+func Command() *cobra.Command {
+	cmd := &cobra.Command{Use: "qos", Short: "Check or measure a fabric's quality of service"}
+	cmd.AddCommand(
+		check.Command(),
+	)
+	return cmd
+}
