@@ -100,7 +100,7 @@ func checkSizes(t *testing.T, a agents) {
 	const segment = 216
 	for _, size := range []int{segment, segment + 1, 5 * segment, 100*segment + 7} { // the last needs a second window
 		data := make([]byte, size)
-		rand.NewChaCha8([32]byte{byte(size)}).Read(data)
+		_, _ = rand.NewChaCha8([32]byte{byte(size)}).Read(data)
 		answer, err := a.client.Do(t.Context(), a.to, vendorRequest(mad.Get, 0, data))
 		if err != nil {
 			t.Fatalf("%d bytes: %v", size, err)

@@ -23,7 +23,7 @@ func TestRandomBytesRoundTrip(t *testing.T) {
 	for _, l := range allLayouts {
 		for range 20 {
 			b, a, again := make([]byte, l.Size), l.New(), l.New()
-			random.Read(b)
+			_, _ = random.Read(b)
 			if err := errors.Join(a.Decode(b), again.Decode(encode(a))); err != nil || !reflect.DeepEqual(a, again) {
 				t.Fatalf("%s: %+v comes back as %+v, %v", l.Name, a, again, err)
 			}

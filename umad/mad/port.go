@@ -29,8 +29,8 @@ const (
 	PerfQP1Dropped      = 1 << 15
 )
 
-// PerfExtendedErrors, in a performance agent's [ClassPortInfo.CapabilityMask2],
-// says that PortCountersExtended holds the error counters too.
+// PerfExtendedErrors is the bit of [ClassPortInfo.CapabilityMask2] by which an
+// agent says that PortCountersExtended holds the error counters too.
 const PerfExtendedErrors = 1 << 1
 
 // SLtoVLModifier selects a switch's table for a pair of ports. An adapter has

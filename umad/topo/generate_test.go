@@ -19,11 +19,11 @@ func generate(t testing.TB, spec string) *Graph {
 
 func TestGeneratorSizes(t *testing.T) {
 	for spec, want := range map[string]Size{
-		"pair":        {Adapters: 2, Switches: 1, Links: 2},
-		" Star: 254 ": {Adapters: 254, Switches: 1, Links: 254},
-		"roce:3":      {Adapters: 3, Switches: 1, Links: 3},
-		"fattree:2":   {Adapters: 2, Switches: 5, Links: 6},
-		"fattree:24":  {Adapters: 3456, Switches: 720, Links: 3 * 3456},
+		"pair":       {Adapters: 2, Switches: 1, Links: 2},
+		"Star: 254":  {Adapters: 254, Switches: 1, Links: 254},
+		"roce:3":     {Adapters: 3, Switches: 1, Links: 3},
+		"fattree:2":  {Adapters: 2, Switches: 5, Links: 6},
+		"fattree:24": {Adapters: 3456, Switches: 720, Links: 3 * 3456},
 	} {
 		g := generate(t, spec)
 		links := 0

@@ -68,7 +68,7 @@ func Read(r io.Reader, name string) (*Graph, []Warning, error) {
 		return nil, nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, maxFileSize>>20)
 	}
 	b := newBuilder(name)
-	err := b.readText(strings.ReplaceAll(strings.ReplaceAll(raw.String(), "\r\n", "\n"), "\r", "\n"))
+	err := b.readText(tidy(raw.String()))
 	if err == nil {
 		err = b.finish()
 	}
@@ -79,7 +79,19 @@ func Read(r io.Reader, name string) (*Graph, []Warning, error) {
 	return b.graph, b.warnings, nil
 }
 
+// tidy undoes what terminals, web pages and other systems do to text.
+func tidy(text string) string {
+	for _, swap := range [][2]string{{"\r\n", "\n"}, {"\r", "\n"}, {"\u00a0", " "}} {
+		text = strings.ReplaceAll(text, swap[0], swap[1])
+	}
+	if strings.Contains(text, "\x1b") {
+		return colours.ReplaceAllString(text, "")
+	}
+	return text
+}
+
 var (
+	colours = regexp.MustCompile(`\x1b\[[0-9;]*[mK]`)
 	// content finds what a log's prefix or a mail's quoting has pushed to the right.
 	content = regexp.MustCompile(`(?i)^[^#"']*?[\s>:]((switch|h?ca|rt)\s+\d+\s+"|\[\d+\](\[ext|\(|\s*")|(vendid|devid|(sysimg|switch|ca|rt)guid)=|(ca|sw|rt)\s+\d+\s+\d+\s+0x)`)
 	// filler is what ibnetdiscover prints around its records.

@@ -155,6 +155,7 @@ func checkVariants(t *testing.T, text string, all bool) {
 	}
 	if all {
 		variants["UTF-16"], _ = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+		variants["colours"] = eachLine.ReplaceAllString(strings.ReplaceAll(text, " ", "\u00a0"), "\x1b[0;32m")
 		variants["CR"] = strings.ReplaceAll(text, "\n", "\r")
 		variants["double spacing"] = strings.ReplaceAll(text, "\n", " \n\n")
 		variants["indented"] = eachLine.ReplaceAllString(text, "  ")
