@@ -21,8 +21,8 @@ qos_vlarb_low 0:64,1:300`))
 
 	port := mad.PortInfo{OperationalVLs: config.MaxOpVLs, VLArbLowCap: 4}
 	tables := config.Tables(ib.CA, 1, &port)
-	fmt.Println(tables.Low, tables.SLToVL.VLs[:4])
+	fmt.Println(tables.Low, "SL 3 takes VL", tables.SLToVL.VLs[3])
 	// Output:
 	// opensm.conf:3: qos_vlarb_low: weight 300 is not from 0 to 255, and becomes 44
-	// [0:64 1:44 0:0 0:0] [0 1 0 1]
+	// [0:64 1:44 0:0 0:0] SL 3 takes VL 1
 }

@@ -47,9 +47,10 @@ type Clock struct {
 	ringsSoon bool // within patience, which spares Unlock a look at Go's clock
 	driven    bool // a goroutine has run events since the alarm last rang
 
-	parked map[*waiter]struct{}
-	spare  []*waiter
-	work   chan struct{} // asks one parked goroutine to run events
+	parked  map[*waiter]struct{}
+	spare   []*waiter
+	drivers int           // parked goroutines that would run events
+	work    chan struct{} // asks one parked goroutine to run events
 }
 
 // New returns a clock at time zero, which is virtual if the caller is in a bubble.
@@ -97,7 +98,7 @@ func (c *Clock) Unlock() {
 	case len(c.events) == 0:
 		c.ringBy(c.timers.next())
 	default:
-		if len(c.parked) > 0 {
+		if c.drivers > 0 {
 			notify(c.work)
 		}
 		if !c.ringsSoon {

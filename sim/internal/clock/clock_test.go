@@ -162,3 +162,14 @@ func TestEventsAllocateNothing(t *testing.T) {
 		t.Errorf("%v allocations; fired: %v", allocs, work.fired)
 	}
 }
+
+func TestBackgroundWaiterRunsNoEvents(t *testing.T) {
+	c := locked(t)
+	work := newFlag(c)
+	work.Background = true
+	c.After(&work.Event, 1)
+	began := time.Now()
+	if work.wait(t, c); time.Since(began) < patience {
+		t.Error("the event ran before the Go timer was due")
+	}
+}

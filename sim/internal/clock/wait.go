@@ -17,6 +17,10 @@ const (
 // Signal is something that goroutines wait for, such as a host's next
 // completion or a file becoming readable. The zero value is ready for use.
 type Signal struct {
+	// Background says that waiting for this is not the program waiting, as with
+	// a file of asynchronous events. Such a waiter runs no events.
+	Background bool
+
 	raised  uint64
 	nap     time.Duration
 	waiters []*waiter
@@ -71,12 +75,13 @@ func (c *Clock) Wait(ctx context.Context, s *Signal, ready func() bool) error {
 			return err
 		}
 		raised := s.raised
-		if !c.virtual {
+		drives := !c.virtual && !s.Background
+		if drives {
 			c.drive(s)
 		}
 		switch {
 		case s.raised != raised:
-		case c.virtual || len(c.events) == 0:
+		case !drives || len(c.events) == 0:
 			c.park(ctx.Done(), s, never)
 		default: // a whole batch has run
 			c.Unlock()
@@ -108,13 +113,21 @@ func (c *Clock) park(done <-chan struct{}, s *Signal, limit time.Duration) {
 	if limit != never {
 		c.After(&w.alarm, limit)
 	}
+	var work chan struct{}
+	if !s.Background {
+		work = c.work
+		c.drivers++
+	}
 	c.Unlock()
 	select {
 	case <-w.wake:
-	case <-c.work:
+	case <-work:
 	case <-done:
 	}
 	c.Lock()
+	if work != nil {
+		c.drivers--
+	}
 	c.Cancel(&w.alarm)
 	delete(c.parked, w)
 	i := slices.Index(s.waiters, w)

@@ -3,6 +3,7 @@ package madfile
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -73,7 +74,7 @@ func (p *program) register(r abi.MADRegReq2) error {
 func (p *program) write(h abi.MADHdr, headerSize int, to ib.LID, m mad.Message) error {
 	h.LID.Set(uint16(to))
 	h.QPN.Set(uint32(m.Class().QPN()))
-	b := append(abi.Bytes(&h)[:headerSize:headerSize], m...)
+	b := slices.Concat(abi.Bytes(&h)[:headerSize], m)
 	call, address := lend(b)
 	_, err := p.Write(call, address, len(b))
 	return err
