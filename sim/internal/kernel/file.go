@@ -21,7 +21,12 @@ import (
 type Call struct {
 	Process *Process
 	Memory  memory.Space
+	// Origin, if the front end knows it, is kept with what the call creates.
+	Origin Origin
 }
+
+// Origin is a caller's stack, as [runtime.Callers] gives it.
+type Origin []uintptr
 
 // Node is a character device.
 type Node struct {
@@ -99,7 +104,11 @@ func (p *Process) Pinned() uint64 { return p.pinnedPages * memory.PageSize }
 // Readiness says whether a file is readable.
 type Readiness struct {
 	// Changed, which the front end sets, is called whenever Readable changes.
-	Changed  func()
+	Changed func()
+	// Background says that programs wait on the file all the time, so that a
+	// waiter does not mean that the program has nothing else to do.
+	Background bool
+
 	readable bool
 }
 

@@ -7,6 +7,8 @@ import (
 
 // Kernel is one host's operating system. The zero value has no devices.
 type Kernel struct {
+	Devices []*Device
+
 	nodes []Node
 	sysfs Dir
 }

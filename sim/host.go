@@ -1,0 +1,134 @@
+package sim
+
+import (
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"net/netip"
+	"syscall"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
+	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
+	"github.com/doorbell-rdma/doorbell/sim/internal/madfile"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// Host is a simulated machine with one adapter, mlx5_0, as one process on it
+// sees it. Pass it wherever a [host.Host] is wanted.
+type Host struct {
+	base
+	fabric  *Fabric
+	node    *topo.Node
+	name    string
+	address netip.Addr
+	seeds   rand.PCG
+
+	adapter *hca.Adapter
+	kernel  kernel.Kernel
+	device  *kernel.Device
+	process process
+}
+
+type base = host.Base
+
+var _ host.Host = (*Host)(nil)
+
+func (f *Fabric) addHost(node *topo.Node, adapter *hca.Adapter) {
+	index := len(f.hosts)
+	h := &Host{fabric: f, node: node, adapter: adapter}
+	h.seeds.Seed(f.config.Seed, uint64(index)+1)
+	h.device = h.kernel.AddDevice(h.adapter)
+	for i, port := range adapter.Ports {
+		madfile.Add(&h.kernel, i, h.device.Name, port.Port)
+	}
+	h.process.init(f.clock, f.config.Limits.memlock())
+	f.christen(h, index)
+	f.hosts = append(f.hosts, h)
+}
+
+// Name returns the host's name: the first word of its adapter's description,
+// or host<i> if that is not a name or is taken.
+func (h *Host) Name() string { return h.name }
+
+// Devices lists the host's adapter.
+func (h *Host) Devices() ([]host.Device, error) {
+	h.fabric.clock.Lock()
+	defer h.fabric.clock.Unlock()
+	var devices []host.Device
+	for _, d := range h.kernel.Devices {
+		devices = append(devices, d.Device)
+	}
+	return devices, nil
+}
+
+// Sysfs returns the host's /sys.
+func (h *Host) Sysfs() fs.FS { return h.kernel.Sysfs().FS(h.fabric.clock) }
+
+// Open opens a device node.
+func (h *Host) Open(path string) (host.File, error) {
+	origin := callers()
+	h.fabric.clock.Lock()
+	defer h.fabric.clock.Unlock()
+	if h.fabric.clock.Closed() {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: fs.ErrClosed}
+	}
+	opened, err := h.kernel.Open(&h.process.Process, path)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	f := h.process.install(opened)
+	f.path, f.origin = path, origin
+	return f, nil
+}
+
+func (h *Host) findDevice(name string) (*kernel.Device, error) {
+	for _, d := range h.kernel.Devices {
+		if d.Name == name {
+			return d, nil
+		}
+	}
+	return nil, fmt.Errorf("%s has no device %q: %w", h.name, name, syscall.ENODEV)
+}
+
+// Counters returns the transport counters of one port, under mlx5_ib's names.
+func (h *Host) Counters(device string, port ib.Port) (map[string]uint64, error) {
+	h.fabric.clock.Lock()
+	defer h.fabric.clock.Unlock()
+	d, err := h.findDevice(device)
+	if err != nil {
+		return nil, err
+	}
+	if port < 1 || int(port) > len(d.Adapter.Ports) {
+		return nil, fmt.Errorf("%s has no port %d: %w", device, port, syscall.EINVAL)
+	}
+	return kernel.DriverCounters(d.Adapter.Ports[port-1]), nil
+}
+
+// Resources counts the objects that exist on a device.
+func (h *Host) Resources(device string) (map[string]uint64, error) {
+	h.fabric.clock.Lock()
+	defer h.fabric.clock.Unlock()
+	d, err := h.findDevice(device)
+	if err != nil {
+		return nil, err
+	}
+	return d.Resources(), nil
+}
+
+// Limits returns the memlock limit and what counts against it. Mappings are
+// counted, but have no limit.
+func (h *Host) Limits() host.Limits {
+	h.fabric.clock.Lock()
+	defer h.fabric.clock.Unlock()
+	p := &h.process
+	return host.Limits{Memlock: p.Memlock, Pinned: p.Pinned(), MaxMappings: host.Unlimited, Mappings: p.mappings}
+}
+
+// Seed returns the next of a series of numbers that [Config.Seed] decides.
+func (h *Host) Seed() uint64 {
+	h.fabric.clock.Lock()
+	defer h.fabric.clock.Unlock()
+	return h.seeds.Uint64()
+}

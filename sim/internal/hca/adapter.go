@@ -1,0 +1,213 @@
+// Package hca plays a ConnectX adapter.
+//
+// Its methods are the firmware's commands, which the kernel calls. Of work it
+// learns only what hardware would: a store to a UAR page (uar.go) makes it read
+// a doorbell record, and then WQEs (wqe.go, umr.go). Package transport runs
+// them, and the results are written as CQEs (cqe.go, cq.go).
+//
+// The layouts come from Linux's and libmlx5's headers and share no code with
+// package mlx, so that a mistake in one shows against the other.
+//
+// Everything runs under the clock's lock.
+package hca
+
+import (
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// Sizes that every adapter has, as on a ConnectX-6.
+const (
+	SegmentSize    = 16 // the unit of a WQE
+	BlockSize      = 64 // the unit of a send ring
+	MaxSendWQESize = 1024
+	MaxRecvWQESize = 512
+	MaxQueueDepth  = 1 << 15
+	RegisterSize   = 512 // of a BlueFlame register, both halves
+
+	QPTableSize = 1 << 18
+	MaxPDs      = 1 << 23
+	MaxSRQs     = 1 << 23
+	MaxUARs     = 1 << 13 // what a 32 MiB BAR holds
+
+	MaxGroups      = 1 << 21
+	MaxQPsPerGroup = 240
+
+	// ClockKHz is the rate of the counter that stamps completions.
+	ClockKHz = 156_250
+
+	// NoUserIndex is the user index of a queue pair whose CQEs are of version 0.
+	NoUserIndex = 0xffffff
+)
+
+// Profile is what differs between adapters.
+type Profile struct {
+	// WriteCombining says that the machine can map BlueFlame registers.
+	WriteCombining bool
+	CQEVersion     uint8
+	// MaxKeys limits memory regions and windows together.
+	MaxKeys, MaxCQs, MaxCQEs, MaxQPs int
+}
+
+// Adapter is one card.
+type Adapter struct {
+	Profile Profile
+	Node    *fabric.Node
+	Ports   []*Port // port 1 first
+
+	// CQEs counts completions, and Completed is raised with each.
+	CQEs      uint64
+	Completed clock.Signal
+	// OnIncident, unless nil, hears why something failed.
+	OnIncident func(incident.Incident)
+	// PortWatchers take the interrupt for port events.
+	PortWatchers []func(*Port, fabric.Change)
+
+	clock *clock.Clock
+	epoch time.Time // the time of day at the clock's zero
+	order uint64
+	pool  transport.Pool
+
+	lastPD  PD
+	keys    table[Key]
+	lastTag uint8
+	cqs     table[CQ]
+	srqs    table[SRQ]
+	qps     table[QP]
+	uars    table[UAR]
+	groups  map[ib.GID][]*QP
+
+	// flushing is the queue pairs in the Error state that have a receive ring.
+	flushing    members[*QP]
+	anyFlushing atomic.Bool
+	flush       clock.Event
+	overrun     clock.Event
+
+	wqe [MaxSendWQESize]byte
+	cqe [2 * cqeSize]byte
+}
+
+// New puts an adapter behind a node's ports. Among events of one instant,
+// those of a lower rank come first.
+func New(node *fabric.Node, rank int, profile Profile) *Adapter {
+	c := node.Fabric.Clock
+	a := &Adapter{
+		Profile: profile, Node: node,
+		clock: c, epoch: time.Now().Add(-c.Now()), order: uint64(rank+1) << 32,
+		// The first numbers belong to the firmware and the kernel.
+		keys: table[Key]{first: 0x1000, limit: profile.MaxKeys},
+		cqs:  table[CQ]{first: 0x400, limit: profile.MaxCQs},
+		srqs: table[SRQ]{first: 0x40, limit: MaxSRQs},
+		qps:  table[QP]{first: 0x100, limit: profile.MaxQPs},
+		uars: table[UAR]{first: 0x10, limit: MaxUARs},
+	}
+	a.flush = clock.Event{Fire: a.PollFlushing, Order: a.order}
+	a.overrun = clock.Event{Fire: a.failOverrunQPs, Order: a.order}
+	for p := range node.AllPorts {
+		port := &Port{Port: p, adapter: a}
+		p.Adapter = port
+		a.Ports = append(a.Ports, port)
+	}
+	return a
+}
+
+// PD is a protection domain's number.
+type PD uint32
+
+// AllocPD returns a new protection domain. The adapter keeps nothing for it.
+func (a *Adapter) AllocPD() PD {
+	a.lastPD++
+	return a.lastPD
+}
+
+// Report is where every failure on this adapter is told.
+func (a *Adapter) Report(i incident.Incident) {
+	if a.OnIncident != nil {
+		a.OnIncident(i)
+	}
+}
+
+// Cycles returns the adapter's counter, and the time of day that it stands for.
+func (a *Adapter) Cycles() (uint64, time.Time) { return a.cycles(), a.epoch.Add(a.clock.Now()) }
+
+func (a *Adapter) cycles() uint64 {
+	const perMillisecond, common = ClockKHz, 31_250
+	return uint64(a.clock.Now()) * (perMillisecond / common) / (uint64(time.Millisecond) / common)
+}
+
+// QP returns the queue pair with that number, or nil.
+func (a *Adapter) QP(number ib.QPN) *QP { return a.qps.get(uint32(number)) }
+
+// table numbers the objects of one kind. A freed number waits behind others
+// before it is used again, so that late packets and stale keys miss.
+type table[T any] struct {
+	first uint32
+	limit int
+	slots []*T
+	free  []uint32 // oldest first
+}
+
+const quarantine = 1024
+
+func (t *table[T]) add(v *T) (uint32, error) {
+	if len(t.slots)-len(t.free) >= t.limit {
+		return 0, syscall.ENOMEM
+	}
+	if len(t.free) < quarantine {
+		t.slots = append(t.slots, v)
+		return t.first + uint32(len(t.slots)-1), nil
+	}
+	number := t.free[0]
+	t.free = t.free[1:]
+	t.slots[number-t.first] = v
+	return number, nil
+}
+
+func (t *table[T]) remove(number uint32) {
+	t.slots[number-t.first] = nil
+	t.free = append(t.free, number)
+}
+
+func (t *table[T]) get(number uint32) *T {
+	if i := number - t.first; i < uint32(len(t.slots)) {
+		return t.slots[i]
+	}
+	return nil
+}
+
+// wasUsed reports whether a number has ever been given out.
+func (t *table[T]) wasUsed(number uint32) bool { return number-t.first < uint32(len(t.slots)) }
+
+// members is a set whose order does not depend on chance, as a map's would.
+type members[T comparable] struct {
+	list  []T
+	index map[T]int
+}
+
+func (m *members[T]) add(v T) {
+	if m.index == nil {
+		m.index = map[T]int{}
+	}
+	m.index[v] = len(m.list)
+	m.list = append(m.list, v)
+}
+
+func (m *members[T]) remove(v T) {
+	i, present := m.index[v]
+	if !present {
+		return
+	}
+	var none T
+	last := len(m.list) - 1
+	m.list[i], m.index[m.list[last]] = m.list[last], i
+	m.list[last] = none
+	m.list = m.list[:last]
+	delete(m.index, v)
+}

@@ -1,0 +1,191 @@
+package hca
+
+import (
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
+	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// The words of a queue pair's doorbell record.
+const recvWord, sendWord = 0, 4
+
+// doorbellLatency stands for the trips over PCIe between a doorbell and the
+// first packet.
+const doorbellLatency = 400 * time.Nanosecond
+
+// QPConfig describes a queue pair.
+type QPConfig struct {
+	Service        transport.Service
+	PD             PD
+	SendCQ, RecvCQ *CQ
+	SRQ            *SRQ // or nil
+
+	Recv       RecvRing
+	SendBlocks uint32 // a power of two, or zero
+	Record     memory.Region
+	UAR        uint32
+	UserIndex  uint32
+
+	// Signature says that each receive WQE starts with a segment for one.
+	Signature bool
+	// ScatterReceives and ScatterResponses put short data into the CQE.
+	ScatterReceives, ScatterResponses bool
+	// BlockLoopback keeps the queue pair's own multicasts from it.
+	BlockLoopback bool
+
+	Notify func(transport.Event)
+}
+
+// QP is a queue pair: the rings round a [transport.QP], whose [transport.Card] it is.
+type QP struct {
+	transport.QP
+	config  QPConfig
+	adapter *Adapter
+	port    *Port
+	uar     *UAR
+	turn    turn
+
+	send struct {
+		counter
+		offset   uint64 // of the ring
+		rung     uint16 // the count at the last doorbell
+		doorbell clock.Event
+	}
+	recv counter
+
+	responseInlineLimit int
+}
+
+// CreateQP makes a queue pair in the Reset state.
+func (a *Adapter) CreateQP(config QPConfig) (*QP, error) {
+	q := &QP{config: config, adapter: a, port: a.Ports[0]}
+	number, err := a.qps.add(q)
+	if err != nil {
+		return nil, err
+	}
+	protocol := transport.Config{Number: ib.QPN(number), Service: config.Service, Order: a.order | uint64(number)}
+	if config.ScatterReceives {
+		protocol.InlineLimit = config.RecvCQ.inlineLimit()
+	}
+	if config.ScatterResponses {
+		q.responseInlineLimit = config.SendCQ.inlineLimit()
+	}
+	q.Init(protocol, q, a.Node.Fabric, &a.pool)
+	q.send.offset = uint64(config.Recv.Entries) * uint64(config.Recv.Stride)
+	q.send.doorbell = clock.Event{Fire: q.startSending, Order: protocol.Order}
+
+	if stride := config.Recv.Stride; config.Recv.Entries > 0 && (stride < SegmentSize || stride > MaxRecvWQESize) {
+		a.Report(incident.Incident{Cause: incident.RecvStrideInvalid, QPN: q.Number, Got: uint64(stride)})
+	}
+	if q.uar = a.findUAR(config.UAR); q.uar != nil {
+		q.uar.qps.add(q)
+	}
+	return q, nil
+}
+
+// Destroy frees the queue pair. What it has not completed is forgotten.
+func (q *QP) Destroy() {
+	q.Modify(transport.Reset, transport.Attributes{})
+	if q.uar != nil {
+		q.uar.qps.remove(q)
+	}
+	q.adapter.qps.remove(uint32(q.Number))
+}
+
+// Port returns the port that the queue pair uses.
+func (q *QP) Port() *Port { return q.port }
+
+// Modify enters a state. The caller has checked that it may.
+func (q *QP) Modify(to transport.State, attrs transport.Attributes) {
+	a := q.adapter
+	switch to {
+	case transport.Init:
+		q.port = a.Ports[attrs.Port-1]
+	case transport.Error:
+		q.send.posted = q.send.rung
+	}
+	q.QP.Modify(to, attrs)
+	if to != transport.Reset {
+		return
+	}
+	// The rings start again. Their records are the program's to clear.
+	q.unschedule()
+	a.clock.Cancel(&q.send.doorbell)
+	q.send.counter, q.send.rung, q.recv = counter{}, 0, counter{}
+	a.flushing.remove(q)
+	a.anyFlushing.Store(len(a.flushing.list) > 0)
+}
+
+// ring reads the send record, and starts on the new WQEs a little later.
+func (q *QP) ring() {
+	announced := counter{posted: q.send.rung}
+	announced.refresh(q.config.Record, sendWord)
+	if q.config.SendBlocks == 0 || q.State() == transport.Reset || announced.posted == q.send.rung {
+		return
+	}
+	if q.send.rung = announced.posted; !q.send.doorbell.Pending() {
+		q.adapter.clock.After(&q.send.doorbell, doorbellLatency)
+	}
+}
+
+func (q *QP) startSending() {
+	q.send.posted = q.send.rung
+	q.Wake()
+}
+
+// Failed implements [transport.Card].
+func (q *QP) Failed() {
+	switch a := q.adapter; {
+	case q.config.SRQ != nil:
+		q.Notify(transport.LastWQEReached)
+	case q.config.Recv.Entries > 0:
+		// The flag is set first, so that a receive posted meanwhile is seen
+		// either here or by its poster.
+		a.flushing.add(q)
+		a.anyFlushing.Store(true)
+		q.FlushReceives()
+	}
+}
+
+// Flushing reports whether a receive that is posted now may have to be
+// flushed. It needs no lock.
+func (a *Adapter) Flushing() bool { return a.anyFlushing.Load() }
+
+// FlushSoon has PollFlushing called after a short time.
+func (a *Adapter) FlushSoon() {
+	if !a.flush.Pending() {
+		a.clock.After(&a.flush, doorbellLatency)
+	}
+}
+
+// PollFlushing flushes the receives that were posted to queue pairs in the
+// Error state. No doorbell announces them.
+func (a *Adapter) PollFlushing() {
+	for _, q := range a.flushing.list {
+		q.FlushReceives()
+	}
+}
+
+// SendNow implements [transport.Card].
+func (q *QP) SendNow(p *wire.Packet) { q.port.Send(p) }
+
+// Drop implements [transport.Card].
+func (q *QP) Drop(p *wire.Packet, reason fabric.Reason) { q.port.Drop(p, reason) }
+
+// ActiveMTU implements [transport.Card].
+func (q *QP) ActiveMTU() ib.MTU { return q.port.MTU }
+
+// Notify implements [transport.Card].
+func (q *QP) Notify(e transport.Event) { q.config.Notify(e) }
+
+// Report implements [transport.Card].
+func (q *QP) Report(i incident.Incident) { q.adapter.Report(i) }
+
+// Count implements [transport.Card].
+func (q *QP) Count(c transport.Counter) { q.port.Transport[c]++ }

@@ -1,0 +1,125 @@
+package hca
+
+import (
+	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
+)
+
+const (
+	// endOfList is the key of the segment that ends a short receive list.
+	endOfList = 0x100
+	// srqNext is where an SRQ's WQE names the one after it.
+	srqNext = 2
+)
+
+// RecvRing is the memory of a receive queue. A queue pair's send ring follows
+// it in the same Memory.
+type RecvRing struct {
+	Memory  memory.Region
+	Entries uint32 // a power of two
+	Stride  uint32
+}
+
+// counter follows the count of WQEs in one word of a doorbell record.
+type counter struct{ posted, fetched uint16 }
+
+// refresh reads the record. One that is gone announces nothing new.
+func (c *counter) refresh(record memory.Region, word uint64) {
+	if value, err := record.Load32(word); err == nil {
+		c.posted = uint16(memory.BigEndian(value))
+	}
+}
+
+// take counts off one receive, if there is one. Receives have no doorbell, so
+// the record is read whenever those known of have run out.
+func (c *counter) take(record memory.Region) bool {
+	if c.posted == c.fetched {
+		if c.refresh(record, recvWord); c.posted == c.fetched {
+			return false
+		}
+	}
+	c.fetched++
+	return true
+}
+
+// readReceive reads the WQE in a slot, and returns its bytes. One that cannot
+// be read has no room for data.
+func (a *Adapter) readReceive(r *transport.Receive, ring *RecvRing, slot uint16, skip int) []byte {
+	wqe := a.wqe[:min(ring.Stride, MaxSendWQESize)]
+	if ring.Memory.Read(uint64(uint32(slot)&(ring.Entries-1))*uint64(ring.Stride), wqe) != nil {
+		a.Report(incident.Incident{Cause: incident.MemoryGone, Field: "receive ring"})
+		clear(wqe)
+	}
+	for offset := skip; offset+SegmentSize <= len(wqe); offset += SegmentSize {
+		s := parseSegment(wqe[offset:])
+		if s.Key == endOfList {
+			break
+		}
+		r.Segments, r.Length = append(r.Segments, s), r.Length+uint64(s.Length)
+	}
+	return wqe
+}
+
+// NextReceive implements [transport.Card].
+func (q *QP) NextReceive(r *transport.Receive) bool {
+	if srq := q.config.SRQ; srq != nil {
+		return srq.next(r)
+	}
+	r.Index = q.recv.fetched
+	if q.config.Recv.Entries == 0 || !q.recv.take(q.config.Record) {
+		return false
+	}
+	skip := 0
+	if q.config.Signature {
+		skip = SegmentSize
+	}
+	q.adapter.readReceive(r, &q.config.Recv, r.Index, skip)
+	return true
+}
+
+// SRQConfig describes a shared receive queue.
+type SRQConfig struct {
+	PD           PD
+	Ring         RecvRing
+	Record       memory.Region
+	LimitReached func()
+}
+
+// SRQ is a shared receive queue: a list, linked through its WQEs.
+type SRQ struct {
+	SRQConfig
+	Number uint32
+	// Limit, unless zero, is the number of posted receives below which
+	// LimitReached is called, once.
+	Limit uint32
+
+	adapter *Adapter
+	counter
+	head uint16
+}
+
+// CreateSRQ makes a shared receive queue.
+func (a *Adapter) CreateSRQ(config SRQConfig) (srq *SRQ, err error) {
+	srq = &SRQ{SRQConfig: config, adapter: a}
+	srq.Number, err = a.srqs.add(srq)
+	return srq, err
+}
+
+// Destroy frees the queue.
+func (s *SRQ) Destroy() { s.adapter.srqs.remove(s.Number) }
+
+func (s *SRQ) next(r *transport.Receive) bool {
+	if !s.take(s.Record) {
+		return false
+	}
+	r.Index = s.head & uint16(s.Ring.Entries-1)
+	s.head = be.Uint16(s.adapter.readReceive(r, &s.Ring, r.Index, SegmentSize)[srqNext:])
+	if s.Limit > 0 {
+		if s.refresh(s.Record, recvWord); uint32(s.posted-s.fetched) < s.Limit {
+			s.Limit = 0
+			s.LimitReached()
+		}
+	}
+	return true
+}

@@ -1,0 +1,134 @@
+package hca
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// The registers of a UAR page: one to arm CQs, and two of two halves for sends.
+const (
+	armRegister   = 0x20
+	firstRegister = 0x800
+	halfRegister  = RegisterSize / 2
+	endRegisters  = firstRegister + 2*RegisterSize
+
+	doorbellSize = 8
+)
+
+// UAR is a page of doorbell registers. A store only says where to look; the
+// doorbell records say what to do.
+type UAR struct {
+	Index uint32
+
+	adapter *Adapter
+	qps     members[*QP]
+	cqs     members[*CQ]
+}
+
+// AllocUAR allocates a page.
+func (a *Adapter) AllocUAR() (uar *UAR, err error) {
+	uar = &UAR{adapter: a}
+	uar.Index, err = a.uars.add(uar)
+	return uar, err
+}
+
+// Free gives the page back. Doorbells on it are ignored from now on.
+func (u *UAR) Free() {
+	u.adapter.uars.remove(u.Index)
+	u.qps, u.cqs = members[*QP]{}, members[*CQ]{}
+}
+
+func (u *UAR) isFree() bool { return u.adapter.uars.get(u.Index) != u }
+
+func (a *Adapter) findUAR(index uint32) *UAR {
+	uar := a.uars.get(index)
+	if uar == nil {
+		a.Report(incident.Incident{Cause: incident.UnknownUAR, Queue: index})
+	}
+	return uar
+}
+
+// Page is a UAR as one program has mapped it.
+type Page struct {
+	*UAR
+	memory []byte
+}
+
+// Map joins the UAR to the memory that stands for it, which is 8-byte aligned.
+func (u *UAR) Map(memory []byte) Page { return Page{u, memory} }
+
+// Rung takes one store, with its first bytes. Since it sees every store it can
+// go straight to the queue that the value names, and it checks the value.
+func (u *UAR) Rung(offset, length int, head [8]byte) {
+	switch {
+	case u.isFree():
+	case offset == armRegister && length == doorbellSize:
+		u.rungForCQ(be.Uint32(head[:]), be.Uint32(head[4:]))
+	case offset < firstRegister || offset >= endRegisters || offset%halfRegister != 0:
+		u.badDoorbell(0, "offset", uint64(offset), firstRegister)
+	default:
+		u.rungForQP(length, head)
+	}
+}
+
+func (u *UAR) badDoorbell(qpn ib.QPN, field string, got, want uint64) {
+	u.adapter.Report(incident.Incident{Cause: incident.BadDoorbell, QPN: qpn, Queue: u.Index, Field: field, Got: got, Want: want})
+}
+
+func (u *UAR) rungForCQ(request, number uint32) {
+	cq := u.adapter.cqs.get(number)
+	if cq == nil || cq.uar != u {
+		u.badDoorbell(0, "CQ number", uint64(number), 0)
+		return
+	}
+	if recorded := cq.arm(); recorded != request {
+		u.badDoorbell(0, "arm request", uint64(request), uint64(recorded))
+	}
+}
+
+// rungForQP takes the start of the last WQE posted, or with BlueFlame all of it.
+func (u *UAR) rungForQP(length int, head [8]byte) {
+	number := ib.QPN(be.Uint32(head[ctrlQPN:]) >> 8)
+	q := u.adapter.QP(number)
+	if q == nil || q.uar != u {
+		u.badDoorbell(0, "QP number", uint64(number), 0)
+		return
+	}
+	q.ring()
+	blocks := (uint16(head[ctrlSegments]&0x3f)*SegmentSize + BlockSize - 1) / BlockSize
+	switch index := be.Uint16(head[ctrlIndex:]); {
+	case index+blocks != q.send.rung:
+		u.badDoorbell(number, "WQE index", uint64(index), uint64(q.send.rung-blocks))
+	case length != doorbellSize && (length != int(blocks)*BlockSize || length > halfRegister):
+		u.badDoorbell(number, "BlueFlame length", uint64(length), uint64(blocks)*BlockSize)
+	}
+}
+
+// Poll acts on the stores since the last call, and reports whether there were
+// any. They overwrite each other, so each makes it look at every queue of the page.
+func (p Page) Poll() bool {
+	sends, arms := false, p.take(armRegister)
+	for offset := firstRegister; offset < endRegisters; offset += halfRegister {
+		sends = p.take(offset) || sends
+	}
+	if sends {
+		for _, q := range p.qps.list {
+			q.ring()
+		}
+	}
+	if arms {
+		for _, cq := range p.cqs.list {
+			cq.arm()
+		}
+	}
+	return sends || arms
+}
+
+// take clears a register and reports whether it had been written.
+func (p Page) take(offset int) bool {
+	register := (*uint64)(unsafe.Pointer(&p.memory[offset : offset+doorbellSize][0]))
+	return atomic.LoadUint64(register) != 0 && atomic.SwapUint64(register, 0) != 0
+}

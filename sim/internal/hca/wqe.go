@@ -1,0 +1,229 @@
+package hca
+
+import (
+	"encoding/binary"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
+	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+var be = binary.BigEndian
+
+// Opcodes of send WQEs.
+const (
+	opNOP            = 0x00
+	opSendInvalidate = 0x01
+	opWrite          = 0x08
+	opWriteImmediate = 0x09
+	opSend           = 0x0a
+	opSendImmediate  = 0x0b
+	opRead           = 0x10
+	opCompareSwap    = 0x11
+	opFetchAdd       = 0x12
+	opUMR            = 0x25
+)
+
+// The control segment, mlx5_wqe_ctrl_seg.
+const (
+	ctrlIndex     = 1
+	ctrlOpcode    = 3
+	ctrlQPN       = 4
+	ctrlSegments  = 7
+	ctrlFlags     = 11
+	ctrlImmediate = 12
+
+	flagSolicited  = 1 << 1
+	flagCompletion = 1 << 3
+	// Of the fence modes in the top three bits, the lowest only orders work
+	// after a UMR, which here takes no time.
+	flagsFence = 6 << 5
+
+	inlineBit  = 1 << 31
+	lengthMask = inlineBit - 1
+)
+
+// The address vector of a datagram, mlx5_wqe_av.
+const (
+	avQKey         = 0
+	avQPN          = 8
+	avRateAndSL    = 12
+	avSourceBits   = 13
+	avLID          = 14 // on Ethernet, the UDP source port
+	avMAC          = 20
+	avTrafficClass = 26
+	avHopLimit     = 27
+	avGlobal       = 28 // a flag, the source GID's index and the flow label
+	avGID          = 32
+	avSize         = 48
+
+	avExtended = 1 << 31
+	avHasGRH   = 1 << 30
+)
+
+// reach orders the services by how much they can do.
+type reach uint8
+
+const (
+	anyService reach = iota + 1
+	connected
+	reliable
+)
+
+func reachOf(s transport.Service) reach {
+	switch s {
+	case transport.RC:
+		return reliable
+	case transport.UC:
+		return connected
+	}
+	return anyService
+}
+
+var opcodes = [256]struct {
+	needs     reach // zero if there is no such opcode
+	operation transport.Operation
+	extra     transport.Extra
+	header    int // bytes between the control segment and the data
+}{
+	opNOP:            {anyService, transport.Local, 0, 0},
+	opUMR:            {connected, transport.Local, 0, 0},
+	opSend:           {anyService, transport.Send, 0, 0},
+	opSendImmediate:  {anyService, transport.Send, transport.Immediate, 0},
+	opSendInvalidate: {reliable, transport.Send, transport.Invalidate, 0},
+	opWrite:          {connected, transport.Write, 0, SegmentSize},
+	opWriteImmediate: {connected, transport.Write, transport.Immediate, SegmentSize},
+	opRead:           {reliable, transport.Read, 0, SegmentSize},
+	opCompareSwap:    {reliable, transport.CompareSwap, 0, 2 * SegmentSize},
+	opFetchAdd:       {reliable, transport.FetchAdd, 0, 2 * SegmentSize},
+}
+
+// NextRequest implements [transport.Card].
+func (q *QP) NextRequest(r *transport.Request) bool {
+	posted := q.send.posted - q.send.fetched
+	if posted == 0 {
+		return false
+	}
+	r.Index = q.send.fetched
+	wqe := q.adapter.wqe[:]
+	err := q.readBlock(wqe, 0)
+	size := int(wqe[ctrlSegments]&0x3f) * SegmentSize
+	blocks := uint16(max(1, (size+BlockSize-1)/BlockSize))
+	for i := uint16(1); i < min(blocks, posted) && err == nil; i++ {
+		err = q.readBlock(wqe, i)
+	}
+	q.send.fetched += min(blocks, posted)
+
+	r.Opcode = wqe[ctrlOpcode]
+	switch {
+	case err != nil:
+		q.send.fetched = q.send.posted
+		q.Report(incident.Incident{Cause: incident.MemoryGone, QPN: q.Number, Field: "send ring"})
+		r.Status = transport.LocalOperation
+	case q.State() != transport.RTS: // it is only flushed
+	case size == 0 || blocks > posted:
+		q.malformed(r, "size", uint64(size), uint64(posted)*BlockSize)
+	default:
+		q.parse(r, wqe[:size])
+	}
+	return true
+}
+
+// readBlock copies the nth block of the next WQE, which may wrap round the ring.
+func (q *QP) readBlock(wqe []byte, n uint16) error {
+	slot := uint64(q.send.fetched+n) & uint64(q.config.SendBlocks-1)
+	return q.config.Recv.Memory.Read(q.send.offset+slot*BlockSize, wqe[int(n)*BlockSize:][:BlockSize])
+}
+
+func (q *QP) malformed(r *transport.Request, field string, got, want uint64) {
+	q.Report(incident.Incident{Cause: incident.MalformedWQE, QPN: q.Number, Field: field, Got: got, Want: want})
+	r.Status = transport.LocalOperation
+}
+
+func (q *QP) parse(r *transport.Request, wqe []byte) {
+	op, flags := &opcodes[r.Opcode], wqe[ctrlFlags]
+	r.Signaled, r.Solicited, r.Fenced = flags&flagCompletion != 0, flags&flagSolicited != 0, flags&flagsFence != 0
+	header := op.header
+	if q.Service == transport.UD && op.operation == transport.Send {
+		header = avSize
+	}
+	switch index, qpn := be.Uint16(wqe[ctrlIndex:]), ib.QPN(be.Uint32(wqe[ctrlQPN:])>>8); {
+	case index != r.Index:
+		q.malformed(r, "index", uint64(index), uint64(r.Index))
+	case qpn != q.Number:
+		q.malformed(r, "QP number", uint64(qpn), uint64(q.Number))
+	case op.needs == 0 || op.needs > reachOf(q.Service):
+		q.malformed(r, "opcode", uint64(r.Opcode), 0)
+	case len(wqe) < SegmentSize+header:
+		q.malformed(r, "size", uint64(len(wqe)), uint64(SegmentSize+header))
+	case r.Opcode == opUMR:
+		q.parseUMR(r, wqe)
+	case r.Opcode != opNOP:
+		r.Operation, r.Extra, r.ExtraValue = op.operation, op.extra, be.Uint32(wqe[ctrlImmediate:])
+		q.parseHeader(r, wqe[SegmentSize:][:header])
+		q.parseData(r, wqe[SegmentSize+header:])
+	}
+}
+
+func (q *QP) parseHeader(r *transport.Request, header []byte) {
+	switch {
+	case q.Service == transport.UD:
+		q.parseAddress(r, header)
+	case r.Operation != transport.Send:
+		r.Remote = transport.Segment{Address: be.Uint64(header), Key: be.Uint32(header[8:])}
+		if len(header) > SegmentSize {
+			r.SwapAdd, r.Compare = be.Uint64(header[16:]), be.Uint64(header[24:])
+		}
+	}
+}
+
+func (q *QP) parseAddress(r *transport.Request, av []byte) {
+	destination, global := be.Uint32(av[avQPN:]), be.Uint32(av[avGlobal:])
+	if destination&avExtended == 0 {
+		q.malformed(r, "address vector", uint64(destination), uint64(destination|avExtended))
+	}
+	r.DestQPN, r.QKey = ib.QPN(destination&0xffffff), ib.QKey(be.Uint32(av[avQKey:]))
+	r.Path = transport.Path{
+		SGIDIndex: uint8(global >> 20), FlowLabel: global & 0xfffff, DGID: ib.GID(av[avGID:]),
+		HopLimit: av[avHopLimit], TrafficClass: av[avTrafficClass],
+	}
+	if p := &r.Path; q.port.LinkLayer() == ib.Ethernet {
+		p.Global, p.SL = true, ib.SL(av[avRateAndSL]>>1&7)
+		p.DMAC, p.UDPPort = wire.MAC(av[avMAC:]), be.Uint16(av[avLID:])
+	} else {
+		p.Global, p.SL = global&avHasGRH != 0, ib.SL(av[avRateAndSL])&ib.MaxSL
+		p.DLID, p.SourceBits = ib.LID(be.Uint16(av[avLID:])), av[avSourceBits]&0x7f
+	}
+}
+
+// parseSegment reads an mlx5_wqe_data_seg.
+func parseSegment(b []byte) transport.Segment {
+	return transport.Segment{Length: be.Uint32(b), Key: be.Uint32(b[4:]), Address: be.Uint64(b[8:])}
+}
+
+// parseData reads the list of data segments, or the one inline segment.
+func (q *QP) parseData(r *transport.Request, data []byte) {
+	const inlineHeader, atomicSize = 4, 8
+	awaitsData := r.Operation >= transport.Read
+	for first := true; len(data) > 0; first = false {
+		s := parseSegment(data)
+		if s.Length&inlineBit == 0 {
+			r.Segments, r.Length = append(r.Segments, s), r.Length+uint64(s.Length)
+			data = data[SegmentSize:]
+			continue
+		}
+		length := int(s.Length & lengthMask)
+		if room := len(data) - inlineHeader; !first || awaitsData || length > room || length <= room-SegmentSize {
+			q.malformed(r, "inline segment", uint64(length), uint64(room))
+			return
+		}
+		r.Data, r.Length = append(r.Data, data[inlineHeader:][:length]...), uint64(length)
+		break
+	}
+	if r.Operation > transport.Read && r.Length != atomicSize {
+		q.Report(incident.Incident{Cause: incident.MalformedWQE, QPN: q.Number, Field: "atomic length", Got: r.Length, Want: atomicSize})
+		r.Status = transport.LocalLength
+	}
+	r.ResponseInline = awaitsData && r.Signaled && r.Length > 0 && r.Length <= uint64(q.responseInlineLimit)
+}

@@ -1,0 +1,112 @@
+package kernel
+
+import (
+	"fmt"
+	"math/bits"
+	"syscall"
+	"unsafe"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+)
+
+type completionQueue struct {
+	objectHeader
+	*hca.CQ
+	queueMemory
+	completions, events eventSource
+}
+
+func (cq *completionQueue) String() string { return fmt.Sprintf("CQ 0x%x", cq.Number) }
+
+func (cq *completionQueue) destroy() {
+	cq.Destroy()
+	cq.release()
+	cq.completions.withdraw()
+	cq.events.withdraw()
+}
+
+// Completed and Overran implement hca.CQListener.
+func (cq *completionQueue) Completed() { cq.completions.raise(0) }
+func (cq *completionQueue) Overran()   { cq.events.raise(abi.EventCQErr) }
+
+func roundUpToPowerOfTwo(n uint64) uint64 { return 1 << bits.Len64(max(n, 1)-1) }
+
+// ringEntries returns the size of the ring that holds the completions asked for.
+func (c *command) ringEntries(asked uint32) uint32 {
+	entries := roundUpToPowerOfTwo(uint64(asked) + 1)
+	c.require(entries-1 <= uint64(c.file.device.Adapter.Profile.MaxCQEs), syscall.EINVAL)
+	return uint32(entries)
+}
+
+func (c *command) checkEntrySize(size uint32) { c.require(size == 64 || size == 128, syscall.EINVAL) }
+
+func createCQ(c *command) {
+	flags := c.flags(abi.AttrCreateCQFlags, abi.CQFlagsTimestampCompletion|abi.CQFlagsIgnoreOverrun)
+	c.require(input[uint32](c, abi.AttrCreateCQCompVector) < completionVectors, syscall.EINVAL)
+	entries := c.ringEntries(input[uint32](c, abi.AttrCreateCQCQE))
+
+	const knownFlags = abi.MLX5CreateCQFlagsCQE128bPad | abi.MLX5CreateCQFlagsUARPageIndex | abi.MLX5CreateCQFlagsRealTimeTs
+	c.require(c.driverIn.length >= int(unsafe.Offsetof(abi.MLX5CreateCQ{}.Flags)), syscall.EINVAL)
+	private := read[abi.MLX5CreateCQ](c, c.driverIn)
+	c.require(private.Flags&^knownFlags == 0 && private.Reserved0 == 0 && private.Reserved1 == 0, syscall.EINVAL)
+	c.checkEntrySize(private.CQESize)
+
+	cq := &completionQueue{events: c.asyncSource(abi.AttrCreateCQEventFD, abi.AttrCreateCQUserHandle)}
+	cq.completions = eventSource{file: c.attr(abi.AttrCreateCQCompChannel).events, element: cq.events.element}
+	cq.queueMemory = c.pinQueue(private.BufAddr, uint64(entries)*uint64(private.CQESize), true, private.DbAddr)
+	uar := c.uarOfCQ(private)
+	// The adapter offers no compression, padding or time-of-day stamps.
+	c.require(private.CQECompEn != 1 && private.Flags&^abi.MLX5CreateCQFlagsUARPageIndex == 0, syscall.EOPNOTSUPP)
+	if !c.failed() {
+		cq.CQ, c.err = c.file.device.Adapter.CreateCQ(hca.CQConfig{
+			Ring:          hca.CQRing{Memory: cq.ring.Region, Entries: entries, EntrySize: private.CQESize},
+			Record:        cq.record,
+			UAR:           uar,
+			IgnoreOverrun: flags&abi.CQFlagsIgnoreOverrun != 0,
+			Listener:      cq,
+		})
+	}
+	if c.failed() {
+		cq.release()
+		return
+	}
+	c.outputHandle(abi.AttrCreateCQHandle, uint64(c.create(abi.ObjectCQ, cq)))
+	c.respondNumber(cq.Number)
+	output(c, abi.AttrCreateCQRespCQE, entries-1)
+}
+
+func (c *command) uarOfCQ(private abi.MLX5CreateCQ) uint32 {
+	switch {
+	case c.has(attrCreateCQUARIndex):
+		return input[uint32](c, attrCreateCQUARIndex)
+	case private.Flags&abi.MLX5CreateCQFlagsUARPageIndex != 0:
+		return uint32(private.UARPageIndex)
+	case c.file.context.dynamicUARs:
+		c.fail(syscall.EINVAL)
+		return 0
+	}
+	return c.file.context.staticUARs[0].Index
+}
+
+func resizeCQ(c *command) {
+	req := request[abi.ResizeCQ](c)
+	cq := find[*completionQueue](c, abi.ObjectCQ, req.CQHandle)
+	c.require(req.CQE > 0, syscall.EINVAL)
+	entries := c.ringEntries(req.CQE)
+	if !c.failed() && entries != cq.Ring.Entries {
+		private := read[abi.MLX5ResizeCQ](c, buffer{c.driverIn.address, abi.Size[abi.MLX5ResizeCQ]()})
+		size := uint32(private.CQESize)
+		c.require(private.Reserved0 == 0 && private.Reserved1 == 0, syscall.EINVAL)
+		c.checkEntrySize(size)
+		unused := c.pinRing(private.BufAddr, uint64(entries)*uint64(size), true)
+		if !c.failed() {
+			c.fail(cq.Resize(hca.CQRing{Memory: unused.Region, Entries: entries, EntrySize: size}))
+		}
+		if !c.failed() {
+			cq.ring, unused = unused, cq.ring
+		}
+		unused.release()
+	}
+	respond(c, abi.ResizeCQResp{CQE: entries - 1})
+}
