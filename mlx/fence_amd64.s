@@ -1,14 +1,12 @@
 #include "textflag.h"
 
-// func ringRegister(record *uint32, value uint32, register, ring *byte, offset, mask, size uint32)
-TEXT ·ringRegister(SB), NOSPLIT|NOFRAME, $0-44
+// func ringRegister(record *uint32, register, from *byte, value, size uint32)
+TEXT ·ringRegister(SB), NOSPLIT|NOFRAME, $0-32
 	MOVQ record+0(FP), AX
-	MOVL value+8(FP), BX
-	MOVQ register+16(FP), DI
-	MOVQ ring+24(FP), SI
-	MOVL offset+32(FP), DX
-	MOVL mask+36(FP), R8
-	MOVL size+40(FP), CX
+	MOVQ register+8(FP), DI
+	MOVQ from+16(FP), SI
+	MOVL value+24(FP), BX
+	MOVL size+28(FP), CX
 
 	MOVL BX, (AX)
 	SFENCE // the record lands before the doorbell does
@@ -18,32 +16,31 @@ TEXT ·ringRegister(SB), NOSPLIT|NOFRAME, $0-44
 
 block:
 	// BlueFlame takes whole blocks, in ascending 8-byte stores.
-	MOVQ 0(SI)(DX*1), AX
+	MOVQ 0(SI), AX
 	MOVQ AX, 0(DI)
-	MOVQ 8(SI)(DX*1), AX
+	MOVQ 8(SI), AX
 	MOVQ AX, 8(DI)
-	MOVQ 16(SI)(DX*1), AX
+	MOVQ 16(SI), AX
 	MOVQ AX, 16(DI)
-	MOVQ 24(SI)(DX*1), AX
+	MOVQ 24(SI), AX
 	MOVQ AX, 24(DI)
-	MOVQ 32(SI)(DX*1), AX
+	MOVQ 32(SI), AX
 	MOVQ AX, 32(DI)
-	MOVQ 40(SI)(DX*1), AX
+	MOVQ 40(SI), AX
 	MOVQ AX, 40(DI)
-	MOVQ 48(SI)(DX*1), AX
+	MOVQ 48(SI), AX
 	MOVQ AX, 48(DI)
-	MOVQ 56(SI)(DX*1), AX
+	MOVQ 56(SI), AX
 	MOVQ AX, 56(DI)
 	ADDQ $64, DI
-	ADDL $64, DX
-	ANDL R8, DX
+	ADDQ $64, SI
 	SUBL $64, CX
 	JGT  block
 	SFENCE // flush this core's buffer, or a later ring from another core may overtake it
 	RET
 
 head:
-	MOVQ (SI)(DX*1), AX
+	MOVQ (SI), AX
 	MOVQ AX, (DI)
 	SFENCE
 	RET

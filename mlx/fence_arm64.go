@@ -3,7 +3,7 @@ package mlx
 // ringRegister and fenceFromDevice are described in fence_amd64.go.
 //
 //go:noescape
-func ringRegister(record *uint32, value uint32, register, ring *byte, offset, mask, size uint32)
+func ringRegister(record *uint32, register, from *byte, value, size uint32)
 
 func fenceFromDevice()
 

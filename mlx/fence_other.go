@@ -7,10 +7,9 @@ import "unsafe"
 // Other processors have no device fences here. What follows is enough for the
 // simulator; uverbs refuses to drive a real adapter with it.
 
-func ringRegister(record *uint32, value uint32, register, ring *byte, offset, mask, size uint32) {
+func ringRegister(record *uint32, register, from *byte, value, size uint32) {
 	storeRelease(record, value)
-	to, from := unsafe.Slice(register, size), unsafe.Slice(ring, mask+1)
-	copy(to[copy(to, from[offset:]):], from)
+	copy(unsafe.Slice(register, size), unsafe.Slice(from, size))
 }
 
 func fenceFromDevice() {}

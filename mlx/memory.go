@@ -19,7 +19,10 @@ type (
 	segment = [segmentSize]byte
 )
 
-var be = binary.BigEndian
+var (
+	be = binary.BigEndian
+	le = binary.LittleEndian // where placing a single byte needs no swap
+)
 
 // blockAt and segmentAt view a ring without a bounds check. Callers mask the
 // offset, and the constructors have checked the ring's length.
@@ -29,6 +32,11 @@ func blockAt(ring []byte, offset uint32) *block {
 
 func segmentAt(ring []byte, offset uint32) *segment {
 	return (*segment)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(ring)), offset))
+}
+
+// at is &s[i] without a bounds check, for an index that has been masked.
+func at[T any](s []T, i uint32) *T {
+	return (*T)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(s)), uintptr(i)*unsafe.Sizeof(s[0])))
 }
 
 // word views four aligned bytes that the adapter reads or writes beside us.
@@ -42,8 +50,9 @@ func swap32(v uint32) uint32 {
 }
 
 func putBuffer(s []byte, b *Buffer) {
-	be.PutUint64(s[:segmentSize], uint64(b.Len)<<32|uint64(b.Key))
-	be.PutUint64(s[8:segmentSize], b.Addr)
+	addr, length, key := b.Addr, b.Len, b.Key
+	be.PutUint64(s[8:segmentSize], addr)
+	be.PutUint64(s, uint64(length)<<32|uint64(key))
 }
 
 // cacheLine separates what the poster writes from what the poller writes.

@@ -10,6 +10,8 @@ const (
 	atomicSize = 8
 	// maxSegments is what the control segment's six bits can count.
 	maxSegments = 0x3f
+	// maxDataSegments is what a datagram has left of them: one fewer than the largest layout grants.
+	maxDataSegments = maxSegments - blockSize/segmentSize
 )
 
 var opcodes = [...]Opcode{
@@ -99,14 +101,13 @@ func (l *QPLayout) Check(w *Work) error {
 	case (w.Op == OpCompareSwap || w.Op == OpFetchAdd) && (len(w.Buffers) != 1 || w.Buffers[0].Len < atomicSize):
 		return fmt.Errorf("%w: %v needs one buffer of 8 bytes for the old value", ErrInvalidWork, w.Op)
 	case w.Inline == nil:
-		return CheckBuffers(w.Buffers, l.Capacity.SendBuffers)
+		return CheckBuffers(w.Buffers, min(l.Capacity.SendBuffers, maxDataSegments))
 	case w.Op >= OpRead:
 		return fmt.Errorf("%w: %v takes no inline data", ErrInvalidWork, w.Op)
 	case len(w.Buffers) > 0:
 		return fmt.Errorf("%w: both buffers and inline data", ErrInvalidWork)
 	}
-	// The largest WQE has one segment more than its control segment can count.
-	limit := min(l.Capacity.Inline, (maxSegments-4)*segmentSize-inlineHeaderSize)
+	limit := min(l.Capacity.Inline, maxDataSegments*segmentSize-inlineHeaderSize)
 	if n := inlineLen(w.Inline); n > limit {
 		return exceeded(ErrInlineTooLong, "inline bytes", n, limit)
 	}
@@ -168,14 +169,22 @@ func putAtomic(w *Work, wqe *block) {
 	putBuffer(wqe[48:], &Buffer{Addr: w.Buffers[0].Addr, Len: atomicSize, Key: w.Buffers[0].Key})
 }
 
-// finish counts the last WQE, and decides how far the short paths may go from here.
+// finish counts the last WQE.
 func (q *SendQueue) finish(id uint64, op Op, flags Flags) {
 	c, size := q.config, wqeSize(blockAt(q.ring, q.last))
 	if c.Trace != nil {
-		q.trace(EventSendWQE, q.index&0xffff, size)
+		q.trace(EventSendWQE, size)
 	}
 	q.advance(id, op, flags, (size+blockSize-1)/blockSize)
+	q.allowShortPaths()
+	if flags&More == 0 {
+		q.Ring()
+	}
+}
 
+// allowShortPaths decides how far they may go from here.
+func (q *SendQueue) allowShortPaths() {
+	c := q.config
 	q.connectedLimit, q.datagramLimit = q.head, q.head
 	if capacity := &c.Layout.Capacity; c.Trace == nil && q.fence == 0 && capacity.SendBuffers > 0 {
 		limit := atomic.LoadUint32(&q.tail) + uint32(capacity.Sends)
@@ -184,9 +193,6 @@ func (q *SendQueue) finish(id uint64, op Op, flags Flags) {
 		} else {
 			q.connectedLimit = limit
 		}
-	}
-	if flags&More == 0 {
-		q.Ring()
 	}
 }
 

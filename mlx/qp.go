@@ -1,5 +1,7 @@
 package mlx
 
+import "sync/atomic"
+
 // QPConfig is the memory and the numbers of a queue pair that the kernel has created.
 type QPConfig struct {
 	Layout    QPLayout
@@ -21,6 +23,8 @@ type QP struct {
 	Send SendQueue
 	Recv RecvQueue
 
+	user     uint32 // the user index, or noUser once retired
+	number   uint32
 	datagram bool
 	returns  *returnLane // where the poller hands back SRQ entries; nil without an SRQ
 	config   QPConfig
@@ -29,7 +33,7 @@ type QP struct {
 // NewQP starts empty queues in the given memory, and enters them in the
 // directory of their CQs. It panics if the memory does not fit the layout.
 func NewQP(c QPConfig) *QP {
-	qp := &QP{config: c, datagram: c.Layout.Transport == UD}
+	qp := &QP{config: c, user: c.UserIndex, number: c.Number, datagram: c.Layout.Transport == UD}
 	storeRelease(word(c.Record[:4]), 0)
 	storeRelease(word(c.Record[4:]), 0)
 	qp.Send.init(&qp.config)
@@ -53,5 +57,6 @@ func (qp *QP) Retire() {
 	if c.RecvCQ != c.SendCQ {
 		c.RecvCQ.disown(qp)
 	}
+	atomic.StoreUint32(&qp.user, noUser)
 	c.SendCQ.directory.set(c.UserIndex, nil)
 }

@@ -10,9 +10,8 @@ type RecvQueue struct {
 	stride uint32
 	ids    []uint64
 	head   uint32 // requests posted
-	limit  uint32 // head may grow to this without a look at tail
+	limit  uint32 // the short path may post until head is here; recvAny sets it
 	record *uint32
-	hooked bool // there is a Trace or RecvPosted to call
 
 	config  *QPConfig
 	errFull error
@@ -29,40 +28,66 @@ func (q *RecvQueue) init(c *QPConfig) {
 	entries := c.Layout.Capacity.Recvs
 	q.config = c
 	q.ring = c.Memory[:c.Layout.sendOffset()]
-	q.mask, q.stride = uint32(entries-1), uint32(c.Layout.RecvStride)
-	q.ids = make([]uint64, entries)
+	q.ids = make([]uint64, max(entries, 1)) // any CQE finds a slot
+	q.mask, q.stride = uint32(len(q.ids)-1), uint32(c.Layout.RecvStride)
 	q.record = word(c.Record[:4])
-	q.hooked = c.Trace != nil || c.RecvPosted != nil
 	q.errFull = QueueFull("receives", entries)
 }
 
 // Recv posts a receive.
 func (q *RecvQueue) Recv(id uint64, buffers ...Buffer) error {
-	if q.head == q.limit {
-		if q.limit = atomic.LoadUint32(&q.tail) + uint32(len(q.ids)); q.head == q.limit {
-			return q.errFull
-		}
+	head := q.head
+	if len(buffers) != 1 || !buffers[0].plain() || head == q.limit {
+		return q.recvAny(id, buffers)
 	}
-	index := q.head & q.mask
-	if len(buffers) != 1 || !buffers[0].plain() || q.stride != segmentSize || q.hooked {
-		return q.recvAny(index, id, buffers)
-	}
+	index := head & q.mask
+	*at(q.ids, index) = id
 	putBuffer(segmentAt(q.ring, index*segmentSize)[:], &buffers[0])
-	q.publish(index, id)
+	q.publish(head + 1)
 	return nil
 }
 
-func (q *RecvQueue) publish(index uint32, id uint64) {
-	q.ids[index] = id
-	q.head++
-	publishToDevice(q.record, swap32(q.head&0xffff))
+// RecvBatch posts receives and returns how many, with the error that stopped it short.
+func (q *RecvQueue) RecvBatch(batch []Receive) (n int, err error) {
+	for n < len(batch) {
+		first := q.head
+		head, limit, mask, ids, ring := first, q.limit, q.mask, q.ids, q.ring
+		for ; n < len(batch) && head != limit && batch[n].Buffer.plain(); n, head = n+1, head+1 {
+			*at(ids, head&mask) = batch[n].ID
+			putBuffer(segmentAt(ring, head&mask*segmentSize)[:], &batch[n].Buffer)
+		}
+		if head != first {
+			q.publish(head)
+		}
+		if n < len(batch) {
+			if err := q.recvAny(batch[n].ID, []Buffer{batch[n].Buffer}); err != nil {
+				return n, err
+			}
+			n++
+		}
+	}
+	return n, nil
 }
 
-func (q *RecvQueue) recvAny(index uint32, id uint64, buffers []Buffer) error {
+func (q *RecvQueue) publish(head uint32) {
+	q.head = head
+	publishToDevice(q.record, swap32(head&0xffff))
+}
+
+func (q *RecvQueue) recvAny(id uint64, buffers []Buffer) error {
 	c := q.config
+	limit := atomic.LoadUint32(&q.tail) + uint32(c.Layout.Capacity.Recvs)
+	if q.head == limit {
+		return q.errFull
+	}
 	if err := CheckBuffers(buffers, c.Layout.Capacity.RecvBuffers); err != nil {
 		return err
 	}
+	if q.limit = limit; q.stride != segmentSize || c.Trace != nil || c.RecvPosted != nil {
+		q.limit = q.head + 1
+	}
+	index := q.head & q.mask
+	q.ids[index] = id
 	wqe := q.ring[index*q.stride:][:q.stride]
 	rest := wqe
 	for i := range buffers {
@@ -78,7 +103,7 @@ func (q *RecvQueue) recvAny(index uint32, id uint64, buffers []Buffer) error {
 	if c.Trace != nil {
 		c.Trace(Event{Kind: EventRecvWQE, Transport: c.Layout.Transport, Queue: c.Number, Index: q.head & 0xffff, Bytes: wqe[:len(wqe)-len(rest)]})
 	}
-	q.publish(index, id)
+	q.publish(q.head + 1)
 	if c.RecvPosted != nil {
 		c.RecvPosted()
 	}
@@ -91,7 +116,7 @@ func (q *RecvQueue) Pending() bool { return q.head != atomic.LoadUint32(&q.tail)
 // complete frees the entry at index. It is the poller's.
 func (q *RecvQueue) complete(index uint32) uint64 {
 	showAcquire(q.record)
-	id := q.ids[index&q.mask]
+	id := *at(q.ids, index&q.mask)
 	storeRelease(&q.tail, q.tail+1)
 	return id
 }

@@ -22,7 +22,7 @@ const doorbellSize = 8
 // for code that builds its own.
 func (r *Register) Store(record *[4]byte, value uint32, head [8]byte) {
 	showRelease(word(record[:]), swap32(value))
-	ringRegister(word(record[:]), swap32(value), &r.Page[r.Offset : r.Offset+doorbellSize][0], &head[0], 0, doorbellSize-1, doorbellSize)
+	ringRegister(word(record[:]), &r.Page[r.Offset : r.Offset+doorbellSize][0], &head[0], swap32(value), doorbellSize)
 	if r.Rung != nil {
 		r.Rung(r.Offset, doorbellSize, head)
 	}

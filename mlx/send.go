@@ -22,12 +22,18 @@ type SendQueue struct {
 	// at head sends them all to Post, so tracing and fences cost them no test.
 	connectedLimit, datagramLimit uint32
 
-	record   *uint32
-	register uint32 // offset of the half to ring next
-	fence    byte   // owed to the next WQE
+	record    *uint32
+	page      []byte
+	register  uint32 // offset of the half to ring next
+	half      uint32 // zero without BlueFlame
+	blueFlame uint32 // the largest WQE to send that way
+	lastSize  uint32 // of the last doorbell
+	hooked    bool   // someone is to be told of doorbells
+	fence     byte   // owed to the next WQE
 
 	config            *QPConfig
 	errFull, errStuck error
+	unwrapped         [maxBlueFlame]byte // a WQE on its way from the ring's two ends to the register
 
 	_    cacheLine
 	tail uint32 // requests completed; the poller's
@@ -46,11 +52,12 @@ func (q *SendQueue) init(c *QPConfig) {
 	c.Register.check()
 	q.config = c
 	q.ring = c.Memory[layout.sendOffset():layout.Size()]
-	q.mask = uint32(layout.SendBlocks - 1)
-	q.slots = make([]sendSlot, layout.SendBlocks)
+	q.slots = make([]sendSlot, max(layout.SendBlocks, 1)) // any CQE finds a slot
+	q.mask = uint32(len(q.slots) - 1)
 	q.qpn = uint64(c.Number) << 8
 	q.record = word(c.Record[4:])
-	q.register = uint32(c.Register.Offset)
+	q.page, q.register, q.half = c.Register.Page, uint32(c.Register.Offset), uint32(c.Register.BlueFlame)
+	q.blueFlame, q.hooked = min(q.half, maxBlueFlame), c.Trace != nil || c.Register.Rung != nil
 
 	full := QueueFull("sends", layout.Capacity.Sends)
 	stuck := *full
@@ -147,65 +154,24 @@ func (q *SendQueue) below(limit uint32) bool { return int32(limit-q.head) > 0 }
 
 // control writes the control segment of the next WQE and returns its first block.
 func (q *SendQueue) control(opcode Opcode, segments uint32, flags Flags) *block {
-	q.last = q.index & q.mask * blockSize
-	wqe := blockAt(q.ring, q.last)
-	be.PutUint64(wqe[0:], uint64(uint16(q.index))<<40|uint64(opcode)<<32|q.qpn|uint64(segments))
-	be.PutUint64(wqe[8:], uint64((flags^Unsignaled)&(Unsignaled|Solicited|Fence))<<32)
+	index := q.index
+	offset := index & q.mask * blockSize
+	wqe := blockAt(q.ring, offset)
+	be.PutUint64(wqe[0:], uint64(uint16(index))<<40|q.qpn|(uint64(opcode)<<32|uint64(segments)))
+	le.PutUint64(wqe[8:], uint64((flags^Unsignaled)&(Unsignaled|Solicited|Fence))<<24)
+	q.last = offset
 	return wqe
 }
 
 // advance counts the WQE that control began.
 func (q *SendQueue) advance(id uint64, op Op, flags Flags, blocks uint32) {
 	head := q.head + 1
-	q.slots[q.index&q.mask] = sendSlot{id, head, op}
-	q.head = head
-	q.index += blocks
+	index := q.index
+	*at(q.slots, index&q.mask) = sendSlot{id, head, op}
+	q.head, q.index = head, index+blocks
 	if flags&Unsignaled == 0 {
 		q.signaled = head
 	}
-}
-
-// Ring tells the adapter of the requests that More held back. A lone small WQE
-// goes whole through the BlueFlame register, which saves the adapter a read.
-func (q *SendQueue) Ring() {
-	held := q.head - q.rung
-	if held == 0 {
-		return
-	}
-	q.rung = q.head
-	c := q.config
-	size, half := uint32(doorbellSize), uint32(c.Register.BlueFlame)
-	if bytes := wqeSize(blockAt(q.ring, q.last)); held == 1 && bytes > segmentSize && bytes <= half {
-		size = (bytes + blockSize - 1) &^ (blockSize - 1)
-	}
-	register := q.register
-	q.register ^= half
-
-	value := swap32(q.index & 0xffff)
-	showRelease(q.record, value)
-	ringRegister(q.record, value, &segmentAt(c.Register.Page, register)[0], &blockAt(q.ring, 0)[0], q.last, uint32(len(q.ring)-1), size)
-	if c.Register.Rung != nil || c.Trace != nil {
-		q.report(register, size)
-	}
-}
-
-func wqeSize(wqe *block) uint32 { return uint32(wqe[7]&0x3f) * segmentSize }
-
-func (q *SendQueue) report(register, size uint32) {
-	c := q.config
-	if c.Trace != nil {
-		q.trace(EventDoorbell, q.index&0xffff, size)
-	}
-	if c.Register.Rung != nil {
-		c.Register.Rung(int(register), int(size), [8]byte(q.ring[q.last:]))
-	}
-}
-
-// trace reports the first bytes of the last WQE.
-func (q *SendQueue) trace(kind EventKind, index, size uint32) {
-	bytes := make([]byte, size)
-	copy(bytes[copy(bytes, q.ring[q.last:]):], q.ring)
-	q.config.Trace(Event{Kind: kind, Transport: q.config.Layout.Transport, Queue: q.config.Number, Index: index, Bytes: bytes})
 }
 
 // Pending reports whether a signalled request has yet to be polled.
@@ -217,7 +183,7 @@ func (q *SendQueue) Pending() bool {
 // complete frees the WQE at index and all before it. It is the poller's.
 func (q *SendQueue) complete(index uint32) (id uint64, op Op) {
 	showAcquire(q.record)
-	slot := q.slots[index&q.mask]
+	slot := *at(q.slots, index&q.mask)
 	storeRelease(&q.tail, slot.head)
 	return slot.id, slot.op
 }

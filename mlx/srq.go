@@ -16,13 +16,18 @@ type SRQConfig struct {
 // SRQ is a receive ring that many queue pairs share. Its entries complete in any
 // order, so they form a list: each begins with the index of the next.
 type SRQ struct {
-	ring       []byte
-	stride     uint32
-	ids        []uint64
-	head, tail uint32 // the free list; tail is never posted
-	count      uint32 // requests posted
-	record     *uint32
-	hooked     bool
+	ring   []byte
+	stride uint32
+	ids    []uint64
+	record *uint32
+
+	// free is the list again, as a ring of indexes, so that a post need not wait
+	// for a link to load. Its last entry is never posted.
+	free   []uint16
+	mask   uint32
+	count  uint32 // requests posted, and the place in free of the next
+	linked uint32 // the place in free of the last entry
+	limit  uint32 // the short path may post until count is here; recvAny sets it
 
 	config  SRQConfig
 	errFull error
@@ -44,13 +49,18 @@ func (l SRQLayout) Format(memory []byte) {
 
 // NewSRQ starts an empty queue. It panics if the memory does not fit the layout.
 func NewSRQ(c SRQConfig) *SRQ {
+	free := make([]uint16, c.Layout.Recvs+1)
+	for i := range free {
+		free[i] = uint16(i)
+	}
 	return &SRQ{
 		ring:    c.Memory[:c.Layout.Size()],
 		stride:  uint32(c.Layout.Stride),
 		ids:     make([]uint64, c.Layout.Recvs+1),
-		tail:    uint32(c.Layout.Recvs),
+		free:    free,
+		mask:    uint32(c.Layout.Recvs),
+		linked:  uint32(c.Layout.Recvs),
 		record:  word(c.Record[:4]),
-		hooked:  c.Trace != nil || c.RecvPosted != nil,
 		config:  c,
 		errFull: QueueFull("shared receives", c.Layout.Recvs),
 	}
@@ -58,19 +68,46 @@ func NewSRQ(c SRQConfig) *SRQ {
 
 // Recv posts a receive.
 func (s *SRQ) Recv(id uint64, buffers ...Buffer) error {
-	if len(buffers) != 1 || !buffers[0].plain() || s.stride != 2*segmentSize || s.hooked || s.head == s.tail {
+	count := s.count
+	if len(buffers) != 1 || !buffers[0].plain() || count == s.limit {
 		return s.recvAny(id, buffers)
 	}
-	putBuffer(segmentAt(s.ring, s.head*2*segmentSize+segmentSize)[:], &buffers[0])
-	s.publish(id, s.head*2*segmentSize)
+	entry := uint32(*at(s.free, count&s.mask))
+	*at(s.ids, entry) = id
+	putBuffer(segmentAt(s.ring, entry*shortStride+segmentSize)[:], &buffers[0])
+	s.publish(count + 1)
 	return nil
 }
 
-func (s *SRQ) publish(id uint64, offset uint32) {
-	s.ids[s.head] = id
-	s.head = uint32(be.Uint16(segmentAt(s.ring, offset)[2:]))
-	s.count++
-	publishToDevice(s.record, swap32(s.count&0xffff))
+// shortStride is that of entries with room for one buffer.
+const shortStride = 2 * segmentSize
+
+// RecvBatch posts receives and returns how many, with the error that stopped it short.
+func (s *SRQ) RecvBatch(batch []Receive) (n int, err error) {
+	for n < len(batch) {
+		first := s.count
+		count, limit, mask, free, ids, ring := first, s.limit, s.mask, s.free, s.ids, s.ring
+		for ; n < len(batch) && count != limit && batch[n].Buffer.plain(); n, count = n+1, count+1 {
+			entry := uint32(*at(free, count&mask))
+			*at(ids, entry) = batch[n].ID
+			putBuffer(segmentAt(ring, entry*shortStride+segmentSize)[:], &batch[n].Buffer)
+		}
+		if count != first {
+			s.publish(count)
+		}
+		if n < len(batch) {
+			if err := s.recvAny(batch[n].ID, []Buffer{batch[n].Buffer}); err != nil {
+				return n, err
+			}
+			n++
+		}
+	}
+	return n, nil
+}
+
+func (s *SRQ) publish(count uint32) {
+	s.count = count
+	publishToDevice(s.record, swap32(count&0xffff))
 }
 
 func (s *SRQ) recvAny(id uint64, buffers []Buffer) error {
@@ -78,11 +115,15 @@ func (s *SRQ) recvAny(id uint64, buffers []Buffer) error {
 	if err := CheckBuffers(buffers, c.Layout.Buffers); err != nil {
 		return err
 	}
-	if s.head == s.tail && !s.reclaim() {
+	if s.count == s.linked && !s.reclaim() {
 		return s.errFull
 	}
-	offset := s.head * s.stride
-	wqe := s.ring[offset:][:s.stride]
+	if s.limit = s.linked; s.stride != shortStride || c.Trace != nil || c.RecvPosted != nil {
+		s.limit = s.count + 1
+	}
+	entry := uint32(s.free[s.count&s.mask])
+	s.ids[entry] = id
+	wqe := s.ring[entry*s.stride:][:s.stride]
 	rest := wqe[segmentSize:]
 	for i := range buffers {
 		putBuffer(rest, &buffers[i])
@@ -93,11 +134,14 @@ func (s *SRQ) recvAny(id uint64, buffers []Buffer) error {
 		rest = rest[segmentSize:]
 	}
 	if c.Trace != nil {
-		c.Trace(Event{Kind: EventSRQWQE, Queue: c.Number, Index: s.head, Bytes: wqe[:len(wqe)-len(rest)]})
+		c.Trace(Event{Kind: EventSRQWQE, Queue: c.Number, Index: entry, Bytes: wqe[:len(wqe)-len(rest)]})
 	}
-	s.publish(id, offset)
+	s.publish(s.count + 1)
 	if c.RecvPosted != nil {
 		c.RecvPosted()
 	}
 	return nil
 }
+
+// Config returns what the queue was made from, for code that writes the ring itself.
+func (s *SRQ) Config() SRQConfig { return s.config }

@@ -39,9 +39,9 @@ func (s *SRQ) newLane(cq *CQ) *returnLane {
 func (l *returnLane) complete(index uint32) uint64 {
 	showAcquire(l.srq.record)
 	index &= l.mask
-	id := l.ids[index]
-	l.entries[l.pushed&l.mask] = uint16(index)
-	storeRelease(&l.pushed, l.pushed+1)
+	id, pushed := *at(l.ids, index), l.pushed
+	*at(l.entries, pushed&l.mask) = uint16(index)
+	storeRelease(&l.pushed, pushed+1)
 	return id
 }
 
@@ -53,18 +53,24 @@ func (s *SRQ) reclaim() bool {
 	}
 	for _, lane := range *lanes {
 		ended := lane.ended.Load()
-		tail, taken := s.tail, lane.taken
-		for pushed := atomic.LoadUint32(&lane.pushed); taken != pushed; taken++ {
-			entry := lane.entries[taken&lane.mask]
-			be.PutUint16(segmentAt(s.ring, tail*s.stride)[2:], entry)
-			tail = uint32(entry)
-		}
-		s.tail, lane.taken = tail, taken
+		s.link(lane)
 		if ended {
 			s.dropLane(lane)
 		}
 	}
-	return s.head != s.tail
+	return s.count != s.linked
+}
+
+func (s *SRQ) link(lane *returnLane) {
+	ring, stride, free, mask, entries := s.ring, s.stride, s.free, s.mask, lane.entries
+	linked, taken, pushed := s.linked, lane.taken, atomic.LoadUint32(&lane.pushed)
+	for last := free[linked&mask]; taken != pushed; taken++ {
+		entry := *at(entries, taken&mask)
+		be.PutUint16(segmentAt(ring, uint32(last)*stride)[2:], entry)
+		linked++
+		*at(free, linked&mask), last = entry, entry
+	}
+	s.linked, lane.taken = linked, taken
 }
 
 func (s *SRQ) dropLane(lane *returnLane) {

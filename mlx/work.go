@@ -7,6 +7,12 @@ type Buffer struct {
 	Key  uint32 // the region's local key
 }
 
+// Receive is one request of a batch of receives.
+type Receive struct {
+	ID     uint64
+	Buffer Buffer
+}
+
 // Remote is a place in a peer's memory.
 type Remote struct {
 	Addr uint64

@@ -11,7 +11,7 @@ import (
 
 // AH is an address handle: a path that UD QPs of its PD can send along.
 type AH struct {
-	usableBy atomic.Pointer[PD] // nil once closed
+	usableBy atomic.Uint64 // its PD's id; zero once closed
 	path     provider.AH
 
 	object
@@ -42,7 +42,7 @@ func (pd *PD) CreateAH(address Address) (*AH, error) {
 		if cause := r.cause(err); cause != nil {
 			return fmt.Errorf("%w (%w)", err, cause)
 		}
-		ah.usableBy.Store(pd)
+		ah.usableBy.Store(pd.id)
 		return err
 	}, &pd.object))
 }
@@ -53,7 +53,7 @@ func (ah *AH) Address() Address { return ah.address }
 // Close frees the handle. Datagrams that use it must have completed.
 func (ah *AH) Close() error { return ah.close() }
 
-func (ah *AH) shut()          { ah.usableBy.Store(nil) }
+func (ah *AH) shut()          { ah.usableBy.Store(0) }
 func (ah *AH) release() error { return nil }
 
 func (ah *AH) destroy() error {

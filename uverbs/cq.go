@@ -33,7 +33,7 @@ const defaultCQDepth = 256
 
 // CQ is a completion queue. One goroutine at a time may poll, wait, arm or resize it.
 type CQ struct {
-	direct atomic.Pointer[mlx.CQ] // nil if the device is not mlx5, or the CQ has ended
+	direct atomic.Pointer[mlx.CQ] // nil unless Poll needs nothing but the ring
 	idle   func()
 	waiter
 
@@ -73,7 +73,9 @@ func (d *Device) CreateCQ(config CQConfig) (*CQ, error) {
 			return err
 		}
 		cq.depth.Store(int64(cq.queue.Depth()))
-		cq.direct.Store(cq.MLX())
+		if cq.idle == nil {
+			cq.direct.Store(cq.MLX())
+		}
 		return nil
 	}, &cq.channel.object))
 }
@@ -93,7 +95,7 @@ func (cq *CQ) MLX() *mlx.CQ {
 // that has failed gives what it still holds, and then its error.
 func (cq *CQ) Poll(out []Completion) (int, error) {
 	ring := cq.direct.Load()
-	if ring == nil || cq.idle != nil {
+	if ring == nil {
 		return cq.pollIdly(out)
 	}
 	if !ring.Ready() {

@@ -1,7 +1,6 @@
 package uverbs
 
 import (
-	"sync"
 	"sync/atomic"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
@@ -15,8 +14,9 @@ type MW struct {
 	handle command.Handle
 	closed atomic.Bool
 
-	mu     sync.Mutex
-	remote Remote
+	// The last bind. A lock here would make the buffers of every Work escape to the heap.
+	addr, length atomic.Uint64
+	key          atomic.Uint32
 }
 
 // AllocMW creates an unbound window. The region that it is bound to must have been registered with [BindWindows].
@@ -24,22 +24,21 @@ func (pd *PD) AllocMW() (*MW, error) {
 	mw := &MW{}
 	return created(mw, pd.dev.create("allocate an MW", &mw.object, kindMW, mw, func() error {
 		r, err := pd.dev.conn.AllocMW(pd.handle)
-		mw.handle, mw.remote.Key, mw.number = command.Handle(r.MWHandle), r.RKey, r.RKey
+		mw.handle, mw.number = command.Handle(r.MWHandle), r.RKey
+		mw.key.Store(r.RKey)
 		return err
 	}, &pd.object))
 }
 
 // Remote returns what the peer needs to use the bind that was posted last. Each bind has a new key.
 func (mw *MW) Remote() Remote {
-	mw.mu.Lock()
-	defer mw.mu.Unlock()
-	return mw.remote
+	return Remote{Addr: mw.addr.Load(), Len: mw.length.Load(), Key: mw.key.Load()}
 }
 
 func (mw *MW) bound(b Buffer, key uint32) {
-	mw.mu.Lock()
-	defer mw.mu.Unlock()
-	mw.remote = Remote{Addr: b.Addr, Len: uint64(b.Len), Key: key}
+	mw.addr.Store(b.Addr)
+	mw.length.Store(uint64(b.Len))
+	mw.key.Store(key)
 }
 
 // nextKey changes the low byte, which is the part of a key that is ours.

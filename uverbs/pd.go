@@ -1,17 +1,26 @@
 package uverbs
 
-import "github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+import (
+	"sync/atomic"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+)
 
 // PD is a protection domain. A QP can reach only the memory of its own.
 type PD struct {
 	object
 	passive
 	handle command.Handle
+	// id is unique in the process. Posts compare it, because loading a pointer
+	// atomically would make their buffers escape to the heap.
+	id uint64
 }
+
+var lastPD atomic.Uint64
 
 // AllocPD creates a protection domain.
 func (d *Device) AllocPD() (*PD, error) {
-	pd := &PD{}
+	pd := &PD{id: lastPD.Add(1)}
 	return created(pd, d.create("allocate a PD", &pd.object, kindPD, pd, func() (err error) {
 		pd.handle, err = d.conn.AllocPD()
 		return err

@@ -38,6 +38,20 @@ func (qp *QP) Recv(id uint64, buffers ...Buffer) error {
 	return qp.recvIndirectly(id, buffers)
 }
 
+// RecvBatch posts receives of one buffer each, faster than as many calls of
+// Recv. It returns how many it posted, and why it stopped if that was not all.
+func (qp *QP) RecvBatch(batch []Receive) (int, error) {
+	if q := qp.recvs.Load(); q != nil {
+		return q.RecvBatch(batch)
+	}
+	for i := range batch {
+		if err := qp.Recv(batch[i].ID, batch[i].Buffer); err != nil {
+			return i, err
+		}
+	}
+	return len(batch), nil
+}
+
 // Send posts a SEND on a connected QP. With no buffers, the message is empty.
 func (qp *QP) Send(id uint64, flags Flags, buffers ...Buffer) error {
 	if q := qp.sends.Load(); q != nil {
@@ -56,7 +70,7 @@ func (qp *QP) SendInline(id uint64, flags Flags, data ...[]byte) error {
 
 // SendTo posts a datagram, of at most the path's MTU.
 func (qp *QP) SendTo(id uint64, flags Flags, to Destination, buffers ...Buffer) error {
-	if q := qp.sends.Load(); q != nil && to.AH != nil && to.AH.usableBy.Load() == qp.pd {
+	if q := qp.sends.Load(); q != nil && to.AH != nil && to.AH.usableBy.Load() == qp.pd.id {
 		return q.SendTo(id, flags, to.datagram(), buffers...)
 	}
 	return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
@@ -88,7 +102,7 @@ func (qp *QP) Post(w *Work) error {
 		Imm: w.Imm, Compare: w.Compare, Operand: w.Operand, Key: w.Key, Access: w.Access,
 	}
 	if ah := w.To.AH; ah != nil {
-		if ah.usableBy.Load() != qp.pd {
+		if ah.usableBy.Load() != qp.pd.id {
 			return qp.refuse("its address handle is closed, or of another PD")
 		}
 		work.To = w.To.datagram()

@@ -66,6 +66,19 @@ func (s *SRQ) Recv(id uint64, buffers ...Buffer) error {
 	return s.fail("post a receive", closedError{kindSRQ})
 }
 
+// RecvBatch is like [QP.RecvBatch].
+func (s *SRQ) RecvBatch(batch []Receive) (int, error) {
+	if ring := s.direct.Load(); ring != nil {
+		return ring.RecvBatch(batch)
+	}
+	for i := range batch {
+		if err := s.Recv(batch[i].ID, batch[i].Buffer); err != nil {
+			return i, err
+		}
+	}
+	return len(batch), nil
+}
+
 // SetLimit asks for one [EventSRQLimit] when fewer than n receives are left.
 func (s *SRQ) SetLimit(n int) error {
 	return s.do("set the limit", func() error {

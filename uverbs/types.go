@@ -6,6 +6,8 @@ import "github.com/doorbell-rdma/doorbell/mlx"
 type (
 	// Buffer is a range of registered memory, from [MR.Slice].
 	Buffer = mlx.Buffer
+	// Receive is one request of a batch of receives.
+	Receive = mlx.Receive
 	// Flags change how a request is posted. With none, it is signalled and rung.
 	Flags = mlx.Flags
 	// Op is what a work request does.

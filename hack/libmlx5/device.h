@@ -1,0 +1,244 @@
+// The null device.
+//
+// The executable's open, stat, socket, ioctl, write and mmap take precedence
+// over libc's for the shared libraries too. With no netlink, libibverbs scans
+// the sysfs tree made below; with no ioctl, it sends write() commands.
+
+enum {
+	QPN = 0x12a4c7, CQN = 0x0b0c0d, SRQN = 0x00e1f2,
+	PAGE = 4096, BLOCK = 64, // a send WQE is a whole number of 64-byte blocks
+	// Limits modelled on a ConnectX-6; they were not read from an adapter.
+	BF_REG_SIZE = 512, MAX_SQ_DESC = 1024, MAX_RQ_DESC = 512, MAX_WQES = 32768,
+	// Of 16 static registers libmlx5 treats the top four as one QP's own
+	// (no lock) and those below as shared between QPs (spin lock).
+	BFREG_OWN = 24, BFREG_SHARED = 4,
+};
+
+static struct {
+	int fd, event_fd;
+	uint32_t handles, bfreg;
+	// The latest command of each kind, as the library sent it.
+	struct mlx5_ib_alloc_ucontext_req_v2 ctx_drv;
+	struct ib_uverbs_create_qp qp;
+	struct mlx5_ib_create_qp qp_drv;
+	struct ib_uverbs_create_cq cq;
+	struct mlx5_ib_create_cq cq_drv;
+	struct ib_uverbs_create_srq srq;
+	struct mlx5_ib_create_srq srq_drv;
+} dev = { .fd = -1, .event_fd = -1 };
+
+static void describe_device(struct ib_uverbs_query_device_resp *r)
+{
+	*r = (struct ib_uverbs_query_device_resp){
+		.vendor_id = 0x02c9, .vendor_part_id = 4123, .max_mr_size = UINT64_MAX,
+		.max_qp = 1 << 18, .max_qp_wr = MAX_WQES, .max_sge = 30, .max_sge_rd = 30,
+		.max_cq = 1 << 24, .max_cqe = (1 << 22) - 1, .max_mr = 1 << 24, .max_pd = 1 << 23,
+		.max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16, .atomic_cap = IBV_ATOMIC_HCA,
+		.max_srq = 1 << 23, .max_srq_wr = MAX_WQES - 1, .max_srq_sge = 31,
+		.max_pkeys = 128, .phys_port_cnt = 1,
+	};
+}
+
+// command answers one write() command and returns an errno. In commands and in
+// responses the driver's private part directly follows the common part.
+static int command(const void *buf)
+{
+	const struct ib_uverbs_cmd_hdr *h = buf;
+	const void *in = h + 1;
+	void *out = NULL;
+
+	if (h->command == (IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_QUERY_DEVICE)) {
+		struct ib_uverbs_ex_query_device_resp *r =
+			(void *)(uintptr_t)((const struct ib_uverbs_ex_cmd_hdr *)in)->response;
+		describe_device(&r->base);
+		r->response_length = h->out_words * 8;
+		return 0;
+	}
+	if (h->command == (IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_MODIFY_QP))
+		return 0;
+	if (h->command & IB_USER_VERBS_CMD_FLAG_EXTENDED)
+		return EOPNOTSUPP;
+	if (h->out_words) {
+		out = (void *)(uintptr_t)*(const uint64_t *)in;
+		memset(out, 0, h->out_words * 4);
+	}
+
+	switch (h->command) {
+	case IB_USER_VERBS_CMD_GET_CONTEXT: {
+		struct ib_uverbs_get_context_resp *r = out;
+		memcpy(&dev.ctx_drv, (const struct ib_uverbs_get_context *)in + 1, sizeof dev.ctx_drv);
+		r->async_fd = eventfd(0, EFD_CLOEXEC);
+		r->num_comp_vectors = 1;
+		struct mlx5_ib_alloc_ucontext_resp d = {
+			.qp_tab_size = 1 << 18, .bf_reg_size = BF_REG_SIZE, .tot_bfregs = 16,
+			.cache_line_size = 64, .max_sq_desc_sz = MAX_SQ_DESC,
+			.max_rq_desc_sz = MAX_RQ_DESC, .max_send_wqebb = MAX_WQES,
+			.max_recv_wr = MAX_WQES, .max_srq_recv_wr = MAX_WQES, .num_ports = 1,
+			.response_length = sizeof d, .cqe_version = 1, .log_uar_size = 12,
+			.num_uars_per_page = 1, .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE,
+		};
+		size_t room = h->out_words * 4 - sizeof *r;
+		memcpy(r + 1, &d, room < sizeof d ? room : sizeof d);
+		return 0;
+	}
+	case IB_USER_VERBS_CMD_QUERY_DEVICE:
+		describe_device(out);
+		return 0;
+	case IB_USER_VERBS_CMD_QUERY_PORT:
+		*(struct ib_uverbs_query_port_resp *)out = (struct ib_uverbs_query_port_resp){
+			.state = IBV_PORT_ACTIVE, .phys_state = 5, .lid = 1, .sm_lid = 1,
+			.max_mtu = IBV_MTU_4096, .active_mtu = IBV_MTU_4096, .max_msg_sz = 1 << 30,
+			.gid_tbl_len = 8, .pkey_tbl_len = 128, .link_layer = IBV_LINK_LAYER_INFINIBAND,
+		};
+		return 0;
+	case IB_USER_VERBS_CMD_ALLOC_PD:
+	case IB_USER_VERBS_CMD_CREATE_AH: // libmlx5 sends this for Ethernet ports only
+		*(uint32_t *)out = ++dev.handles;
+		return 0;
+	case IB_USER_VERBS_CMD_REG_MR: {
+		struct ib_uverbs_reg_mr_resp *r = out;
+		r->mr_handle = ++dev.handles;
+		r->lkey = r->rkey = 0x00181c00 + dev.handles;
+		return 0;
+	}
+	case IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL: {
+		int p[2];
+		if (pipe2(p, O_CLOEXEC))
+			return errno;
+		((struct ib_uverbs_create_comp_channel_resp *)out)->fd = p[0];
+		dev.event_fd = p[1];
+		return 0;
+	}
+	case IB_USER_VERBS_CMD_CREATE_CQ: {
+		struct ib_uverbs_create_cq_resp *r = out;
+		memcpy(&dev.cq, in, sizeof dev.cq);
+		memcpy(&dev.cq_drv, in + sizeof dev.cq, sizeof dev.cq_drv);
+		r->cq_handle = ++dev.handles;
+		r->cqe = dev.cq.cqe;
+		((struct mlx5_ib_create_cq_resp *)(r + 1))->cqn = CQN;
+		return 0;
+	}
+	case IB_USER_VERBS_CMD_CREATE_QP: {
+		struct ib_uverbs_create_qp_resp *r = out;
+		memcpy(&dev.qp, in, sizeof dev.qp);
+		memcpy(&dev.qp_drv, in + sizeof dev.qp, sizeof dev.qp_drv);
+		*r = (struct ib_uverbs_create_qp_resp){
+			.qp_handle = ++dev.handles, .qpn = QPN,
+			.max_send_wr = dev.qp.max_send_wr, .max_recv_wr = dev.qp.max_recv_wr,
+			.max_send_sge = dev.qp.max_send_sge, .max_recv_sge = dev.qp.max_recv_sge,
+			.max_inline_data = dev.qp.max_inline_data,
+		};
+		memcpy(r + 1, &dev.bfreg, sizeof dev.bfreg); // bfreg_index comes first
+		return 0;
+	}
+	case IB_USER_VERBS_CMD_CREATE_SRQ: {
+		struct ib_uverbs_create_srq_resp *r = out;
+		memcpy(&dev.srq, in, sizeof dev.srq);
+		memcpy(&dev.srq_drv, in + sizeof dev.srq, sizeof dev.srq_drv);
+		r->srq_handle = ++dev.handles;
+		r->max_wr = dev.srq.max_wr;
+		r->max_sge = dev.srq.max_sge;
+		r->srqn = ((struct mlx5_ib_create_srq_resp *)(r + 1))->srqn = SRQN;
+		return 0;
+	}
+	case IB_USER_VERBS_CMD_MODIFY_QP:
+	case IB_USER_VERBS_CMD_DESTROY_QP:
+	case IB_USER_VERBS_CMD_DESTROY_SRQ:
+	case IB_USER_VERBS_CMD_DESTROY_CQ:
+	case IB_USER_VERBS_CMD_DESTROY_AH:
+	case IB_USER_VERBS_CMD_DEREG_MR:
+	case IB_USER_VERBS_CMD_DEALLOC_PD:
+		return 0;
+	}
+	return EOPNOTSUPP;
+}
+
+static bool is_node(const char *path) { return !strncmp(path, "/dev/infiniband/", 16); }
+static bool is_dev(int fd) { return fd >= 0 && fd == dev.fd; }
+
+// /dev/null plays the device node, so a real adapter is never opened.
+int open(const char *path, int flags, ...)
+{
+	if (is_node(path))
+		return dev.fd = syscall(SYS_openat, AT_FDCWD, "/dev/null", flags, 0);
+	va_list ap;
+	va_start(ap, flags);
+	int mode = flags & O_CREAT ? va_arg(ap, int) : 0;
+	va_end(ap);
+	return syscall(SYS_openat, AT_FDCWD, path, flags, mode);
+}
+
+int stat(const char *path, struct stat *st)
+{
+	return fstatat(AT_FDCWD, is_node(path) ? "/dev/null" : path, st, 0);
+}
+
+int socket(int domain, int type, int protocol)
+{
+	errno = EAFNOSUPPORT;
+	return -1;
+}
+
+int ioctl(int fd, unsigned long request, ...)
+{
+	errno = ENOTTY;
+	return -1;
+}
+
+ssize_t write(int fd, const void *buf, size_t n)
+{
+	if (!is_dev(fd))
+		return syscall(SYS_write, fd, buf, n);
+	int err = command(buf);
+	if (!err)
+		return n;
+	errno = err;
+	return -1;
+}
+
+// A UAR page is ordinary cached memory here, not write-combining device memory.
+void *mmap(void *addr, size_t n, int prot, int flags, int fd, off_t off)
+{
+	if (is_dev(fd))
+		return (void *)syscall(SYS_mmap, NULL, n, PROT_READ | PROT_WRITE,
+				       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1L, 0L);
+	return (void *)syscall(SYS_mmap, addr, n, (long)prot, (long)flags, (long)fd, off);
+}
+
+static char sysfs[256];
+
+static void put_file(const char *name, const char *text)
+{
+	char path[512];
+	snprintf(path, sizeof path, "%s/%s", sysfs, name);
+	for (char *p = path + strlen(sysfs) + 1; (p = strchr(p, '/')); *p++ = '/') {
+		*p = 0;
+		mkdir(path, 0700);
+	}
+	FILE *f = fopen(path, "w");
+	MUST(f && fprintf(f, "%s\n", text) > 0 && !fclose(f));
+}
+
+static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *f) { return remove(path); }
+static void remove_sysfs(void) { nftw(sysfs, remove_entry, 8, FTW_DEPTH | FTW_PHYS); }
+
+static struct ibv_device *null_device(void)
+{
+	static struct ibv_device **list;
+	if (list)
+		return list[0];
+	snprintf(sysfs, sizeof sysfs, "%s/mlx5base.XXXXXX", getenv("TMPDIR") ?: P_tmpdir);
+	MUST(mkdtemp(sysfs));
+	atexit(remove_sysfs);
+	put_file("class/infiniband_verbs/abi_version", "6");
+	put_file("class/infiniband_verbs/uverbs0/ibdev", "mlx5_0");
+	put_file("class/infiniband_verbs/uverbs0/abi_version", "1");
+	put_file("class/infiniband_verbs/uverbs0/dev", "1:3"); // the numbers of /dev/null
+	put_file("class/infiniband/mlx5_0/node_type", "1: CA");
+	put_file("class/infiniband/mlx5_0/device/modalias", "pci:v000015B3d0000101Bsv000015B3sd00000007bc02sc07i00");
+	setenv("SYSFS_PATH", sysfs, 1);
+	setenv("MLX5_DEBUG_FILE", "/dev/null", 1); // libmlx5 logs error CQEs
+	setenv("MLX5_STALL_CQ_POLL", "0", 1);
+	MUST((list = ibv_get_device_list(NULL)) && list[0]);
+	return list[0];
+}

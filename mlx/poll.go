@@ -1,0 +1,146 @@
+package mlx
+
+import "sync/atomic"
+
+// Poll moves completions to out and returns how many. It does not wait.
+func (c *CQ) Poll(out []Completion) int {
+	// Counting first lets one fence serve the whole batch.
+	ready := 0
+	for ready < len(out) && c.written(c.index+uint32(ready)) {
+		ready++
+	}
+	if ready == 0 {
+		return 0
+	}
+	out = out[:ready]
+	fenceFromDevice()
+
+	// This loop takes the commonest completions, as long as they are of one QP.
+	index, qp := c.index, c.recent
+	n, user := 0, atomic.LoadUint32(&qp.user)
+	if c.careful.Load() {
+		return c.pollAny(out, 0)
+	}
+	for ; n < len(out); n, index = n+1, index+1 {
+		cqe, done := c.entry(index), &out[n]
+		if be.Uint32(cqe[cqeUserIndex:])&mask24 != user {
+			break
+		}
+		last := be.Uint32(cqe[cqeLastWord:])
+		if opcode := CQEOpcode(last >> 4 & 0xf); opcode == CQERequester {
+			id, op := qp.Send.complete(last >> 16)
+			*done = Completion{ID: id, Timestamp: be.Uint64(cqe[cqeTimestamp:]), QPN: qp.number, Op: op}
+			if op >= OpRead {
+				done.Len = fetched(op, cqe)
+			}
+		} else if opcode == CQERecv && !qp.datagram {
+			*done = Completion{
+				Timestamp: be.Uint64(cqe[cqeTimestamp:]), Len: be.Uint32(cqe[cqeLen:]),
+				QPN: qp.number, PKeyIndex: be.Uint16(cqe[cqeImm+2:]), Op: OpRecv,
+			}
+			if qp.returns != nil {
+				done.ID = qp.returns.complete(last >> 16)
+			} else {
+				done.ID = qp.Recv.complete(last >> 16)
+			}
+		} else {
+			break
+		}
+	}
+	c.index = index
+	if n < len(out) {
+		return c.pollAny(out, n)
+	}
+	storeRelease(c.record, swap32(index&mask24))
+	return n
+}
+
+// nobody is the recent QP of a CQ that has had none.
+var nobody = QP{user: noUser}
+
+const noUser = ^uint32(0)
+
+// pollAny goes on from out[n]. There are as many CQEs behind the fence as out has room for.
+func (c *CQ) pollAny(out []Completion, n int) int {
+	for ready := len(out) - n; ready > 0; ready-- {
+		cqe := c.entry(c.index)
+		// The directory is read before careful: see disown.
+		qp := c.directory.get(be.Uint32(cqe[cqeUserIndex:]) & mask24)
+		if (!c.careful.Load() || c.admit(c.index)) && qp != nil && qp.complete(cqe, &out[n]) {
+			n++
+			if qp != c.recent {
+				c.recent = qp
+			}
+		}
+		c.index++
+		// A short count must mean that the CQ is empty, so a dropped CQE is made up for.
+		if ready == 1 && n < len(out) && c.Ready() {
+			fenceFromDevice()
+			ready++
+		}
+	}
+	storeRelease(c.record, swap32(c.index&mask24))
+	return n
+}
+
+func fetched(op Op, cqe *block) uint32 {
+	switch op {
+	case OpRead:
+		return be.Uint32(cqe[cqeLen:])
+	case OpCompareSwap, OpFetchAdd:
+		return atomicSize
+	}
+	return 0
+}
+
+// complete turns a CQE into a completion and frees its WQE. It reports false
+// for a CQE that names no request.
+func (qp *QP) complete(cqe *block, out *Completion) bool {
+	last := be.Uint32(cqe[cqeLastWord:])
+	opcode, index := CQEOpcode(last>>4&0xf), last>>16
+	*out = Completion{QPN: qp.number}
+
+	switch {
+	case opcode == CQERequester || opcode == CQERequesterError:
+		out.ID, out.Op = qp.Send.complete(index)
+	case opcode > CQERecvInv && opcode != CQEResponderError:
+		return false
+	case qp.returns != nil:
+		out.ID, out.Op = qp.returns.complete(index), OpRecv
+	default:
+		out.ID, out.Op = qp.Recv.complete(index), OpRecv
+	}
+
+	if opcode >= CQERequesterError {
+		out.Status, out.Vendor = Syndrome(cqe[cqeSyndrome]).Status(), cqe[cqeVendor]
+		return true
+	}
+	out.Timestamp = be.Uint64(cqe[cqeTimestamp:])
+	if opcode == CQERequester {
+		out.Len = fetched(out.Op, cqe)
+		return true
+	}
+
+	out.Len = be.Uint32(cqe[cqeLen:])
+	imm := be.Uint32(cqe[cqeImm:])
+	if qp.datagram {
+		source := be.Uint32(cqe[cqeSource:])
+		out.SourceQPN, out.SL = source&mask24, uint8(source>>24&0xf)
+		out.SourceLID, out.PathBits = be.Uint16(cqe[cqeSourceLID:]), cqe[cqePathBits]&0x7f
+		if source>>28&3 != 0 {
+			out.Flags = HasGRH
+		}
+	}
+	switch opcode {
+	case CQERecv:
+		out.PKeyIndex = uint16(imm)
+	case CQERecvWriteImm:
+		out.Op = OpRecvWrite
+		fallthrough
+	case CQERecvImm:
+		out.Imm, out.Flags = imm, out.Flags|HasImm
+	default:
+		out.Imm, out.Flags = imm, out.Flags|HasInvalidated
+	}
+	return true
+}
