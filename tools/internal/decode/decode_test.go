@@ -82,6 +82,8 @@ func TestRemoteAccessErrorFromLibmlx5(t *testing.T) {
 	})
 	run(t, text).Prints("remote access error (10)", "RDMA_READ", "Assumed to be a CQE, from line 1", "deregistered", "0x88 (136) has no public meaning")
 
+	run(t, strings.ReplaceAll(text, " ", "\u00a0")).Prints("from line 1")
+
 	_, untitled, _ := strings.Cut(text, "\n")
 	run(t, untitled).Prints("Assumed to be a CQE, from its bytes")
 	if out := run(t, untitled, "cqe").OK(); strings.Contains(out, "Assumed") {

@@ -50,6 +50,7 @@ func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cau
 
 // Handler receives the parts of a text, in order. An error stops the reading.
 type Handler interface {
+	// Text takes a line that is no dump, with single spaces between its words.
 	Text(line int, text string) error
 	Dump(Dump) error
 	// IsTitle reports whether a line announces a new dump.
@@ -124,7 +125,8 @@ func (r *reader) line(number int, text string) error {
 	case strings.TrimFunc(text, isSeparator) == "":
 		r.blanks++
 		return nil
-	case r.open == nil:
+	}
+	if text = strings.Join(strings.Fields(text), " "); r.open == nil {
 		return r.Text(number, text)
 	}
 	if r.held = append(r.held, heldLine{number, text}); len(r.held) > maxInterruption || r.IsTitle(text) {
