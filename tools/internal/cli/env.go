@@ -6,6 +6,7 @@ import (
 	"io"
 	"sync"
 
+	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -15,17 +16,17 @@ type Env struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 
-	Host host.Host // this machine, or the simulated host that --host names
-	Peer host.Host // for [TwoHosts] on the simulator, where the server runs
-	JSON bool      // --json
-	Seed uint64    // --seed
+	Fabric *sim.Fabric // nil on this machine
+	Host   host.Host   // this machine, or the simulated host that --host names
+	Peer   host.Host   // for [TwoHosts] on the simulator, where the server runs
+	JSON   bool        // --json
+	Seed   uint64      // --seed
 
-	simulated bool
-	terminal  bool // progress can be drawn on Stderr
+	terminal bool // progress can be drawn on Stderr
 }
 
 // Simulated reports whether the tool runs on the simulator.
-func (e *Env) Simulated() bool { return e.simulated }
+func (e *Env) Simulated() bool { return e.Fabric != nil }
 
 // WriteJSON writes v to Stdout as one indented document.
 func (e *Env) WriteJSON(v any) error { return e.writeJSON(v, "  ") }

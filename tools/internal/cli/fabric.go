@@ -1,11 +1,95 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
 // onFabric builds the fabric that the flags describe, and calls run on it.
-func onFabric(context.Context, *sharedFlags, *Env, func(context.Context) error) error {
-	return errors.New("this build has no simulator for the topology " + defaultTopology)
+func onFabric(ctx context.Context, flags *sharedFlags, env *Env, run func(context.Context) error) (err error) {
+	config, err := flags.simConfig(env)
+	if err != nil {
+		return err
+	}
+	if env.Fabric, err = sim.New(config); err != nil {
+		return err
+	}
+	defer env.Fabric.Close()
+	if err := flags.placeHosts(env); err != nil {
+		return err
+	}
+	if flags.capture != "" {
+		file, createErr := os.Create(flags.capture)
+		if createErr != nil {
+			return fmt.Errorf("--capture: %w", createErr)
+		}
+		stop := env.Fabric.Capture(file)
+		defer func() {
+			if failure := cmp.Or(stop(), file.Close()); failure != nil {
+				err = errors.Join(err, fmt.Errorf("--capture: %w", failure))
+			}
+		}()
+	}
+	return run(ctx)
+}
+
+func (f *sharedFlags) simConfig(env *Env) (sim.Config, error) {
+	graph, warnings, err := topo.Load(cmp.Or(f.topology, defaultTopology))
+	if err != nil {
+		return sim.Config{}, err
+	}
+	for _, warning := range warnings {
+		env.Warnf("%v", warning)
+	}
+	if f.smConfig != "" || f.noSM || f.faults != nil {
+		return sim.Config{}, errors.New("this build of the simulator takes none of --sm-config, --no-sm and --fault")
+	}
+	return sim.Config{Topology: graph, Seed: f.seed}, nil
+}
+
+// placeHosts sets env.Host, and for a two-sided tool env.Peer. By default they
+// are the first host and the last, so that traffic crosses the whole fabric.
+func (f *sharedFlags) placeHosts(env *Env) error {
+	hosts := env.Fabric.Hosts()
+	first, last := hosts[0], hosts[len(hosts)-1]
+	here, err := findHost(env.Fabric, "host", f.host)
+	if err != nil {
+		return err
+	}
+	there, err := findHost(env.Fabric, "peer", f.peer)
+	if err != nil {
+		return err
+	}
+	if here == last || there == first {
+		first, last = last, first
+	}
+	traced := f.tracer(env)
+	env.Host = traced(cmp.Or(here, first))
+	if f.uses == TwoHosts {
+		env.Peer = traced(cmp.Or(there, last))
+	}
+	return nil
+}
+
+// findHost returns nil for a flag that was not given.
+func findHost(fabric *sim.Fabric, flag, name string) (*sim.Host, error) {
+	if name == "" {
+		return nil, nil
+	}
+	hosts := fabric.Hosts()
+	if i, err := strconv.Atoi(name); err == nil && i >= 0 && i < len(hosts) {
+		return hosts[i], nil
+	}
+	h, err := fabric.FindHost(name)
+	if err != nil {
+		return nil, Usagef("--%s: %w; the hosts are 0 (%s) to %d (%s)", flag, err, hosts[0].Name(), len(hosts)-1, hosts[len(hosts)-1].Name())
+	}
+	return h, nil
 }

@@ -1,0 +1,75 @@
+package sim
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/framing"
+	"github.com/doorbell-rdma/doorbell/sim/packet"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// Crossing is a packet entering a link. Its time is the fabric's, which starts
+// at the Unix epoch.
+type Crossing struct {
+	packet.Frame
+	From, To *topo.Port
+}
+
+func (c Crossing) String() string { return fmt.Sprintf("%v to %v: %v", c.From, c.To, c.Frame) }
+
+// Topology returns the graph that the fabric was built from. Its ports name the
+// fabric's. It must not be changed.
+func (f *Fabric) Topology() *topo.Graph { return f.config.Topology }
+
+// Node returns the host's adapter in [Fabric.Topology].
+func (h *Host) Node() *topo.Node { return h.node }
+
+// Tap shows each packet to see, once for every link that it enters and before
+// any fault strikes it there, until stop is called. If ports are given, it shows
+// only what they send and receive.
+//
+// The fabric stands still while see runs, so see must not call it or its hosts.
+// It may keep the Crossing.
+func (f *Fabric) Tap(see func(Crossing), ports ...*topo.Port) (stop func()) {
+	f.clock.Lock()
+	defer f.clock.Unlock()
+	nodes := make(map[*fabric.Node]*topo.Node, len(f.network.Nodes))
+	for i, node := range f.config.Topology.Nodes {
+		nodes[f.network.Nodes[i]] = node
+	}
+	remove := f.network.AddTap(func(c fabric.Crossing) {
+		from, to := nodes[c.From.Node].Port(c.From.Number), nodes[c.To.Node].Port(c.To.Number)
+		if len(ports) == 0 || slices.Contains(ports, from) || slices.Contains(ports, to) {
+			frame := framing.Frame(c.Packet)
+			frame.Time = time.Unix(0, int64(c.Time)).UTC()
+			see(Crossing{frame, from, to})
+		}
+	})
+	return func() {
+		f.clock.Lock()
+		defer f.clock.Unlock()
+		remove()
+	}
+}
+
+// Capture is a [Fabric.Tap] that writes a pcap file for Wireshark. The file is
+// complete once stop has returned nil.
+func (f *Fabric) Capture(file io.Writer, ports ...*topo.Port) (stop func() error) {
+	layer := ib.Ethernet
+	for link := range f.config.Topology.Links() {
+		if link.A.Layer != ib.Ethernet {
+			layer = ib.InfiniBand
+		}
+	}
+	w := packet.NewWriter(file, layer)
+	untap := f.Tap(func(c Crossing) { w.Write(c.Frame) }, ports...)
+	return func() error {
+		untap()
+		return w.Flush()
+	}
+}

@@ -1,0 +1,67 @@
+//go:build unix
+
+package cli_test
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+)
+
+const beDoorbell = "DOORBELL_TEST_MAIN"
+
+// TestMain lets a test run this binary as a real command, whose bubble comes
+// from testing.Main and not from a test.
+func TestMain(m *testing.M) {
+	if os.Getenv(beDoorbell) != "" {
+		cli.Main(cli.Root(command(cli.Tool{VirtualTime: true, Run: sleepThenWait})))
+	}
+	os.Exit(m.Run())
+}
+
+func sleepThenWait(ctx context.Context, env *cli.Env, args []string) error {
+	defer fmt.Fprintln(env.Stdout, "cleaned up")
+	start := time.Now()
+	time.Sleep(time.Minute)
+	fmt.Fprintln(env.Stdout, time.Since(start))
+	if len(args) > 0 {
+		<-ctx.Done()
+	}
+	return ctx.Err()
+}
+
+func realCommand(t *testing.T, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(t.Context(), os.Args[0], append([]string{"probe", "--sim"}, args...)...)
+	cmd.Env = append(os.Environ(), beDoorbell+"=1")
+	return cmd
+}
+
+func TestMainRunsInVirtualTime(t *testing.T) {
+	if out, err := realCommand(t).CombinedOutput(); err != nil || string(out) != "1m0s\ncleaned up\n" {
+		t.Errorf("%v: %q", err, out)
+	}
+}
+
+func TestCtrlCReachesIntoTheBubble(t *testing.T) {
+	cmd := realCommand(t, "wait")
+	pipe, err := cmd.StdoutPipe()
+	if err != nil || cmd.Start() != nil {
+		t.Fatal("cannot start", err)
+	}
+	stdout := bufio.NewReader(pipe)
+	if _, err := stdout.ReadString('\n'); err != nil {
+		t.Fatal(err)
+	}
+	_ = cmd.Process.Signal(os.Interrupt)
+	rest, _ := io.ReadAll(stdout)
+	if err := cmd.Wait(); cmd.ProcessState.ExitCode() != 130 || string(rest) != "cleaned up\n" {
+		t.Errorf("%v: %q", err, rest)
+	}
+}
