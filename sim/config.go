@@ -17,6 +17,8 @@ type Config struct {
 	Topology *topo.Graph
 	// Seed decides everything that is random.
 	Seed uint64
+	// SubnetManager sets LMC, QoS and partitions, or turns the manager off.
+	SubnetManager SubnetManager
 	// Limits applies to each host.
 	Limits Limits
 	// NoWriteCombining makes hosts that cannot use BlueFlame, as many virtual

@@ -10,7 +10,6 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/sidenet"
-	"github.com/doorbell-rdma/doorbell/sim/internal/sm"
 	"github.com/doorbell-rdma/doorbell/sim/internal/subnet"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -19,16 +18,18 @@ import (
 // Fabric is a simulated subnet and its hosts. Its methods, and theirs, are safe
 // for concurrent use. Fabrics share nothing, so parallel tests can each have one.
 type Fabric struct {
-	config  Config
-	clock   *clock.Clock // its lock guards everything in the fabric
-	network *fabric.Fabric
+	config     Config
+	clock      *clock.Clock // its lock guards everything in the fabric
+	network    *fabric.Fabric
+	management *subnet.Management // nil without a subnet manager
 
 	hosts  []*Host
 	byName map[string]*Host
 	side   *sidenet.Network
 }
 
-// New builds a fabric. When it returns, every linked port is active.
+// New builds a fabric. When it returns, every port that the subnet manager
+// reaches is active.
 func New(config Config) (*Fabric, error) {
 	profile, err := config.profile()
 	if err != nil {
@@ -61,12 +62,7 @@ func (f *Fabric) build(profile hca.Profile) error {
 	if len(f.hosts) == 0 {
 		return errors.New("the topology has no adapter, so there is no host to run on")
 	}
-	home := subnet.Home(f.network)
-	if home == nil {
-		return nil
-	}
-	_, err := subnet.Manage(home, sm.Config{LIDs: subnet.LIDs(graph)})
-	return err
+	return f.manage(f.config.SubnetManager)
 }
 
 // Host returns the host of the topology's i-th adapter. It panics if there is

@@ -8,6 +8,8 @@ package smconf
 
 import (
 	"cmp"
+	"fmt"
+	"slices"
 
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -117,4 +119,28 @@ func fit(entries []mad.VLArbEntry, capacity uint8, mask ib.VL) []mad.VLArbEntry 
 		table[i].VL = table[i].VL % ib.ManagementVL & mask
 	}
 	return table
+}
+
+// Check reports a setting that is out of range. What [Parse] returns has none.
+func (c *Config) Check() error {
+	switch {
+	case c.LMC > maxLMC:
+		return fmt.Errorf("LMC %d is not from 0 to %d", c.LMC, maxLMC)
+	case c.MaxOpVLs != 0 && c.MaxOpVLs.Count() == 0:
+		return fmt.Errorf("MaxOpVLs %d is not a code from 1 to 5, for 1, 2, 4, 8 or 15 VLs", uint8(c.MaxOpVLs))
+	}
+	for _, o := range []Options{c.All, c.CA, c.SwitchExternal, c.SwitchPort0, c.Router} {
+		if len(o.High) > maxEntries || len(o.Low) > maxEntries || len(o.SLToVL) > int(ib.MaxSL)+1 {
+			return fmt.Errorf("an arbitration table has at most %d entries, and an SL-to-VL table %d", maxEntries, ib.MaxSL+1)
+		}
+		for _, e := range slices.Concat(o.High, o.Low) {
+			if e.VL >= ib.ManagementVL {
+				return fmt.Errorf("arbitration entry %v is for no data VL", e)
+			}
+		}
+		if i := slices.IndexFunc(o.SLToVL, func(vl ib.VL) bool { return vl > ib.ManagementVL }); i >= 0 {
+			return fmt.Errorf("SL %d maps to VL %d, and the highest is %d", i, o.SLToVL[i], ib.ManagementVL)
+		}
+	}
+	return nil
 }

@@ -162,11 +162,9 @@ func FuzzParse(f *testing.F) {
 		if said := fmt.Sprint(warnings, err); strings.ContainsAny(said, "\x1b\n") {
 			t.Errorf("a message holds control characters: %q", said)
 		}
-		tables := config.Tables(ib.CA, 1, &commonPort)
-		for _, e := range append(tables.High, tables.Low...) {
-			if e.VL > 7 || config.LMC > 7 || config.MaxOpVLs > 5 {
-				t.Errorf("out of range: %+v", config)
-			}
+		if err := config.Check(); err != nil {
+			t.Error(err)
 		}
+		config.Tables(ib.CA, 1, &commonPort).Block(1)
 	})
 }

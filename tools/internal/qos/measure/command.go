@@ -1,0 +1,101 @@
+// Package measure is "doorbell qos measure".
+package measure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+type options struct {
+	levels   []ib.SL
+	duration time.Duration
+	mtu      ib.MTU
+	device   string
+	ibPort   ib.Port
+	tcpPort  uint16
+}
+
+// Command returns the command.
+func Command() *cobra.Command {
+	var (
+		o      options
+		levels []int
+		mtu    int
+	)
+	cmd := &cobra.Command{
+		Use:   "measure [SERVER]",
+		Short: "Saturate one path with a flow per SL, and show each one's share",
+		Long: `Stream RDMA WRITEs to a server on several service levels at once. For each SL,
+print its VL, its bandwidth, its share, the share that the tables on the path
+predict, and the round trip of a small write under that load.
+
+On real hosts, start the server first: the same command with no arguments.
+The VLs and the prediction need access to the umad device.
+On the simulator both ends run at once, and the figures are modelled.`,
+		Example: `  doorbell qos measure --sim --sm-config opensm.conf --sl 0,1,2
+  doorbell qos measure                     # on the server
+  doorbell qos measure --sl 0,1,2 server   # on the client`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	flags := cmd.Flags()
+	flags.IntSliceVarP(&levels, "sl", "l", []int{0}, "the service `LEVELS`, such as 0,1,2")
+	flags.DurationVar(&o.duration, "duration", 0, "how long to measure (default 2s; on the simulator, the time that 64 MiB take)")
+	flags.IntVarP(&mtu, "mtu", "m", 0, "path MTU in `BYTES` (default: the largest that both ports have)")
+	flags.StringVarP(&o.device, "ib-dev", "d", "", "use the adapter of this `NAME` (default: the first)")
+	flags.Uint8VarP((*uint8)(&o.ibPort), "ib-port", "i", 0, "use port `N` of the adapter (default: the first active one)")
+	flags.Uint16VarP(&o.tcpPort, "port", "p", 18516, "the server's TCP `PORT`")
+	return cli.Bind(cmd, cli.Tool{
+		Uses: cli.TwoHosts, JSON: true,
+		Check: func([]string) error { return o.check(levels, mtu) },
+		Run: func(ctx context.Context, env *cli.Env, args []string) error {
+			switch {
+			case env.Simulated() && len(args) > 0:
+				return cli.Usagef("on the simulator both ends run at once; choose the server with --peer")
+			case env.Simulated():
+				server := env.Peer.Name()
+				return env.BothEnds(ctx, o.serve, func(ctx context.Context, env *cli.Env) error { return o.measure(ctx, env, server) })
+			case len(args) == 0:
+				env.Notef("waiting on TCP port %d; on the other host, run: doorbell qos measure --sl LEVELS %s", o.tcpPort, env.Host.Name())
+				return o.serve(ctx, env)
+			}
+			return o.measure(ctx, env, args[0])
+		},
+	})
+}
+
+func (o *options) check(levels []int, mtu int) (err error) {
+	if o.levels, err = serviceLevels(levels); err != nil {
+		return fmt.Errorf("--sl: %w", err)
+	}
+	if o.duration < 0 {
+		return errors.New("--duration cannot be negative")
+	}
+	if mtu != 0 {
+		o.mtu, err = ib.MTUOf(mtu)
+	}
+	return err
+}
+
+func serviceLevels(numbers []int) (levels []ib.SL, _ error) {
+	for _, n := range numbers {
+		switch {
+		case n < 0 || n > int(ib.MaxSL):
+			return nil, fmt.Errorf("SL %d is not from 0 to %d", n, ib.MaxSL)
+		case slices.Contains(levels, ib.SL(n)):
+			return nil, fmt.Errorf("SL %d is given twice", n)
+		}
+		levels = append(levels, ib.SL(n))
+	}
+	if levels == nil {
+		return nil, errors.New("no SL is given")
+	}
+	return levels, nil
+}

@@ -1,0 +1,145 @@
+package measure
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+const (
+	messageSize = 64 << 10
+	depth       = 16 // messages in flight on each SL
+	probeSize   = 8
+	maxProbes   = 1 << 16 // for each SL
+
+	qpsPerFlow = 2 // the second is for probes
+
+	realDuration = 2 * time.Second
+	// simulatedBytes make a share exact to a tenth of a point.
+	simulatedBytes = 64 << 20
+)
+
+// stream is the state of one SL.
+type stream struct {
+	messages   int
+	probedAt   time.Time
+	roundTrips []time.Duration
+	failure    string
+}
+
+// load keeps every SL's queue full. A request's ID is the index of its QP.
+type load struct {
+	*end
+	target  uverbs.Remote
+	streams []stream
+}
+
+func (o *options) run(ctx context.Context, env *cli.Env, e *end, server *offer) (*report, error) {
+	r := &report{Modelled: env.Simulated(), MTU: cmp.Or(o.mtu, min(e.port.ActiveMTU, server.Endpoints[0].MTU))}
+	r.LinkGbps = dataGbps(e.port.Width, e.port.Speed)
+	var route path
+	if e.port.LinkLayer != ib.Ethernet {
+		var err error
+		if route, err = trace(ctx, env.Host, e.device.Name(), e.port.Port, server.Endpoints[0].LID); err != nil && ctx.Err() == nil {
+			env.Warnf("no VLs and no prediction, since the tables on the path cannot be read: %v", err)
+		}
+	}
+	if len(route) > 0 {
+		r.Bottleneck, r.LinkGbps = route.bottleneck().name, route.bottleneck().gbps
+	}
+	duration := cmp.Or(o.duration, realDuration)
+	if o.duration == 0 && env.Simulated() {
+		duration = time.Duration(simulatedBytes * 8 / r.LinkGbps)
+	}
+
+	l := load{end: e, target: server.Memory, streams: make([]stream, len(o.levels))}
+	progress := env.Progress("measuring", 3)
+	defer progress.Done()
+	messages, err := l.phases(ctx, duration, progress)
+	if err != nil {
+		return nil, err
+	}
+	r.Seconds = duration.Seconds()
+	for i, sl := range o.levels {
+		f := flow{SL: sl, Error: l.streams[i].failure, Gbps: float64(messages[i]) * messageSize * 8 / float64(duration)}
+		if trips := l.streams[i].roundTrips; len(trips) > 0 {
+			slices.Sort(trips)
+			f.Latency = &latency{Median: microseconds(trips[len(trips)/2]), P99: microseconds(trips[len(trips)*99/100]), Samples: len(trips)}
+		}
+		r.Flows = append(r.Flows, f)
+	}
+	r.finish(route)
+	return r, nil
+}
+
+func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+
+// phases warms up, counts messages, and then times probes. They come last
+// because each takes a turn from the arbiter, which would bend the shares.
+func (l *load) phases(ctx context.Context, duration time.Duration, progress *cli.Progress) (messages []int, _ error) {
+	for i := range depth * len(l.streams) {
+		if err := l.post(i % len(l.streams) * qpsPerFlow); err != nil {
+			return nil, err
+		}
+	}
+	start := time.Now().Add(duration / 8)
+	if err := l.keepUp(ctx, start, start.Add(duration)); err != nil {
+		return nil, err
+	}
+	progress.Set(2)
+	for i := range l.streams {
+		messages = append(messages, l.streams[i].messages)
+		if err := l.post(i*qpsPerFlow + 1); err != nil {
+			return nil, err
+		}
+	}
+	return messages, l.keepUp(ctx, time.Now(), time.Now().Add(duration/2))
+}
+
+func (l *load) post(qp int) error {
+	size := messageSize
+	if qp%qpsPerFlow != 0 {
+		size, l.streams[qp/qpsPerFlow].probedAt = probeSize, time.Now()
+	}
+	return l.qps[qp].Write(uint64(qp), 0, l.target, l.memory.Slice(0, size))
+}
+
+// keepUp replaces each request that completes, until end. It counts those after start.
+func (l *load) keepUp(ctx context.Context, start, end time.Time) error {
+	var completions [depth]uverbs.Completion
+	for now := time.Now(); now.Before(end); {
+		n, err := l.cq.Poll(completions[:])
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		now = time.Now()
+		for _, c := range completions[:n] {
+			if err := l.completed(c, now, now.After(start) && !now.After(end)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (l *load) completed(c uverbs.Completion, now time.Time, counts bool) error {
+	qp := int(c.ID)
+	s := &l.streams[qp/qpsPerFlow]
+	switch probe := qp%qpsPerFlow != 0; {
+	case c.Status != uverbs.Success:
+		s.failure = cmp.Or(s.failure, l.qps[qp].Explain(c).Error())
+		return nil
+	case probe:
+		if s.roundTrips = append(s.roundTrips, now.Sub(s.probedAt)); len(s.roundTrips) == maxProbes {
+			return nil
+		}
+	case counts:
+		s.messages++
+	}
+	return l.post(qp)
+}
