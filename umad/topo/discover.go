@@ -35,9 +35,9 @@ func Discover(ctx context.Context, port *umad.Port, config DiscoverConfig) (*Gra
 	if err := d.batch.Run(ctx); err != nil {
 		return nil, nil, err
 	}
-	warnings := make([]Warning, len(d.problems))
-	for i, p := range d.problems { // only now is every description known
-		warnings[i].Text = fmt.Sprintf("%v: %v", p.place, p.err)
+	var warnings []Warning
+	for _, p := range d.problems { // only now is every description known
+		warnings = append(warnings, Warning{Text: fmt.Sprintf("%v: %v", p.place, p.err)})
 	}
 	return d.graph, warnings, nil
 }

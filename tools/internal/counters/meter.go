@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 
@@ -48,50 +47,20 @@ var counters = func() (all []counter) {
 	return all
 }()
 
-func (c counter) isTraffic() bool {
-	return strings.HasSuffix(c.name, "Data") || strings.HasSuffix(c.name, "Pkts")
-}
-
-// keptIn reports whether an agent keeps c in the extended attribute, and in the basic one.
-func (c counter) keptIn(agent *mad.ClassPortInfo) (extended, basic bool) {
-	has := func(bits uint16) bool { return agent.CapabilityMask&bits != 0 }
-	switch {
-	case c.name == "PortXmitWait" && !has(mad.PerfXmitWait), c.name == "QP1Dropped" && !has(mad.PerfQP1Dropped):
-		return false, false
-	case strings.Contains(c.name, "cast"):
-		return has(mad.PerfExtended), false
-	case c.isTraffic():
-		return hasExtended(agent), true
-	}
-	return hasExtendedErrors(agent), true
-}
-
-func hasExtended(agent *mad.ClassPortInfo) bool {
-	return agent.CapabilityMask&(mad.PerfExtended|mad.PerfExtendedTraffic) != 0
-}
-
-func hasExtendedErrors(agent *mad.ClassPortInfo) bool {
-	return hasExtended(agent) && agent.CapabilityMask2&mad.PerfExtendedErrors != 0
-}
-
 func (r *reading) errors() (found []counter) {
 	for _, c := range counters {
-		if !c.isTraffic() && c.name != "PortXmitWait" && r.Counters[c.key] > 0 {
+		if !manage.IsTraffic(c.name) && c.name != "PortXmitWait" && r.Counters[c.key] > 0 {
 			found = append(found, c)
 		}
 	}
 	return found
 }
 
-// take copies the counters that the agent keeps in a, unless it has better ones.
-func (r *reading) take(a mad.Attribute, agent *mad.ClassPortInfo) {
-	_, isExtended := a.(*mad.PortCountersExtended)
-	encoded := make([]byte, a.Layout().Size)
-	a.Encode(encoded)
+func (r *reading) take(all *manage.Counters) {
+	r.Counters, r.at = map[string]uint64{}, time.Now()
 	for _, c := range counters {
-		if extended, basic := c.keptIn(agent); extended && isExtended || basic && !extended && !isExtended {
-			field, _ := a.Layout().Field(c.name)
-			if r.Counters[c.key] = field.Uint(encoded); r.Counters[c.key] == 1<<field.Bits-1 {
+		if value, bits := all.Value(c.name); bits > 0 {
+			if r.Counters[c.key] = value; value == 1<<bits-1 {
 				r.Saturated = append(r.Saturated, c.key)
 			}
 		}
@@ -139,26 +108,6 @@ func (m *meter) learnAbilities(ctx context.Context, ports []port) error {
 	return batch.Run(ctx)
 }
 
-// attributes returns what holds a port's counters, with all of them selected for clearing.
-func (m *meter) attributes(p port) []mad.Attribute {
-	agent := m.abilities[p.LID]
-	var optional uint8 // the bits of PortXmitWait and QP1Dropped
-	for i, bit := range []uint16{mad.PerfXmitWait, mad.PerfQP1Dropped} {
-		if agent.CapabilityMask&bit != 0 {
-			optional |= 1 << i
-		}
-	}
-	all := []mad.Attribute{&mad.PortCounters{PortSelect: p.Number, CounterSelect: 0xffff, CounterSelect2: optional}}
-	if hasExtended(agent) {
-		extended := &mad.PortCountersExtended{PortSelect: p.Number, CounterSelect: 0xff}
-		if hasExtendedErrors(agent) {
-			extended.CounterSelect2 = uint32(optional)<<12 | 0xfff
-		}
-		all = append(all, extended)
-	}
-	return all
-}
-
 func (m *meter) read(ctx context.Context, ports []port) ([]*reading, error) {
 	if err := m.learnAbilities(ctx, ports); err != nil {
 		return nil, err
@@ -166,28 +115,28 @@ func (m *meter) read(ctx context.Context, ports []port) ([]*reading, error) {
 	progress := m.Progress("reading counters", len(ports))
 	defer progress.Done()
 	var readings []*reading
-	batch, broken := umad.Batch{Port: m.Port}, map[*reading]bool{}
+	batch := umad.Batch{Port: m.Port}
 	for i, p := range ports {
 		if m.abilities[p.LID] == nil {
 			m.fail(p, nil)
 			continue
 		}
-		r := &reading{port: p, Counters: map[string]uint64{}}
-		readings = append(readings, r)
-		for _, a := range m.attributes(p) {
+		all, failed := manage.NewCounters(m.abilities[p.LID], p.Number), false
+		attributes := all.Attributes()
+		for j, a := range attributes {
 			batch.Get(p.target(), a, 0, func(err error) {
-				progress.Set(i)
-				if r.at = time.Now(); err == nil {
-					r.take(a, m.abilities[p.LID])
-				} else {
-					broken[r] = true
+				if progress.Set(i); err != nil {
+					failed = true
 					m.fail(p, err)
+				} else if j == len(attributes)-1 && !failed {
+					readings = append(readings, &reading{port: p})
+					readings[len(readings)-1].take(all)
 				}
 			})
 		}
 	}
 	err := batch.Run(ctx)
-	if readings = slices.DeleteFunc(readings, func(r *reading) bool { return broken[r] }); err == nil && len(readings) == 0 {
+	if err == nil && len(readings) == 0 {
 		err = m.failure()
 	}
 	return readings, err
@@ -216,7 +165,7 @@ func (m *meter) update(ctx context.Context, readings []*reading) (changes []*rea
 func (m *meter) reset(ctx context.Context, readings []*reading) error {
 	batch := umad.Batch{Port: m.Port}
 	for _, r := range readings {
-		for _, a := range m.attributes(r.port) {
+		for _, a := range manage.NewCounters(m.abilities[r.LID], r.Number).Attributes() {
 			batch.Set(r.target(), a, 0, func(err error) {
 				if err != nil {
 					m.fail(r.port, err)
