@@ -48,10 +48,11 @@ func (f *sharedFlags) simConfig(env *Env) (sim.Config, error) {
 	for _, warning := range warnings {
 		env.Warnf("%v", warning)
 	}
-	if f.smConfig != "" || f.noSM || f.faults != nil {
-		return sim.Config{}, errors.New("this build of the simulator takes none of --sm-config, --no-sm and --fault")
+	if f.faults != nil {
+		return sim.Config{}, errors.New("this build of the simulator takes no --fault")
 	}
-	return sim.Config{Topology: graph, Seed: f.seed}, nil
+	manager, err := f.subnetManager(env, len(graph.Nodes))
+	return sim.Config{Topology: graph, Seed: f.seed, SubnetManager: manager}, err
 }
 
 // placeHosts sets env.Host, and for a two-sided tool env.Peer. By default they

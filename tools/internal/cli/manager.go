@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/umad/smconf"
+)
+
+// slowBringUp is the number of nodes from which bringing them up shows progress.
+const slowBringUp = 500
+
+// subnetManager returns the manager that the flags ask for, on a fabric of that
+// many nodes.
+func (f *sharedFlags) subnetManager(env *Env, nodes int) (sim.SubnetManager, error) {
+	manager := sim.SubnetManager{Off: f.noSM, Warn: func(err error) { env.Warnf("subnet manager: %v", err) }}
+	if nodes >= slowBringUp {
+		manager.Progress = phaseBars(env)
+	}
+	if f.smConfig == "" {
+		return manager, nil
+	}
+	settings, warnings, err := smconf.Load(f.smConfig)
+	if err != nil {
+		return manager, fmt.Errorf("--sm-config: %w", err)
+	}
+	for _, warning := range warnings {
+		env.Warnf("%v", warning)
+	}
+	manager.Settings = settings
+	return manager, nil
+}
+
+// phaseBars shows one bar after another.
+func phaseBars(env *Env) func(phase string, done, total int) {
+	shown, bar := "", new(Progress)
+	return func(phase string, done, total int) {
+		if phase != shown {
+			bar.Done()
+			shown, bar = phase, env.Progress("subnet manager: "+phase, total)
+		}
+		if bar.Set(done); done == total {
+			bar.Done()
+		}
+	}
+}
