@@ -52,11 +52,16 @@ func (p *Path) AV() AV {
 	return av
 }
 
-// put fills the rest of a WQE's first block.
-func (d Datagram) put(wqe *block) {
+// putQueue writes the start of a WQE's address vector, which names the remote QP.
+func (d Datagram) putQueue(wqe *block) {
 	const extendedAV = 1 << 31
-	be.PutUint64(wqe[16:], uint64(d.QKey)<<32)
-	be.PutUint64(wqe[24:], uint64(d.QPN&0xffffff|extendedAV)<<32|uint64(be.Uint32(d.AV[12:])))
-	*(*segment)(wqe[32:]) = *(*segment)(d.AV[16:])
-	*(*segment)(wqe[48:]) = *(*segment)(d.AV[32:])
+	put64(&wqe[16], uint64(d.QKey)<<32)
+	*word(wqe[24:]) = swap32(d.QPN&mask24 | extendedAV)
+}
+
+// put writes the rest.
+func (av *AV) put(wqe *block) {
+	*(*[4]byte)(wqe[28:]) = [4]byte(av[12:])
+	*(*segment)(wqe[32:]) = segment(av[16:])
+	*(*segment)(wqe[48:]) = segment(av[32:])
 }

@@ -85,13 +85,10 @@ func (c *CQ) Config() CQConfig { return c.config }
 
 func (c *CQ) entry(index uint32) *block { return blockAt(c.ring, index&c.mask*blockSize) }
 
-// lastWord reads the word that the adapter writes last: WQE index, signature, opcode and owner.
-func lastWord(cqe *block) uint32 { return swap32(atomic.LoadUint32(word(cqe[cqeLastWord:]))) }
-
 // written reports whether the adapter has written the CQE of this index.
 func (c *CQ) written(index uint32) bool {
-	last := lastWord(c.entry(index))
-	return (last^index>>(c.order&31))&1 == 0 && last&0xf0 != 0xf0
+	last := uint8(swap32(atomic.LoadUint32(word(c.entry(index)[cqeLastWord:]))))
+	return last < uint8(CQEInvalid)<<4 && (uint32(last)^index>>(c.order&31))&1 == 0
 }
 
 // Ready reports whether Poll would find a CQE.

@@ -2,6 +2,8 @@ package mlx
 
 import (
 	"encoding/binary"
+	"math/bits"
+	"runtime"
 	"unsafe"
 )
 
@@ -19,10 +21,7 @@ type (
 	segment = [segmentSize]byte
 )
 
-var (
-	be = binary.BigEndian
-	le = binary.LittleEndian // where placing a single byte needs no swap
-)
+var be = binary.BigEndian
 
 // blockAt and segmentAt view a ring without a bounds check. Callers mask the
 // offset, and the constructors have checked the ring's length.
@@ -42,17 +41,30 @@ func at[T any](s []T, i uint32) *T {
 // word views four aligned bytes that the adapter reads or writes beside us.
 func word(b []byte) *uint32 { return (*uint32)(unsafe.Pointer((*[4]byte)(b))) }
 
+const bigEndian = runtime.GOARCH == "s390x" || runtime.GOARCH == "ppc64" || runtime.GOARCH == "mips" || runtime.GOARCH == "mips64"
+
 // swap32 converts between a number and the word that holds it big-endian.
 func swap32(v uint32) uint32 {
-	var b [4]byte
-	be.PutUint32(b[:], v)
-	return binary.NativeEndian.Uint32(b[:])
+	if bigEndian {
+		return v
+	}
+	return bits.ReverseBytes32(v)
 }
 
-func putBuffer(s []byte, b *Buffer) {
-	addr, length, key := b.Addr, b.Len, b.Key
-	be.PutUint64(s[8:segmentSize], addr)
-	be.PutUint64(s, uint64(length)<<32|uint64(key))
+// put64 stores v big-endian, in one store. encoding/binary would split it into
+// bytes wherever a part of v is constant.
+func put64(to *byte, v uint64) {
+	if bigEndian {
+		*(*uint64)(unsafe.Pointer(to)) = v
+	} else {
+		*(*uint64)(unsafe.Pointer(to)) = bits.ReverseBytes64(v)
+	}
+}
+
+// put writes b as a data segment.
+func (b *Buffer) put(s *segment) {
+	put64(&s[0], uint64(b.Len)<<32|uint64(b.Key))
+	put64(&s[8], b.Addr)
 }
 
 // cacheLine separates what the poster writes from what the poller writes.

@@ -5,14 +5,15 @@ import "sync/atomic"
 // Poll moves completions to out and returns how many. It does not wait.
 func (c *CQ) Poll(out []Completion) int {
 	// Counting first lets one fence serve the whole batch.
-	ready := 0
-	for ready < len(out) && c.written(c.index+uint32(ready)) {
-		ready++
+	for i := range out {
+		if !c.written(c.index + uint32(i)) {
+			out = out[:i]
+			break
+		}
 	}
-	if ready == 0 {
+	if len(out) == 0 {
 		return 0
 	}
-	out = out[:ready]
 	fenceFromDevice()
 
 	// This loop takes the commonest completions, as long as they are of one QP.
@@ -26,18 +27,16 @@ func (c *CQ) Poll(out []Completion) int {
 		if be.Uint32(cqe[cqeUserIndex:])&mask24 != user {
 			break
 		}
+		*done = Completion{} // a literal with fields would be built on the stack, and copied slowly
+		done.Timestamp, done.QPN = be.Uint64(cqe[cqeTimestamp:]), qp.number
 		last := be.Uint32(cqe[cqeLastWord:])
 		if opcode := CQEOpcode(last >> 4 & 0xf); opcode == CQERequester {
 			id, op := qp.Send.complete(last >> 16)
-			*done = Completion{ID: id, Timestamp: be.Uint64(cqe[cqeTimestamp:]), QPN: qp.number, Op: op}
-			if op >= OpRead {
+			if done.ID, done.Op = id, op; op >= OpRead {
 				done.Len = fetched(op, cqe)
 			}
 		} else if opcode == CQERecv && !qp.datagram {
-			*done = Completion{
-				Timestamp: be.Uint64(cqe[cqeTimestamp:]), Len: be.Uint32(cqe[cqeLen:]),
-				QPN: qp.number, PKeyIndex: be.Uint16(cqe[cqeImm+2:]), Op: OpRecv,
-			}
+			done.Len, done.PKeyIndex, done.Op = be.Uint32(cqe[cqeLen:]), be.Uint16(cqe[cqeImm+2:]), OpRecv
 			if qp.returns != nil {
 				done.ID = qp.returns.complete(last >> 16)
 			} else {

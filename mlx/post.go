@@ -31,7 +31,8 @@ func (q *SendQueue) Post(w *Work) error {
 		q.Ring()
 		return err
 	}
-	wqe := q.control(opcodes[w.Op], 0, w.Flags)
+	wqe := q.begin()
+	q.control(wqe, opcodes[w.Op], 0, w.Flags)
 	if w.Flags&Fence == 0 {
 		wqe[11] |= q.fence
 	}
@@ -55,7 +56,8 @@ func (q *SendQueue) PostRaw(id uint64, flags Flags, wqe []byte) error {
 		q.Ring()
 		return err
 	}
-	first := q.control(Opcode(wqe[3]), uint32(wqe[7]), 0)
+	first := q.begin()
+	q.control(first, Opcode(wqe[3]), uint32(wqe[7]), 0)
 	first[0] = wqe[0]
 	at := cursor{ring: q.ring, start: q.last, size: doorbellSize}
 	at.write(wqe[doorbellSize:])
@@ -139,7 +141,8 @@ func (q *SendQueue) build(w *Work, wqe *block, at *cursor) {
 		at.size = blockSize
 		return
 	case w.To.AV != nil:
-		w.To.put(wqe)
+		w.To.putQueue(wqe)
+		w.To.AV.put(wqe)
 		at.size = blockSize
 	case w.Op >= OpWrite:
 		w.Remote.put(wqe)
@@ -147,7 +150,7 @@ func (q *SendQueue) build(w *Work, wqe *block, at *cursor) {
 	}
 	for i := range w.Buffers {
 		if w.Buffers[i].Len > 0 { // the adapter reads a length of zero as 2 GiB
-			putBuffer(at.segment()[:], &w.Buffers[i])
+			w.Buffers[i].put(at.segment())
 		}
 	}
 	if n := uint32(inlineLen(w.Inline)); n > 0 {
@@ -162,11 +165,11 @@ func (q *SendQueue) build(w *Work, wqe *block, at *cursor) {
 
 func putAtomic(w *Work, wqe *block) {
 	w.Remote.put(wqe)
-	be.PutUint64(wqe[32:], w.Operand)
+	put64(&wqe[32], w.Operand)
 	if w.Op == OpCompareSwap {
-		be.PutUint64(wqe[40:], w.Compare)
+		put64(&wqe[40], w.Compare)
 	}
-	putBuffer(wqe[48:], &Buffer{Addr: w.Buffers[0].Addr, Len: atomicSize, Key: w.Buffers[0].Key})
+	(&Buffer{Addr: w.Buffers[0].Addr, Len: atomicSize, Key: w.Buffers[0].Key}).put((*segment)(wqe[48:]))
 }
 
 // finish counts the last WQE.

@@ -232,3 +232,38 @@ func TestTraceSeesEveryStep(t *testing.T) {
 		t.Errorf("traced %v, want %v", kinds, want)
 	}
 }
+
+func TestBatchWritesWhatSingleReceivesDo(t *testing.T) {
+	type queue interface {
+		Recv(uint64, ...Buffer) error
+		RecvBatch([]Receive) (int, error)
+	}
+	batch := make([]Receive, 9)
+	for i := range batch {
+		batch[i] = Receive{uint64(i), Buffer{Addr: uint64(i) << 12, Len: uint32(i % 4), Key: 7}}
+	}
+	for _, buffers := range []int{1, 2} {
+		for _, shared := range []bool{false, true} {
+			r := newRig(t, 7)
+			create := func() (queue, []byte, []byte) {
+				if shared {
+					s := r.newSRQ(7, buffers)
+					return s, s.ring, s.config.Record[:]
+				}
+				qp := NewQP(r.qpConfig(RC, Capacity{Recvs: 8, RecvBuffers: buffers}))
+				return &qp.Recv, qp.Recv.ring, qp.config.Record[:]
+			}
+			single, wantRing, wantRecord := create()
+			want := 0
+			for single.Recv(batch[want].ID, batch[want].Buffer) == nil {
+				want++
+			}
+			many, ring, record := create()
+			if n, err := many.RecvBatch(batch); n != want || !errors.Is(err, ErrQueueFull) {
+				t.Errorf("posted %d, %v; want %d and a full queue", n, err, want)
+			}
+			equalBytes(t, "ring", ring, wantRing, nil)
+			equalBytes(t, "record", record, wantRecord, nil)
+		}
+	}
+}

@@ -42,31 +42,37 @@ func (q *RecvQueue) Recv(id uint64, buffers ...Buffer) error {
 	}
 	index := head & q.mask
 	*at(q.ids, index) = id
-	putBuffer(segmentAt(q.ring, index*segmentSize)[:], &buffers[0])
+	buffers[0].put(segmentAt(q.ring, index*segmentSize))
 	q.publish(head + 1)
 	return nil
 }
 
 // RecvBatch posts receives and returns how many, with the error that stopped it short.
 func (q *RecvQueue) RecvBatch(batch []Receive) (n int, err error) {
-	for n < len(batch) {
-		first := q.head
-		head, limit, mask, ids, ring := first, q.limit, q.mask, q.ids, q.ring
-		for ; n < len(batch) && head != limit && batch[n].Buffer.plain(); n, head = n+1, head+1 {
-			*at(ids, head&mask) = batch[n].ID
-			putBuffer(segmentAt(ring, head&mask*segmentSize)[:], &batch[n].Buffer)
-		}
-		if head != first {
-			q.publish(head)
-		}
-		if n < len(batch) {
-			if err := q.recvAny(batch[n].ID, []Buffer{batch[n].Buffer}); err != nil {
-				return n, err
-			}
-			n++
+	for n = q.recvShort(batch); n < len(batch); n += 1 + q.recvShort(batch[n+1:]) {
+		if err := q.recvAny(batch[n].ID, []Buffer{batch[n].Buffer}); err != nil {
+			return n, err
 		}
 	}
 	return n, nil
+}
+
+// recvShort posts as many as the short path takes, under one store of the record.
+func (q *RecvQueue) recvShort(batch []Receive) int {
+	head, mask, ids, ring := q.head, q.mask, q.ids, q.ring
+	batch = batch[:min(len(batch), int(q.limit-head))]
+	for i := range batch {
+		r := &batch[i]
+		if !r.Buffer.plain() {
+			break
+		}
+		r.Buffer.put(segmentAt(ring, head&mask*segmentSize))
+		*at(ids, head&mask) = r.ID
+		head++
+	}
+	n := int(head - q.head)
+	q.publish(head)
+	return n
 }
 
 func (q *RecvQueue) publish(head uint32) {
@@ -92,12 +98,12 @@ func (q *RecvQueue) recvAny(id uint64, buffers []Buffer) error {
 	rest := wqe
 	for i := range buffers {
 		if buffers[i].Len > 0 {
-			putBuffer(rest, &buffers[i])
+			buffers[i].put((*segment)(rest))
 			rest = rest[segmentSize:]
 		}
 	}
 	if len(rest) > 0 {
-		putBuffer(rest, &Buffer{Key: endOfList})
+		(&Buffer{Key: endOfList}).put((*segment)(rest))
 		rest = rest[segmentSize:]
 	}
 	if c.Trace != nil {

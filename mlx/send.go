@@ -22,18 +22,15 @@ type SendQueue struct {
 	// at head sends them all to Post, so tracing and fences cost them no test.
 	connectedLimit, datagramLimit uint32
 
-	record    *uint32
-	page      []byte
-	register  uint32 // offset of the half to ring next
-	half      uint32 // zero without BlueFlame
-	blueFlame uint32 // the largest WQE to send that way
-	lastSize  uint32 // of the last doorbell
-	hooked    bool   // someone is to be told of doorbells
-	fence     byte   // owed to the next WQE
+	record   *uint32
+	page     []byte
+	register uint32 // offset of the half to ring next
+	half     uint32 // zero without BlueFlame
+	told     func(offset, length int, head [doorbellSize]byte)
+	fence    byte // owed to the next WQE
 
 	config            *QPConfig
 	errFull, errStuck error
-	unwrapped         [maxBlueFlame]byte // a WQE on its way from the ring's two ends to the register
 
 	_    cacheLine
 	tail uint32 // requests completed; the poller's
@@ -57,7 +54,7 @@ func (q *SendQueue) init(c *QPConfig) {
 	q.qpn = uint64(c.Number) << 8
 	q.record = word(c.Record[4:])
 	q.page, q.register, q.half = c.Register.Page, uint32(c.Register.Offset), uint32(c.Register.BlueFlame)
-	q.blueFlame, q.hooked = min(q.half, maxBlueFlame), c.Trace != nil || c.Register.Rung != nil
+	q.told = c.Register.Rung
 
 	full := QueueFull("sends", layout.Capacity.Sends)
 	stuck := *full
@@ -70,11 +67,12 @@ func (q *SendQueue) Send(id uint64, flags Flags, buffers ...Buffer) error {
 	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) {
 		return q.Post(&Work{ID: id, Op: OpSend, Flags: flags, Buffers: buffers})
 	}
-	wqe := q.control(OpcodeSend, 2, flags)
-	putBuffer(wqe[16:], &buffers[0])
+	wqe := q.begin()
+	q.control(wqe, OpcodeSend, 2, flags)
+	buffers[0].put((*segment)(wqe[16:]))
 	q.advance(id, OpSend, flags, 1)
 	if flags&More == 0 {
-		q.Ring()
+		q.ringShort(wqe, blockSize)
 	}
 	return nil
 }
@@ -84,12 +82,13 @@ func (q *SendQueue) Write(id uint64, flags Flags, to Remote, buffers ...Buffer) 
 	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) {
 		return q.Post(&Work{ID: id, Op: OpWrite, Flags: flags, Remote: to, Buffers: buffers})
 	}
-	wqe := q.control(OpcodeWrite, 3, flags)
+	wqe := q.begin()
+	q.control(wqe, OpcodeWrite, 3, flags)
 	to.put(wqe)
-	putBuffer(wqe[32:], &buffers[0])
+	buffers[0].put((*segment)(wqe[32:]))
 	q.advance(id, OpWrite, flags, 1)
 	if flags&More == 0 {
-		q.Ring()
+		q.ringShort(wqe, blockSize)
 	}
 	return nil
 }
@@ -99,26 +98,30 @@ func (q *SendQueue) Read(id uint64, flags Flags, from Remote, buffers ...Buffer)
 	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) || q.config.Layout.Transport != RC {
 		return q.Post(&Work{ID: id, Op: OpRead, Flags: flags, Remote: from, Buffers: buffers})
 	}
-	wqe := q.control(OpcodeRead, 3, flags)
+	wqe := q.begin()
+	q.control(wqe, OpcodeRead, 3, flags)
 	from.put(wqe)
-	putBuffer(wqe[32:], &buffers[0])
+	buffers[0].put((*segment)(wqe[32:]))
 	q.advance(id, OpRead, flags, 1)
 	if flags&More == 0 {
-		q.Ring()
+		q.ringShort(wqe, blockSize)
 	}
 	return nil
 }
 
 // SendTo posts a datagram.
 func (q *SendQueue) SendTo(id uint64, flags Flags, to Datagram, buffers ...Buffer) error {
-	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.datagramLimit) || to.AV == nil {
+	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.datagramLimit) || to.AV == nil || ^q.index&q.mask == 0 {
 		return q.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
 	}
-	to.put(q.control(OpcodeSend, 5, flags))
-	putBuffer(segmentAt(q.ring, (q.index+1)&q.mask*blockSize)[:], &buffers[0])
+	wqe := q.begin()
+	q.control(wqe, OpcodeSend, 5, flags)
+	to.putQueue(wqe)
+	to.AV.put(wqe)
+	buffers[0].put(segmentAt(q.ring, q.last+blockSize))
 	q.advance(id, OpSend, flags, 2)
 	if flags&More == 0 {
-		q.Ring()
+		q.ringShort(wqe, 2*blockSize)
 	}
 	return nil
 }
@@ -126,44 +129,59 @@ func (q *SendQueue) SendTo(id uint64, flags Flags, to Datagram, buffers ...Buffe
 // SendInline posts a SEND whose data is copied into the WQE. The data needs no
 // registration, and is the caller's again at once.
 func (q *SendQueue) SendInline(id uint64, flags Flags, data ...[]byte) error {
-	const room = blockSize - segmentSize - inlineHeaderSize // a short path always allows this much
-	if len(data) != 1 || uint(len(data[0])-1) >= room || !q.below(q.connectedLimit) {
+	if len(data) != 1 || uint(len(data[0])-1) >= inlineRoom || !q.below(q.connectedLimit) {
 		return q.Post(&Work{ID: id, Op: OpSend, Flags: flags, Inline: data})
 	}
 	n := uint32(len(data[0]))
-	wqe := q.control(OpcodeSend, 1+inlineSegments(n), flags)
-	be.PutUint32(wqe[16:], inlineBit|n)
+	wqe := q.begin()
+	q.control(wqe, OpcodeSend, 1+inlineSegments(n), flags)
+	*word(wqe[16:]) = swap32(inlineBit | n)
 	q.advance(id, OpSend, flags, 1)
-	copy(wqe[20:], data[0])
+	copyShort((*[inlineRoom]byte)(wqe[20:]), data[0])
 	if flags&More == 0 {
-		q.Ring()
+		q.ringShort(wqe, blockSize)
 	}
 	return nil
 }
 
-const inlineBit = 1 << 31
+const (
+	inlineBit = 1 << 31
+	// inlineRoom is what a WQE's first block holds. A queue with short paths allows this much.
+	inlineRoom = blockSize - segmentSize - inlineHeaderSize
+)
+
+// copyShort spares the call of copy for 16 to 32 bytes, with two moves that may overlap.
+func copyShort(to *[inlineRoom]byte, from []byte) {
+	if n := len(from) - segmentSize; uint(n) <= segmentSize {
+		first, last := segment(from), segment(from[n:])
+		*(*segment)(to[:]), *(*segment)(to[n:]) = first, last
+	} else {
+		copy(to[:], from)
+	}
+}
 
 func inlineSegments(n uint32) uint32 { return (inlineHeaderSize + n + segmentSize - 1) / segmentSize }
 
 func (r Remote) put(wqe *block) {
-	be.PutUint64(wqe[16:], r.Addr)
-	be.PutUint64(wqe[24:], uint64(r.Key)<<32)
+	put64(&wqe[16], r.Addr)
+	put64(&wqe[24], uint64(r.Key)<<32)
 }
 
 func (q *SendQueue) below(limit uint32) bool { return int32(limit-q.head) > 0 }
 
-// control writes the control segment of the next WQE and returns its first block.
-func (q *SendQueue) control(opcode Opcode, segments uint32, flags Flags) *block {
-	index := q.index
-	offset := index & q.mask * blockSize
-	wqe := blockAt(q.ring, offset)
-	be.PutUint64(wqe[0:], uint64(uint16(index))<<40|q.qpn|(uint64(opcode)<<32|uint64(segments)))
-	le.PutUint64(wqe[8:], uint64((flags^Unsignaled)&(Unsignaled|Solicited|Fence))<<24)
-	q.last = offset
-	return wqe
+// begin returns the first block of the next WQE.
+func (q *SendQueue) begin() *block {
+	q.last = q.index & q.mask * blockSize
+	return blockAt(q.ring, q.last)
 }
 
-// advance counts the WQE that control began.
+// control writes a control segment.
+func (q *SendQueue) control(wqe *block, opcode Opcode, segments uint32, flags Flags) {
+	put64(&wqe[0], uint64(uint16(q.index))<<40|q.qpn|(uint64(opcode)<<32|uint64(segments)))
+	put64(&wqe[8], uint64((flags^Unsignaled)&(Unsignaled|Solicited|Fence))<<32)
+}
+
+// advance counts the WQE that begin began.
 func (q *SendQueue) advance(id uint64, op Op, flags Flags, blocks uint32) {
 	head := q.head + 1
 	index := q.index

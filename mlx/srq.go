@@ -74,7 +74,7 @@ func (s *SRQ) Recv(id uint64, buffers ...Buffer) error {
 	}
 	entry := uint32(*at(s.free, count&s.mask))
 	*at(s.ids, entry) = id
-	putBuffer(segmentAt(s.ring, entry*shortStride+segmentSize)[:], &buffers[0])
+	buffers[0].put(segmentAt(s.ring, entry*shortStride+segmentSize))
 	s.publish(count + 1)
 	return nil
 }
@@ -84,25 +84,30 @@ const shortStride = 2 * segmentSize
 
 // RecvBatch posts receives and returns how many, with the error that stopped it short.
 func (s *SRQ) RecvBatch(batch []Receive) (n int, err error) {
-	for n < len(batch) {
-		first := s.count
-		count, limit, mask, free, ids, ring := first, s.limit, s.mask, s.free, s.ids, s.ring
-		for ; n < len(batch) && count != limit && batch[n].Buffer.plain(); n, count = n+1, count+1 {
-			entry := uint32(*at(free, count&mask))
-			*at(ids, entry) = batch[n].ID
-			putBuffer(segmentAt(ring, entry*shortStride+segmentSize)[:], &batch[n].Buffer)
-		}
-		if count != first {
-			s.publish(count)
-		}
-		if n < len(batch) {
-			if err := s.recvAny(batch[n].ID, []Buffer{batch[n].Buffer}); err != nil {
-				return n, err
-			}
-			n++
+	for n = s.recvShort(batch); n < len(batch); n += 1 + s.recvShort(batch[n+1:]) {
+		if err := s.recvAny(batch[n].ID, []Buffer{batch[n].Buffer}); err != nil {
+			return n, err
 		}
 	}
 	return n, nil
+}
+
+func (s *SRQ) recvShort(batch []Receive) int {
+	count, mask, free, ids, ring := s.count, s.mask, s.free, s.ids, s.ring
+	batch = batch[:min(len(batch), int(s.limit-count))]
+	for i := range batch {
+		r := &batch[i]
+		if !r.Buffer.plain() {
+			break
+		}
+		entry := uint32(*at(free, count&mask))
+		r.Buffer.put(segmentAt(ring, entry*shortStride+segmentSize))
+		*at(ids, entry) = r.ID
+		count++
+	}
+	n := int(count - s.count)
+	s.publish(count)
+	return n
 }
 
 func (s *SRQ) publish(count uint32) {
@@ -126,11 +131,11 @@ func (s *SRQ) recvAny(id uint64, buffers []Buffer) error {
 	wqe := s.ring[entry*s.stride:][:s.stride]
 	rest := wqe[segmentSize:]
 	for i := range buffers {
-		putBuffer(rest, &buffers[i])
+		buffers[i].put((*segment)(rest))
 		rest = rest[segmentSize:]
 	}
 	if len(rest) > 0 {
-		putBuffer(rest, &Buffer{Key: endOfList})
+		(&Buffer{Key: endOfList}).put((*segment)(rest))
 		rest = rest[segmentSize:]
 	}
 	if c.Trace != nil {

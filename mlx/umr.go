@@ -50,7 +50,7 @@ func putUMR(w *Work, qpn uint32, at *cursor) {
 	be.PutUint32(key[4:], qpn<<8|w.NewKey&0xff)
 	be.PutUint64(key[16:], window.Addr)
 	be.PutUint64(key[24:], uint64(window.Len))
-	putBuffer(memory[:], window)
+	window.put((*segment)(memory[:]))
 	at.write(control[:])
 	at.write(key[:])
 	at.write(memory[:])
