@@ -54,9 +54,15 @@ simulated fabric instead, and need no adapter and no privilege.`,
 		SilenceUsage:      true,
 		DisableAutoGenTag: true,
 	}
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), "FlagUsages |", "FlagUsages | plainSwitches |"))
 	root.AddCommand(commands...)
 	prepareGroups(root)
 	return root
+}
+
+func init() {
+	const noise = "[=true|false]" // which pflag writes after every switch
+	cobra.AddTemplateFunc("plainSwitches", strings.NewReplacer(noise, strings.Repeat(" ", len(noise))).Replace)
 }
 
 // prepareGroups makes each command that only holds others refuse a wrong name.

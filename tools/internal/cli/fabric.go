@@ -43,6 +43,9 @@ func onFabric(ctx context.Context, flags *sharedFlags, env *Env, run func(contex
 func (f *sharedFlags) simConfig(env *Env) (sim.Config, error) {
 	graph, warnings, err := topo.Load(cmp.Or(f.topology, defaultTopology))
 	if err != nil {
+		if _, asSpec := topo.Generate(f.topology); !errors.Is(asSpec, topo.ErrNotSpec) {
+			err = Usagef("--topology: %w", err)
+		}
 		return sim.Config{}, err
 	}
 	for _, warning := range warnings {

@@ -45,7 +45,7 @@ func TestWhereTheEndsRun(t *testing.T) {
 	}
 	clitest.Run(t, twoEnds(sayWhere, sayWhere), "--sim", "--host", "2").Fails(2, "--host", "0 (host0) to 1 (host1)")
 	clitest.Run(t, twoEnds(sayWhere, sayWhere), "--topology", "absent.topo").Fails(1, "absent.topo")
-	clitest.Run(t, twoEnds(sayWhere, sayWhere), "--topology", "fattree:3").Fails(2, "fattree")
+	clitest.Run(t, twoEnds(sayWhere, sayWhere), "--topology", "fattree:3").Fails(2, "fat tree")
 	clitest.Run(t, twoEnds(sayWhere, sayWhere), "--topology", "").Fails(2, "--topology")
 }
 

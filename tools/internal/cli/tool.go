@@ -52,7 +52,7 @@ func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 	flags := addSharedFlags(cmd, tool)
 	cmd.Annotations = map[string]string{linkAnnotation: tool.Link}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := flags.check(); err != nil {
+		if err := flags.check(cmd.Flags()); err != nil {
 			return err
 		}
 		if tool.Check != nil {

@@ -2,12 +2,14 @@ package export
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
@@ -95,7 +97,9 @@ func (s *scrape) get(p *topo.Port, a mad.Attribute, then func()) {
 		return
 	}
 	s.batch.Get(umad.Target{LID: lid}, a, 0, func(err error) {
-		if err != nil {
+		// An agent that refuses to list its abilities still has the basic counters.
+		_, refused := errors.AsType[mad.Status](err)
+		if _, optional := a.(*mad.ClassPortInfo); err != nil && (!refused || !optional) {
 			s.failed[p.Node] = true
 			return
 		}
@@ -129,40 +133,18 @@ func labels(p *topo.Port) []string {
 }
 
 func (s *scrape) askPort(p *topo.Port, info *mad.ClassPortInfo) {
-	basic, extended := &mad.PortCounters{PortSelect: p.Number}, &mad.PortCountersExtended{PortSelect: p.Number}
-	report := func() {
-		fabricPort.putCounters(s.out, func(c portCounter) (uint64, bool) { return pick(c, info, basic, extended) }, labels(p)...)
+	counters := manage.NewCounters(info, p.Number)
+	attributes := counters.Attributes()
+	awaited := len(attributes)
+	for _, a := range attributes {
+		s.get(p, a, func() {
+			if awaited--; awaited > 0 {
+				return
+			}
+			fabricPort.putCounters(s.out, func(c portCounter) (uint64, bool) {
+				value, bits := counters.Value(c.field)
+				return value, bits > 0
+			}, labels(p)...)
+		})
 	}
-	s.get(p, basic, func() {
-		if info.CapabilityMask&(mad.PerfExtended|mad.PerfExtendedTraffic) == 0 {
-			report()
-		} else {
-			s.get(p, extended, report)
-		}
-	})
-}
-
-// pick returns the widest form of a counter that the agent keeps.
-func pick(c portCounter, info *mad.ClassPortInfo, basic, extended mad.Attribute) (uint64, bool) {
-	has := func(bits uint16) bool { return info.CapabilityMask&bits != 0 }
-	isWait := c.field == "PortXmitWait"
-	from := basic
-	switch {
-	case isWait && !has(mad.PerfXmitWait):
-		return 0, false
-	case !has(mad.PerfExtended | mad.PerfExtendedTraffic):
-	case c.name == "" || isWait:
-		if info.CapabilityMask2&mad.PerfExtendedErrors != 0 {
-			from = extended
-		}
-	case has(mad.PerfExtended) || !strings.Contains(c.field, "Multicast"):
-		from = extended
-	}
-	field, ok := from.Layout().Field(c.field)
-	if !ok {
-		return 0, false
-	}
-	var encoded [mad.Size]byte
-	from.Encode(encoded[:])
-	return field.Uint(encoded[:]), true
 }
