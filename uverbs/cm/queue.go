@@ -1,0 +1,217 @@
+package cm
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+
+	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// move takes a QP to a state. The kernel gives the attributes, but leaves a user's QP to the user.
+func (i *id) move(qp *uverbs.QP, state uverbs.QPState, config *Config, reads reads) error {
+	request, r := abi.CMInitQPAttr{ID: i.number, QPState: uint32(state)}, new(abi.QPAttr)
+	if err := ask(i, abi.CMCmdInitQPAttr, &request, &request.Response, r); err != nil {
+		return &staleError{fmt.Errorf("get the QP's attributes for %v: %w", state, err)}
+	}
+	attrs := uverbs.QPAttrs{
+		State: state, Port: ib.Port(r.PortNum), PKeyIndex: int(r.PKeyIndex), Access: uverbs.Access(r.QPAccessFlags),
+		Address: addressOf(&r.AHAttr, config), MTU: ib.MTU(r.PathMTU), PeerQPN: ib.QPN(r.DestQPNum),
+		RecvPSN: ib.PSN(r.RQPSN) & ib.MaxPSN, SendPSN: ib.PSN(r.SQPSN) & ib.MaxPSN,
+		InitiatorReads: int(reads.initiator), ResponderReads: int(reads.responder),
+		Timeout: ib.Timeout(r.Timeout), Retries: *config.Retries, RNRRetries: *config.RNRRetries, RNRTimer: ib.RNRTimerFor(config.RNRDelay),
+	}
+	if config.Timeout < 0 {
+		attrs.Timeout = 0
+	} else if config.Timeout > 0 {
+		attrs.Timeout = ib.TimeoutFor(config.Timeout)
+	}
+	const alternatePath = abi.QPAttrAltPath | abi.QPAttrPathMigState // which a peer may offer, and we do not use
+	return qp.Modify(attrs, uverbs.QPMask(r.QPAttrMask&^alternatePath))
+}
+
+// staleError is the kernel's refusal of a step, as happens when the peer has withdrawn meanwhile.
+type staleError struct{ error }
+
+func (e *staleError) Unwrap() error { return e.error }
+
+// ready takes a QP from RESET or INIT to RTS.
+func (i *id) ready(qp *uverbs.QP, config *Config, reads reads) error {
+	for state := uverbs.QPInit; state <= uverbs.QPReadyToSend; state++ {
+		if err := i.move(qp, state, config, reads); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func addressOf(a *abi.AHAttr, config *Config) uverbs.Address {
+	address := uverbs.Address{Port: ib.Port(a.PortNum), LID: ib.LID(a.DLID), SL: ib.SL(a.SL), PathBits: a.SrcPathBits, Rate: ib.Rate(a.StaticRate)}
+	if config.SL != nil {
+		address.SL = *config.SL
+	}
+	if g := &a.GRH; a.IsGlobal != 0 {
+		address.GID, address.GIDIndex = g.DGID, int(g.SGIDIndex)
+		address.HopLimit, address.TrafficClass, address.FlowLabel = g.HopLimit, g.TrafficClass, g.FlowLabel
+	}
+	return address
+}
+
+// reads is how many reads and atomics this end starts, and serves, at once.
+type reads struct{ initiator, responder uint8 }
+
+// within lowers both counts to what a QP's device can do.
+func (r reads) within(qp *uverbs.QP) reads {
+	attrs := qp.PD().Device().Attrs()
+	return reads{uint8(min(int(r.initiator), attrs.MaxInitiatorReads)), uint8(min(int(r.responder), attrs.MaxResponderReads))}
+}
+
+// reads returns what the peer's message allows. The kernel has already turned it to this end's view.
+func (e *event) reads() reads { return reads{e.Conn().InitiatorDepth, e.Conn().ResponderResources} }
+
+// parameters returns what a REQ or REP says of this end. The retry counts are for the peer's QP.
+func parameters(qp *uverbs.QP, reads reads, data []byte) abi.CMConnParam {
+	p := abi.CMConnParam{
+		Valid: 1, InitiatorDepth: reads.initiator, ResponderResources: reads.responder,
+		FlowControl: 1, RetryCount: maxRetries, RNRRetryCount: uverbs.RetryForever,
+	}
+	p.PrivateDataLen = uint8(copy(p.PrivateData[:], data))
+	if qp != nil {
+		p.QPNum = uint32(qp.Number())
+		if qp.Capacity().Recvs == 0 {
+			p.SRQ = 1
+		}
+	}
+	return p
+}
+
+// holds refuses a PD of another device than the path's.
+func (p *Path) holds(pd *uverbs.PD) error {
+	if pd == nil {
+		return invalid("the PD is nil")
+	}
+	if name := pd.Device().Name(); name != p.Device {
+		return invalid("the peer is reached through %s, not %s", p.Device, name)
+	}
+	return nil
+}
+
+// suits refuses a QP that cannot use the path.
+func (p *Path) suits(qp *uverbs.QP, t uverbs.QPType) error {
+	if qp == nil || qp.Type() != t {
+		return invalid("the call needs a QP of type %v", t)
+	}
+	if err := p.holds(qp.PD()); err != nil {
+		return err
+	}
+	switch attrs, err := qp.Query(); {
+	case err != nil:
+		return err
+	case t == uverbs.RC && attrs.State > uverbs.QPInit:
+		return fmt.Errorf("%w: it is in %v; Reset it to connect again", uverbs.ErrNotReady, attrs.State)
+	case t == uverbs.UD && (attrs.QKey != QKey || attrs.Port != p.Port):
+		return invalid("the QP has Q_Key %#x on port %d; create it with QKey: cm.QKey and Port: %d", uint32(attrs.QKey), attrs.Port, p.Port)
+	}
+	return nil
+}
+
+// queues are what a connection makes for a caller who brings no QP.
+type queues struct {
+	device *sharedDevice
+	pd     *uverbs.PD // one to a connection, so that no peer's key reaches another's memory
+	cq     *uverbs.CQ
+	qp     *uverbs.QP
+}
+
+func newQueues(h host.Host, device string, config uverbs.QPConfig) (*queues, error) {
+	shared, err := shareDevice(h, device)
+	if err != nil {
+		return nil, err
+	}
+	q := &queues{device: shared}
+	if q.pd, err = shared.AllocPD(); err == nil {
+		q.cq, err = shared.CreateCQ(uverbs.CQConfig{Depth: 2 * (config.Sends + config.Recvs)}) // a queue may round up to twice its size
+	}
+	if err == nil {
+		config.SendCQ, config.Manual = q.cq, true
+		q.qp, err = q.pd.CreateQP(config)
+	}
+	if err != nil {
+		return nil, errors.Join(err, q.close())
+	}
+	return q, nil
+}
+
+func (q *queues) close() (err error) {
+	if q == nil {
+		return nil
+	}
+	if q.cq != nil {
+		err = q.cq.Close()
+	}
+	if q.pd != nil {
+		err = errors.Join(err, q.pd.Close())
+	}
+	return errors.Join(err, q.device.release())
+}
+
+// sharedDevice is open while any connection of its host uses it. A context for
+// each would cost three descriptors and a doorbell page.
+type sharedDevice struct {
+	*uverbs.Device
+	key   deviceKey
+	users int
+}
+
+type deviceKey struct {
+	host host.Host
+	name string
+}
+
+var (
+	sharing       sync.Mutex
+	sharedDevices = map[deviceKey]*sharedDevice{}
+)
+
+func shareDevice(h host.Host, name string) (*sharedDevice, error) {
+	key := deviceKey{h, name}
+	if !reflect.ValueOf(h).Comparable() {
+		key.host = &struct{ host.Host }{h}
+	}
+	sharing.Lock()
+	defer sharing.Unlock()
+	d := sharedDevices[key]
+	if d != nil {
+		if _, err := d.Port(1); err != nil { // it was removed, and this is its successor
+			d = nil
+		}
+	}
+	if d == nil {
+		device, err := uverbs.Open(h, name)
+		if err != nil {
+			return nil, err
+		}
+		d = &sharedDevice{Device: device, key: key}
+		sharedDevices[key] = d
+	}
+	d.users++
+	return d, nil
+}
+
+func (d *sharedDevice) release() error {
+	sharing.Lock()
+	d.users--
+	last := d.users == 0
+	if last && sharedDevices[d.key] == d {
+		delete(sharedDevices, d.key)
+	}
+	sharing.Unlock()
+	if !last {
+		return nil
+	}
+	return d.Close()
+}
