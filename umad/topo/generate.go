@@ -3,7 +3,6 @@ package topo
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"strconv"
 	"strings"
 
@@ -32,11 +31,15 @@ const (
 // ErrNotSpec is returned by [Generate] for text that names no generator.
 var ErrNotSpec = errors.New("not one of pair, star:N, fattree:K and roce:N")
 
-// Generate builds the fabric that a spec names: pair, star:N, fattree:K or roce:N.
+// Generate builds the fabric that a spec names: pair, star:N, fattree:K,
+// roce:N, or roce:N+M for subnets behind a router.
 func Generate(spec string) (*Graph, error) {
 	name, size, sized := strings.Cut(strings.ToLower(strings.TrimSpace(spec)), ":")
 	if name == "pair" && !sized {
 		return Pair(), nil
+	}
+	if strings.TrimSpace(name) == "roce" && strings.Contains(size, "+") {
+		return generateRouted(spec, size)
 	}
 	generate := map[string]func(int) (*Graph, error){"star": Star, "fattree": FatTree, "roce": RoCE}[strings.TrimSpace(name)]
 	if generate == nil {
@@ -58,23 +61,6 @@ func Star(n int) (*Graph, error) {
 		return nil, fmt.Errorf("one switch takes 1 to %d hosts, not %d", MaxPorts, n)
 	}
 	return star(n), nil
-}
-
-// RoCE returns a [Star] of Ethernet ports. Host i has the address 10.0.0.<i+1>/24.
-func RoCE(n int) (*Graph, error) {
-	g, err := Star(n)
-	if err != nil {
-		return nil, err
-	}
-	for i, node := range g.Nodes {
-		for p := range node.Ports {
-			node.Ports[p].Layer = ib.Ethernet
-		}
-		if node.Type == ib.CA {
-			node.Ports[1].Address = netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, 0, byte(i + 1)}), 24)
-		}
-	}
-	return g, nil
 }
 
 func star(n int) *Graph {

@@ -19,11 +19,12 @@ func generate(t testing.TB, spec string) *Graph {
 
 func TestGeneratorSizes(t *testing.T) {
 	for spec, want := range map[string]Size{
-		"pair":       {Adapters: 2, Switches: 1, Links: 2},
-		"Star: 254":  {Adapters: 254, Switches: 1, Links: 254},
-		"roce:3":     {Adapters: 3, Switches: 1, Links: 3},
-		"fattree:2":  {Adapters: 2, Switches: 5, Links: 6},
-		"fattree:24": {Adapters: 3456, Switches: 720, Links: 3 * 3456},
+		"pair":          {Adapters: 2, Switches: 1, Links: 2},
+		"Star: 254":     {Adapters: 254, Switches: 1, Links: 254},
+		"roce:3":        {Adapters: 3, Switches: 1, Links: 3},
+		"roce:1+ 2+250": {Adapters: 253, Switches: 3, Routers: 1, Links: 256},
+		"fattree:2":     {Adapters: 2, Switches: 5, Links: 6},
+		"fattree:24":    {Adapters: 3456, Switches: 720, Links: 3 * 3456},
 	} {
 		g := generate(t, spec)
 		links := 0
@@ -42,6 +43,7 @@ func TestGeneratorSizes(t *testing.T) {
 func TestBadSpecs(t *testing.T) {
 	for spec, want := range map[string]string{
 		"star": "needs a size", "star:x": "needs a size", "star:0": "1 to 254", "roce:255": "1 to 254",
+		"roce:1+": "each subnet", "roce:0+1": "at least 1", "roce:200+54": "253 in all",
 		"fattree:5": "even", "fattree:58": "LIDs", "fattree:9999999999": "LIDs",
 	} {
 		if _, err := Generate(spec); err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, ErrNotSpec) {

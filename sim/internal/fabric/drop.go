@@ -27,6 +27,12 @@ const (
 	VL15Overflow
 	WrongDestination
 	HopLimitReached
+	FrameTooLong
+	NoSourceGID
+	UnknownMAC
+	RoCEv1AtRouter
+	LinkLocalAtRouter
+	NoNeighbour
 
 	NoSuchQP
 	WrongQPState
@@ -56,6 +62,12 @@ var reasons = [...]string{
 	VL15Overflow:       "the VL15 buffer is full",
 	WrongDestination:   "it is addressed to another port",
 	HopLimitReached:    "its hop limit ran out",
+	FrameTooLong:       "the frame is longer than the port's limit",
+	NoSourceGID:        "its source GID is gone from the table, or is of the other IP version",
+	UnknownMAC:         "no port in the subnet has its MAC address",
+	RoCEv1AtRouter:     "RoCE v1 does not cross a router",
+	LinkLocalAtRouter:  "a link-local address does not cross a router",
+	NoNeighbour:        "no port in the subnet answers for its IP address",
 	NoSuchQP:           "its destination QP does not exist",
 	WrongQPState:       "its destination QP is not ready to receive",
 	WrongTransport:     "its destination QP is of another type",
@@ -85,18 +97,26 @@ type Drop struct {
 }
 
 func (d Drop) String() string {
+	if d.Reason == FrameTooLong {
+		return fmt.Sprintf("%v dropped a packet for %v: %v (%d bytes, against %d)", d.Port, d.Packet.DGID.Addr(), d.Reason, d.Packet.Size(), d.Port.FrameLimit)
+	}
+	if d.Packet.Framing != wire.InfiniBand {
+		return fmt.Sprintf("%v dropped a packet for %v: %v", d.Port, d.Packet.DGID.Addr(), d.Reason)
+	}
 	return fmt.Sprintf("%v dropped a packet for LID %d on SL %d: %v", d.Port, d.Packet.DLID, d.Packet.SL, d.Reason)
 }
 
 // Drop counts and reports a packet that goes no further. The caller keeps it.
 func (p *Port) Drop(packet *wire.Packet, reason Reason) {
 	switch c := &p.Counters; reason {
-	case LinkDown, PortNotActive, MappedToVL15, VLNotOperational, ExceedsMTU, HeadOfQueueExpired, NoWeight:
+	case LinkDown, PortNotActive, MappedToVL15, VLNotOperational, ExceedsMTU, HeadOfQueueExpired, NoWeight, NoSourceGID:
 		c.XmitDiscards++
 	case BadCRC:
 		c.RcvErrors++
 		c.SymbolErrors++
-	case Unroutable:
+	case FrameTooLong:
+		c.RcvErrors++
+	case Unroutable, UnknownMAC, NoNeighbour:
 		c.RcvSwitchRelayErrors++
 	case VL15Overflow:
 		c.VL15Dropped++

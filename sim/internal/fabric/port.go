@@ -88,6 +88,8 @@ type Port struct {
 	Width ib.Width
 	Speed ib.Speed
 	MTU   ib.MTU // the neighbour's, and so the active one
+	// FrameLimit is the size of the largest frame that an Ethernet port sends or takes.
+	FrameLimit int
 
 	OperationalVLs uint8 // how many, not PortInfo's code
 	HeadOfQueue    uint8 // lifetime on a switch: 4.096 µs × 2^n; above 19 for ever

@@ -200,6 +200,9 @@ func (p *Port) occupy(size int) time.Duration {
 func (p *Port) launch(t *transit) bool {
 	f := p.Node.Fabric
 	switch {
+	case t.packet.Framing != wire.InfiniBand && t.packet.SGID.IsZero():
+		p.discard(t, NoSourceGID)
+		return false
 	case p.isForSelf(t.packet):
 		p.loop(t)
 		return false

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
+	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
@@ -111,7 +112,7 @@ func New(node *fabric.Node, rank int, profile Profile) *Adapter {
 	a.flush = clock.Event{Fire: a.PollFlushing, Order: a.order}
 	a.overrun = clock.Event{Fire: a.failOverrunQPs, Order: a.order}
 	for p := range node.AllPorts {
-		port := &Port{Port: p, adapter: a}
+		port := &Port{Port: p, Ethernet: ethernet.Of(p), adapter: a}
 		p.Adapter = port
 		a.Ports = append(a.Ports, port)
 	}

@@ -149,8 +149,23 @@ func (q *QP) Deliver(r *transport.Receive, p *wire.Packet, length uint32, inline
 	q.config.RecvCQ.push(p.Solicited)
 }
 
+// networkHeader is what a RoCE CQE has in place of the SL.
+func networkHeader(p *wire.Packet) uint32 {
+	const grh, ipv6, ipv4 = 0, 1, 2 // MLX5_CQE_ROCE_L3_HEADER_TYPE
+	switch {
+	case p.Framing == wire.RoCEv1:
+		return grh
+	case p.DGID.Addr().Is4():
+		return ipv4
+	}
+	return ipv6
+}
+
 func (q *QP) describeSource(e *cqe, p *wire.Packet) {
 	source := uint32(p.SL&ib.MaxSL) << 24
+	if p.Framing != wire.InfiniBand {
+		source = networkHeader(p) << 24
+	}
 	if q.Service == transport.UD {
 		if source |= uint32(p.SrcQP); p.Global {
 			source |= cqeHasGRH

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
@@ -14,6 +15,7 @@ import (
 type Port struct {
 	*fabric.Port
 	Transport transport.Counters
+	Ethernet  *ethernet.Interface // nil on InfiniBand
 
 	adapter *Adapter
 	// turns is, for each SL, the queue pair that sends next. Those with
@@ -88,10 +90,17 @@ func (q *QP) NewPacket(path *transport.Path) *wire.Packet {
 
 // address fills in the headers that carry a packet along a path.
 func (p *Port) address(packet *wire.Packet, path *transport.Path) {
+	if path.Global {
+		packet.Global, packet.DGID = true, path.DGID
+		packet.TrafficClass, packet.FlowLabel, packet.HopLimit = path.TrafficClass, path.FlowLabel, path.HopLimit
+	}
+	if p.Ethernet != nil {
+		p.Ethernet.Address(packet, path.SGIDIndex, path.DMAC, path.UDPPort)
+		return
+	}
 	packet.DLID, packet.SLID = path.DLID, p.LID|ib.LID(path.SourceBits)&p.pathBits()
 	if path.Global {
-		packet.Global, packet.SGID, packet.DGID = true, p.GID(int(path.SGIDIndex)), path.DGID
-		packet.TrafficClass, packet.FlowLabel, packet.HopLimit = path.TrafficClass, path.FlowLabel, path.HopLimit
+		packet.SGID = p.GID(int(path.SGIDIndex))
 	}
 }
 
@@ -103,6 +112,15 @@ func (p *Port) hasGID(gid ib.GID) bool {
 	return (gid.Prefix() == p.GIDPrefix || gid.Prefix() == ib.DefaultPrefix) && gid.GUID() != 0 && slices.Contains(p.GUIDs[:], gid.GUID())
 }
 
+// isDestination reports whether a unicast packet's global header names the port.
+func (p *Port) isDestination(packet *wire.Packet) bool {
+	if p.Ethernet == nil {
+		return p.hasGID(packet.DGID)
+	}
+	_, ours := p.Ethernet.GIDIndex(packet)
+	return ours
+}
+
 // Receive implements [fabric.Adapter].
 func (p *Port) Receive(packet *wire.Packet) {
 	if packet.IsMulticast() {
@@ -110,7 +128,7 @@ func (p *Port) Receive(packet *wire.Packet) {
 		return
 	}
 	switch q := p.adapter.QP(packet.DestQP); {
-	case packet.Global && !p.hasGID(packet.DGID):
+	case packet.Global && !p.isDestination(packet):
 		p.Drop(packet, fabric.WrongDestination)
 	case q == nil || q.port != p:
 		p.Drop(packet, fabric.NoSuchQP)
@@ -134,7 +152,7 @@ func (p *Port) receiveMulticast(packet *wire.Packet) {
 		p.Drop(packet, fabric.NoSuchQP)
 		return
 	}
-	fromHere := p.hasGID(packet.SGID)
+	fromHere := p.hasGID(packet.SGID) || p.Ethernet != nil && packet.SrcMAC == p.Ethernet.MAC
 	for _, q := range p.adapter.groups[packet.DGID] {
 		if own := fromHere && packet.SrcQP == q.Number; q.port == p && (!own || !q.config.BlockLoopback) {
 			q.admit(packet)

@@ -1,8 +1,11 @@
 package kernel
 
 import (
+	"cmp"
 	"syscall"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
+	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -34,6 +37,32 @@ func (c *command) path(d abi.QPDest) transport.Path {
 	return p
 }
 
+// resolve finds the MAC address for a path from an Ethernet port.
+func (c *command) resolve(number ib.Port, p *transport.Path) {
+	if port := c.port(uint64(number)); port != nil && port.Ethernet != nil {
+		hop, err := port.Ethernet.Resolve(p.SGIDIndex, p.DGID)
+		c.fail(err)
+		p.DMAC, p.HopLimit = hop.MAC, cmp.Or(hop.HopLimit, p.HopLimit)
+		p.SL, p.DLID, p.SourceBits = p.SL&ethernet.MaxPriority, 0, 0
+	}
+}
+
+// sourceGID is an object's hold on a slot of a RoCE GID table.
+type sourceGID struct{ release func() }
+
+func (s *sourceGID) hold(port *hca.Port, p transport.Path) {
+	if s.drop(); port.Ethernet != nil {
+		s.release = port.Ethernet.Hold(p.SGIDIndex)
+	}
+}
+
+func (s *sourceGID) drop() {
+	if s.release != nil {
+		s.release()
+		s.release = nil
+	}
+}
+
 func describePath(p transport.Path, port ib.Port) abi.QPDest {
 	return abi.QPDest{
 		DGID: p.DGID, FlowLabel: p.FlowLabel, SGIDIndex: p.SGIDIndex, HopLimit: p.HopLimit, TrafficClass: p.TrafficClass,
@@ -42,22 +71,33 @@ func describePath(p transport.Path, port ib.Port) abi.QPDest {
 	}
 }
 
-// addressHandle holds nothing: the adapter reads the address from each WQE.
-type addressHandle struct{ objectHeader }
+// addressHandle keeps no address: the adapter reads that from each WQE.
+type addressHandle struct {
+	objectHeader
+	source sourceGID
+}
 
 func (*addressHandle) String() string { return "AH" }
-func (*addressHandle) destroy()       {}
+func (ah *addressHandle) destroy()    { ah.source.drop() }
 
 func createAH(c *command) {
 	req := request[abi.CreateAH](c)
 	a := req.Attr
-	c.port(uint64(a.PortNum))
+	port := c.port(uint64(a.PortNum))
 	pd := find[*protectionDomain](c, abi.ObjectPD, req.PDHandle)
-	c.path(abi.QPDest{
+	path := c.path(abi.QPDest{
 		DGID: a.GRH.DGID, FlowLabel: a.GRH.FlowLabel, SGIDIndex: a.GRH.SGIDIndex, HopLimit: a.GRH.HopLimit,
 		DLID: a.DLID, SL: a.SL, StaticRate: a.StaticRate, IsGlobal: a.IsGlobal, PortNum: a.PortNum,
 	})
+	if c.resolve(ib.Port(a.PortNum), &path); !c.failed() && port.Ethernet != nil {
+		const upToMAC = 4 + 6
+		private := abi.MLX5CreateAHResp{ResponseLength: upToMAC, DMAC: path.DMAC}
+		c.require(c.driverOut.length >= upToMAC, syscall.EINVAL)
+		c.write(c.driverOut.address, abi.Bytes(&private)[:upToMAC])
+	}
 	if !c.failed() {
-		respond(c, abi.CreateAHResp{AHHandle: c.create(abi.ObjectAH, &addressHandle{}, pd)})
+		ah := &addressHandle{}
+		ah.source.hold(port, path)
+		respond(c, abi.CreateAHResp{AHHandle: c.create(abi.ObjectAH, ah, pd)})
 	}
 }

@@ -3,6 +3,7 @@ package kernel
 import (
 	"syscall"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -14,14 +15,27 @@ type gidEntry struct {
 	kind ib.GIDType
 }
 
-func gidTableLength(p *hca.Port) int { return len(p.GUIDs) }
+func gidTableLength(p *hca.Port) int {
+	if p.Ethernet != nil {
+		return ethernet.TableSize
+	}
+	return len(p.GUIDs)
+}
 
 func gidAt(p *hca.Port, index int) gidEntry {
+	if p.Ethernet != nil {
+		e := p.Ethernet.GID(index)
+		return gidEntry{gid: e.GID, kind: e.Type}
+	}
 	return gidEntry{gid: p.GID(index), kind: ib.GIDInfiniBand}
 }
 
 func (e gidEntry) encode(p *hca.Port, index int) abi.GIDEntry {
-	return abi.GIDEntry{GID: abi.Decode[[2]uint64](e.gid[:]), GIDIndex: uint32(index), PortNum: uint32(p.Number), GIDType: uint32(e.kind)}
+	entry := abi.GIDEntry{GID: abi.Decode[[2]uint64](e.gid[:]), GIDIndex: uint32(index), PortNum: uint32(p.Number), GIDType: uint32(e.kind)}
+	if p.Ethernet != nil {
+		entry.NetdevIfindex = uint32(p.Ethernet.Index)
+	}
+	return entry
 }
 
 // gid returns an entry that is in use, or fails the command.

@@ -3,7 +3,7 @@ package kernel
 import (
 	"syscall"
 
-	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
@@ -44,6 +44,10 @@ func (c *command) modify(req *abi.ModifyQP) {
 	c.require(!has(abi.QPAttrQKey) || req.QKey&privilegedQKey == 0 || c.Process.NetRaw, syscall.EPERM)
 	if has(abi.QPAttrAV) {
 		attrs.Path = c.path(req.Dest)
+		if qp.Service != transport.UD {
+			c.resolve(attrs.Port, &attrs.Path)
+			attrs.Path.UDPPort = ethernet.SourcePort(attrs.Path.FlowLabel, qp.Number, ib.QPN(req.DestQPNum))
+		}
 	}
 	if c.driverIn.length > 0 {
 		c.require(c.driverIn.length >= abi.Size[abi.MLX5ModifyQP](), syscall.EINVAL)
@@ -59,7 +63,7 @@ func (c *command) modify(req *abi.ModifyQP) {
 		change.to = transport.State(req.QPState)
 	}
 	c.require(change.allows(qp.Service, req.AttrMask), syscall.EINVAL)
-	c.require(!has(abi.QPAttrPKeyIndex) || req.PKeyIndex < fabric.AdapterPKeys, syscall.EINVAL)
+	c.require(!has(abi.QPAttrPKeyIndex) || int(req.PKeyIndex) < len(qp.Port().PKeys), syscall.EINVAL)
 	c.require(!has(abi.QPAttrPathMTU) || ib.MTU(req.PathMTU).Bytes() > 0, syscall.EINVAL)
 	c.require(!has(abi.QPAttrMaxQPRdAtomic) || req.MaxRdAtomic <= transport.MaxReads, syscall.EINVAL)
 	c.require(!has(abi.QPAttrMaxDestRdAtomic) || req.MaxDestRdAtomic <= transport.MaxReads, syscall.EINVAL)
@@ -73,6 +77,9 @@ func (c *command) modify(req *abi.ModifyQP) {
 	c.apply(qp, req, &attrs)
 	qp.Modify(change.to, attrs)
 	qp.known = change.to
+	if has(abi.QPAttrAV) {
+		qp.source.hold(qp.Port(), attrs.Path)
+	}
 }
 
 // apply copies the attributes that the mask names, as wide as the adapter keeps them.

@@ -23,6 +23,7 @@ type queuePair struct {
 	recvCaps  abi.QPCap
 	signalAll bool
 	groups    []group
+	source    sourceGID
 
 	// known is the state as the kernel last saw it. It goes stale when the
 	// adapter fails the queue pair, until a query.
@@ -45,6 +46,7 @@ func (qp *queuePair) destroy() {
 	for _, g := range qp.groups {
 		qp.Detach(g.gid)
 	}
+	qp.source.drop()
 	qp.Destroy()
 	qp.release()
 	qp.events.withdraw()

@@ -44,7 +44,7 @@ func (d *Device) attributes() abi.QueryDeviceResp {
 
 		MaxMcastGrp: hca.MaxGroups, MaxMcastQPAttach: hca.MaxQPsPerGroup, MaxTotalMcastQPAttach: hca.MaxGroups * hca.MaxQPsPerGroup,
 
-		MaxPKeys: fabric.AdapterPKeys, LocalCAAckDelay: 16, PhysPortCnt: uint8(len(d.Adapter.Ports)),
+		MaxPKeys: uint16(len(d.Adapter.Ports[0].PKeys)), LocalCAAckDelay: 16, PhysPortCnt: uint8(len(d.Adapter.Ports)),
 	}
 	a.NodeGUID.Set(uint64(d.Adapter.Node.GUID))
 	a.SysImageGUID.Set(uint64(d.Adapter.Node.SystemGUID))
@@ -77,14 +77,26 @@ func queryDeviceExtended(c *command) {
 
 func portAttributes(p *hca.Port) abi.QueryPortResp {
 	const eightVLs = 4 // PortInfo's code
-	return abi.QueryPortResp{
-		State: uint8(p.State), PhysState: uint8(p.Phys), LinkLayer: uint8(p.LinkLayer()), PortCapFlags: p.Capabilities,
+	a := abi.QueryPortResp{
+		State: uint8(p.State), PhysState: uint8(physState(p)), LinkLayer: uint8(p.LinkLayer()), PortCapFlags: p.Capabilities,
 		MaxMTU: uint8(fabric.MaxMTU), ActiveMTU: uint8(p.MTU), MaxMsgSz: transport.MaxMessage, MaxVLNum: eightVLs,
 		ActiveWidth: uint8(p.Width), ActiveSpeed: uint8(min(p.Speed, ib.NDR)),
 		LID: uint16(p.LID), LMC: p.LMC, SMLID: uint16(p.SMLID), SMSL: uint8(p.SMSL), SubnetTimeout: uint8(p.SubnetTimeout),
 		GIDTblLen: uint32(gidTableLength(p)), PKeyTblLen: uint16(len(p.PKeys)),
 		BadPKeyCntr: uint32(p.PKeyViolations), QKeyViolCntr: uint32(p.QKeyViolations),
 	}
+	if p.Ethernet != nil {
+		a.Flags, a.MaxVLNum = abi.QPFGRHRequired, 0
+	}
+	return a
+}
+
+// physState calls an Ethernet port with no carrier disabled, as mlx5_ib does.
+func physState(p *hca.Port) ib.PhysState {
+	if p.Ethernet != nil && p.Phys != ib.PhysLinkUp {
+		return ib.PhysDisabled
+	}
+	return p.Phys
 }
 
 func queryPort(c *command) {

@@ -55,7 +55,7 @@ func describePort(dir *Dir, p *hca.Port) {
 	dir.Show("sm_lid", func() string { return fmt.Sprintf("0x%x", uint16(p.SMLID)) })
 	dir.Show("sm_sl", func() string { return fmt.Sprint(uint8(p.SMSL)) })
 	dir.Show("state", func() string { return fmt.Sprintf("%d: %s", uint8(p.State), strings.ToUpper(p.State.String())) })
-	dir.Show("phys_state", func() string { return fmt.Sprintf("%d: %v", uint8(p.Phys), p.Phys) })
+	dir.Show("phys_state", func() string { return fmt.Sprintf("%d: %v", uint8(physState(p)), physState(p)) })
 	dir.Show("cap_mask", func() string { return fmt.Sprintf("0x%08x", p.Capabilities) })
 	dir.Show("rate", func() string {
 		return fmt.Sprintf("%g Gb/sec (%dX %v)", p.Speed.Gbps()*float64(p.Width.Lanes()), p.Width.Lanes(), p.Speed)
@@ -94,7 +94,12 @@ func describeGIDs(dir *Dir, p *hca.Port) {
 			}
 			return "IB/RoCE v1", nil
 		})
-		dir.Dir("gid_attrs/ndevs").Try(name, func() (string, error) { return "", syscall.EINVAL })
+		dir.Dir("gid_attrs/ndevs").Try(name, func() (string, error) {
+			if p.Ethernet == nil || gidAt(p, i).gid.IsZero() {
+				return "", syscall.EINVAL
+			}
+			return p.Ethernet.Name, nil
+		})
 	}
 }
 

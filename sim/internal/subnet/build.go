@@ -3,6 +3,9 @@
 package subnet
 
 import (
+	"fmt"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/mads"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
@@ -14,10 +17,14 @@ import (
 func Build(f *fabric.Fabric, g *topo.Graph) error {
 	nodes := make(map[*topo.Node]*fabric.Node, len(g.Nodes))
 	for _, described := range g.Nodes {
+		kind, layer := described.Type, described.Ports[described.NumPorts()].Layer
+		if kind == ib.Router && layer == ib.Ethernet {
+			kind = ib.Switch // it queues and forwards as one does
+		}
 		n := f.AddNode(fabric.NodeConfig{
-			Type: described.Type, GUID: described.GUID, SystemGUID: described.SystemGUID,
+			Type: kind, GUID: described.GUID, SystemGUID: described.SystemGUID,
 			Description: described.Description, VendorID: described.VendorID, DeviceID: described.DeviceID,
-			Ports: described.NumPorts(), LinkLayer: described.Ports[described.NumPorts()].Layer,
+			Ports: described.NumPorts(), LinkLayer: layer,
 			EnhancedPort0: described.EnhancedPort0,
 		})
 		nodes[described] = n
@@ -32,11 +39,14 @@ func Build(f *fabric.Fabric, g *topo.Graph) error {
 	}
 	for link := range g.Links() {
 		a, b := nodes[link.A.Node].Port(link.A.Number), nodes[link.B.Node].Port(link.B.Number)
+		if a.Node.LinkLayer != b.Node.LinkLayer {
+			return fmt.Errorf("%v is %v, but %v is %v", a, a.Node.LinkLayer, b, b.Node.LinkLayer)
+		}
 		if _, err := f.Connect(a, b, fabric.LinkConfig{Width: link.A.Width, Speed: link.A.Speed}); err != nil {
 			return err
 		}
 	}
-	return nil
+	return ethernet.Build(f, g)
 }
 
 // LIDs returns the LIDs that a graph records, by port GUID.
