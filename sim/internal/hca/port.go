@@ -41,7 +41,7 @@ type turn struct {
 
 // Schedule implements [transport.Card].
 func (q *QP) Schedule(sl ib.SL) {
-	if q.turn.ring != nil {
+	if q.turn.ring != nil || q.pace.holding() {
 		return
 	}
 	ring := &q.port.turns[sl]
@@ -74,6 +74,7 @@ func (p *Port) Pull(sl ib.SL) *wire.Packet {
 	for q := p.turns[sl]; q != nil; q = p.turns[sl] {
 		q.unschedule()
 		if packet := q.Transmit(sl); packet != nil {
+			q.holdBack(packet)
 			return packet
 		}
 	}
@@ -84,6 +85,7 @@ func (p *Port) Pull(sl ib.SL) *wire.Packet {
 func (q *QP) NewPacket(path *transport.Path) *wire.Packet {
 	packet := q.port.Node.Fabric.Packets.Get()
 	packet.PKey, packet.SL = q.port.PKeys[q.PKeyIndex()], path.SL
+	q.pace.rate = path.Rate
 	q.port.address(packet, path)
 	return packet
 }

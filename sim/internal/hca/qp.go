@@ -50,6 +50,7 @@ type QP struct {
 	port    *Port
 	uar     *UAR
 	turn    turn
+	pace    pace
 
 	send struct {
 		counter
@@ -117,6 +118,7 @@ func (q *QP) Modify(to transport.State, attrs transport.Attributes) {
 	// The rings start again. Their records are the program's to clear.
 	q.unschedule()
 	a.clock.Cancel(&q.send.doorbell)
+	q.pace.stop(a.clock)
 	q.send.counter, q.send.rung, q.recv = counter{}, 0, counter{}
 	a.flushing.remove(q)
 	a.anyFlushing.Store(len(a.flushing.list) > 0)

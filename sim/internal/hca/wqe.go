@@ -186,7 +186,7 @@ func (q *QP) parseAddress(r *transport.Request, av []byte) {
 	r.DestQPN, r.QKey = ib.QPN(destination&0xffffff), ib.QKey(be.Uint32(av[avQKey:]))
 	r.Path = transport.Path{
 		SGIDIndex: uint8(global >> 20), FlowLabel: global & 0xfffff, DGID: ib.GID(av[avGID:]),
-		HopLimit: av[avHopLimit], TrafficClass: av[avTrafficClass],
+		HopLimit: av[avHopLimit], TrafficClass: av[avTrafficClass], Rate: staticRates[av[avRateAndSL]>>4],
 	}
 	if p := &r.Path; q.port.LinkLayer() == ib.Ethernet {
 		p.Global, p.SL = true, ib.SL(av[avRateAndSL]>>1&7)
