@@ -165,21 +165,16 @@ func (a *Agent) await(ctx context.Context, wanted <-chan received, patience time
 
 // readOne hands one message from the kernel to whoever it is for.
 func (a *Agent) readOne() error {
-	n, err := a.file.Read(a.buffer)
-	h := abi.Decode[abi.MADHdr](a.buffer)
-	var m mad.Message
-	switch {
-	case errors.Is(err, syscall.ENOSPC): // an RMPP message; the header has its length
-		whole := make([]byte, h.Length)
-		if n, err = a.file.Read(whole); n > headerSize {
-			m = whole[headerSize:n]
-		}
-	case n > headerSize:
-		m = slices.Clone(a.buffer[headerSize:n])
+	packet := a.buffer
+	n, err := a.file.Read(packet)
+	if errors.Is(err, syscall.ENOSPC) { // an RMPP message; the header has its length
+		packet = make([]byte, abi.Decode[abi.MADHdr](packet).Length)
+		n, err = a.file.Read(packet)
 	}
-	if err != nil || len(m) < mad.HeaderSize {
+	if err != nil || n < headerSize+mad.HeaderSize {
 		return err
 	}
+	h, m := abi.Decode[abi.MADHdr](packet), mad.Message(slices.Clone(packet[headerSize:n]))
 	r := received{message: m, from: addressOf(&h)}
 	if h.Status != 0 {
 		r = received{err: a.failure(abi.Errno(h.Status))}

@@ -79,14 +79,14 @@ func Open(h host.Host, config Config) (*Port, error) {
 	if config.Port != 0 {
 		wanted += fmt.Sprint(" port ", config.Port)
 	}
-	return nil, fmt.Errorf("management port on %s: %w (there are %v)", wanted, fs.ErrNotExist, all)
+	return nil, explained{fmt.Sprintf("no management port on %s; there are %v", wanted, all), fs.ErrNotExist}
 }
 
 func noPorts(h host.Host) error {
 	if devices, _ := h.Devices(); len(devices) > 0 {
-		return fmt.Errorf("management port on %s: %w (is the ib_umad module loaded?)", devices[0].Name, fs.ErrNotExist)
+		return explained{"no management port on " + devices[0].Name + "; is the ib_umad module loaded?", fs.ErrNotExist}
 	}
-	return fmt.Errorf("management port: %w", fs.ErrNotExist)
+	return explained{"no management port", fs.ErrNotExist}
 }
 
 func listPorts(h host.Host, config Config) (ports []*Port) {

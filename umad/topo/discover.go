@@ -27,7 +27,7 @@ func Discover(ctx context.Context, port *umad.Port, config DiscoverConfig) (*Gra
 	defer stop(nil)
 	d := discovery{
 		batch: umad.Batch{Port: port, Window: config.Window}, progress: config.Progress, stop: stop,
-		graph: &Graph{}, byGUID: map[ib.GUID]*Node{}, warned: map[*Node]bool{},
+		graph: &Graph{}, byGUID: map[ib.GUID]*Node{}, byPortGUID: map[ib.GUID]*Port{}, warned: map[*Node]bool{},
 	}
 	if err := d.arrive(&local, nil, nil, rate{}); err != nil {
 		return nil, nil, fmt.Errorf("%v: %w", port, err)
@@ -47,10 +47,11 @@ type discovery struct {
 	progress func(int)
 	stop     context.CancelCauseFunc
 
-	graph    *Graph
-	byGUID   map[ib.GUID]*Node
-	warned   map[*Node]bool
-	problems []problem
+	graph      *Graph
+	byGUID     map[ib.GUID]*Node
+	byPortGUID map[ib.GUID]*Port
+	warned     map[*Node]bool
+	problems   []problem
 }
 
 type problem struct {
@@ -95,10 +96,15 @@ func (d *discovery) cross(from *Port, route mad.Route, r rate) {
 func (d *discovery) arrive(info *mad.NodeInfo, route mad.Route, from *Port, r rate) error {
 	_, knownType := spellings[info.NodeType]
 	ownSwitch := from == nil && info.NodeType == ib.Switch
-	if !knownType || info.NodeGUID == 0 || info.NumPorts > MaxPorts || uint8(info.LocalPort) > info.NumPorts || info.LocalPort == 0 && !ownSwitch {
-		return fmt.Errorf("malformed NodeInfo: type %v, GUID %v, reached on port %d of %d", info.NodeType, info.NodeGUID, info.LocalPort, info.NumPorts)
+	if !knownType || info.NodeGUID == 0 || info.PortGUID == 0 || info.NumPorts > MaxPorts || uint8(info.LocalPort) > info.NumPorts || info.LocalPort == 0 && !ownSwitch {
+		return fmt.Errorf("malformed NodeInfo: type %v, GUIDs %v and %v, reached on port %d of %d",
+			info.NodeType, info.NodeGUID, info.PortGUID, info.LocalPort, info.NumPorts)
 	}
 	n, known := d.byGUID[info.NodeGUID]
+	owner := d.byPortGUID[info.PortGUID]
+	if owner != nil && (owner.Node != n || owner.Number != info.LocalPort && n.Type != ib.Switch) {
+		return fmt.Errorf("a second port has the GUID %v", info.PortGUID)
+	}
 	if !known {
 		n = d.add(info, route)
 	}
@@ -114,7 +120,7 @@ func (d *discovery) arrive(info *mad.NodeInfo, route mad.Route, from *Port, r ra
 		}
 	}
 	if n.Type != ib.Switch {
-		here.GUID = info.PortGUID
+		here.GUID, d.byPortGUID[info.PortGUID] = info.PortGUID, here
 		d.readPort(here, route, new(capabilities))
 	}
 	return nil
@@ -133,6 +139,7 @@ func (d *discovery) add(info *mad.NodeInfo, route mad.Route) *Node {
 	d.get(n, route, name, 0, func() { n.Description = name.Description.String() })
 	if n.Type == ib.Switch {
 		n.setSwitchPortGUID(info.PortGUID)
+		d.byPortGUID[info.PortGUID] = &n.Ports[0]
 		switchInfo, caps := new(mad.SwitchInfo), new(capabilities)
 		d.get(n, route, switchInfo, 0, func() { n.EnhancedPort0 = switchInfo.EnhancedPort0 })
 		for i := range n.Ports {

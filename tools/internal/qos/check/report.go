@@ -114,7 +114,7 @@ func (r *report) write(env *cli.Env) error {
 		}
 		if count > maxShown {
 			line("FAIL", "and %d more differences from %s, which --json lists", count-maxShown, source.name)
-		} else if count == 0 && source.name != "" && (source.key != sourceSA || !r.qosOff) {
+		} else if count+len(r.Errors) == 0 && source.name != "" && (source.key != sourceSA || !r.qosOff) {
 			line("ok", "the ports agree with %s", source.name)
 		}
 	}
