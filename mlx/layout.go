@@ -1,6 +1,9 @@
 package mlx
 
-import "math/bits"
+import (
+	"math/bits"
+	"syscall"
+)
 
 // Limits are the largest queues that an adapter takes.
 type Limits struct {
@@ -55,10 +58,10 @@ func (l Limits) sizeSends(layout *QPLayout, asked Capacity) error {
 		overhead = segmentSize + avSize
 	}
 	if most := (l.SendWQE - overhead) / segmentSize; asked.SendBuffers > most {
-		return exceeded(nil, "buffers in one send", asked.SendBuffers, most)
+		return exceeded(syscall.EINVAL, "buffers in one send", asked.SendBuffers, most)
 	}
 	if most := l.SendWQE - overhead - inlineHeaderSize; asked.Inline > most {
-		return exceeded(nil, "bytes of inline data", asked.Inline, most)
+		return exceeded(syscall.EINVAL, "bytes of inline data", asked.Inline, most)
 	}
 	data := asked.SendBuffers * segmentSize
 	if asked.Inline > 0 {
@@ -66,7 +69,7 @@ func (l Limits) sizeSends(layout *QPLayout, asked Capacity) error {
 	}
 	wqe := (overhead + data + blockSize - 1) &^ (blockSize - 1)
 	if most := l.SendBlocks * blockSize / wqe; asked.Sends > most {
-		return exceeded(nil, "sends of this size", asked.Sends, most)
+		return exceeded(syscall.EINVAL, "sends of this size", asked.Sends, most)
 	}
 	ring := powerOfTwo(asked.Sends * wqe)
 	layout.SendBlocks = ring / blockSize
@@ -78,10 +81,10 @@ func (l Limits) sizeSends(layout *QPLayout, asked Capacity) error {
 
 func (l Limits) sizeRecvs(layout *QPLayout, asked Capacity) error {
 	if asked.Recvs > l.Recvs {
-		return exceeded(nil, "receives", asked.Recvs, l.Recvs)
+		return exceeded(syscall.EINVAL, "receives", asked.Recvs, l.Recvs)
 	}
 	if most := l.RecvWQE / segmentSize; asked.RecvBuffers > most {
-		return exceeded(nil, "buffers in one receive", asked.RecvBuffers, most)
+		return exceeded(syscall.EINVAL, "buffers in one receive", asked.RecvBuffers, most)
 	}
 	layout.RecvStride = powerOfTwo(max(asked.RecvBuffers, 1) * segmentSize)
 	layout.Capacity.Recvs = max(powerOfTwo(asked.Recvs), blockSize/layout.RecvStride)
@@ -104,10 +107,10 @@ func (l SRQLayout) Size() int { return l.Entries * l.Stride }
 // adapter allows one.
 func (l Limits) SRQ(recvs, buffers int) (SRQLayout, error) {
 	if recvs >= l.SRQRecvs {
-		return SRQLayout{}, exceeded(nil, "shared receives", recvs, l.SRQRecvs-1)
+		return SRQLayout{}, exceeded(syscall.EINVAL, "shared receives", recvs, l.SRQRecvs-1)
 	}
 	if most := l.RecvWQE/segmentSize - 1; buffers > most {
-		return SRQLayout{}, exceeded(nil, "buffers in one shared receive", buffers, most)
+		return SRQLayout{}, exceeded(syscall.EINVAL, "buffers in one shared receive", buffers, most)
 	}
 	used := powerOfTwo(recvs + 1) // the last entry of the list is never posted
 	layout := SRQLayout{Recvs: used - 1, Entries: used, Stride: powerOfTwo((1 + max(buffers, 1)) * segmentSize)}
