@@ -29,7 +29,7 @@ type Context struct {
 	registers registers
 }
 
-var errTooOld = errors.New("the kernel or firmware lacks dynamic UARs or CQE version 1; Linux 5.8 and ConnectX-4 are the oldest that work")
+var errTooOld = errors.New("the kernel or firmware lacks dynamic UARs or CQE version 1; Linux 5.10 and ConnectX-4 are the oldest that work")
 
 // Open creates the context, and returns its number of completion vectors.
 func Open(conn *command.Conn) (*Context, int, error) {
