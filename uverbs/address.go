@@ -36,6 +36,9 @@ type RouteError struct {
 }
 
 func (e *RouteError) Error() string {
+	if e.Peer.Addr().IsLinkLocalUnicast() {
+		return fmt.Sprintf("neighbour resolution for %v failed, from %v; a link-local peer must be in the same subnet", e.Peer, e.Source)
+	}
 	return fmt.Sprintf("neighbour resolution for %v failed, from %v; check the peer's address and the route to it", e.Peer, e.Source)
 }
 
@@ -68,8 +71,8 @@ func (d *Device) resolve(a Address) (resolvedAddress, error) {
 		r.source, err = d.chooseGID(&port, &a.GIDIndex)
 		r.HopLimit = cmp.Or(a.HopLimit, defaultHopLimit)
 	}
-	if err == nil && r.ethernet && !a.GID.IsMulticast() && r.source.GID.Addr().Is4() != a.GID.Addr().Is4() {
-		err = fmt.Errorf("%w: %v cannot reach %v: one is IPv4 and one is not", syscall.EINVAL, r.source, a.GID)
+	if err == nil && r.ethernet && !r.source.canAddress(a.GID) {
+		err = fmt.Errorf("%w: %v cannot reach %v: one is IPv4 and one is not; both ends need an address of one version", syscall.EINVAL, r.source, a.GID)
 	}
 	return r, err
 }

@@ -19,7 +19,7 @@ type Completion struct {
 	SourceQPN ib.QPN // this and the next four describe a received datagram
 	SourceLID ib.LID
 	PKeyIndex uint16
-	SL        ib.SL
+	SL        ib.SL // means nothing on RoCE, where mlx5 puts the kind of IP header here
 	PathBits  uint8
 	Op        Op // rxe reports OpSendInv as OpSend
 	Status    Status
@@ -79,6 +79,9 @@ func (e *CompletionError) Error() string {
 	}
 	if c.Status == RetryExceeded && e.Budget > 0 {
 		fmt.Fprintf(&text, " within %v", e.Budget.Round(time.Microsecond))
+	}
+	if c.Status == RetryExceeded && e.Source.Type != ib.GIDInfiniBand && !e.Source.routable() {
+		text.WriteString("; " + e.Source.Reach())
 	}
 	return text.String()
 }

@@ -16,7 +16,8 @@ type ConnectConfig struct {
 	MTU  ib.MTU
 	Rate ib.Rate // the port's full rate if zero
 
-	// These are for packets that carry a GID. HopLimit is 64 if zero.
+	// These are for packets that carry a GID. HopLimit is 64 if zero; on RoCE,
+	// Linux gives an RC or UC QP its route's instead.
 	HopLimit, TrafficClass uint8
 	FlowLabel              uint32
 
@@ -151,7 +152,11 @@ func (qp *QP) pathTo(peer *Endpoint, c *ConnectConfig) (PortAttrs, Address, erro
 	otherSubnet := peer.GID.Prefix() != chosen.GID.Prefix()
 	if !peer.GID.IsZero() && (port.NeedsGRH || qp.config.GIDIndex != nil || otherSubnet) {
 		// The entry may have moved since the endpoint was made.
-		source, err := qp.dev.locateGID(&port, chosen.GID, chosen.Type)
+		source, err := qp.dev.locateGID(&port, chosen)
+		// A datagram, unlike a connection, need not come from the endpoint's GID.
+		if qp.transport == UD && qp.config.GIDIndex == nil && !chosen.canAddress(peer.GID) {
+			source, err = qp.dev.sourceFor(&port, peer.GID, chosen.Type)
+		}
 		if err != nil {
 			return port, Address{}, err
 		}

@@ -66,8 +66,32 @@ func (d *Device) nameInterface(e *GIDEntry) {
 	}
 }
 
-// reach ranks an entry by how far its packets go. Lower is further.
-func (e *GIDEntry) reach() int {
+// Reach says how far a RoCE entry's packets go, and so why it is or is not the
+// one that a QP takes by default. It is empty on InfiniBand.
+func (e GIDEntry) Reach() string {
+	switch {
+	case e.Type == ib.GIDInfiniBand:
+		return ""
+	case e.Type == ib.GIDRoCEv1:
+		return "RoCE v1 does not cross a router"
+	case !e.routable():
+		return "a link-local address does not cross a router"
+	}
+	return "RoCE v2 with a routable address crosses routers"
+}
+
+func (e *GIDEntry) routable() bool {
+	return e.Type == ib.GIDRoCEv2 && !e.GID.Addr().IsLinkLocalUnicast()
+}
+
+// canAddress reports whether the entry's packets can hold a destination. The
+// entry decides the IP version of RoCE v2; a GRH takes any group.
+func (e *GIDEntry) canAddress(to ib.GID) bool {
+	return e.GID.Addr().Is4() == to.Addr().Is4() || e.Type == ib.GIDInfiniBand || e.Type == ib.GIDRoCEv1 && to.IsMulticast()
+}
+
+// rank orders entries by how far their packets go. Lower is further.
+func (e *GIDEntry) rank() int {
 	rank := 0
 	if address := e.GID.Addr(); address.IsLinkLocalUnicast() {
 		rank = 2
@@ -99,12 +123,32 @@ func (d *Device) chooseGID(port *PortAttrs, index *int) (GIDEntry, error) {
 		}
 		chosen = entries[i]
 	case port.LinkLayer == ib.Ethernet:
-		chosen = slices.MinFunc(entries, func(a, b GIDEntry) int { return cmp.Compare(a.reach(), b.reach()) })
+		chosen = furthest(entries)
 	default:
 		chosen = entries[0]
 	}
 	d.nameInterface(&chosen)
 	return chosen, nil
+}
+
+func furthest(entries []GIDEntry) GIDEntry {
+	return slices.MinFunc(entries, func(a, b GIDEntry) int { return cmp.Compare(a.rank(), b.rank()) })
+}
+
+// sourceFor returns the best entry of one type from which to send a datagram to a GID.
+func (d *Device) sourceFor(port *PortAttrs, to ib.GID, kind ib.GIDType) (GIDEntry, error) {
+	entries, err := d.queryGIDs(port)
+	if err != nil {
+		return GIDEntry{}, err
+	}
+	entries = slices.DeleteFunc(entries, func(e GIDEntry) bool { return e.Type != kind || !e.canAddress(to) })
+	if len(entries) == 0 {
+		return GIDEntry{}, fmt.Errorf("%w: port %d has no %v GID of the same IP version as %v", syscall.EADDRNOTAVAIL, port.Port, kind, to.Addr())
+	}
+	if i := slices.IndexFunc(entries, func(e GIDEntry) bool { return e.GID.Addr().IsLinkLocalUnicast() }); i >= 0 && to.Addr().IsLinkLocalUnicast() {
+		return entries[i], nil
+	}
+	return furthest(entries), nil
 }
 
 func emptyGIDError(index int, entries []GIDEntry) error {
@@ -116,16 +160,20 @@ func emptyGIDError(index int, entries []GIDEntry) error {
 		syscall.ENODATA, index, entries[0].Port, strings.Join(filled, ", "))
 }
 
-// locateGID finds where an entry is now.
-func (d *Device) locateGID(port *PortAttrs, gid ib.GID, kind ib.GIDType) (GIDEntry, error) {
+// locateGID finds where an entry is now. A VLAN has the same link-local GID as
+// its parent, so the interface must match too, if it is known.
+func (d *Device) locateGID(port *PortAttrs, wanted GIDEntry) (GIDEntry, error) {
 	entries, err := d.queryGIDs(port)
 	if err != nil {
 		return GIDEntry{}, err
 	}
-	i := slices.IndexFunc(entries, func(e GIDEntry) bool { return e.GID == gid && e.Type == kind })
-	if i < 0 {
-		return GIDEntry{}, fmt.Errorf("%w: port %d does not have %v (%v) at present", syscall.EADDRNOTAVAIL, port.Port, gid, kind)
+	for _, e := range entries {
+		if e.GID != wanted.GID || e.Type != wanted.Type {
+			continue
+		}
+		if d.nameInterface(&e); wanted.Interface == "" || e.Interface == wanted.Interface {
+			return e, nil
+		}
 	}
-	d.nameInterface(&entries[i])
-	return entries[i], nil
+	return GIDEntry{}, fmt.Errorf("%w: port %d does not have %v (%v) at present", syscall.EADDRNOTAVAIL, port.Port, wanted.GID, wanted.Type)
 }

@@ -52,13 +52,13 @@ func (d *Device) reverse(a *Address, header [GRHSize]byte) error {
 		}
 	}
 	if port.LinkLayer == ib.Ethernet {
-		a.LID, a.PathBits = 0, 0 // the completion holds other things there
+		a.LID, a.SL, a.PathBits = 0, 0, 0 // the completion holds other things there
 	}
 	var source GIDEntry
 	if ours.IsMulticast() {
-		source, err = d.chooseGID(&port, nil)
+		source, err = d.sourceFor(&port, a.GID, kind)
 	} else {
-		source, err = d.locateGID(&port, ours, kind)
+		source, err = d.locateGID(&port, GIDEntry{GID: ours, Type: kind})
 	}
 	a.GIDIndex, a.HopLimit = source.Index, defaultHopLimit
 	return err
