@@ -8,24 +8,29 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 )
 
-// memory is the slices that a command's addresses point into.
-type memory [][]byte
+// Memory returns up to size bytes at an address that a command holds, or nil if
+// the command's caller has nothing there.
+type Memory func(address uint64, size int) []byte
 
-func (m memory) at(address uint64, size int) ([]byte, bool) {
-	for _, b := range m {
-		if start := address - abi.Address(b); start < uint64(len(b)) {
-			return b[start:min(int(start)+size, len(b))], true
-		}
+func (m Memory) at(address uint64, size int) ([]byte, bool) {
+	if m == nil {
+		return nil, false
 	}
-	return nil, false
+	b := m(address, size)
+	return b, b != nil
 }
 
-// IoctlName returns the name of the command in an ioctl on an RDMA device.
-func IoctlName(request uint32, arg []byte) string { return describeIoctl(request, arg, nil, nil).Name }
-
-// WriteName returns the name of a command that is written to the node rdma_cm,
-// or to a uverbs node.
-func WriteName(node string, p []byte) string { return describeWrite(node, p, nil, nil).Name }
+// lentMemory is the memory of a command that this process makes.
+func lentMemory(lent ...[]byte) Memory {
+	return func(address uint64, size int) []byte {
+		for _, b := range lent {
+			if start := address - abi.Address(b); start < uint64(len(b)) {
+				return b[start:min(int(start)+size, len(b))]
+			}
+		}
+		return nil
+	}
+}
 
 func commandName(number uint32) string {
 	name := cmp.Or(commands[number&^abi.CmdFlagExtended].name, fmt.Sprintf("COMMAND_%d", number&^abi.CmdFlagExtended))
@@ -35,10 +40,12 @@ func commandName(number uint32) string {
 	return name
 }
 
-func describeIoctl(request uint32, arg []byte, lent memory, err error) Call {
+// ParseIoctl describes an ioctl on an RDMA device that has ended with err. With
+// no Memory, only what lies in arg itself is shown.
+func ParseIoctl(request uint32, arg []byte, lent Memory, err error) Call {
 	switch request {
 	case abi.VerbsIoctl:
-		return describeMethod(arg, append(lent[:len(lent):len(lent)], arg), err)
+		return describeMethod(arg, lent, err)
 	case abi.MADRegisterAgent2:
 		return Call{Name: "REGISTER_AGENT2", In: fields[abi.MADRegReq2](arg), Err: err}
 	case abi.MADUnregisterAgent:
@@ -47,7 +54,7 @@ func describeIoctl(request uint32, arg []byte, lent memory, err error) Call {
 	return Call{Name: fmt.Sprintf("ioctl %#x", request), In: plain(arg), Err: err}
 }
 
-func describeMethod(arg []byte, lent memory, err error) Call {
+func describeMethod(arg []byte, lent Memory, err error) Call {
 	header := abi.Decode[abi.IoctlHdr](arg)
 	id := methodID{header.ObjectID, header.MethodID}
 	call := Call{Name: cmp.Or(methods[id].name, fmt.Sprintf("METHOD_%d.%d", id.object, id.method)), Err: err}
@@ -108,7 +115,9 @@ func (a attribute) describe(value []byte) string {
 	return a.name + "=" + text
 }
 
-func describeWrite(node string, p []byte, lent memory, err error) Call {
+// ParseWrite is [ParseIoctl] for a command that was written to the node rdma_cm,
+// or to a uverbs node.
+func ParseWrite(node string, p []byte, lent Memory, err error) Call {
 	if node == "rdma_cm" {
 		return describeCM(p, lent, err)
 	}
@@ -121,7 +130,7 @@ func describeWrite(node string, p []byte, lent memory, err error) Call {
 	return call
 }
 
-func describeCM(p []byte, lent memory, err error) Call {
+func describeCM(p []byte, lent Memory, err error) Call {
 	header := abi.Decode[abi.CMCmdHdr](p)
 	c := cmCommands[header.Cmd]
 	call := Call{Name: cmp.Or(c.name, fmt.Sprintf("COMMAND_%d", header.Cmd)), Err: err}
@@ -130,7 +139,7 @@ func describeCM(p []byte, lent memory, err error) Call {
 }
 
 // describe fills in a call from a request that holds the address of its response.
-func (c command) describe(call *Call, request []byte, responseSize int, lent memory) {
+func (c command) describe(call *Call, request []byte, responseSize int, lent Memory) {
 	if c.in != nil {
 		call.In = c.in(request)
 	}

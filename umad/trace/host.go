@@ -59,7 +59,7 @@ func (f *tracedFile) isUmad() bool { return strings.HasPrefix(f.node, "umad") }
 
 func (f *tracedFile) Ioctl(request uint32, arg []byte, lent ...[]byte) error {
 	err := f.File.Ioctl(request, arg, lent...)
-	f.called(func() Call { return describeIoctl(request, arg, lent, err) })
+	f.called(func() Call { return ParseIoctl(request, arg, lentMemory(append([][]byte{arg}, lent...)...), err) })
 	return err
 }
 
@@ -72,7 +72,7 @@ func (f *tracedFile) Write(p []byte, lent ...[]byte) (int, error) {
 		d.Sent, d.Err = true, err
 		f.emit(Event{Kind: MAD, Datagram: d})
 	default:
-		f.called(func() Call { return describeWrite(f.node, p, lent, err) })
+		f.called(func() Call { return ParseWrite(f.node, p, lentMemory(lent...), err) })
 	}
 	return n, err
 }

@@ -108,7 +108,7 @@ func FuzzCommands(f *testing.F) {
 	f.Add(append(abi.Bytes(&abi.IoctlHdr{NumAttrs: 1}), abi.Bytes(&abi.Attr{AttrID: abi.AttrWriteCmd, Len: 4, Data: abi.CmdRegMR})...))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		for _, text := range []string{
-			trace.IoctlName(abi.VerbsIoctl, b), trace.WriteName("uverbs0", b), trace.WriteName("rdma_cm", b), trace.ParseDatagram(b).String(),
+			trace.ParseIoctl(abi.VerbsIoctl, b, nil, nil).Name, trace.ParseWrite("uverbs0", b, nil, nil).Name, trace.ParseWrite("rdma_cm", b, nil, nil).Name, trace.ParseDatagram(b).String(),
 		} {
 			if text == "" || strings.Contains(text, "PANIC") {
 				t.Errorf("%x reads %q", b, text)

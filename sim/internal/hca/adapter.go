@@ -68,6 +68,8 @@ type Adapter struct {
 	Completed clock.Signal
 	// OnIncident, unless nil, hears why something failed.
 	OnIncident func(incident.Incident)
+	// Watch, unless nil, sees each WQE and CQE.
+	Watch func(Sighting)
 	// PortWatchers take the interrupt for port events.
 	PortWatchers []func(*Port, fabric.Change)
 

@@ -74,7 +74,8 @@ func (q *QP) NextReceive(r *transport.Receive) bool {
 	if q.config.Signature {
 		skip = SegmentSize
 	}
-	q.adapter.readReceive(r, &q.config.Recv, r.Index, skip)
+	wqe := q.adapter.readReceive(r, &q.config.Recv, r.Index, skip)
+	q.adapter.saw(Sighting{Kind: SawRecvWQE, Queue: uint32(q.Number), Index: uint32(r.Index), Bytes: wqe[min(skip, len(wqe)):]})
 	return true
 }
 
@@ -114,7 +115,9 @@ func (s *SRQ) next(r *transport.Receive) bool {
 		return false
 	}
 	r.Index = s.head & uint16(s.Ring.Entries-1)
-	s.head = be.Uint16(s.adapter.readReceive(r, &s.Ring, r.Index, SegmentSize)[srqNext:])
+	wqe := s.adapter.readReceive(r, &s.Ring, r.Index, SegmentSize)
+	s.adapter.saw(Sighting{Kind: SawSRQWQE, Queue: s.Number, Index: uint32(r.Index), Bytes: wqe})
+	s.head = be.Uint16(wqe[srqNext:])
 	if s.Limit > 0 {
 		if s.refresh(s.Record, recvWord); uint32(s.posted-s.fetched) < s.Limit {
 			s.Limit = 0

@@ -116,6 +116,7 @@ func (q *QP) NextRequest(r *transport.Request) bool {
 	q.send.fetched += min(blocks, posted)
 
 	r.Opcode = wqe[ctrlOpcode]
+	q.adapter.saw(Sighting{SawSendWQE, q.Service, uint32(q.Number), uint32(r.Index), wqe[:max(size, SegmentSize)]})
 	switch {
 	case err != nil:
 		q.send.fetched = q.send.posted

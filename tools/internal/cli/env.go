@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/umad/trace"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -21,6 +22,10 @@ type Env struct {
 	Peer   host.Host   // for [TwoHosts] on the simulator, where the server runs
 	JSON   bool        // --json
 	Seed   uint64      // --seed
+
+	// These are for a tool with [Tool.ManyHosts], which does its own tracing.
+	Hosts []*sim.Host // nil without --host
+	Trace trace.Kinds
 
 	terminal bool // progress can be drawn on Stderr
 }

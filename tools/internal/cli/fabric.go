@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
@@ -61,6 +63,9 @@ func (f *sharedFlags) simConfig(env *Env) (sim.Config, error) {
 // placeHosts sets env.Host, and for a two-sided tool env.Peer. By default they
 // are the first host and the last, so that traffic crosses the whole fabric.
 func (f *sharedFlags) placeHosts(env *Env) error {
+	if f.manyHosts {
+		return f.listHosts(env)
+	}
 	hosts := env.Fabric.Hosts()
 	first, last := hosts[0], hosts[len(hosts)-1]
 	here, err := findHost(env.Fabric, "host", f.host)
@@ -78,6 +83,21 @@ func (f *sharedFlags) placeHosts(env *Env) error {
 	env.Host = traced(cmp.Or(here, first))
 	if f.uses == TwoHosts {
 		env.Peer = traced(cmp.Or(there, last))
+	}
+	return nil
+}
+
+func (f *sharedFlags) listHosts(env *Env) error {
+	env.Trace = f.kinds
+	for name := range strings.FieldsFuncSeq(f.host, func(r rune) bool { return r == ',' }) {
+		h, err := findHost(env.Fabric, "host", cmp.Or(strings.TrimSpace(name), name))
+		if err != nil {
+			return err
+		}
+		if slices.Contains(env.Hosts, h) {
+			return Usagef("--host: %s is named twice", h.Name())
+		}
+		env.Hosts = append(env.Hosts, h)
 	}
 	return nil
 }

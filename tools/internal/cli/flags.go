@@ -19,6 +19,7 @@ var sharedSwitches = []string{"sim", "no-sm", "json"}
 // sharedFlags are the flags that mean the same on every command.
 type sharedFlags struct {
 	uses      Uses
+	manyHosts bool
 	simulator *pflag.FlagSet // those that need the simulator
 
 	sim      bool
@@ -36,7 +37,7 @@ type sharedFlags struct {
 }
 
 func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
-	f := &sharedFlags{uses: tool.Uses, simulator: pflag.NewFlagSet("simulator", pflag.ContinueOnError)}
+	f := &sharedFlags{uses: tool.Uses, manyHosts: tool.ManyHosts, simulator: pflag.NewFlagSet("simulator", pflag.ContinueOnError)}
 	set := cmd.Flags()
 	set.SortFlags = false // a tool's own flags come first
 	if tool.JSON {
@@ -52,6 +53,9 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	only := f.simulator
 	only.SortFlags = false
 	only.StringVar(&f.host, "host", "", "simulator: run on this `NODE`, by name or number (default the first)")
+	if tool.ManyHosts {
+		only.Lookup("host").Usage = "simulator: use these `NODES`, by name or number, with commas between"
+	}
 	if tool.Uses == TwoHosts {
 		only.StringVar(&f.peer, "peer", "", "simulator: run the server on this `NODE` (default the last)")
 	}

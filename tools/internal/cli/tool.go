@@ -35,6 +35,8 @@ type Tool struct {
 	// simulator. A tool that reports times needs it. Run must then wait on no
 	// real file or socket, and leave no goroutine behind.
 	VirtualTime bool
+	// ManyHosts makes --host a list, which sets [Env.Hosts].
+	ManyHosts bool
 	// Link is a name, such as "vstat", by which the binary is this command.
 	Link string
 

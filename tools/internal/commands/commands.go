@@ -12,6 +12,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/qos"
 	"github.com/doorbell-rdma/doorbell/tools/internal/query"
 	"github.com/doorbell-rdma/doorbell/tools/internal/route"
+	"github.com/doorbell-rdma/doorbell/tools/internal/simrun"
 	"github.com/doorbell-rdma/doorbell/tools/internal/version"
 	"github.com/doorbell-rdma/doorbell/tools/internal/watch"
 )
@@ -27,6 +28,7 @@ func Root() *cobra.Command {
 		route.Command(),
 		counters.Command(),
 		qos.Command(),
+		simrun.Command(),
 		version.Command(),
 	)
 }

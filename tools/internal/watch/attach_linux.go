@@ -222,9 +222,9 @@ func (s *kernelSource) parse(sample []byte) event {
 	}
 	switch r.Kind {
 	case verbsIoctl:
-		e.Call = trace.IoctlName(uint32(r.Request), data)
+		e.Call = trace.ParseIoctl(uint32(r.Request), data, nil, nil).Name
 	case commandWrite:
-		e.Call = trace.WriteName(e.Node, data)
+		e.Call = trace.ParseWrite(e.Node, data, nil, nil).Name
 	default:
 		d := trace.ParseDatagram(data)
 		if d.Sent = r.Kind == madWrite; d.Sent {

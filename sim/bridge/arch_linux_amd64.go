@@ -1,0 +1,8 @@
+package bridge
+
+import "golang.org/x/sys/unix"
+
+const (
+	auditArch = unix.AUDIT_ARCH_X86_64
+	sysOpen   = unix.SYS_OPEN // which musl still uses
+)

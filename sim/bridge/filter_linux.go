@@ -1,0 +1,108 @@
+//go:build amd64 || arm64
+
+package bridge
+
+import (
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A filter cannot see what a descriptor stands for. Simulated files therefore
+// get numbers from this window, which select(2) can still handle, and calls on
+// other descriptors run at full speed.
+const (
+	firstFD = 768
+	endFD   = 1024
+)
+
+// rdmaIoctlType is the type byte of every uverbs and umad ioctl.
+const rdmaIoctlType = 0x1b
+
+// Offsets in struct seccomp_data. An argument's low half comes first.
+const (
+	numberOffset = 0
+	archOffset   = 4
+	argsOffset   = 16
+)
+
+// condition compares one word of a call, after masking, with a value.
+type condition struct {
+	offset, mask, value uint32
+	differs             bool
+}
+
+func argIs(arg, mask, value uint32) condition {
+	return condition{offset: argsOffset + 8*arg, mask: mask, value: value}
+}
+
+func argHasAny(arg, bits uint32) condition {
+	return condition{offset: argsOffset + 8*arg, mask: bits, differs: true}
+}
+
+func inWindow(arg uint32) condition { return argIs(arg, ^uint32(endFD-firstFD-1), firstFD) }
+
+// rule returns the instructions that end with action if a call meets every
+// condition, and otherwise go on to the next rule.
+func rule(action, call uint32, conditions ...condition) []unix.SockFilter {
+	const all, perCondition = ^uint32(0), 3
+	conditions = slices.Insert(conditions, 0,
+		condition{offset: numberOffset, mask: all, value: call},
+		condition{offset: archOffset, mask: all, value: auditArch})
+	var code []unix.SockFilter
+	for i, c := range conditions {
+		test := unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: c.value}
+		if test.Jf = uint8((len(conditions)-1-i)*perCondition + 1); c.differs {
+			test.Jt, test.Jf = test.Jf, 0
+		}
+		code = append(code,
+			unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: c.offset},
+			unix.SockFilter{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: c.mask},
+			test)
+	}
+	return append(code, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: action})
+}
+
+// filter selects the calls that may concern a simulated device.
+func filter() []unix.SockFilter {
+	const trap, all = unix.SECCOMP_RET_USER_NOTIF, ^uint32(0)
+	// Libraries open a device for writing, except that OpenSM opens issm
+	// read-only and non-blocking.
+	open := func(call, flags uint32) []unix.SockFilter {
+		return rule(trap, call, argIs(flags, unix.O_CREAT|unix.O_DIRECTORY, 0), argHasAny(flags, unix.O_ACCMODE|unix.O_NONBLOCK))
+	}
+	code := slices.Concat(
+		open(unix.SYS_OPENAT, 2),
+		open(sysOpen, 1),
+		rule(trap, unix.SYS_IOCTL, argIs(1, 0xff00, rdmaIoctlType<<8)),
+		rule(trap, unix.SYS_MMAP, inWindow(4), argIs(3, unix.MAP_ANONYMOUS, 0)),
+		rule(trap, unix.SYS_FCNTL, inWindow(0), argIs(1, all, unix.F_DUPFD)),
+		rule(trap, unix.SYS_FCNTL, inWindow(0), argIs(1, all, unix.F_DUPFD_CLOEXEC)),
+		// Netlink would list the machine's real adapters. Without it, libraries read sysfs.
+		rule(unix.SECCOMP_RET_ERRNO|uint32(unix.EPROTONOSUPPORT), unix.SYS_SOCKET,
+			argIs(0, all, unix.AF_NETLINK), argIs(2, all, unix.NETLINK_RDMA)),
+	)
+	for _, call := range []uint32{
+		unix.SYS_READ, unix.SYS_WRITE, unix.SYS_READV, unix.SYS_WRITEV,
+		unix.SYS_FSTAT, unix.SYS_NEWFSTATAT, unix.SYS_STATX, unix.SYS_DUP,
+	} {
+		code = append(code, rule(trap, call, inWindow(0))...)
+	}
+	return append(code, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW})
+}
+
+// loadFilter puts the calling thread under the filter, and returns the
+// descriptor on which its calls arrive.
+func loadFilter() (int, error) {
+	// Without WAIT_KILLABLE_RECV a signal restarts a call that has been carried
+	// out already, and the answer lands in a stack frame that is gone.
+	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+	code := filter()
+	program := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(fd), nil
+}

@@ -1,0 +1,142 @@
+//go:build amd64 || arm64
+
+package bridge
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// notification mirrors struct seccomp_notif in linux/seccomp.h.
+type notification struct {
+	id     uint64
+	thread int32
+	_      uint32
+	number int32
+	_      uint32 // the architecture, which the filter has checked
+	_      uint64
+	args   [6]uint64
+}
+
+// response mirrors struct seccomp_notif_resp.
+type response struct {
+	id    uint64
+	value int64
+	errno int32
+	flags uint32
+}
+
+// injection mirrors struct seccomp_notif_addfd.
+type injection struct {
+	id                             uint64
+	flags, source, target, fdFlags uint32
+}
+
+// errRestart is Linux's ERESTARTSYS. On the way out of the call, the delivery
+// of a signal turns it into EINTR or a restart, as the handler asked.
+const errRestart = unix.Errno(512)
+
+// errNotOurs has the real kernel carry out the call.
+var errNotOurs = errors.New("left to Linux")
+
+// call is a system call whose thread waits for the answer.
+type call struct {
+	notification
+	listener int
+}
+
+func listenerIoctl[T any](listener int, request uintptr, arg *T) error {
+	for {
+		switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), request, uintptr(unsafe.Pointer(arg))); errno {
+		case 0:
+			return nil
+		case unix.EINTR:
+		default:
+			return errno
+		}
+	}
+}
+
+// receive takes the next call. It fails if the caller was interrupted meanwhile.
+func receive(listener int) (*call, error) {
+	c := &call{listener: listener}
+	return c, listenerIoctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &c.notification)
+}
+
+// answer ends the call.
+func (c *call) answer(value int, err error) {
+	r := response{id: c.id}
+	switch errno := unix.EIO; {
+	case err == nil:
+		r.value = int64(value)
+	case errors.Is(err, errNotOurs):
+		r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
+	default:
+		errors.As(err, &errno)
+		r.errno = -int32(errno)
+	}
+	_ = listenerIoctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &r) // fails only if the caller was killed
+}
+
+// abandoned reports whether the caller was killed.
+func (c *call) abandoned() bool {
+	return listenerIoctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id) != nil
+}
+
+// signalled reports whether a signal waits for the call to end. The thread
+// sleeps interruptibly until Linux picks it for a signal, and killably (state D)
+// from then on. The pending sets would not say which thread was picked.
+func (c *call) signalled() bool {
+	stat, _ := os.ReadFile(c.proc("task/%d/stat", c.thread))
+	return bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" D"))
+}
+
+// inject gives the caller a copy of a descriptor, with the highest free number
+// of the window. Linux hands out the lowest, so the two do not meet.
+func (c *call) inject(source int, closeOnExec bool) (int, error) {
+	request := injection{id: c.id, flags: unix.SECCOMP_ADDFD_FLAG_SETFD, source: uint32(source)}
+	if closeOnExec {
+		request.fdFlags = unix.O_CLOEXEC
+	}
+	for fd := endFD - 1; fd >= firstFD; fd-- {
+		if !errors.Is(unix.Lstat(c.proc("fd/%d", fd), new(unix.Stat_t)), unix.ENOENT) {
+			continue
+		}
+		request.target = uint32(fd)
+		err := listenerIoctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &request)
+		if errors.Is(err, unix.EBADF) { // the caller has lowered RLIMIT_NOFILE
+			break
+		}
+		return fd, err
+	}
+	return 0, unix.EMFILE
+}
+
+// fd returns an argument that is a descriptor.
+func (c *call) fd(arg int) int { return int(int32(c.args[arg])) }
+
+// proc returns a path in the caller's folder of /proc.
+func (c *call) proc(format string, args ...any) string {
+	return fmt.Sprintf("/proc/%d/", c.thread) + fmt.Sprintf(format, args...)
+}
+
+// blocks reports whether one of the caller's descriptors lacks O_NONBLOCK.
+func (c *call) blocks(fd int) bool {
+	info, _ := os.ReadFile(c.proc("fdinfo/%d", fd))
+	return procField(info, "flags", 8)&unix.O_NONBLOCK == 0
+}
+
+// procField returns the number in a "name: value" line, or zero.
+func procField(text []byte, name string, base int) uint64 {
+	_, rest, _ := strings.Cut(string(text), "\n"+name+":")
+	value, _, _ := strings.Cut(rest, "\n")
+	n, _ := strconv.ParseUint(strings.TrimSpace(value), base, 64)
+	return n
+}
