@@ -43,6 +43,8 @@ type Clock struct {
 	closed   bool
 
 	alarm     *time.Timer
+	pace      *time.Timer // stands in for alarm while pacing
+	pacing    bool
 	alarmAt   time.Duration
 	ringsSoon bool // within patience, which spares Unlock a look at Go's clock
 	driven    bool // a goroutine has run events since the alarm last rang
@@ -153,11 +155,27 @@ func (c *Clock) ringBy(at time.Duration) {
 		return
 	}
 	c.alarmAt = at
-	if c.alarm == nil {
-		c.alarm = time.AfterFunc(at-c.goNow(), c.ring)
-	} else {
-		c.alarm.Reset(at - c.goNow())
+	switch wait := at - c.goNow(); {
+	case c.pacing:
+		c.pace.Reset(wait)
+	case c.alarm == nil:
+		c.alarm = time.AfterFunc(wait, c.ring)
+	default:
+		c.alarm.Reset(wait)
 	}
+}
+
+// setPacing hands the alarm to a parked goroutine, or takes it back. In virtual
+// time it rings for every event, and a new goroutine for each would spend a
+// third of the time growing its stack.
+func (c *Clock) setPacing(pacing bool) {
+	if c.pace == nil {
+		c.pace = time.NewTimer(never)
+	}
+	if c.pace.Stop(); c.alarm != nil {
+		c.alarm.Stop()
+	}
+	c.pacing, c.alarmAt = pacing, never
 }
 
 func (c *Clock) ring() {

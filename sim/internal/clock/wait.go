@@ -113,19 +113,18 @@ func (c *Clock) park(done <-chan struct{}, s *Signal, limit time.Duration) {
 	if limit != never {
 		c.After(&w.alarm, limit)
 	}
-	var work chan struct{}
-	if !s.Background {
-		work = c.work
+	switch {
+	case s.Background || c.pacing:
+		c.sleep(w, done, nil, nil)
+	case c.virtual:
+		c.setPacing(true)
+		for c.sleep(w, done, nil, c.pace.C) && len(w.wake) == 0 {
+			c.alarmAt = never
+		}
+		c.setPacing(false)
+	default:
 		c.drivers++
-	}
-	c.Unlock()
-	select {
-	case <-w.wake:
-	case <-work:
-	case <-done:
-	}
-	c.Lock()
-	if work != nil {
+		c.sleep(w, done, c.work, nil)
 		c.drivers--
 	}
 	c.Cancel(&w.alarm)
@@ -137,6 +136,21 @@ func (c *Clock) park(done <-chan struct{}, s *Signal, limit time.Duration) {
 	default:
 	}
 	c.spare = append(c.spare, w)
+}
+
+// sleep gives up the lock until w is woken or a channel is ready, and reports
+// whether that was the alarm.
+func (c *Clock) sleep(w *waiter, done, work <-chan struct{}, alarm <-chan time.Time) (rang bool) {
+	c.Unlock()
+	defer c.Lock()
+	select {
+	case <-w.wake:
+	case <-done:
+	case <-work:
+	case <-alarm:
+		return true
+	}
+	return false
 }
 
 func (c *Clock) newWaiter() *waiter {
