@@ -63,7 +63,6 @@ On the simulator both ends run at once, and the figures are modelled.`,
 				server := env.Peer.Name()
 				return env.BothEnds(ctx, o.serve, func(ctx context.Context, env *cli.Env) error { return o.measure(ctx, env, server) })
 			case len(args) == 0:
-				env.Notef("waiting on TCP port %d; on the other host, run: doorbell qos measure --sl LEVELS %s", o.tcpPort, env.Host.Name())
 				return o.serve(ctx, env)
 			}
 			return o.measure(ctx, env, args[0])

@@ -122,6 +122,9 @@ func (o *options) serve(ctx context.Context, env *cli.Env) error {
 	}
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	if !env.Simulated() {
+		env.Notef("waiting on TCP port %d; on the other host, run: doorbell qos measure --sl LEVELS %s", o.tcpPort, env.Host.Name())
+	}
 	conn, err := listener.Accept()
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
@@ -133,8 +136,8 @@ func (o *options) serve(ctx context.Context, env *cli.Env) error {
 	if err != nil {
 		mine = offer{Protocol: protocol, Error: err.Error()}
 	}
-	if err := cmp.Or(err, json.NewEncoder(conn).Encode(mine)); err != nil {
-		return err
+	if sent := json.NewEncoder(conn).Encode(mine); sent != nil || err != nil && !env.Simulated() {
+		return cmp.Or(err, sent) // on the simulator, the client's report is the only one
 	}
 	_, err = io.Copy(io.Discard, io.LimitReader(conn, maxOffer))
 	return cmp.Or(ctx.Err(), err)

@@ -40,7 +40,7 @@ type load struct {
 }
 
 func (o *options) run(ctx context.Context, env *cli.Env, e *end, server *offer) (*report, error) {
-	r := &report{Modelled: env.Simulated(), MTU: cmp.Or(o.mtu, min(e.port.ActiveMTU, server.Endpoints[0].MTU))}
+	r := &report{Modelled: env.Simulated(), MTU: cmp.Or(o.mtu, min(e.port.ActiveMTU, server.Endpoints[0].MTU)).Bytes()}
 	r.LinkGbps = dataGbps(e.port.Width, e.port.Speed)
 	var route path
 	if e.port.LinkLayer != ib.Ethernet {
@@ -57,10 +57,12 @@ func (o *options) run(ctx context.Context, env *cli.Env, e *end, server *offer) 
 		duration = time.Duration(simulatedBytes * 8 / r.LinkGbps)
 	}
 
+	// A flow that is dropped on the way stalls only once its whole queue is out.
+	settling := time.Duration(float64(2*len(o.levels)*depth*messageSize*8) / max(r.LinkGbps, 1))
 	l := load{end: e, target: server.Memory, streams: make([]stream, len(o.levels))}
-	progress := env.Progress("measuring", 3)
+	progress := env.Progress("measuring", 2)
 	defer progress.Done()
-	messages, err := l.phases(ctx, duration, progress)
+	messages, err := l.phases(ctx, max(duration/8, settling), duration, progress)
 	if err != nil {
 		return nil, err
 	}
@@ -81,17 +83,17 @@ func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Mi
 
 // phases warms up, counts messages, and then times probes. They come last
 // because each takes a turn from the arbiter, which would bend the shares.
-func (l *load) phases(ctx context.Context, duration time.Duration, progress *cli.Progress) (messages []int, _ error) {
+func (l *load) phases(ctx context.Context, warmUp, duration time.Duration, progress *cli.Progress) (messages []int, _ error) {
 	for i := range depth * len(l.streams) {
 		if err := l.post(i % len(l.streams) * qpsPerFlow); err != nil {
 			return nil, err
 		}
 	}
-	start := time.Now().Add(duration / 8)
+	start := time.Now().Add(warmUp)
 	if err := l.keepUp(ctx, start, start.Add(duration)); err != nil {
 		return nil, err
 	}
-	progress.Set(2)
+	progress.Set(1)
 	for i := range l.streams {
 		messages = append(messages, l.streams[i].messages)
 		if err := l.post(i*qpsPerFlow + 1); err != nil {

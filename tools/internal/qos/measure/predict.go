@@ -14,8 +14,8 @@ const (
 
 // predict returns the share of each SL if all that can pass keep the
 // bottleneck busy with full packets. SLs on one VL split it evenly.
-func (p path) predict(levels []ib.SL, mtu ib.MTU) map[ib.SL]float64 {
-	h, size := p.bottleneck(), mtu.Bytes()+packetOverhead
+func (p path) predict(levels []ib.SL, mtu int) map[ib.SL]float64 {
+	h, size := p.bottleneck(), mtu+packetOverhead
 	users := map[ib.VL][]ib.SL{}
 	for _, sl := range levels {
 		if p.obstacle(sl) == "" {

@@ -20,7 +20,7 @@ type report struct {
 	Modelled   bool    `json:"modelled"`
 	Bottleneck string  `json:"bottleneck,omitempty"`
 	LinkGbps   float64 `json:"link_gbps"`
-	MTU        ib.MTU  `json:"mtu"`
+	MTU        int     `json:"mtu"`
 	Seconds    float64 `json:"seconds"`
 	Gbps       float64 `json:"gbps"`
 	Flows      []flow  `json:"flows"`

@@ -1,0 +1,104 @@
+package measure
+
+import (
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+func withQoS(t *testing.T, options string) string {
+	path := filepath.Join(t.TempDir(), "opensm.conf")
+	if err := os.WriteFile(path, []byte("qos TRUE\n"+options), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return "--sm-config=" + path
+}
+
+// A full packet of 4096 bytes takes 65 units of weight, and one of 256 takes 5.
+func TestSharesMatchACalculationByHand(t *testing.T) {
+	const highVL0 = "qos_vlarb_high 0:65\nqos_vlarb_low 1:65,2:195\nqos_high_limit "
+	for name, tc := range map[string]struct {
+		options, flags string
+		packets        []float64 // of each SL, in one full cycle
+	}{
+		"whole packets":    {"qos_vlarb_high 0:0\nqos_vlarb_low 0:65,1:130,2:195", "--sl 0,1,2", []float64{1, 2, 3}},
+		"weight 0":         {"qos_vlarb_high 0:0\nqos_vlarb_low 0:65,1:0,2:195", "--sl 0,1,2", []float64{1, 0, 3}},
+		"high limit 0":     {highVL0 + "0", "--sl 0,1,2", []float64{4, 1, 3}},
+		"high limit 1":     {highVL0 + "1", "--sl 0,1,2", []float64{4, 1, 3}},
+		"high limit 4":     {highVL0 + "4", "--sl 0,1,2", []float64{16, 1, 3}},
+		"high limit 16":    {highVL0 + "16", "--sl 0,1,2", []float64{64, 1, 3}},
+		"no high limit":    {highVL0 + "255", "--sl 0,1,2", []float64{1, 0, 0}},
+		"SLs share a VL":   {"qos_sl2vl 1,1,2", "--sl 0,1,2", []float64{1, 1, 2}},
+		"dropped SL":       {"qos_swe_sl2vl 0,1,15", "--sl 0,1,2", []float64{1, 1, 0}},
+		"one VL":           {"max_op_vls 1", "--sl 0,5", []float64{1, 1}},
+		"small MTU":        {"qos_vlarb_low 0:1,1:2,2:4,3:8,4:0,5:32", "--sl 3,4,5 --mtu 256", []float64{2, 0, 7}},
+		"across five hops": {"qos_vlarb_low 1:65,2:130", "--sl 1,2 --topology fattree:4", []float64{1, 2}},
+		"slow last link": {
+			"qos_ca_vlarb_low 1:65,2:65\nqos_swe_vlarb_low 1:65,2:195",
+			"--sl 1,2 --topology ../../../../umad/topo/testdata/reference.topo --peer host5", []float64{1, 3},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			args := append(strings.Fields(tc.flags), "--sim", "--json", "--duration=1ms", withQoS(t, tc.options))
+			var r report
+			clitest.Run(t, Command(), args...).JSON(&r)
+			var cycle float64
+			for _, packets := range tc.packets {
+				cycle += packets
+			}
+			for i, packets := range tc.packets {
+				f, want := r.Flows[i], packets/cycle
+				if math.Abs(f.Share-want) > 0.02 || math.Abs(*f.Predicted-want) > 1e-9 || packets == 0 && f.Gbps != 0 {
+					t.Errorf("SL %d has %.3f and is predicted %.3f, want %.3f", f.SL, f.Share, *f.Predicted, want)
+				}
+			}
+		})
+	}
+}
+
+func TestOneFlowFillsTheLink(t *testing.T) {
+	var r report
+	clitest.Run(t, Command(), "--sim", "--sl=9", "--json").JSON(&r)
+	if f := r.Flows[0]; f.Gbps < 95 || f.Gbps > 100 || f.Share != 1 || *f.VL != ib.VL(1) || !r.Modelled {
+		t.Errorf("on a link of 100 Gb/s: %+v", f)
+	}
+}
+
+func TestHighPriorityWaitsLess(t *testing.T) {
+	var r report
+	clitest.Run(t, Command(), "--sim", "--sl=0,1", "--json", "--duration=500us", withQoS(t, "qos_high_limit 8")).JSON(&r)
+	if high, low := r.Flows[0].Latency, r.Flows[1].Latency; high.P99*2 > low.Median {
+		t.Errorf("high %+v, low %+v", high, low)
+	}
+}
+
+func TestTableIsTheSameOnEveryRun(t *testing.T) {
+	config := withQoS(t, "qos_vlarb_low 1:65,2:0")
+	run := func() clitest.Result {
+		return clitest.Run(t, Command(), "--sim", "-l", "0,1,2", "--duration=200us", config)
+	}
+	first := run()
+	first.Prints("(modelled)", "at host0 port 1", "predicted", "50.0%", "████")
+	if second := run(); first.Stdout != second.Stdout || !strings.Contains(first.Stderr, "SL 2 moves no data: host0 port 1 maps it to VL2, which has no weight") {
+		t.Errorf("%s%s\nand then\n%s", first.Stdout, first.Stderr, second.Stdout)
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	for args, want := range map[string]string{
+		"--sl 16":        "SL 16 is not from 0 to 15",
+		"--sl 1,1":       "SL 1 is given twice",
+		"--mtu 1500":     "MTU",
+		"--duration -1s": "negative",
+		"server":         "--peer",
+	} {
+		clitest.Run(t, Command(), append(strings.Fields(args), "--sim")...).Fails(2, want)
+	}
+	clitest.Run(t, Command(), "--sim", "--no-sm").Fails(1, "no subnet manager")
+	clitest.Run(t, Command(), "--sim", "--duration=1ns").Fails(1, "--duration is too short")
+}
