@@ -9,6 +9,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
+	"github.com/doorbell-rdma/doorbell/sim/internal/rdmacm"
 	"github.com/doorbell-rdma/doorbell/sim/internal/sidenet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/subnet"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
@@ -26,6 +27,7 @@ type Fabric struct {
 	hosts  []*Host
 	byName map[string]*Host
 	side   *sidenet.Network
+	cm     rdmacm.Network
 }
 
 // New builds a fabric. When it returns, every port that the subnet manager

@@ -45,6 +45,7 @@ func (f *Fabric) addHost(node *topo.Node, adapter *hca.Adapter) {
 	}
 	h.process.init(f.clock, f.config.Limits.memlock())
 	f.christen(h, index)
+	h.installCM()
 	f.hosts = append(f.hosts, h)
 }
 

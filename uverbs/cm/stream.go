@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -25,7 +26,8 @@ type Stream struct {
 	linger    time.Duration
 	pumped    chan struct{} // closed when the pump has returned
 	writer    chan struct{} // holds a token during a Write, so that two do not interleave
-	closing   sync.Once
+	closing   atomic.Bool
+	freed     chan struct{} // closed when Close has done
 
 	mu                 sync.Mutex
 	readable, writable sync.Cond
@@ -127,12 +129,14 @@ func (s *Stream) finish() {
 // adapter has acknowledged what was written, though not until the peer has read
 // it. If nothing is acknowledged for 14 times [Config.Timeout], which is under a
 // second by default, it gives up. It returns an error if bytes may have been lost.
-func (s *Stream) Close() (err error) {
-	s.closing.Do(func() {
-		err = s.fail("close", s.drain())
-		err = cmp.Or(err, s.conn.Close())
-		<-s.pumped
-	})
+func (s *Stream) Close() error {
+	if s.closing.Swap(true) {
+		<-s.freed // not sync.Once: waiting for a mutex would stop a synctest bubble's clock
+		return nil
+	}
+	defer close(s.freed)
+	err := cmp.Or(s.fail("close", s.drain()), s.conn.Close())
+	<-s.pumped
 	return err
 }
 

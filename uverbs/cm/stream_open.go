@@ -79,7 +79,7 @@ func (s *Stream) dial(ctx context.Context, r *Route, buffer int) error {
 func newStream(c *Conn, config *StreamConfig) *Stream {
 	s := &Stream{
 		conn: c, keepAlive: config.KeepAlive, linger: lingerTimeouts * config.Timeout,
-		pumped: make(chan struct{}), writer: make(chan struct{}, 1),
+		pumped: make(chan struct{}), freed: make(chan struct{}), writer: make(chan struct{}, 1),
 	}
 	s.readable.L, s.writable.L = &s.mu, &s.mu
 	s.readBy.waiters, s.writeBy.waiters = &s.readable, &s.writable

@@ -62,7 +62,7 @@ func (i *Interface) configure(address netip.Prefix) error {
 		all = append(all, address)
 	}
 	if address.Addr().Is4() {
-		all = append(all, companion(address))
+		all = append(all, Companion(address))
 	}
 	for _, a := range all {
 		if err := i.AddAddress(a); err != nil {
@@ -80,9 +80,9 @@ func linkLocal(m wire.MAC) netip.Addr {
 // macIn undoes linkLocal.
 func macIn(g ib.GID) wire.MAC { return wire.MAC{g[8] ^ 2, g[9], g[10], g[13], g[14], g[15]} }
 
-// companion puts an IPv4 subnet and host number under the documentation prefix:
+// Companion puts an IPv4 subnet and host number under the documentation prefix:
 // 10.0.1.2/24 gives 2001:db8:a00:100::2/64.
-func companion(v4 netip.Prefix) netip.Prefix {
+func Companion(v4 netip.Prefix) netip.Prefix {
 	v6 := [16]byte{0x20, 0x01, 0x0d, 0xb8}
 	whole, subnet := v4.Addr().As4(), v4.Masked().Addr().As4()
 	for n := range whole {

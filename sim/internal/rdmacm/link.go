@@ -1,0 +1,115 @@
+package rdmacm
+
+import (
+	"net/netip"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
+	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
+	"github.com/doorbell-rdma/doorbell/sim/internal/ibcm"
+	"github.com/doorbell-rdma/doorbell/sim/internal/mads"
+	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// link is a port with its network interface.
+type link struct {
+	*hca.Port
+	network   *Network
+	cm        *ibcm.Port
+	addresses []netip.Addr // on InfiniBand
+
+	sa      *mads.Agent
+	lastTID uint32
+	members []*member
+}
+
+func (l *link) owns(address netip.Addr) bool {
+	if nic := ethernet.Of(l.Port.Port); nic != nil {
+		return nic.Owns(address.WithZone(""))
+	}
+	return slices.Contains(l.addresses, address)
+}
+
+// source returns the address from which the link would reach another.
+func (l *link) source(to netip.Addr) (netip.Addr, bool) {
+	if nic := ethernet.Of(l.Port.Port); nic != nil {
+		return nic.Source(to.WithZone(""))
+	}
+	i := slices.IndexFunc(l.addresses, func(a netip.Addr) bool { return a.Is4() == to.Is4() })
+	if i < 0 || l.State != ib.PortActive {
+		return netip.Addr{}, false
+	}
+	return l.addresses[i], true
+}
+
+// start returns a path that has only its source.
+func (l *link) start(from netip.Addr) (path ibcm.Path, err error) {
+	nic := ethernet.Of(l.Port.Port)
+	if nic == nil {
+		path.SGID, path.PKey = l.GID(0), l.PKeys[max(slices.IndexFunc(l.PKeys, ib.PKey.IsFull), 0)]|fullMember
+		return path, nil
+	}
+	path.SGID, path.PKey = ib.GIDFromAddr(from.WithZone("")), ib.DefaultPKey
+	var found bool
+	if path.GIDIndex, found = nic.Find(path.SGID, ib.GIDRoCEv2); !found {
+		return path, syscall.ENODEV
+	}
+	return path, nil
+}
+
+const fullMember ib.PKey = 0x8000
+
+// neighbour returns what address resolution learns of a path. ETIMEDOUT means that nobody answers.
+func (l *link) neighbour(from, to netip.Addr) (ibcm.Path, error) {
+	path, err := l.start(from)
+	if err != nil || to.IsMulticast() {
+		return path, err
+	}
+	if nic := ethernet.Of(l.Port.Port); nic != nil {
+		path.DGID = ib.GIDFromAddr(to.WithZone(""))
+		hop, err := nic.Resolve(path.GIDIndex, path.DGID)
+		path.HopLimit = hop.HopLimit
+		return path, err
+	}
+	if l.State != ib.PortActive {
+		return path, syscall.ENETUNREACH
+	}
+	if peer := l.network.owners[to]; peer != nil && peer.State == ib.PortActive {
+		for _, key := range l.PKeys {
+			if slices.ContainsFunc(peer.PKeys, key.Matches) || peer == l && key.Partition() != 0 {
+				path.DGID, path.PKey = peer.GID(0), key|fullMember
+				return path, nil
+			}
+		}
+	}
+	return path, syscall.ETIMEDOUT
+}
+
+// askSA sends a record to the SA, and later puts the answer in it and calls done.
+func (l *link) askSA(method mad.Method, record mad.Attribute, fields []string, wait mads.Wait, done func(error)) (err error) {
+	if l.State != ib.PortActive || l.SMLID == 0 {
+		return syscall.EAGAIN
+	}
+	if l.sa == nil {
+		if l.sa, err = mads.Of(l.Port.Port).Register(mads.Registration{QPN: 1}); err != nil {
+			return err
+		}
+	}
+	request := mad.New(mad.ClassSA, method, record, 0)
+	(&mad.SAHeader{ComponentMask: record.Layout().Mask(fields...)}).Encode(request[mad.ClassHeaderOffset:])
+	l.lastTID++
+	request.SetTID(uint64(l.lastTID))
+	wait.Done = func(_ mads.Address, answer mad.Message, err error) {
+		if err == nil && (answer.Status() != mad.StatusOK || record.Decode(answer.Data()) != nil) {
+			err = syscall.EINVAL
+		}
+		done(err)
+	}
+	index, _ := ibcm.PKeyIndex(l.Port.Port, ib.DefaultPKey) // Linux too falls back on the first
+	return l.sa.Send(mads.Address{LID: l.SMLID, QPN: 1, SL: l.SMSL, PKeyIndex: index}, request, wait)
+}
+
+func milliseconds(n uint32) time.Duration { return time.Duration(n) * time.Millisecond }
