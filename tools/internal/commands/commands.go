@@ -9,10 +9,13 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode"
 	"github.com/doorbell-rdma/doorbell/tools/internal/discover"
 	"github.com/doorbell-rdma/doorbell/tools/internal/export"
+	"github.com/doorbell-rdma/doorbell/tools/internal/limits"
+	"github.com/doorbell-rdma/doorbell/tools/internal/pingpong"
 	"github.com/doorbell-rdma/doorbell/tools/internal/qos"
 	"github.com/doorbell-rdma/doorbell/tools/internal/query"
 	"github.com/doorbell-rdma/doorbell/tools/internal/route"
 	"github.com/doorbell-rdma/doorbell/tools/internal/simrun"
+	"github.com/doorbell-rdma/doorbell/tools/internal/stat"
 	"github.com/doorbell-rdma/doorbell/tools/internal/version"
 	"github.com/doorbell-rdma/doorbell/tools/internal/watch"
 )
@@ -20,6 +23,9 @@ import (
 // Root returns a new command tree.
 func Root() *cobra.Command {
 	return cli.Root(
+		pingpong.Command(),
+		stat.Command(),
+		limits.Command(),
 		decode.Command(),
 		watch.Command(),
 		export.Command(),

@@ -1,0 +1,46 @@
+package limits
+
+import (
+	"fmt"
+	"runtime"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
+)
+
+const (
+	// spareMappings are left to the Go runtime, which dies when an mmap fails.
+	spareMappings = 1024
+	// mappingsPerCall is more than any call here makes.
+	mappingsPerCall = 4
+)
+
+// guard ends a test before it harms the host.
+type guard struct {
+	host         host.Host
+	budget, used byteSize
+	safeCalls    uint64 // that can be made before the mappings are counted again
+}
+
+// admit returns why the next call, which needs that much more memory, must not be made.
+func (g *guard) admit(more byteSize) *limit {
+	if g.used+more > g.budget {
+		return &limit{byBudget, fmt.Sprintf("the memory budget of %v; raise it with --budget", g.budget)}
+	}
+	if g.safeCalls == 0 && !g.countMappings() {
+		runtime.GC() // a closed queue keeps its addresses until it is collected
+		if !g.countMappings() {
+			return &limit{byMappings, fmt.Sprintf("vm.max_map_count, which is %d, less %d kept spare; raise it with sysctl",
+				g.host.Limits().MaxMappings, spareMappings)}
+		}
+	}
+	g.safeCalls--
+	return nil
+}
+
+// countMappings reports whether there is room for a call. Counting takes as long
+// as the list is, so it is not done for each.
+func (g *guard) countMappings() bool {
+	limits := g.host.Limits()
+	g.safeCalls = (limits.MaxMappings - min(limits.MaxMappings, limits.Mappings+spareMappings)) / mappingsPerCall
+	return g.safeCalls > 0
+}

@@ -1,0 +1,190 @@
+package pingpong
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// end is the client or the server.
+type end struct {
+	*options
+	env    *cli.Env
+	server string // empty on the server itself
+
+	cq     *uverbs.CQ
+	lanes  []*lane
+	byQPN  map[ib.QPN]*lane
+	buffer *buffer
+	result result
+}
+
+// lane is a QP, on which one message goes to and fro.
+type lane struct {
+	qp      *uverbs.QP
+	send    uverbs.Work
+	pending uint64 // the IDs whose completion the next send waits for
+}
+
+func (o *options) end(server string) cli.End {
+	return func(ctx context.Context, env *cli.Env) (err error) {
+		dev, err := uverbs.Open(env.Host, o.device)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, dev.Close()) }()
+		e := &end{options: o, env: env, server: server, byQPN: map[ib.QPN]*lane{}}
+		if err := e.setUp(dev); err != nil {
+			return err
+		}
+		return e.play(ctx)
+	}
+}
+
+func (e *end) isClient() bool { return e.server != "" }
+
+func (e *end) setUp(dev *uverbs.Device) error {
+	port, err := dev.Port(ib.Port(e.devicePort))
+	if err != nil {
+		return err
+	}
+	if err := e.vetPort(dev.Name(), &port); err != nil {
+		return err
+	}
+	pd, err := dev.AllocPD()
+	if err != nil {
+		return err
+	}
+	e.cq, err = dev.CreateCQ(uverbs.CQConfig{Depth: e.receives + e.qps, Timestamps: e.timestamps})
+	if err != nil {
+		return err
+	}
+	if e.buffer, err = e.newBuffer(pd); err != nil {
+		return err
+	}
+	config := uverbs.QPConfig{Type: e.transport, SendCQ: e.cq, Sends: 1, Recvs: e.receives, Port: port.Port, GIDIndex: e.gid()}
+	if e.shared {
+		if config.SRQ, err = pd.CreateSRQ(uverbs.SRQConfig{Recvs: e.receives}); err != nil {
+			return err
+		}
+	}
+	for range e.qps {
+		qp, err := pd.CreateQP(config)
+		if err != nil {
+			return err
+		}
+		e.addLane(qp, port.NeedsGRH || e.gid() != nil)
+	}
+	e.buffer.queue = e.lanes[0].qp
+	if e.shared {
+		e.buffer.queue = config.SRQ
+	}
+	return e.buffer.postAll()
+}
+
+func (e *end) vetPort(device string, port *uverbs.PortAttrs) error {
+	switch {
+	case port.State == ib.PortDown:
+		return fmt.Errorf("%s port %d is down, in physical state %v", device, port.Port, port.Phys)
+	case port.LID == 0 && port.LinkLayer != ib.Ethernet:
+		return fmt.Errorf("couldn't get local LID: %s port %d is in state %v, with no subnet manager", device, port.Port, port.State)
+	case e.transport == uverbs.UD && e.size > port.ActiveMTU.Bytes():
+		return fmt.Errorf("requested size larger than port MTU (%d): a datagram of %d bytes must fit in one packet", port.ActiveMTU.Bytes(), e.size)
+	case int64(e.size) > port.MaxMessage:
+		return fmt.Errorf("requested size %d is larger than the port's longest message (%d)", e.size, port.MaxMessage)
+	}
+	return nil
+}
+
+func (e *end) addLane(qp *uverbs.QP, withGID bool) {
+	l := &lane{qp: qp, send: e.buffer.sendWork(qp.Capacity().Inline), pending: recvID}
+	e.lanes, e.byQPN[qp.Number()] = append(e.lanes, l), l
+
+	endpoint := qp.Endpoint()
+	local := address{LID: endpoint.LID, QPN: endpoint.QPN, PSN: endpoint.PSN}
+	if withGID { // a stock peer sends a global header whenever it is given a GID
+		local.GID = endpoint.GID
+	}
+	e.result.Local = append(e.result.Local, local)
+}
+
+// stockRetries is how long a stock RC peer may need to repeat its last message: three ACK timeouts.
+const stockRetries = 3 * 67 * time.Millisecond
+
+func (e *end) play(ctx context.Context) error {
+	e.printLocal()
+	var side *sideChannel
+	var err error
+	exchange := e.exchangeAsServer
+	if e.isClient() {
+		side, err = e.dial(ctx, e.env.Host, e.server)
+		exchange = e.exchangeAsClient
+	} else {
+		side, err = e.accept(ctx, e.env.Host)
+	}
+	if err != nil {
+		return err
+	}
+	defer side.conn.Close()
+	if err := exchange(ctx, side); err != nil {
+		return err
+	}
+	e.printRemote()
+	if err := e.rally(ctx); err != nil {
+		return err
+	}
+	if e.transport == uverbs.RC {
+		side.awaitPeer(ctx, stockRetries)
+	}
+	return e.printResult()
+}
+
+func (e *end) exchangeAsClient(ctx context.Context, side *sideChannel) error {
+	if err := side.sendAddresses(ctx, e.result.Local); err != nil {
+		return err
+	}
+	if err := e.connect(ctx, side); err != nil {
+		return err
+	}
+	return side.sendDone(ctx)
+}
+
+func (e *end) exchangeAsServer(ctx context.Context, side *sideChannel) error {
+	if err := e.connect(ctx, side); err != nil {
+		return err
+	}
+	if err := side.sendAddresses(ctx, e.result.Local); err != nil {
+		return err
+	}
+	return side.readDone(ctx)
+}
+
+// connect reads the peer's addresses, and points each lane at one.
+func (e *end) connect(ctx context.Context, side *sideChannel) (err error) {
+	if e.result.Remote, err = side.readAddresses(ctx, e.qps); err != nil {
+		return err
+	}
+	config := uverbs.ConnectConfig{SL: ib.SL(e.sl)}
+	config.MTU, _ = ib.MTUOf(e.mtu) // vetted, or UD's lack of one
+	for i, l := range e.lanes {
+		remote := e.result.Remote[i]
+		if remote.LID == 0 && remote.GID.IsZero() {
+			return errors.New("the peer gave neither a LID nor a GID; on RoCE a stock pingpong needs -g")
+		}
+		peer := uverbs.Endpoint{LID: remote.LID, GID: remote.GID, QPN: remote.QPN, PSN: remote.PSN}
+		if e.transport == uverbs.UD {
+			l.send.To, err = l.qp.Destination(peer, config)
+		} else {
+			err = l.qp.Connect(peer, config)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
