@@ -119,13 +119,13 @@ func TestGIDMovesAfterALinkFlap(t *testing.T) {
 }
 
 func TestNeighbourResolutionFails(t *testing.T) {
-	for address, errno := range map[string]syscall.Errno{"10.0.0.99": syscall.ETIMEDOUT, "10.9.9.9": syscall.ENETUNREACH} {
+	for _, address := range []string{"10.0.0.99", "10.9.9.9"} {
 		onEthernet(t, oneSubnet, func(t *testing.T, f ethernet) {
 			a, b := f.pair(uverbs.QPConfig{})
 			nobody := b.qp.Endpoint()
 			nobody.GID = gidOf(address)
 			err := a.qp.Connect(nobody, uverbs.ConnectConfig{})
-			refusedWith(t, err, errno, "INIT→RTR", "neighbour resolution", address, "10.0.0.1", "index 3", "eth0")
+			refusedWith(t, err, syscall.ETIMEDOUT, "INIT→RTR", "neighbour resolution", address, "10.0.0.1", "index 3", "eth0")
 			if e, ok := errors.AsType[*uverbs.RouteError](err); !ok || e.Peer != nobody.GID || e.Source != a.qp.Source() {
 				t.Errorf("the error's fields are %+v", e)
 			}
@@ -133,7 +133,7 @@ func TestNeighbourResolutionFails(t *testing.T) {
 				t.Errorf("the QP is in %v", state)
 			}
 			_, err = a.pd.CreateAH(uverbs.Address{GID: nobody.GID, GIDIndex: ipv4V2})
-			refusedWith(t, err, errno, "neighbour resolution", address)
+			refusedWith(t, err, syscall.ETIMEDOUT, "neighbour resolution", address)
 
 			nobody.GID = ib.GID{}
 			refusedWith(t, a.qp.Connect(nobody, uverbs.ConnectConfig{}), syscall.EINVAL, "Ethernet ports need a GID")

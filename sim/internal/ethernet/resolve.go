@@ -97,8 +97,10 @@ func (i *Interface) resolve(index uint8, gid ib.GID, stale bool) (Hop, error) {
 	}
 	next := to
 	if _, direct := i.onLink(to); !direct {
-		var routed bool
-		if next, routed = i.gateway(to); !routed {
+		// The lookup is bound to the interface, so with no route IPv4 tries the link.
+		if gateway, routed := i.gateway(to); routed {
+			next = gateway
+		} else if !to.Is4() {
 			return Hop{}, syscall.ENETUNREACH
 		}
 	}
