@@ -49,7 +49,7 @@ func memberRecords(q *query) {
 			continue
 		}
 		for _, guid := range slices.Sorted(maps.Keys(g.Members)) {
-			r.PortGID, r.JoinState = ib.MakeGID(ib.DefaultPrefix, guid), g.Members[guid]
+			r.PortGID, r.JoinState, r.ProxyJoin = ib.MakeGID(ib.DefaultPrefix, guid), g.Members[guid].State, g.Members[guid].ByProxy
 			q.offer(&r)
 		}
 	}
@@ -58,31 +58,30 @@ func memberRecords(q *query) {
 func (q *query) join() {
 	asked, b := q.membership()
 	port := q.ByGID(asked.PortGID)
-	if !q.has("PortGID", "JoinState") {
-		q.reply(mad.StatusInsufficientComponents)
-		return
-	}
-	if port == nil || !q.sees(port) || asked.JoinState == 0 {
-		q.reply(mad.StatusInvalidRequest)
-		return
-	}
 	g, status := q.group(asked.MGID), mad.StatusOK
 	switch {
+	case !q.has("PortGID", "JoinState"):
+		status = mad.StatusInsufficientComponents
+	case asked.PortGID.Prefix() != ib.DefaultPrefix:
+		status = mad.StatusInvalidGID
+	case port == nil || !q.sees(port) || asked.JoinState == 0:
+		status = mad.StatusInvalidRequest
 	case g == nil || !q.has("MGID"):
 		g, status = q.create(&asked, b, port)
-	case !q.agrees(g, b) || port.PKeyFor(g.Record.PKey) == 0 || port.Info.MTUCap < g.Record.MTU || gbps(port) < g.Record.Rate.Gbps():
+	case !q.agrees(g, b) || !q.mayChange(g, port) || port.PKeyFor(g.Record.PKey) == 0 || port.Info.MTUCap < g.Record.MTU || gbps(port) < g.Record.Rate.Gbps():
 		status = mad.StatusInvalidRequest
 	}
 	if status != mad.StatusOK {
 		q.reply(status)
 		return
 	}
-	g.Members[port.GUID] |= asked.JoinState
+	g.Members[port.GUID] = sm.Member{State: g.Members[port.GUID].State | asked.JoinState, ByProxy: port != q.requester}
 	q.confirm(g, port)
 }
 
 // agrees reports whether a join asks for nothing but what the group is.
 func (q *query) agrees(g *sm.Group, b bounds) bool {
+	b.lifeIs = mad.Best // OpenSM lets any lifetime pass
 	var record [mad.Size]byte
 	g.Record.Encode(record[:])
 	compared := q.layout.Mask("QKey", "MLID", "TrafficClass", "SL", "FlowLabel", "HopLimit")
@@ -105,10 +104,10 @@ func (q *query) create(asked *mad.MCMemberRecord, b bounds, port *sm.Port) (*sm.
 	case !q.has("QKey", "TrafficClass", "PKey", "SL", "FlowLabel"):
 		return nil, mad.StatusInsufficientComponents
 	case !fits || port.PKeyFor(r.PKey) == 0 || asked.JoinState&(mad.FullMember|mad.SendOnlyFullMember) == 0,
-		!r.MGID.IsZero() && r.MGID[0] != 0xff:
+		!r.MGID.IsZero() && !mayBeChosen(r.MGID):
 		return nil, mad.StatusInvalidRequest
 	}
-	g := &sm.Group{Record: r, Members: map[ib.GUID]mad.JoinState{}}
+	g := &sm.Group{Record: r, Members: map[ib.GUID]sm.Member{}}
 	if !q.manager.AddGroup(g) {
 		return nil, mad.StatusNoResources
 	}
@@ -119,16 +118,35 @@ func (q *query) create(asked *mad.MCMemberRecord, b bounds, port *sm.Port) (*sm.
 	return g, mad.StatusOK
 }
 
+// mayBeChosen reports whether a requester may give a new group this MGID.
+func mayBeChosen(mgid ib.GID) bool {
+	const ipv4, ipv6, sa, linkLocal = 0x401b, 0x601b, 0xa01b, 2
+	signature, flags, scope := binary.BigEndian.Uint16(mgid[2:]), mgid[1]>>4, mgid[1]&0xf
+	return mgid[0] == 0xff && (signature == ipv4 || signature == ipv6 || flags <= 1 && (signature != sa || scope != linkLocal))
+}
+
+// mayChange reports whether the requester may change a port's membership. A
+// port that joined by itself answers to nobody else.
+func (q *query) mayChange(g *sm.Group, port *sm.Port) bool {
+	if port == q.requester {
+		return true
+	}
+	member, joined := g.Members[port.GUID]
+	return q.requester.PKeyFor(g.Record.PKey) != 0 && (!joined || member.ByProxy)
+}
+
 func (q *query) leave() {
 	asked, _ := q.membership()
 	g, port := q.group(asked.MGID), q.ByGID(asked.PortGID)
 	switch {
 	case !q.has("MGID", "PortGID", "JoinState"):
 		q.reply(mad.StatusInsufficientComponents)
-	case g == nil || port == nil || !q.sees(port) || asked.JoinState == 0 || asked.JoinState&^g.Members[port.GUID] != 0:
+	case g == nil || port == nil || !q.mayChange(g, port) || asked.JoinState == 0 || asked.JoinState&^g.Members[port.GUID].State != 0:
 		q.reply(mad.StatusInvalidRequest)
 	default:
-		if g.Members[port.GUID] &^= asked.JoinState; g.Members[port.GUID] == 0 {
+		member := g.Members[port.GUID]
+		member.State &^= asked.JoinState
+		if g.Members[port.GUID] = member; member.State == 0 {
 			delete(g.Members, port.GUID)
 		}
 		q.confirm(g, port)
@@ -139,7 +157,7 @@ func (q *query) leave() {
 // first packet after it arrives.
 func (q *query) confirm(g *sm.Group, port *sm.Port) {
 	r := g.Record
-	r.PortGID, r.JoinState, q.mask = port.GID(), g.Members[port.GUID], 0
+	r.PortGID, r.JoinState, q.mask = port.GID(), g.Members[port.GUID].State, 0
 	q.offer(&r)
 	q.manager.Regroup(g, func() { q.reply(mad.StatusOK) })
 }

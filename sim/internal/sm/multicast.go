@@ -20,8 +20,14 @@ const (
 // Group is a multicast group.
 type Group struct {
 	Record    mad.MCMemberRecord // without a port or a join state
-	Members   map[ib.GUID]mad.JoinState
+	Members   map[ib.GUID]Member
 	Permanent bool // it outlives its members
+}
+
+// Member is a port's membership of a group.
+type Member struct {
+	State   mad.JoinState
+	ByProxy bool // another port joined for it
 }
 
 // broadcastGroup is IPoIB's group in the default partition, as OpenSM makes it.
@@ -33,7 +39,7 @@ func broadcastGroup() *Group {
 			MTUSelector: mad.Exactly, MTU: ib.MTU2048, RateSelector: mad.Exactly, Rate: ib.RateFor(10),
 			PacketLifeSelector: mad.Exactly, PacketLife: PacketLife,
 		},
-		Members: map[ib.GUID]mad.JoinState{}, Permanent: true,
+		Members: map[ib.GUID]Member{}, Permanent: true,
 	}
 }
 
@@ -63,8 +69,8 @@ func (m *Manager) expire(index int) {
 	if g == nil || g.Permanent {
 		return
 	}
-	for _, state := range g.Members {
-		if state&(mad.FullMember|mad.SendOnlyFullMember) != 0 {
+	for _, member := range g.Members {
+		if member.State&(mad.FullMember|mad.SendOnlyFullMember) != 0 {
 			return
 		}
 	}
@@ -74,7 +80,7 @@ func (m *Manager) expire(index int) {
 func (m *Manager) dropAbsentMembers() {
 	for i, g := range m.Groups {
 		if g != nil {
-			maps.DeleteFunc(g.Members, func(guid ib.GUID, _ mad.JoinState) bool { return m.Subnet.byGUID[guid] == nil })
+			maps.DeleteFunc(g.Members, func(guid ib.GUID, _ Member) bool { return m.Subnet.byGUID[guid] == nil })
 			m.expire(i)
 		}
 	}
@@ -128,7 +134,7 @@ func (s *Subnet) tree(g *Group) map[*Node][]ib.Port {
 	tree, joined := map[*Node][]ib.Port{}, map[*Node]bool{}
 	for _, p := range members {
 		entry := p.switchPort()
-		if g.Members[p.GUID]&(mad.FullMember|mad.NonMember) != 0 {
+		if g.Members[p.GUID].State&(mad.FullMember|mad.NonMember) != 0 {
 			tree[entry.Node] = append(tree[entry.Node], entry.Number)
 		}
 		for n := entry.Node; !joined[n]; {

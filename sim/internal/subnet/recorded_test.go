@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/sm"
@@ -36,13 +37,15 @@ func recording(t testing.TB) (exchanges []exchange) {
 	return exchanges
 }
 
+var referenceFiles = sync.OnceValues(func() (*topo.Graph, smconf.Config) {
+	g, _, topoErr := topo.Load("../../../umad/topo/testdata/reference.topo")
+	config, _, configErr := smconf.Load("../../../umad/smconf/testdata/reference.conf")
+	return must(g, topoErr), must(config, configErr)
+})
+
 // reference returns the fabric of the recording, managed from the same port.
 func reference(t testing.TB) *rig {
-	g, _, err := topo.Load("../../../umad/topo/testdata/reference.topo")
-	config, _, err2 := smconf.Load("../../../umad/smconf/testdata/reference.conf")
-	if err != nil || err2 != nil {
-		t.Fatal(err, err2)
-	}
+	g, config := referenceFiles()
 	r := build(t, g)
 	lids := map[ib.GUID]ib.LID{r.node("host3").Port(2).GUID(): 18}
 	for name, lid := range map[string]ib.LID{"host1": 2, "leaf1": 4, "leaf2": 5, "spine1": 6, "spine2": 7, "host2": 8, "host3": 10, "host4": 12, "host5": 14, "host6": 16} {
