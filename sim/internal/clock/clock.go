@@ -74,6 +74,15 @@ func (c *Clock) Virtual() bool { return c.virtual }
 // Now returns the fabric's time since it was made.
 func (c *Clock) Now() time.Duration { return c.now }
 
+// Elapsed is Now, or Go's clock if that is ahead: in real time the fabric's own
+// stands still while nothing happens.
+func (c *Clock) Elapsed() time.Duration {
+	if c.virtual {
+		return c.now
+	}
+	return max(c.now, c.goNow())
+}
+
 // Rand returns the source of all of the fabric's randomness.
 func (c *Clock) Rand() *rand.Rand { return c.rand }
 

@@ -75,6 +75,7 @@ type Adapter struct {
 
 	clock *clock.Clock
 	epoch time.Time // the time of day at the clock's zero
+	timed bool
 	order uint64
 	pool  transport.Pool
 
@@ -138,11 +139,19 @@ func (a *Adapter) Report(i incident.Incident) {
 }
 
 // Cycles returns the adapter's counter, and the time of day that it stands for.
-func (a *Adapter) Cycles() (uint64, time.Time) { return a.cycles(), a.epoch.Add(a.clock.Now()) }
+func (a *Adapter) Cycles() (uint64, time.Time) { return a.cycles(), a.epoch.Add(a.now()) }
+
+// now spares each CQE a look at Go's clock until some CQ has asked for timestamps.
+func (a *Adapter) now() time.Duration {
+	if a.timed {
+		return a.clock.Elapsed()
+	}
+	return a.clock.Now()
+}
 
 func (a *Adapter) cycles() uint64 {
 	const perMillisecond, common = ClockKHz, 31_250
-	return uint64(a.clock.Now()) * (perMillisecond / common) / (uint64(time.Millisecond) / common)
+	return uint64(a.now()) * (perMillisecond / common) / (uint64(time.Millisecond) / common)
 }
 
 // QP returns the queue pair with that number, or nil.

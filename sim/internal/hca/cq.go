@@ -39,6 +39,7 @@ type CQConfig struct {
 	Record        memory.Region
 	UAR           uint32
 	IgnoreOverrun bool
+	Timestamps    bool
 	Listener      CQListener
 }
 
@@ -65,6 +66,7 @@ func (a *Adapter) CreateCQ(config CQConfig) (*CQ, error) {
 	if err != nil {
 		return nil, err
 	}
+	a.timed = a.timed || config.Timestamps
 	cq := &CQ{CQConfig: config, adapter: a}
 	if cq.Number, err = a.cqs.add(cq); err != nil {
 		return nil, err

@@ -64,6 +64,7 @@ func createCQ(c *command) {
 			Record:        cq.record,
 			UAR:           uar,
 			IgnoreOverrun: flags&abi.CQFlagsIgnoreOverrun != 0,
+			Timestamps:    flags&abi.CQFlagsTimestampCompletion != 0,
 			Listener:      cq,
 		})
 	}

@@ -27,6 +27,7 @@ func (d *Device) describe(root *Dir, node Node) {
 	n := d.Adapter.Node
 	dir := root.Dir("class/infiniband").Dir(d.Name)
 	describePCI(dir.Dir("device"))
+	dir.Dir("device").Text("uevent", fmt.Sprintf("DRIVER=mlx5_core\nPCI_SLOT_NAME=0000:%02x:00.0", byte(node.Minor)))
 	dir.Text("node_type", "1: CA")
 	dir.Text("node_guid", n.GUID.Grouped())
 	dir.Text("sys_image_guid", n.SystemGUID.Grouped())
