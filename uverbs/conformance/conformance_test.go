@@ -1,0 +1,121 @@
+// The conformance suite is one table of cases, which runs unchanged on the
+// simulator, on soft-RoCE in a VM, and on real adapters:
+//
+//	go test ./uverbs/conformance -devices mlx5_0,mlx5_1
+package conformance_test
+
+import (
+	"flag"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/sim/simtest"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+var devices = flag.String("devices", os.Getenv("DOORBELL_DEVICES"),
+	"run on one or two of this machine's devices, as `NAME[:PORT],NAME[:PORT]`, in place of the simulator")
+
+type testCase struct {
+	name string
+	run  func(*bench)
+}
+
+var cases = slices.Concat(
+	deviceCases, sendCases, rdmaCases, datagramCases, windowCases,
+	cqCases, srqCases, stateCases, failureCases, refusalCases, closeCases,
+)
+
+// backend is something that the cases run on.
+type backend struct {
+	name    string
+	places  func(*testing.T) [2]place
+	virtual bool  // time is a synctest bubble's
+	longest int64 // bytes in the longest message that is worth waiting for
+}
+
+type place struct {
+	host   host.Host
+	device string
+	port   ib.Port
+}
+
+func simulated(config sim.Config) func(*testing.T) [2]place {
+	return func(t *testing.T) [2]place {
+		fabric := simtest.NewWith(t, config)
+		return [2]place{{host: fabric.Host(0)}, {host: fabric.Host(1)}}
+	}
+}
+
+func simulatedRoCE(t *testing.T) [2]place {
+	graph, err := topo.RoCE(2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return simulated(sim.Config{Topology: graph})(t)
+}
+
+const brief = 1 << 20
+
+var simulators = []backend{
+	{name: "InfiniBand", places: simulated(sim.Config{}), longest: brief},
+	{name: "InfiniBand in virtual time", places: simulated(sim.Config{}), virtual: true, longest: longestSimulated},
+	{name: "InfiniBand without BlueFlame", places: simulated(sim.Config{NoWriteCombining: true}), virtual: true, longest: brief},
+	{name: "RoCE", places: simulatedRoCE, virtual: true, longest: brief},
+}
+
+// local takes a list like that of -devices. One device talks to itself.
+func local(list string, longest int64) backend {
+	return backend{name: list, longest: longest, places: func(t *testing.T) (places [2]place) {
+		names := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
+		if len(names) == 0 || len(names) > len(places) {
+			t.Fatalf("-devices %q: name one device or two", list)
+		}
+		for i := range places {
+			name, port, hasPort := strings.Cut(names[i%len(names)], ":")
+			number, err := strconv.ParseUint(port, 10, 8)
+			if hasPort && err != nil {
+				t.Fatalf("-devices %q: %q is no port number", list, port)
+			}
+			places[i] = place{host.Local(), name, ib.Port(number)}
+		}
+		return places
+	}}
+}
+
+func TestConformance(t *testing.T) {
+	backends := simulators
+	if *devices != "" {
+		backends = []backend{local(*devices, 1<<31)}
+	}
+	for _, b := range backends {
+		t.Run(b.name, b.runAll)
+	}
+}
+
+func (b backend) runAll(t *testing.T) {
+	b.within(t, func(t *testing.T) { newBench(t, b) }) // a device that is not there fails once
+	if t.Failed() {
+		return
+	}
+	for _, c := range cases {
+		t.Run(c.name, func(t *testing.T) {
+			b.within(t, func(t *testing.T) { c.run(newBench(t, b)) })
+		})
+	}
+}
+
+func (b backend) within(t *testing.T, f func(*testing.T)) {
+	if b.virtual {
+		synctest.Test(t, f)
+	} else {
+		f(t)
+	}
+}

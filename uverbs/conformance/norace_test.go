@@ -1,0 +1,5 @@
+//go:build !race
+
+package conformance_test
+
+const longestSimulated = 1 << 31
