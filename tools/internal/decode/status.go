@@ -40,8 +40,8 @@ func findNumber(pattern *regexp.Regexp, text string) (n uint32, ok bool) {
 // parseStatus reads a log line that reports a failed completion, or returns nil.
 func parseStatus(line int, text string) *record {
 	text = strings.ToLower(text)
-	if !strings.Contains(text, "synd") && !strings.Contains(text, "status") && !strings.Contains(text, "error") {
-		return nil // most of a log, and much faster to tell this way
+	if !mentions(text, "vend", "syndrom", "failed status", "completion", "wc", "cqe", "wr_id") {
+		return nil
 	}
 	vendor, hasVendor := findNumber(vendorPattern, text)
 	text = vendorPattern.ReplaceAllString(text, "")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/hexdump"
@@ -27,7 +28,15 @@ var (
 	ethernetTitle = regexp.MustCompile(`(?i)WQE DUMP: WQ size|MLX5 Error (SQ|WQE)`)
 )
 
+// mentions spares most lines of a log the regular expressions, which are slow.
+func mentions(text string, words ...string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(text, word) })
+}
+
 func parseTitle(line int, text string) title {
+	if !mentions(strings.ToLower(text), "cq", "wq", "completion", "error ", "mad", "smp", " buf") {
+		return title{}
+	}
 	match := titleWords.FindStringSubmatch(text)
 	if match == nil {
 		return title{}
@@ -55,7 +64,7 @@ type textDecoder struct {
 	queues queues
 }
 
-func (d *textDecoder) IsTitle(text string) bool { return titleWords.MatchString(text) }
+func (d *textDecoder) IsTitle(text string) bool { return parseTitle(0, text).kind != "" }
 
 func (d *textDecoder) Text(line int, text string) error {
 	if t := parseTitle(line, text); t.kind != "" {
