@@ -258,7 +258,10 @@ func (w RecvWQE) walk() *wqeWalk {
 		s, _ := k.take("link", segmentSize, fieldSpec{"Next", 2, 0, 16, inDecimal})
 		k.note("next %s", s.text("Next"))
 	}
-	for k.err == nil && k.at < len(k.entry) && !(k.more() && be.Uint32(k.entry[k.at+4:]) == endOfList) {
+	for k.err == nil && k.at < len(k.entry) {
+		if k.more() && be.Uint32(k.entry[k.at+4:]) == endOfList {
+			break
+		}
 		k.pointer()
 	}
 	if len(k.notes) == 0 {

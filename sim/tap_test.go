@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"testing"
 	"testing/synctest"
 
@@ -78,7 +77,7 @@ func TestCaptureReportsAFailedWrite(t *testing.T) {
 func ExampleFabric_Tap() {
 	fabric, err := sim.New(sim.Config{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer fabric.Close()
 	stop := fabric.Tap(func(c sim.Crossing) { fmt.Println(c.Frame) })
@@ -86,11 +85,11 @@ func ExampleFabric_Tap() {
 
 	port, err := umad.Open(fabric.Host(0), umad.Config{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer port.Close()
 	if err := port.Get(context.Background(), umad.Target{Route: mad.Route{1}}, &mad.NodeInfo{}, 0); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	// Output:
 	// LID 65535 > 65535 SL 0 VL 15: QP 0, SubnGet(NodeInfo) route 0,1

@@ -103,7 +103,7 @@ func TestCRCsCoverWhatTheyShould(t *testing.T) {
 	} {
 		tc.frame.Data[tc.at] ^= 0x10
 		err := packet.Verify(tc.frame.Decode())
-		if (err == nil) != (tc.want == "") || err != nil && !(errors.Is(err, packet.ErrCRC) && strings.Contains(err.Error(), tc.want)) {
+		if (err == nil) != (tc.want == "") || err != nil && (!errors.Is(err, packet.ErrCRC) || !strings.Contains(err.Error(), tc.want)) {
 			t.Errorf("with another %s: %v, want a fault in %q", tc.name, err, tc.want)
 		}
 	}
@@ -157,7 +157,7 @@ func TestCapturesReadBack(t *testing.T) {
 	mixed[len(roce)].Time = time.Unix(946684800, 123456789)
 	var zipped bytes.Buffer
 	zip := gzip.NewWriter(&zipped)
-	zip.Write(pcapng(t, roce))
+	_, _ = zip.Write(pcapng(t, roce))
 	zip.Close()
 
 	for name, tc := range map[string]struct {

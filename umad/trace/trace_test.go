@@ -3,7 +3,6 @@ package trace_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"regexp"
 	"strings"
 	"testing"
@@ -120,18 +119,18 @@ func FuzzCommands(f *testing.F) {
 func ExampleWrap() {
 	fabric, err := sim.New(sim.Config{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer fabric.Close()
 	watched := trace.Wrap(fabric.Host(0), trace.MAD, func(e trace.Event) { fmt.Println(e.Datagram.Message) })
 
 	port, err := umad.Open(watched, umad.Config{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer port.Close()
 	if err := port.Get(context.Background(), umad.Target{}, &mad.NodeInfo{}, 0); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	// Output:
 	// SubnGet(NodeInfo) route 0

@@ -34,11 +34,13 @@ func (e *Env) BothEnds(ctx context.Context, server, client End) error {
 	defer cancel()
 	run := func(end End, env *Env) error {
 		err := end(both, env)
-		if err == nil || errors.Is(err, context.Canceled) && both.Err() != nil {
-			return nil
+		if stopped := both.Err() != nil; stopped && errors.Is(err, context.Canceled) {
+			err = nil
 		}
-		time.Sleep(headStart) // the other end may fail at this same instant
-		cancel()
+		if err != nil {
+			time.Sleep(headStart) // the other end may fail at this same instant
+			cancel()
+		}
 		return err
 	}
 

@@ -142,7 +142,7 @@ func TestDirectedRouteSMP(t *testing.T) {
 
 	smp := make([]byte, mad.Size)
 	for at, digits := range map[int]string{0: "01810181801c000200000000000018ef0017", 32: "ffffffff", 64: "012345670123456f", 128: "00011f", 192: "001601"} {
-		hex.AppendDecode(smp[at:at], []byte(digits))
+		_, _ = hex.Decode(smp[at:], []byte(digits))
 	}
 	if got := records(t, "rcv buf\n"+grouped(smp)+"mad data\n"+grouped(smp[64:128]), 1)[0]; !reflect.DeepEqual(got.Sections, listed.Sections) {
 		t.Errorf("libibmad's layout gave %+v", got)

@@ -33,9 +33,9 @@ func (p *printer) print(r record) error {
 	case p.json == nil:
 		p.printText(r)
 	case p.count == 1:
-		p.w.WriteString("{\"records\": [\n")
+		p.write("{\"records\": [\n")
 	default:
-		p.w.WriteString(",")
+		p.write(",")
 	}
 	if p.json != nil {
 		return p.json.Encode(r)
@@ -52,15 +52,18 @@ func (p *printer) close(succeeded bool) error {
 	switch {
 	case p.json == nil:
 	case p.count > 0:
-		p.w.WriteString("]}\n")
+		p.write("]}\n")
 	case succeeded:
-		p.w.WriteString("{\"records\": []}\n")
+		p.write("{\"records\": []}\n")
 	}
 	return p.w.Flush()
 }
 
+// write leaves an error for print or close to find, since the buffer keeps it.
+func (p *printer) write(text string) { _, _ = p.w.WriteString(text) }
+
 func (p *printer) line(format string, args ...any) {
-	p.w.WriteString(cli.Safe(strings.TrimRight(fmt.Sprintf(format, args...), " ")) + "\n")
+	p.write(cli.Safe(strings.TrimRight(fmt.Sprintf(format, args...), " ")) + "\n")
 }
 
 func (p *printer) printText(r record) {
