@@ -23,7 +23,7 @@ func appendFields(list []string, path string, v reflect.Value) []string {
 		name := field.Name
 		switch {
 		case !field.IsExported() || name == "Response":
-		case value.Kind() == reflect.Struct && name == "Base":
+		case value.Kind() == reflect.Struct && (name == "Base" || name == "LegacyResp"):
 			list = appendFields(list, path, value)
 		case value.Kind() == reflect.Struct:
 			list = appendFields(list, path+name+".", value)
