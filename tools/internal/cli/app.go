@@ -71,7 +71,7 @@ func prepareGroups(cmd *cobra.Command) {
 		cmd.Args = cobra.ArbitraryArgs
 		cmd.RunE = refuseSubcommand
 		cmd.SuggestionsMinimumDistance = 2
-		cmd.FParseErrWhitelist.UnknownFlags = true // the wrong name is the better complaint
+		cmd.SetFlagErrorFunc(blameNameFirst)
 		for _, name := range sharedSwitches {
 			// Cobra would take the word after an unknown flag for its value.
 			if cmd.Flag(name) == nil {
@@ -85,6 +85,15 @@ func prepareGroups(cmd *cobra.Command) {
 	}
 }
 
+// blameNameFirst reports a wrong command name rather than the flags after it,
+// which are unknown only because of it.
+func blameNameFirst(cmd *cobra.Command, err error) error {
+	if args := cmd.Flags().Args(); cmd.HasSubCommands() && len(args) > 0 {
+		return refuseSubcommand(cmd, args)
+	}
+	return err
+}
+
 func refuseSubcommand(cmd *cobra.Command, args []string) error {
 	var names []string
 	for _, sub := range cmd.Commands() {
@@ -92,7 +101,9 @@ func refuseSubcommand(cmd *cobra.Command, args []string) error {
 			names = append(names, sub.Name())
 		}
 	}
-	if len(args) == 0 {
+	if len(args) == 0 && !cmd.HasParent() {
+		return cmd.Help()
+	} else if len(args) == 0 {
 		return Usagef("name a command: %s", strings.Join(names, ", "))
 	}
 	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {

@@ -51,7 +51,7 @@ func TestUsageErrors(t *testing.T) {
 	}
 	clitest.Run(t, command(cli.Tool{Check: func([]string) error { return errors.New("SL 16") }})).Fails(2, "SL 16")
 	clitest.Run(t, group()).Fails(2, "name a command: leaf")
-	clitest.Run(t, group(), "lead", "--sim").Fails(2, "did you mean leaf?")
+	clitest.Run(t, group(), "lead", "--sim", "-n", "3").Fails(2, "did you mean leaf?")
 }
 
 func TestSharedFlagMayComeBeforeTheCommand(t *testing.T) {

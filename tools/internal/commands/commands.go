@@ -22,7 +22,7 @@ import (
 
 // Root returns a new command tree.
 func Root() *cobra.Command {
-	return cli.Root(
+	root := cli.Root(
 		pingpong.Command(),
 		stat.Command(),
 		limits.Command(),
@@ -37,4 +37,7 @@ func Root() *cobra.Command {
 		simrun.Command(),
 		version.Command(),
 	)
+	root.Version = version.Current().String()
+	root.SetVersionTemplate("{{.Version}}\n")
+	return root
 }

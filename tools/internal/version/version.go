@@ -31,6 +31,8 @@ func Current() Build {
 	return b
 }
 
+func (b Build) String() string { return fmt.Sprintf("doorbell %s %s %s", b.Version, b.Go, b.Platform) }
+
 // Command returns the command.
 func Command() *cobra.Command {
 	return cli.Bind(&cobra.Command{
@@ -42,7 +44,7 @@ func Command() *cobra.Command {
 		if env.JSON {
 			return env.WriteJSON(b)
 		}
-		_, err := fmt.Fprintf(env.Stdout, "doorbell %s %s %s\n", b.Version, b.Go, b.Platform)
+		_, err := fmt.Fprintln(env.Stdout, b)
 		return err
 	}})
 }

@@ -1,0 +1,54 @@
+package commands_test
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/commands"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
+)
+
+func run(t *testing.T, line string) (stdout, stderr string, code int) {
+	var out, errs strings.Builder
+	code = cli.App{Stdout: &out, Stderr: &errs, Local: host.Base{}}.Run(t.Context(), commands.Root(), strings.Fields(line))
+	return out.String(), errs.String(), code
+}
+
+func TestEveryCommandExplainsItself(t *testing.T) {
+	var visit func(*cobra.Command)
+	visit = func(cmd *cobra.Command) {
+		path := cmd.CommandPath()
+		if out, errs, code := run(t, path+" --help"); code != 0 || errs != "" || cmd.Short == "" || strings.Contains(out, "=true|false") {
+			t.Errorf("%s --help: exit code %d\n%s%s", path, code, out, errs)
+		}
+		if out, errs, code := run(t, path+" --no-such-flag"); code != 2 || out != "" || !strings.Contains(errs, "--no-such-flag") {
+			t.Errorf("%s --no-such-flag: exit code %d\n%s%s", path, code, out, errs)
+		}
+		for _, sub := range cmd.Commands() {
+			if !sub.Hidden {
+				visit(sub)
+			}
+		}
+	}
+	visit(commands.Root())
+}
+
+func TestLinkNames(t *testing.T) {
+	want := []string{"ib_limits", "ibv_rc_pingpong", "ibv_srq_pingpong", "ibv_uc_pingpong", "ibv_ud_pingpong", "vstat"}
+	if got := slices.Sorted(maps.Keys(cli.Links(commands.Root()))); !slices.Equal(got, want) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestVersion(t *testing.T) {
+	for _, line := range []string{"doorbell version", "doorbell --version"} {
+		if out, _, code := run(t, line); code != 0 || !strings.HasPrefix(out, "doorbell ") || !strings.Contains(out, " go1.") {
+			t.Errorf("%s: exit code %d, %q", line, code, out)
+		}
+	}
+}
