@@ -26,8 +26,8 @@ import (
 const (
 	DefaultMTU = 1500
 	SwitchMTU  = 9216
-	// MinMTU is the least that carries a path MTU of 256, and MaxMTU is mlx5's most.
-	MinMTU, MaxMTU = 256 + roceOverhead, 9978
+	MinMTU     = 256 + roceOverhead // the least that carries a path MTU
+	MaxMTU     = 9978               // mlx5's
 
 	// roceOverhead is what Linux keeps free for headers: GRH, UDP, BTH, XRC,
 	// AtomicETH and ICRC.
