@@ -100,6 +100,14 @@ func TestWarningsGiveTheLine(t *testing.T) {
 	}
 }
 
+func TestFileWithoutOptionsWarns(t *testing.T) {
+	for _, text := range []string{"", "qos-levels\nend-qos-levels\n"} {
+		if _, warnings := parse(t, text); !strings.Contains(warnings, "sets none") {
+			t.Errorf("%q warns %s", text, warnings)
+		}
+	}
+}
+
 func TestErrorsNameTheCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"\nlmc one":                        `f:2: lmc: "one" is not a 32-bit number`,
