@@ -18,7 +18,7 @@ func join(hosts []host.Host) (*machine.Machine, error) {
 	f.clock.Lock()
 	defer f.clock.Unlock()
 	m := &machine.Machine{Clock: f.clock, Kernel: new(kernel.Kernel)}
-	ports := 0
+	ports, cm := 0, f.cm.Install(m.Kernel, f.clock)
 	for _, each := range hosts {
 		h := each.(*Host)
 		switch {
@@ -27,6 +27,7 @@ func join(hosts []host.Host) (*machine.Machine, error) {
 		case slices.Contains(m.Adapters, h.adapter):
 			return nil, fmt.Errorf("%s is named twice", h.name)
 		}
+		cm.AddAdapter(h.adapter, len(m.Adapters))
 		m.Adapters = append(m.Adapters, h.adapter)
 		device := m.Kernel.AddDevice(h.adapter)
 		for _, port := range h.adapter.Ports {

@@ -121,10 +121,11 @@ func (p *Path) suits(qp *uverbs.QP, t uverbs.QPType) error {
 
 // queues are what a connection makes for a caller who brings no QP.
 type queues struct {
-	device *sharedDevice
-	pd     *uverbs.PD // one to a connection, so that no peer's key reaches another's memory
-	cq     *uverbs.CQ
-	qp     *uverbs.QP
+	device  *sharedDevice
+	pd      *uverbs.PD      // one to a connection, so that no peer's key reaches another's memory
+	channel *uverbs.Channel // likewise, so that no connection's waiter reads events for another
+	cq      *uverbs.CQ
+	qp      *uverbs.QP
 }
 
 func newQueues(h host.Host, device string, config uverbs.QPConfig) (*queues, error) {
@@ -134,7 +135,10 @@ func newQueues(h host.Host, device string, config uverbs.QPConfig) (*queues, err
 	}
 	q := &queues{device: shared}
 	if q.pd, err = shared.AllocPD(); err == nil {
-		q.cq, err = shared.CreateCQ(uverbs.CQConfig{Depth: 2 * (config.Sends + config.Recvs)}) // a queue may round up to twice its size
+		q.channel, err = shared.CreateChannel()
+	}
+	if err == nil {
+		q.cq, err = shared.CreateCQ(uverbs.CQConfig{Channel: q.channel, Depth: 2 * (config.Sends + config.Recvs)}) // a queue may round up to twice its size
 	}
 	if err == nil {
 		config.SendCQ, config.Manual = q.cq, true
@@ -150,8 +154,8 @@ func (q *queues) close() (err error) {
 	if q == nil {
 		return nil
 	}
-	if q.cq != nil {
-		err = q.cq.Close()
+	if q.channel != nil {
+		err = q.channel.Close()
 	}
 	if q.pd != nil {
 		err = errors.Join(err, q.pd.Close())

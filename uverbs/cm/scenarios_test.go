@@ -30,6 +30,8 @@ var scenarios = map[string]func(*testing.T, rig){
 	"lookup":              lookup,
 	"stream half-close":   streamHalfClose,
 	"stream to a QP":      streamToQP,
+	"bad calls":           badCalls,
+	"kernel errnos":       kernelErrnos,
 	"HTTPS":               overHTTPS,
 }
 

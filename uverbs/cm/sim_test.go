@@ -1,9 +1,12 @@
 package cm_test
 
 import (
+	"flag"
 	"net/netip"
 	"testing"
 	"testing/synctest"
+
+	"pgregory.net/rapid"
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
@@ -76,4 +79,12 @@ func TestStreamAllocatesNothing(t *testing.T) {
 	if n := allocationsPerEcho(t, r); n != 0 {
 		t.Errorf("%v allocations for each echo", n)
 	}
+}
+
+// seeded checks a property in virtual time, on the same cases in every run unless the flags say otherwise.
+func seeded(t *testing.T, property func(*rapid.T)) {
+	if flag.Lookup("rapid.seed").Value.String() == "0" {
+		check(t, flag.Set("rapid.seed", "1"))
+	}
+	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, property) })
 }

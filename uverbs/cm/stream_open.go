@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -185,12 +186,31 @@ func (l *StreamListener) handshake(r *Request) (*Stream, error) {
 		if err != nil {
 			return err
 		}
+		defer s.conn.confirmByTraffic(l.alive)()
 		return s.conn.accept(l.alive, r, ours.encode())
 	}))
 	if peersFault(err) {
 		return nil, nil
 	}
 	return s, err
+}
+
+// confirmByTraffic lets the peer's first message stand in for its confirmation.
+// If that is lost, the kernel asks again only after four seconds.
+func (c *Conn) confirmByTraffic(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	if c.own.cq.Arm(false) == nil {
+		watcher.Go(func() {
+			if _, err := c.own.channel.Wait(ctx); err == nil {
+				_ = tell(c.id, abi.CMCmdNotify, &abi.CMNotify{ID: c.id.number, Event: abi.EventCommEst}) // refused if it has come
+			}
+		})
+	}
+	return func() {
+		cancel()
+		watcher.Wait()
+	}
 }
 
 // offer hands a result to Accept, and then frees its place.

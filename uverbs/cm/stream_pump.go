@@ -14,8 +14,8 @@ const (
 	streamReceives = 56 // with controlReceives, they fit a ring of 64
 	streamSends    = 63
 
-	// receiveID marks a receive. The ID of a send is the count of bytes that it staged.
-	receiveID = 1 << 63
+	// The ID of a send is sendID plus the count of bytes that it staged.
+	receiveID, sendID = 0, 1
 )
 
 var errReset = fmt.Errorf("%w (%w)", syscall.ECONNRESET, ErrDisconnected)
@@ -71,7 +71,7 @@ func (s *Stream) complete(c *uverbs.Completion) {
 	case c.ID != receiveID:
 		s.heard = true
 		s.out.posted--
-		s.out.staged -= int(c.ID)
+		s.out.staged -= int(c.ID - sendID)
 		s.writable.Broadcast()
 	case !s.in.broken:
 		s.heard = true
@@ -155,9 +155,9 @@ func (s *Stream) header(k kind) header {
 
 func (s *Stream) post(op uverbs.Op, h header, buffers []uverbs.Buffer) {
 	out := &s.out
-	out.work = uverbs.Work{Op: op, Imm: uint32(h), Buffers: buffers, Remote: out.peer.ring.At(out.peerNext)}
+	out.work = uverbs.Work{ID: sendID, Op: op, Imm: uint32(h), Buffers: buffers, Remote: out.peer.ring.At(out.peerNext)}
 	if buffers != nil {
-		out.work.ID = uint64(buffers[0].Len)
+		out.work.ID += uint64(buffers[0].Len)
 	}
 	if err := s.conn.qp.Post(&out.work); err != nil {
 		s.abort(err)

@@ -149,3 +149,34 @@ func TestVMListenerOutlivesSetuid(t *testing.T) {
 		owned(t, must(l.Accept()))
 	}
 }
+
+// The device is the test's own, so that the other tests keep theirs.
+func TestVMDeviceRemoval(t *testing.T) {
+	shell := func(script string) (string, error) {
+		output, err := exec.CommandContext(within(t, time.Minute), "sh", "-ec", script).CombinedOutput()
+		if err != nil {
+			err = fmt.Errorf("%w: %s", err, output)
+		}
+		return string(output), err
+	}
+	must(shell(`ip link add doomed type veth; ip address add 198.51.100.1/24 dev doomed; ip link set doomed up; rdma link add doomed type rxe netdev doomed`))
+	defer func() { must(shell("ip link delete doomed")) }()
+	r := softRoCE("198.51.100.1", "198.51.100.1", "198.51.100.99")
+	l, _ := r.listen(t, cm.Config{})
+	conn, peer := r.conns(t, cm.Config{}, cm.Config{})
+	client, server := r.streams(cm.StreamConfig{}, cm.StreamConfig{})
+
+	// rxe's removal waits until its users have closed it.
+	removed := start(func() (string, error) { return shell("rdma link delete doomed") })
+	_, err := l.Next(within(t, 20*time.Second))
+	wantError(t, err, uverbs.ErrDeviceFailed)
+	<-conn.Done()
+	<-peer.Done()
+	// The end that hears first disconnects the other.
+	wantError(t, errors.Join(conn.Err(), peer.Err()), uverbs.ErrDeviceFailed)
+	_, err = client.Read(make([]byte, 1))
+	_, other := server.Read(make([]byte, 1))
+	wantError(t, errors.Join(err, other), uverbs.ErrDeviceFailed)
+	check(t, errors.Join(conn.Close(), peer.Close(), client.Close(), server.Close()))
+	must(removed())
+}

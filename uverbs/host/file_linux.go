@@ -1,11 +1,13 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"os"
 	"runtime"
 	"sync"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -19,6 +21,12 @@ type linuxFile struct {
 	fd     int
 	polled *os.File      // owns fd
 	turn   chan struct{} // held by the one waiter that is in the poller
+	poller syscall.RawConn
+
+	// These belong to whoever has the turn.
+	watched      <-chan struct{}
+	stopWatching func() bool
+	interrupted  chan struct{}
 
 	mu     sync.RWMutex // read-held around each call, so that fd is not reused under it
 	closed bool
@@ -46,7 +54,9 @@ func newFile(fd int, name string) (File, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, &fs.PathError{Op: "fcntl", Path: name, Err: err}
 	}
-	return &linuxFile{fd: fd, polled: os.NewFile(uintptr(fd), name), turn: make(chan struct{}, 1)}, nil
+	f := &linuxFile{fd: fd, polled: os.NewFile(uintptr(fd), name), turn: make(chan struct{}, 1)}
+	f.poller, _ = f.polled.SyscallConn() // fails only for a nil file
+	return f, nil
 }
 
 func uninterrupted(call func() (int, error)) (int, error) {
@@ -99,27 +109,40 @@ func (f *linuxFile) Wait(ctx context.Context) error {
 		return ctx.Err()
 	}
 
+	f.watch(ctx)
+	err := f.poller.Read(readable)
+	if err == nil {
+		return nil
+	}
+	f.unwatch()
+	// The poller has its own errors for a closed file and for a deadline.
+	_, err = f.call(func() (int, error) { return 0, cmp.Or(ctx.Err(), err) })
+	return err
+}
+
+// watch has the end of ctx interrupt the poller. That stays so until a waiter
+// brings another context, so that waiting again allocates nothing.
+func (f *linuxFile) watch(ctx context.Context) {
+	if f.watched == ctx.Done() {
+		return
+	}
+	if f.unwatch(); ctx.Done() == nil {
+		return
+	}
 	interrupted := make(chan struct{})
-	stop := context.AfterFunc(ctx, func() {
+	f.watched, f.interrupted = ctx.Done(), interrupted
+	f.stopWatching = context.AfterFunc(ctx, func() {
 		_ = f.polled.SetReadDeadline(time.Unix(1, 0)) // fails only where nobody is parked
 		close(interrupted)
 	})
-	conn, err := f.polled.SyscallConn()
-	if err == nil {
-		err = conn.Read(readable)
-	}
-	if !stop() {
-		<-interrupted
+}
+
+func (f *linuxFile) unwatch() {
+	if f.watched != nil && !f.stopWatching() {
+		<-f.interrupted
 		_ = f.polled.SetReadDeadline(time.Time{})
-		if err != nil {
-			return ctx.Err()
-		}
 	}
-	if err != nil {
-		// The poller has its own error for a closed file.
-		_, err = f.call(func() (int, error) { return 0, err })
-	}
-	return err
+	f.watched, f.stopWatching = nil, nil
 }
 
 // readable asks poll(2), since the poller reports only changes. A file that
@@ -142,5 +165,9 @@ func (f *linuxFile) Close() error {
 	if closed {
 		return fs.ErrClosed
 	}
-	return f.polled.Close()
+	err := f.polled.Close()
+	f.turn <- struct{}{} // every waiter is on its way out
+	f.unwatch()
+	<-f.turn
+	return err
 }

@@ -35,10 +35,16 @@ func (l *link) owns(address netip.Addr) bool {
 
 // source returns the address from which the link would reach another.
 func (l *link) source(to netip.Addr) (netip.Addr, bool) {
+	is4 := to.Is4()
 	if nic := ethernet.Of(l.Port.Port); nic != nil {
-		return nic.Source(to.WithZone(""))
+		if isAny(to) { // any address of the family will do, as for a group
+			if to = netip.IPv6LinkLocalAllNodes(); is4 {
+				to = netip.AddrFrom4([4]byte{224, 0, 0, 1})
+			}
+		}
+		return nic.Source(to)
 	}
-	i := slices.IndexFunc(l.addresses, func(a netip.Addr) bool { return a.Is4() == to.Is4() })
+	i := slices.IndexFunc(l.addresses, func(a netip.Addr) bool { return a.Is4() == is4 })
 	if i < 0 || l.State != ib.PortActive {
 		return netip.Addr{}, false
 	}
