@@ -97,7 +97,9 @@ func supervise(ctx context.Context, s *server, c *child, signals <-chan os.Signa
 			}
 		}
 	})
-	err := s.serve()
+	served := make(chan error)
+	go func() { served <- s.serve() }() // on a thread that is not locked, which wakes more cheaply
+	err := <-served
 	if err != nil {
 		fail(err)
 		c.awaitEnd()

@@ -97,7 +97,11 @@ func (v *view) renderClasses() (err error) {
 	old := v.shown
 	v.shown = make(map[string]string, len(old))
 	var changed []string
-	v.Kernel.Sysfs().Dir("class").Walk(func(name, text string) {
+	v.Kernel.Sysfs().Walk(func(name, text string) {
+		name, isClass := strings.CutPrefix(name, "class/")
+		if !isClass {
+			return
+		}
 		if before, exists := old[name]; !exists || before != text {
 			changed = append(changed, name)
 		}

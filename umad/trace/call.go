@@ -48,6 +48,10 @@ func ParseIoctl(request uint32, arg []byte, lent Memory, err error) Call {
 		return describeMethod(arg, lent, err)
 	case abi.MADRegisterAgent2:
 		return Call{Name: "REGISTER_AGENT2", In: fields[abi.MADRegReq2](arg), Err: err}
+	case abi.MADRegisterAgent:
+		return Call{Name: "REGISTER_AGENT", In: fields[abi.MADRegReq](arg), Err: err}
+	case abi.MADEnablePKey:
+		return Call{Name: "ENABLE_PKEY", Err: err}
 	case abi.MADUnregisterAgent:
 		return Call{Name: "UNREGISTER_AGENT", In: plain(arg), Err: err}
 	}

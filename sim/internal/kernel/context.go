@@ -71,6 +71,18 @@ func getContext(c *command) {
 	c.file.context = context
 }
 
+// queryContext describes the context again, to a process that imports the file.
+func queryContext(c *command) {
+	if c.needContext(); c.failed() {
+		return
+	}
+	output(c, abi.AttrQueryContextNumCompVectors, uint32(completionVectors))
+	output(c, abi.AttrQueryContextCoreSupport, uint64(abi.CoreSupportOptionalMRAccess))
+	response := c.file.context.describe(c.file.device.Adapter)
+	response.ResponseLength = uint32(abi.Size[abi.MLX5AllocUcontextResp]())
+	output(c, attrQueryContextResponse, response)
+}
+
 func (u *userContext) describe(adapter *hca.Adapter) abi.MLX5AllocUcontextResp {
 	response := abi.MLX5AllocUcontextResp{
 		QPTabSize:         hca.QPTableSize,

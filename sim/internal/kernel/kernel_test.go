@@ -55,6 +55,16 @@ func TestContextResponse(t *testing.T) {
 	}
 }
 
+func TestQueryContextRepeatsTheResponse(t *testing.T) {
+	r := newRig(t)
+	query := newCall(abi.ObjectDevice, abi.MethodQueryContext, want[abi.MLX5AllocUcontextResp](attrQueryContextResponse))
+	r.expect("before GET_CONTEXT", r.do(query), syscall.EINVAL)
+	first := r.must(r.getContext()).attr(abi.AttrUHWOut).bytes
+	if again := r.must(query).attr(attrQueryContextResponse).bytes; !bytes.Equal(again, first) {
+		t.Errorf("response is %x, and was %x", again, first)
+	}
+}
+
 func TestPlainWrite(t *testing.T) {
 	type allocate struct {
 		abi.CmdHdr

@@ -10,6 +10,9 @@ import (
 // second block of a driver's attributes because driver data has the first.
 const attrCreateCQUARIndex = 0x1002
 
+// attrQueryContextResponse is MLX5_IB_ATTR_QUERY_CONTEXT_RESP_UCTX.
+const attrQueryContextResponse = 0x1000
+
 // methods is every ioctl method that the kernel knows. Any other is
 // EPROTONOSUPPORT.
 var methods = map[methodID]method{
@@ -23,6 +26,11 @@ var methods = map[methodID]method{
 		optional(out[uint32](abi.AttrGetContextNumCompVectors)),
 		optional(out[uint64](abi.AttrGetContextCoreSupport)),
 		driverInput, driverOutput,
+	}},
+	{abi.ObjectDevice, abi.MethodQueryContext}: {queryContext, []attrSpec{
+		optional(out[uint32](abi.AttrQueryContextNumCompVectors)),
+		optional(out[uint64](abi.AttrQueryContextCoreSupport)),
+		outAtLeast(attrQueryContextResponse, abi.Size[abi.MLX5AllocUcontextResp]()),
 	}},
 	{abi.ObjectDevice, abi.MethodQueryPort}: {queryPort, []attrSpec{
 		in[uint64](abi.AttrQueryPortPortNum),

@@ -1,0 +1,152 @@
+//go:build judge && linux
+
+package simrun_test
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func TestJudgeStreamsAndStatus(t *testing.T) {
+	p := newPlace(t)
+	var stdout, stderr strings.Builder
+	cmd := p.command("sh", "-c", `exec doorbell sim run sh -c 'cat; echo "$1" >&2; echo three >&3; echo seven >&7; exit 42' sh --host 3>three 7>seven`)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader("input"), &stdout, &stderr
+	err := cmd.Run()
+	if got := fmt.Sprint(err, " ", &stdout, " ", &stderr, p.read("three"), p.read("seven")); got != "exit status 42 input --host\nthree\nseven\n" {
+		t.Errorf("got %q", got)
+	}
+	p.exits(128+int(syscall.SIGSEGV), p.script("", "ulimit -c 0; kill -SEGV $$"))
+	p.has(p.exits(127, p.command("doorbell", "sim", "run", "no-such-program")), 1, `"no-such-program".*not found`)
+	p.has(p.exits(127, p.command("doorbell", "sim", "run", "./missing")), 1, `missing.*no such file`)
+	p.has(p.exits(126, p.command("doorbell", "sim", "run", "./qos.conf")), 1, `qos.conf.*permission denied`)
+}
+
+// start returns when cmd has printed a line, with the rest of its output.
+func (p place) start(cmd *exec.Cmd) io.Reader {
+	p.Helper()
+	stdout, err := cmd.StdoutPipe()
+	p.check(err)
+	p.check(cmd.Start())
+	lines := bufio.NewReader(stdout)
+	_, err = lines.ReadString('\n')
+	p.check(err)
+	return lines
+}
+
+func TestJudgeSignalsPassThrough(t *testing.T) {
+	p := newPlace(t)
+	// Python's handlers lack SA_RESTART, so this also needs EINTR from the read.
+	const blocked = `exec /usr/bin/python3 -u -c '
+import os, signal, sys
+for s in 1, 2, 3, 10, 15: signal.signal(s, lambda number, _: sys.exit(number))
+fd = os.open("/dev/infiniband/umad0", os.O_RDWR)
+print()
+os.read(fd, 320)'`
+	for _, tc := range []struct {
+		script string
+		signal syscall.Signal
+		want   int
+	}{
+		{blocked, syscall.SIGHUP, 1},
+		{blocked, syscall.SIGINT, 2},
+		{blocked, syscall.SIGQUIT, 3},
+		{blocked, syscall.SIGUSR1, 10},
+		{blocked, syscall.SIGTERM, 15},
+		{"exec ibv_asyncwatch", syscall.SIGTERM, 128 + 15},
+		{"exec ibv_asyncwatch", syscall.SIGKILL, -1},
+		{"(await test ! -e /proc/$$; exec ibv_asyncwatch) & exit 3", syscall.SIGTERM, 3},
+	} {
+		cmd := p.script("", tc.script)
+		rest := p.start(cmd)
+		time.Sleep(100 * time.Millisecond) // for the read to begin; the result is the same if it has not
+		p.check(cmd.Process.Signal(tc.signal))
+		_, err := io.Copy(io.Discard, rest) // ends only when every process has
+		p.check(err)
+		if err := cmd.Wait(); cmd.ProcessState.ExitCode() != tc.want {
+			t.Errorf("%v to %q: %v, want exit status %d", tc.signal, tc.script, err, tc.want)
+		}
+	}
+}
+
+func TestJudgeChildrenOutliveTheProgram(t *testing.T) {
+	p := newPlace(t)
+	p.has(p.run("", "(await test ! -e /proc/$$; ibv_devinfo) &"), 2, "PORT_ACTIVE")
+}
+
+func TestJudgeRefusedStepIsNamed(t *testing.T) {
+	p := newPlace(t)
+	for script, want := range map[string]string{
+		// These limits belong to the test's own user namespace.
+		"echo 0 >/proc/sys/user/max_user_namespaces; doorbell sim run true": "create user and mount namespaces: .*user.max_user_namespaces",
+		"doorbell sim run doorbell sim run true":                            "load a seccomp filter with a listener: .*runs do not nest",
+		"ulimit -n 512; doorbell sim run true":                              `reserve descriptors 768 to 1023 \(ulimit -n is 512\)`,
+	} {
+		p.has(p.exits(1, p.command("sh", "-c", script)), 1, want)
+	}
+}
+
+func TestJudgeWithoutPrivileges(t *testing.T) {
+	p := newPlace(t)
+	const script = "id -u; grep Cap[EAI] /proc/self/status; both 'ibv_rc_pingpong -e -n 10' 'ibv_rc_pingpong -e -n 10 -d mlx5_1 localhost'; sminfo"
+	output := p.exits(0, p.command("unshare", "--map-user=1000", "--map-group=1000", "doorbell", "sim", "run", "sh", "-c", prelude+script))
+	p.has(output, 1, "^1000$", "SMINFO_MASTER")
+	p.has(output, 2, "^10 iters")
+	p.has(output, 3, `^Cap...:\s0+$`)
+}
+
+func TestJudgeTheMachineIsUnchanged(t *testing.T) {
+	p := newPlace(t)
+	const script = `look() { ls /dev /sys/class /sys/class/misc "$TMPDIR"; cat /proc/self/mountinfo; }
+		export TMPDIR=$PWD/tmp; mkdir tmp; look >before
+		doorbell sim run sh -c 'touch /dev/new; ls /dev /sys/class >inside; head -c 3 /dev/zero | wc -c; script -qc tty /dev/null'
+		look >after; ls /dev /sys/class >outside; diff before after && diff outside inside | grep -e '^< ' -e infiniband_verbs`
+	output := p.exits(0, p.command("sh", "-c", script))
+	p.has(output, 1, "^3$", "pts/[0-9]+")
+	p.has(output, 0, "^< ")
+	p.has(p.read("inside"), 1, "^infiniband_verbs$", "^new$")
+}
+
+func TestJudgeHostsAreChosen(t *testing.T) {
+	p := newPlace(t)
+	const list = "cat /sys/class/infiniband/*/node_desc | xargs; ibv_devices | sed -n 3p"
+	p.has(p.run("--topology star:3", list), 1, "^host0 host1 host2$", `^\s*mlx5_0`)
+	p.has(p.run("--topology star:20", list), 1, "^host0 host19$", "of 20 hosts.*--host")
+	p.has(p.run("--topology star:20 --host host7,3", list+"; smpquery -C mlx5_1 -D nodedesc 0"), 1, "^host7 host3$", `\.\.host3$`)
+}
+
+// The figure is CPU time, so other work on the machine does not change it.
+func TestJudgeIdleRunUsesLittleCPU(t *testing.T) {
+	p := newPlace(t)
+	cmd := p.script("", "exec ibv_asyncwatch")
+	p.start(cmd)
+	used := func() (total time.Duration) {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", cmd.Process.Pid))
+		for _, thread := range threads {
+			text, err := os.ReadFile(thread)
+			p.check(err)
+			var ran time.Duration
+			_, err = fmt.Sscan(string(text), &ran)
+			p.check(err)
+			total += ran
+		}
+		return total
+	}
+	time.Sleep(time.Second)
+	before, began := used(), time.Now()
+	time.Sleep(4 * time.Second)
+	share := float64(used()-before) / float64(time.Since(began))
+	if t.Logf("an idle run uses %.2f%% of a core", 100*share); before == 0 || share >= 0.02 {
+		t.Error("want under 2%")
+	}
+	p.check(cmd.Process.Signal(syscall.SIGTERM))
+	_ = cmd.Wait() // it ends by the signal
+}

@@ -1,0 +1,22 @@
+# shellcheck shell=sh
+# What the judges' scripts share. They run inside doorbell sim run.
+set -eu
+
+# await COMMAND... repeats a command until it succeeds.
+await() {
+	until "$@"; do sleep 0.02; done
+}
+
+listening() {
+	[ -n "$(ss -Hltn)" ]
+}
+
+# both SERVER CLIENT runs two command lines, the second once the first listens.
+both() {
+	$1 >server.out 2>&1 &
+	server=$!
+	await listening
+	$2 >client.out 2>&1 || { cat server.out client.out; kill $server; exit 1; }
+	wait $server || { cat server.out client.out; exit 1; }
+	cat server.out client.out
+}
