@@ -103,9 +103,9 @@ func TestJudgeOpenSM(t *testing.T) {
 	p.has(output, 1, "sm guid 0x200000100000001.*SMINFO_MASTER", "^ok +the ports agree with qos.conf", "another file fails with 1")
 	p.has(output, 2, "^10 iters")
 
-	// OpenSM's table puts SL 6 on VL 2.
+	// OpenSM's table puts SL 6 on VL 2. Each of the 20 messages crosses 6 links.
 	lanes := p.exits(0, p.command("tshark", "-r", "run.pcap", "-Y", "infiniband.bth.opcode == 4", "-T", "fields", "-e", "infiniband.lrh.sl", "-e", "infiniband.lrh.vl"))
-	p.has(lanes, 20, `^6\t(0x0)?2$`)
+	p.has(lanes, 20*6, `^6\t(0x0)?2$`)
 }
 
 func TestJudgeOsmtest(t *testing.T) {

@@ -87,7 +87,7 @@ func TestJudgeTraceAndCapture(t *testing.T) {
 	p.has(output, 1, `host1 umad1 MAD to .*SubnGet\(NodeDescription\)`, `host1 umad1 MAD from .*SubnGetResp\(NodeDescription\)`)
 
 	packets := p.exits(0, p.command("tshark", "-r", "run.pcap"))
-	p.has(packets, 6, "RC Send Only")
+	p.has(packets, 6*2, "RC Send Only") // on each of two links
 	p.has(packets, 1, `SubnGetResp\(NodeDescription\)`)
 	p.has(packets, 0, "Malformed")
 }
