@@ -147,6 +147,55 @@ func TestFlowsSpreadOverEqualPaths(t *testing.T) {
 	})
 }
 
+func TestSwitchesGoRoundABrokenCable(t *testing.T) {
+	g := ringOfSwitches()
+	onEthernetGraph(t, g, func(t *testing.T, f ethernet) {
+		first := got(g.Find("switch0"))
+		a, b := f.connected(uverbs.QPConfig{})
+		check(t, sendOver(a, b, 5000, uverbs.Success))
+		f.PlugCable(first.Port(2), false)
+		check(t, sendOver(a, b, 5000, uverbs.Success))
+
+		f.PlugCable(first.Port(3), false)
+		refusedWith(t, sendOver(a, b, 100, uverbs.RetryExceeded), uverbs.RetryExceeded)
+		f.dropped("switch0", "no route")
+		a, b = f.pair(uverbs.QPConfig{})
+		refusedWith(t, a.qp.Connect(b.qp.Endpoint(), uverbs.ConnectConfig{}), syscall.ETIMEDOUT)
+
+		f.PlugCable(first.Port(3), true)
+		connect(t, a.qp, b.qp, uverbs.ConnectConfig{})
+		check(t, sendOver(a, b, 5000, uverbs.Success))
+	})
+}
+
+func TestEthernetBackToBack(t *testing.T) {
+	var g topo.Graph
+	near, far := g.AddNode(ib.CA, 0x10, "near", 1).Port(1), g.AddNode(ib.CA, 0x20, "far", 1).Port(1)
+	check(t, topo.Connect(near, far, ib.Width4x, ib.EDR))
+	near.Layer = ib.Ethernet
+	if _, err := sim.New(sim.Config{Topology: &g}); err == nil || !strings.Contains(err.Error(), "is Ethernet, but") {
+		t.Errorf("a cable from Ethernet to InfiniBand gave %v", err)
+	}
+	far.Layer = ib.Ethernet
+	onEthernetGraph(t, &g, func(t *testing.T, f ethernet) {
+		a, b := f.connected(uverbs.QPConfig{})
+		if check(t, sendOver(a, b, 5000, uverbs.Success)); a.qp.Source().Index != linkLocalV2 {
+			t.Errorf("a port with no address sends from %v", a.qp.Source())
+		}
+	})
+}
+
+func TestRoutedRoCEThroughJSON(t *testing.T) {
+	var file bytes.Buffer
+	check(t, got(topo.Generate(twoSubnets)).WriteJSON(&file))
+	g, _, err := topo.Read(&file, "routed.json")
+	check(t, err)
+	onEthernetGraph(t, g, func(t *testing.T, f ethernet) {
+		a, b := f.connected(uverbs.QPConfig{})
+		check(t, sendOver(a, b, 5000, uverbs.Success))
+	})
+}
+
 func TestMulticastReachesEachMemberOnce(t *testing.T) {
 	for group, source := range map[string]int{"239.1.2.3": ipv4V2, "ff0e::1": ipv6V2, "ff0e::2": linkLocalV1} {
 		for _, tc := range []struct {

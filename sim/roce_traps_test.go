@@ -226,7 +226,7 @@ func TestEndsDisagreeAboutMTU(t *testing.T) {
 			check(t, sendOver(a, b, 512, uverbs.Success))
 			refusedWith(t, sendOver(a, b, 4096, tc.want), tc.want)
 		}
-		f.dropped("host1", "4158", "1518")
+		f.dropped("host1", "4158", "1518", "path MTU", "4096 against 1024")
 	})
 }
 
@@ -255,6 +255,7 @@ func TestHeaderBeforeADatagram(t *testing.T) {
 				check(t, b.qp.Recv(3, b.mr.Slice(0, 139)))
 				check(t, a.qp.SendTo(4, 0, to, a.mr.Slice(0, 100)))
 				b.next(uverbs.LocalLengthError)
+				f.dropped("140 against 139")
 			})
 		})
 	}

@@ -1,11 +1,16 @@
 package pingpong_test
 
 import (
+	"context"
 	"strings"
 	"testing"
+	"testing/synctest"
 
+	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/pingpong"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
 func TestOnRoCE(t *testing.T) {
@@ -36,4 +41,27 @@ func TestRoCEMistakes(t *testing.T) {
 			clitest.Run(t, pingpong.Command(), strings.Fields(args)...).Fails(1, phrases...)
 		})
 	}
+}
+
+// A path that loses only large packets lets a small pingpong pass.
+func TestSwitchThatDropsOver400Bytes(t *testing.T) {
+	play := func(size string, judge func(clitest.Result)) {
+		synctest.Test(t, func(t *testing.T) {
+			fabric := simtest.NewWith(t, sim.Config{Topology: must(topo.RoCE(2))})
+			check(fabric.SetSwitchMTU("switch0", 400))
+			ctx, stop := context.WithCancel(t.Context())
+			served := make(chan struct{})
+			go func() {
+				defer close(served)
+				clitest.Process{Local: fabric.Host(1), Context: ctx}.Run(t, pingpong.Command(), "rc", "-e", "-n", "20", "-s", size)
+			}()
+			synctest.Wait()
+			result := clitest.Process{Local: fabric.Host(0)}.Run(t, pingpong.Command(), "rc", "-e", "-n", "20", "-s", size, "host1")
+			stop()
+			<-served
+			judge(result)
+		})
+	}
+	play("256", func(r clitest.Result) { r.Prints("20 iters in") })
+	play("4096", func(r clitest.Result) { r.Fails(1, "Failed status transport retry counter exceeded (12) for wr_id 2") })
 }
