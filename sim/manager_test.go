@@ -40,8 +40,9 @@ func writeBetween(t *testing.T, from, to *sim.Host, qp uverbs.QPConfig, path uve
 
 func TestPartitionsDecideWhoTalks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := simtest.NewWith(t, sim.Config{Topology: got(topo.Star(4)), SubnetManager: sim.SubnetManager{Partitions: []sim.Partition{
-			{Key: 1, Full: []string{"host0", "host1"}, Limited: []string{"host1", "host2"}},
+		g := got(topo.Star(4))
+		f := simtest.NewWith(t, sim.Config{Topology: g, SubnetManager: sim.SubnetManager{Partitions: []sim.Partition{
+			{Key: 1, Full: []string{"host0", "host1"}, Limited: []string{"HOST1", g.Nodes[2].Port(1).GUID.String()}},
 			{Key: ib.DefaultPKey},
 		}}})
 		for i, want := range [][]ib.PKey{{0x7fff, 0x8001}, {0x7fff, 0x8001}, {0x7fff, 0x0001}, {0x7fff, 0}} {

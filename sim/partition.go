@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
@@ -29,7 +30,7 @@ func pKeyTables(g *topo.Graph, partitions []Partition) (func(ib.GUID) []ib.PKey,
 	defaultKey := ib.DefaultPKey.Partition()
 	keys := []ib.PKey{defaultKey}
 	members := map[ib.PKey]*membership{defaultKey: {everyone: ib.DefaultPKey}}
-	given := map[ib.PKey]bool{}
+	given, find := map[ib.PKey]bool{}, nodeFinder(g)
 	for _, p := range partitions {
 		key := p.Key.Partition()
 		switch {
@@ -46,7 +47,7 @@ func pKeyTables(g *topo.Graph, partitions []Partition) (func(ib.GUID) []ib.PKey,
 		}
 		given[key], members[key] = true, m
 		for held, names := range [][]string{p.Limited, p.Full} {
-			if err := m.add(g, names, key|ib.PKey(held)*fullMember); err != nil {
+			if err := m.add(find, names, key|ib.PKey(held)*fullMember); err != nil {
 				return nil, fmt.Errorf("partition %v: %w", key, err)
 			}
 		}
@@ -76,19 +77,48 @@ func checkTableSizes(g *topo.Graph, partitions int, table func(ib.GUID) []ib.PKe
 	return nil
 }
 
+// nodeFinder returns g.Find with an index in front, since a partition may name
+// every node of a large fabric.
+func nodeFinder(g *topo.Graph) func(name string) (*topo.Node, error) {
+	index := sync.OnceValue(func() map[string]*topo.Node {
+		nodes := map[string]*topo.Node{} // nil where a name fits several
+		for _, n := range g.Nodes {
+			word, _, _ := strings.Cut(n.Description, " ")
+			names := []string{n.Description, word, n.GUID.String()}
+			for p := range n.Linked() {
+				names = append(names, p.GUID.String())
+			}
+			for _, name := range names {
+				if other, taken := nodes[name]; !taken {
+					nodes[name] = n
+				} else if other != n {
+					nodes[name] = nil
+				}
+			}
+		}
+		return nodes
+	})
+	return func(name string) (*topo.Node, error) {
+		if n := index()[name]; n != nil && name != "" {
+			return n, nil
+		}
+		return g.Find(name)
+	}
+}
+
 // membership holds the keys of one partition's members.
 type membership struct {
 	everyone ib.PKey
 	ports    map[ib.GUID]ib.PKey
 }
 
-func (m *membership) add(g *topo.Graph, names []string, key ib.PKey) error {
+func (m *membership) add(find func(string) (*topo.Node, error), names []string, key ib.PKey) error {
 	for _, name := range names {
 		if strings.EqualFold(name, "ALL") {
 			m.everyone |= key
 			continue
 		}
-		node, err := g.Find(name)
+		node, err := find(name)
 		if err != nil {
 			return err
 		}

@@ -121,7 +121,10 @@ func (l *load) keepUp(ctx context.Context, start, end time.Time) error {
 		}
 		now = time.Now()
 		for _, c := range completions[:n] {
-			if err := l.completed(c, now, now.After(start) && !now.After(end)); err != nil {
+			if !l.record(c, now, now.After(start) && !now.After(end)) {
+				continue
+			}
+			if err := l.post(int(c.ID)); err != nil {
 				return err
 			}
 		}
@@ -129,19 +132,19 @@ func (l *load) keepUp(ctx context.Context, start, end time.Time) error {
 	return nil
 }
 
-func (l *load) completed(c uverbs.Completion, now time.Time, counts bool) error {
+// record takes a completion, and reports whether another request should follow it.
+func (l *load) record(c uverbs.Completion, now time.Time, counts bool) bool {
 	qp := int(c.ID)
 	s := &l.streams[qp/qpsPerFlow]
 	switch probe := qp%qpsPerFlow != 0; {
 	case c.Status != uverbs.Success:
 		s.failure = cmp.Or(s.failure, l.qps[qp].Explain(c).Error())
-		return nil
+		return false
 	case probe:
-		if s.roundTrips = append(s.roundTrips, now.Sub(s.probedAt)); len(s.roundTrips) == maxProbes {
-			return nil
-		}
+		s.roundTrips = append(s.roundTrips, now.Sub(s.probedAt))
+		return len(s.roundTrips) < maxProbes
 	case counts:
 		s.messages++
 	}
-	return l.post(qp)
+	return true
 }
