@@ -15,19 +15,19 @@ import (
 type kind uint8
 
 const (
-	kindQP kind = iota
-	kindMW
+	kindMW kind = iota // rxe keeps a QP while a window is bound to it
+	kindQP
 	kindAH
 	kindSRQ
 	kindMR
+	kindPD
 	kindCQ
 	kindChannel
-	kindPD
 	kindDevice
 )
 
 func (k kind) String() string {
-	return [...]string{"QP", "MW", "AH", "SRQ", "MR", "CQ", "channel", "PD", "device"}[k]
+	return [...]string{"MW", "QP", "AH", "SRQ", "MR", "PD", "CQ", "channel", "device"}[k]
 }
 
 // resource is the part of closing that differs between kinds.

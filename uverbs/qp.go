@@ -174,7 +174,11 @@ func (qp *QP) destroy() error {
 	if err := qp.detachAll(); err != nil {
 		return err
 	}
-	return qp.dev.conn.DestroyQP(qp.queue.Handle())
+	err := qp.dev.conn.DestroyQP(qp.queue.Handle())
+	if errors.Is(err, syscall.EBUSY) {
+		return fmt.Errorf("%w; close any memory window that it has bound", err)
+	}
+	return err
 }
 
 func (qp *QP) release() error { return qp.queue.Release() }

@@ -85,7 +85,11 @@ func (s *SRQ) SetLimit(n int) error {
 		if err := within("receives as the limit", n, s.Capacity().Recvs); err != nil {
 			return err
 		}
-		return s.dev.conn.SetSRQLimit(s.queue.Handle(), uint32(n))
+		var private command.Private
+		if _, ok := s.queue.(*rxe.SRQ); ok {
+			private.In = make([]byte, 8) // where a resize would put the new ring's place; required all the same
+		}
+		return s.dev.conn.SetSRQLimit(s.queue.Handle(), uint32(n), private)
 	})
 }
 

@@ -69,9 +69,9 @@ func (c *Conn) CreateSRQ(r *SRQ, p Private) (Handle, error) {
 }
 
 // SetSRQLimit arms a shared receive queue's limit event.
-func (c *Conn) SetSRQLimit(h Handle, limit uint32) error {
+func (c *Conn) SetSRQLimit(h Handle, limit uint32, p Private) error {
 	request := abi.ModifySRQ{SRQHandle: uint32(h), AttrMask: abi.SRQLimit, SRQLimit: limit}
-	return c.Write(abi.CmdModifySRQ, abi.Bytes(&request), nil).Run()
+	return c.Write(abi.CmdModifySRQ, abi.Bytes(&request), nil).Private(p).Run()
 }
 
 // QuerySRQ asks for a shared receive queue's attributes.

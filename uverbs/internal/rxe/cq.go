@@ -96,6 +96,9 @@ var completedOps = [256]mlx.Op{
 	abi.WCRecv: mlx.OpRecv, abi.WCRecvRDMAWithImm: mlx.OpRecvWrite,
 }
 
+// withInvalidate is the kernel's IB_WC_WITH_INVALIDATE, which rxe writes. IBV_WC_WITH_INV is another bit.
+const withInvalidate = 1 << 2
+
 func completion(wc *abi.WC) mlx.Completion {
 	c := mlx.Completion{ID: wc.WRID, QPN: wc.QPNum, Status: mlx.Status(wc.Status)}
 	if c.Status != mlx.Success {
@@ -112,7 +115,7 @@ func completion(wc *abi.WC) mlx.Completion {
 		}
 		if imm {
 			c.Imm, c.Flags = wc.Ex.Get(), c.Flags|mlx.HasImm
-		} else if wc.WCFlags&abi.WCWithInv != 0 {
+		} else if wc.WCFlags&withInvalidate != 0 {
 			c.Imm, c.Flags = abi.Decode[uint32](wc.Ex[:]), c.Flags|mlx.HasInvalidated
 		}
 	case mlx.OpRead, mlx.OpCompareSwap, mlx.OpFetchAdd:
