@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -223,6 +224,14 @@ func (b *bench) expectOn(cq *uverbs.CQ, want ...outcome) uverbs.Completion {
 func (s *side) expect(want ...outcome) uverbs.Completion {
 	s.Helper()
 	return s.expectOn(s.cq, want...)
+}
+
+// expectOneOf is for rxe, whose answers differ between kernels.
+func (s *side) expectOneOf(allowed ...outcome) {
+	s.Helper()
+	if got := outcomeOf(s.take(s.cq, 1)[0]); !slices.Contains(allowed, got) {
+		s.Fatalf("the completion is %+v, want one of %+v", got, allowed)
+	}
 }
 
 // briefly returns a context for a wait that nothing should end.

@@ -2,12 +2,14 @@ package conformance_test
 
 import (
 	"context"
+	"net"
 	"slices"
 
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/umad/sa"
 	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -123,9 +125,9 @@ func datagramNoRoom(b *bench) {
 	b.ok(far.Recv(1, b.far.slice(0, header+99)))
 	b.ok(near.SendTo(2, 0, to, b.near.slice(0, 100)))
 	b.near.expect(sent(2))
-	if b.onRXE("drops a datagram that does not fit, and keeps the receive") {
+	if b.onRXE("in Linux 6.12 drops the datagram and keeps the receive, and in 6.1 calls the receive malformed") {
 		b.ok(near.SendTo(3, 0, to, b.near.slice(0, 8)))
-		b.far.expect(b.far.datagram(1, 8))
+		b.far.expectOneOf(b.far.datagram(1, 8), failed(1, uverbs.LocalQPError))
 	} else {
 		b.far.expect(failed(1, uverbs.LocalLengthError))
 	}
@@ -142,6 +144,11 @@ func (s *side) joinGroup(qp *uverbs.QP) uverbs.Address {
 			s.Fatalf("no IPv6 GID among %v", gids)
 		}
 		address.GIDIndex = gids[i].Index
+		if s.dev.Host() == host.Local() { // Linux and snooping switches want to hear of it by MLD
+			link := try(net.InterfaceByName(gids[i].Interface)).on(s.bench)
+			member := try(net.ListenMulticastUDP("udp6", link, &net.UDPAddr{IP: address.GID[:]})).on(s.bench)
+			s.Cleanup(func() { s.ok(member.Close()) })
+		}
 		return address
 	}
 	port := try(umad.Open(s.dev.Host(), umad.Config{Device: s.dev.Name(), Port: s.port.Port})).on(s.bench)

@@ -121,8 +121,18 @@ func (b *bench) unprotected(op uverbs.Op, buffer uverbs.Buffer) {
 	b.Helper()
 	near, _ := b.rc()
 	b.ok(near.Post(&uverbs.Work{ID: 1, Op: op, Flags: uverbs.Unsignaled, Remote: b.far.mr.Remote(), Buffers: []uverbs.Buffer{buffer}}))
-	b.near.expect(failed(1, uverbs.LocalProtectionError))
+	b.near.expectLocalFailure(1, uverbs.LocalProtectionError)
 	b.expectState(near, uverbs.QPError)
+}
+
+// expectLocalFailure is for a request that fails before it is sent.
+func (s *side) expectLocalFailure(id uint64, status uverbs.Status) {
+	s.Helper()
+	if s.onRXE("in Linux 6.12 flushes the failed request with the rest, and in 6.1 calls an unknown key a QP error") {
+		s.expectOneOf(failed(id, status), failed(id, uverbs.Flushed), failed(id, uverbs.LocalQPError))
+	} else {
+		s.expect(failed(id, status))
+	}
 }
 
 func failReceiveProtection(b *bench) {

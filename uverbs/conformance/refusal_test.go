@@ -10,7 +10,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
-// libibverbs gives ENOMEM for the first four.
+// libibverbs gives ENOMEM for a full queue, too many buffers and too much inline data alike.
 var refusalCases = []testCase{
 	{"refusal/a full send queue", refuseFullSendQueue},
 	{"refusal/a full receive queue", func(b *bench) {
@@ -21,6 +21,7 @@ var refusalCases = []testCase{
 		}
 		b.exceeds(qp.Recv(1), uverbs.ErrQueueFull, depth)
 	}},
+	{"refusal/a batch says how much of it was posted", refuseEndOfBatch},
 	{"refusal/too many buffers", func(b *bench) {
 		near, far := b.rc()
 		most, one := near.Capacity(), []uverbs.Buffer{b.near.slice(0, 1)}
@@ -59,6 +60,23 @@ func (b *bench) exceeds(err, want error, limit int) {
 	if e, ok := errors.AsType[*uverbs.LimitError](err); !ok || e.Limit != int64(limit) || e.Asked != e.Limit+1 {
 		b.Errorf("%#v does not hold the limit %d", err, limit)
 	}
+}
+
+func refuseEndOfBatch(b *bench) {
+	near, far := b.connect(uverbs.QPConfig{Recvs: 5})
+	depth := far.Capacity().Recvs
+	batch := make([]uverbs.Receive, depth+2)
+	for i := range batch {
+		batch[i] = uverbs.Receive{ID: uint64(i), Buffer: b.far.slice(8*i, 8)}
+	}
+	posted, err := far.RecvBatch(batch)
+	equal(b, "the number posted", posted, depth)
+	b.refused(err, uverbs.ErrQueueFull)
+	for i := range depth {
+		b.ok(near.Send(0, uverbs.Unsignaled, b.near.slice(8*i, 8)))
+		b.far.expect(received(uint64(i), 8))
+	}
+	b.sameBytes(b.far.memory[:8*depth], b.near.memory[:8*depth])
 }
 
 func refuseFullSendQueue(b *bench) {

@@ -1,7 +1,9 @@
 package conformance_test
 
 import (
+	"errors"
 	"slices"
+	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
@@ -25,7 +27,11 @@ var windowCases = []testCase{
 	}},
 	{"window/grants nothing past its end", func(b *bench) {
 		near, _, window := b.window(uverbs.RemoteWrite)
-		b.denied(near, window.Remote().At(windowSize-7))
+		past := windowSize - 7
+		if b.onRXE("checks the bounds of the window's region, and not the window's") {
+			past = memorySize - windowStart - 7
+		}
+		b.denied(near, window.Remote().At(past))
 	}},
 	{"window/grants nothing to another QP", func(b *bench) {
 		_, _, window := b.window(uverbs.RemoteWrite)
@@ -48,16 +54,25 @@ var windowCases = []testCase{
 		b.near.expect(written(1))
 		b.denied(near, stale)
 	}},
+	{"window/lets its QP close", func(b *bench) {
+		_, far, window := b.window(uverbs.RemoteWrite)
+		if err := far.Close(); err != nil && b.onRXE("keeps, in recent kernels, a QP that a window is bound to") {
+			b.refused(err, syscall.EBUSY, "memory window")
+		} else {
+			b.ok(err)
+		}
+		b.ok(errors.Join(window.Close(), far.Close()))
+	}},
 	{"window/cannot be bound twice", func(b *bench) {
 		_, far, window := b.window(uverbs.RemoteWrite)
 		b.bind(far, window, b.far.slice(0, 8), uverbs.RemoteWrite)
-		b.far.expect(failed(bindID, uverbs.BindError))
+		b.far.expectLocalFailure(bindID, uverbs.BindError)
 	}},
 	{"window/needs a region that allows it", func(b *bench) {
 		_, far := b.rc()
 		plain := b.far.register(make([]byte, 64), uverbs.LocalWrite)
 		b.bind(far, try(b.far.pd.AllocMW()).on(b), plain.Slice(0, 64), uverbs.RemoteWrite)
-		b.far.expect(failed(bindID, uverbs.BindError))
+		b.far.expectLocalFailure(bindID, uverbs.BindError)
 	}},
 }
 

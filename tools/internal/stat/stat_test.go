@@ -1,6 +1,7 @@
 package stat_test
 
 import (
+	"encoding/binary"
 	"errors"
 	"io/fs"
 	"strings"
@@ -157,6 +158,29 @@ func TestOddDevicesSpoilNothing(t *testing.T) {
 	if err != nil || dev.Name() != "mlx5_0" || dev.Close() != nil {
 		t.Errorf("the default device is not the usable one: %v", err)
 	}
+}
+
+// xdr is a host whose ports report a speed that only active_speed_ex can hold.
+type xdr struct{ host.Host }
+
+type xdrFile struct{ host.File }
+
+func (x xdr) Open(path string) (host.File, error) {
+	f, err := x.Host.Open(path)
+	return xdrFile{f}, err
+}
+
+func (f xdrFile) Ioctl(request uint32, arg []byte, lent ...[]byte) error {
+	err := f.File.Ioctl(request, arg, lent...)
+	if header := abi.Decode[abi.IoctlHdr](arg); header.ObjectID == abi.ObjectDevice && header.MethodID == abi.MethodQueryPort {
+		response := lent[len(lent)-1]
+		binary.NativeEndian.PutUint32(response[len(response)-4:], 256)
+	}
+	return err
+}
+
+func TestExtendedSpeed(t *testing.T) {
+	clitest.Process{Local: xdr{simtest.New(t).Host(0)}}.Run(t, stat.Command()).Prints("rate=800 Gb/sec (4X XDR)")
 }
 
 func TestResetViolations(t *testing.T) {
