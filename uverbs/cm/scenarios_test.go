@@ -132,7 +132,11 @@ func rejected(t *testing.T, r rig) {
 	}
 }
 
-func requestDropped(t *testing.T, r rig) { refusal(t, r, (*cm.Request).Close) }
+func requestDropped(t *testing.T, r rig) {
+	if got := refusal(t, r, (*cm.Request).Close); string(got.PrivateData) != padded("", cm.MaxRejectData) {
+		t.Errorf("the refusal carries %q", got.PrivateData)
+	}
+}
 
 func dialGivenUp(t *testing.T, r rig) {
 	l, address := r.listen(t, cm.Config{})
