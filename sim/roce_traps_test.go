@@ -150,6 +150,11 @@ func TestOnlyTheRouterMissesAHostBehindIt(t *testing.T) {
 		check(t, a.qp.Connect(b.qp.Endpoint(), uverbs.ConnectConfig{}))
 		refusedWith(t, sendOver(a, b, 100, uverbs.RetryExceeded), uverbs.RetryExceeded, "10.0.1.2")
 		f.dropped("router0", "10.0.1.2", "answers for its IP address")
+
+		a = f.peer(0, uverbs.QPConfig{})
+		check(t, a.qp.Connect(uverbs.Endpoint{GID: gidOf("10.9.9.9"), QPN: 0x123}, uverbs.ConnectConfig{}))
+		refusedWith(t, sendOver(a, b, 100, uverbs.RetryExceeded), uverbs.RetryExceeded)
+		f.dropped("router0", "10.9.9.9", "no route")
 	})
 }
 

@@ -91,10 +91,8 @@ func Companion(v4 netip.Prefix) netip.Prefix {
 	return netip.PrefixFrom(netip.AddrFrom16(v6), 64)
 }
 
-// MTU returns the size of the largest IP packet.
-func (i *Interface) MTU() int { return i.Port.FrameLimit - frameOverhead }
-
-// SetMTU takes a size from MinMTU to MaxMTU. The port's active MTU follows it.
+// SetMTU sets the size of the largest IP packet, from MinMTU to MaxMTU. The
+// port's active MTU follows it.
 func (i *Interface) SetMTU(mtu int) {
 	p := i.Port
 	p.FrameLimit, p.MTU = mtu+frameOverhead, fabric.MaxMTU
