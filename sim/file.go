@@ -9,6 +9,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 // file is a descriptor on a simulated host.
@@ -146,11 +147,11 @@ func (f *file) Hooks() host.Hooks {
 			}
 			seen = adapter.CQEs
 		},
-		RecvPosted: func() {
+		RecvPosted: func(qp ib.QPN) {
 			if adapter.Flushing() {
 				c.Lock()
 				defer c.Unlock()
-				adapter.FlushSoon()
+				adapter.RecvPosted(qp)
 			}
 		},
 	}

@@ -82,6 +82,30 @@ func BenchmarkStream(b *testing.B) {
 	}
 }
 
+// BenchmarkCreate makes objects by the hundred thousand, and then closes them.
+func BenchmarkCreate(b *testing.B) {
+	const most = 100_000
+	for _, kind := range []struct {
+		name   string
+		create func(*peer)
+	}{
+		{"MR", func(p *peer) { got(p.pd.Register(p.buf, uverbs.LocalWrite)) }},
+		{"CQ", func(p *peer) { got(p.dev.CreateCQ(uverbs.CQConfig{Depth: 1})) }},
+		{"QP", func(p *peer) { got(p.pd.CreateQP(uverbs.QPConfig{SendCQ: p.cq, Sends: 1, Recvs: 1})) }},
+	} {
+		b.Run("object="+kind.name, func(b *testing.B) {
+			f := simtest.New(b)
+			for left := b.N; left > 0; left -= most {
+				p := newPeer(b, f.Host(0), uverbs.QPConfig{}, smallMessage)
+				for range min(left, most) {
+					kind.create(p)
+				}
+				check(b, p.dev.Close())
+			}
+		})
+	}
+}
+
 func TestTrafficAllocatesNothing(t *testing.T) {
 	f := simtest.New(t)
 	a, b := connectedPeers(t, f, uverbs.RC, uverbs.ConnectConfig{}, largeMessage)

@@ -81,3 +81,24 @@ func TestDatagrams(t *testing.T) {
 		}
 	})
 }
+
+func TestSRQBuffersBelongToItsOwnPD(t *testing.T) {
+	f := simtest.New(t)
+	a, b := newPeer(t, f.Host(0), uverbs.QPConfig{}, 100), newPeer(t, f.Host(1), uverbs.QPConfig{}, 100)
+	srq := got(b.pd.CreateSRQ(uverbs.SRQConfig{}))
+	connect(t, a.qp, got(got(b.dev.AllocPD()).CreateQP(uverbs.QPConfig{SendCQ: b.cq, SRQ: srq})), uverbs.ConnectConfig{})
+	check(t, srq.Recv(0, b.mr.Slice(0, 100)))
+	check(t, a.qp.Send(0, 0, a.mr.Slice(0, 100)))
+	if b.next(uverbs.Success); !bytes.Equal(a.buf, b.buf) {
+		t.Error("the message did not arrive")
+	}
+}
+
+func TestReceivePostedToAFailedQPIsFlushed(t *testing.T) {
+	inBothTimes(t, func(t *testing.T) {
+		p := newPeer(t, simtest.New(t).Host(0), uverbs.QPConfig{}, 8)
+		check(t, p.qp.Flush())
+		check(t, p.qp.Recv(0))
+		p.next(uverbs.Flushed)
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 // File is an open device node, or an event file that a call on one created.
@@ -77,8 +78,9 @@ type Hooks struct {
 	// Idle is called when a poll finds no completion. The driver polls once
 	// more after it.
 	Idle func()
-	// RecvPosted is called after a receive queue's doorbell record has moved.
-	RecvPosted func()
+	// RecvPosted is called after a receive queue's doorbell record has moved,
+	// with its queue pair's number, or zero for an SRQ.
+	RecvPosted func(ib.QPN)
 	// Trace is called for each WQE, doorbell and CQE of a ConnectX queue, on
 	// the goroutine that posts or polls.
 	Trace func(mlx.Event)

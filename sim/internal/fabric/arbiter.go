@@ -76,6 +76,9 @@ func (a *Arbiter) next(p *Port, candidates uint16) *transit {
 // and an entry that cannot send loses its turn. VLs found unable to send are
 // struck from candidates.
 func (t *Table) next(p *Port, candidates *uint16) *transit {
+	if t.Entries == [ArbitrationCap]Weight{} { // as the high table usually is
+		return nil
+	}
 	turn, used := t.turn, t.used
 	for i := 0; i <= ArbitrationCap && *candidates != 0; i++ {
 		if w := t.Entries[turn]; used < int16(w.Blocks) && *candidates>>w.VL&1 != 0 {

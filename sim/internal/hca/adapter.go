@@ -91,7 +91,6 @@ type Adapter struct {
 	// flushing is the queue pairs in the Error state that have a receive ring.
 	flushing    members[*QP]
 	anyFlushing atomic.Bool
-	flush       clock.Event
 	overrun     clock.Event
 
 	wqe [MaxSendWQESize]byte
@@ -112,7 +111,6 @@ func New(node *fabric.Node, rank int, profile Profile) *Adapter {
 		qps:  table[QP]{first: 0x100, limit: profile.MaxQPs},
 		uars: table[UAR]{first: 0x10, limit: MaxUARs},
 	}
-	a.flush = clock.Event{Fire: a.PollFlushing, Order: a.order}
 	a.overrun = clock.Event{Fire: a.failOverrunQPs, Order: a.order}
 	for p := range node.AllPorts {
 		port := &Port{Port: p, Ethernet: ethernet.Of(p), adapter: a}

@@ -65,14 +65,14 @@ func (k *Key) Reconfigure(config RegionConfig) { k.RegionConfig = config }
 func (k *Key) Destroy() { k.adapter.keys.remove(k.index) }
 
 // findKey returns the region or window at a key's index, whatever its tag.
-func (q *QP) findKey(value uint32) (*Key, incident.Cause) {
+func (q *QP) findKey(pd PD, value uint32) (*Key, incident.Cause) {
 	keys := &q.adapter.keys
 	switch k := keys.get(value >> 8); {
 	case k == nil && keys.wasUsed(value>>8):
 		return nil, incident.StaleKey
 	case k == nil:
 		return nil, incident.UnknownKey
-	case k.PD != q.config.PD:
+	case k.PD != pd:
 		return nil, incident.OtherPD
 	default:
 		return k, 0
@@ -81,8 +81,8 @@ func (q *QP) findKey(value uint32) (*Key, incident.Cause) {
 
 // usableKey returns the region or bound window that this queue pair reaches
 // with a key.
-func (q *QP) usableKey(value uint32) (*Key, incident.Cause) {
-	switch k, cause := q.findKey(value); {
+func (q *QP) usableKey(pd PD, value uint32) (*Key, incident.Cause) {
+	switch k, cause := q.findKey(pd, value); {
 	case cause != 0:
 		return nil, cause
 	case k.free:
@@ -97,8 +97,8 @@ func (q *QP) usableKey(value uint32) (*Key, incident.Cause) {
 }
 
 // reach checks an access to one key, and returns its offset there.
-func (q *QP) reach(s transport.Segment, need transport.Access) (*Key, uint64, incident.Cause) {
-	k, cause := q.usableKey(s.Key)
+func (q *QP) reach(pd PD, s transport.Segment, need transport.Access) (*Key, uint64, incident.Cause) {
+	k, cause := q.usableKey(pd, s.Key)
 	if cause != 0 {
 		return nil, 0, cause
 	}
@@ -113,11 +113,15 @@ func (q *QP) reach(s transport.Segment, need transport.Access) (*Key, uint64, in
 }
 
 // Translate implements [transport.Card].
-func (q *QP) Translate(s transport.Segment, need transport.Access) (transport.Span, incident.Cause) {
-	k, offset, cause := q.reach(s, need)
+func (q *QP) Translate(s transport.Segment, need transport.Access, responder bool) (transport.Span, incident.Cause) {
+	pd := q.config.PD
+	if srq := q.config.SRQ; srq != nil && responder && need == transport.LocalWrite {
+		pd = srq.PD // the buffer was posted there
+	}
+	k, offset, cause := q.reach(pd, s, need)
 	if cause == 0 && k.window {
 		s.Key, s.Address = k.target.Key, k.target.Address+offset
-		k, offset, cause = q.reachThroughWindow(s, need)
+		k, offset, cause = q.reachThroughWindow(pd, s, need)
 	}
 	if cause != 0 {
 		return transport.Span{}, cause
@@ -127,12 +131,12 @@ func (q *QP) Translate(s transport.Segment, need transport.Access) (transport.Sp
 
 // reachThroughWindow checks the region under a window that grants some rights.
 // The region need not grant them itself, but it must be writable for writes.
-func (q *QP) reachThroughWindow(s transport.Segment, granted transport.Access) (*Key, uint64, incident.Cause) {
+func (q *QP) reachThroughWindow(pd PD, s transport.Segment, granted transport.Access) (*Key, uint64, incident.Cause) {
 	var need transport.Access
 	if granted&^transport.RemoteRead != 0 {
 		need = transport.LocalWrite
 	}
-	k, offset, cause := q.reach(s, need|transport.Bind)
+	k, offset, cause := q.reach(pd, s, need|transport.Bind)
 	if cause == 0 && k.window {
 		cause = incident.NotAWindow
 	}
@@ -141,7 +145,7 @@ func (q *QP) reachThroughWindow(s transport.Segment, granted transport.Access) (
 
 // InvalidateForPeer implements [transport.Card].
 func (q *QP) InvalidateForPeer(value uint32) incident.Cause {
-	k, cause := q.usableKey(value)
+	k, cause := q.usableKey(q.config.PD, value)
 	switch {
 	case cause != 0:
 		return cause

@@ -79,7 +79,7 @@ func (a *Adapter) CreateQP(config QPConfig) (*QP, error) {
 	}
 	q.Init(protocol, q, a.Node.Fabric, &a.pool)
 	q.send.offset = uint64(config.Recv.Entries) * uint64(config.Recv.Stride)
-	q.send.doorbell = clock.Event{Fire: q.startSending, Order: protocol.Order}
+	q.send.doorbell = clock.Event{Fire: q.look, Order: protocol.Order}
 
 	if stride := config.Recv.Stride; config.Recv.Entries > 0 && (stride < SegmentSize || stride > MaxRecvWQESize) {
 		a.Report(incident.Incident{Cause: incident.RecvStrideInvalid, QPN: q.Number, Got: uint64(stride)})
@@ -131,14 +131,21 @@ func (q *QP) ring() {
 	if q.config.SendBlocks == 0 || q.State() == transport.Reset || announced.posted == q.send.rung {
 		return
 	}
-	if q.send.rung = announced.posted; !q.send.doorbell.Pending() {
+	q.send.rung = announced.posted
+	q.lookSoon()
+}
+
+func (q *QP) lookSoon() {
+	if !q.send.doorbell.Pending() {
 		q.adapter.clock.After(&q.send.doorbell, doorbellLatency)
 	}
 }
 
-func (q *QP) startSending() {
+func (q *QP) look() {
 	q.send.posted = q.send.rung
-	q.Wake()
+	if q.Wake(); q.State() == transport.Error && q.config.SRQ == nil {
+		q.FlushReceives()
+	}
 }
 
 // Failed implements [transport.Card].
@@ -159,10 +166,11 @@ func (q *QP) Failed() {
 // flushed. It needs no lock.
 func (a *Adapter) Flushing() bool { return a.anyFlushing.Load() }
 
-// FlushSoon has PollFlushing called after a short time.
-func (a *Adapter) FlushSoon() {
-	if !a.flush.Pending() {
-		a.clock.After(&a.flush, doorbellLatency)
+// RecvPosted flushes a queue pair's new receives a little later, if it is in
+// the Error state. It spares a front end that sees each post PollFlushing.
+func (a *Adapter) RecvPosted(number ib.QPN) {
+	if q := a.QP(number); q != nil && q.State() == transport.Error {
+		q.lookSoon()
 	}
 }
 

@@ -66,7 +66,7 @@ func (q *QP) Execute(r *transport.Request) transport.Status {
 		return transport.Success
 	}
 	value := be.Uint32(r.WQE[ctrlImmediate:])
-	k, cause := q.findKey(value)
+	k, cause := q.findKey(q.config.PD, value)
 	var changed Key
 	if cause == 0 {
 		changed, cause = q.changeKey(*k, r.WQE)
@@ -127,6 +127,6 @@ func (q *QP) changeKey(k Key, wqe []byte) (Key, incident.Cause) {
 	if k.Length > uint64(k.target.Length) {
 		return k, incident.OutOfRange
 	}
-	_, _, cause := q.reachThroughWindow(k.target, k.Access)
+	_, _, cause := q.reachThroughWindow(k.PD, k.target, k.Access)
 	return k, cause
 }

@@ -111,8 +111,8 @@ type Card interface {
 	// from now on work is flushed as it is posted.
 	Failed()
 
-	// Translate checks an access to memory.
-	Translate(Segment, Access) (Span, incident.Cause)
+	// Translate checks an access to memory, by either half of the queue pair.
+	Translate(s Segment, need Access, responder bool) (Span, incident.Cause)
 	// InvalidateForPeer serves a send with invalidate.
 	InvalidateForPeer(key uint32) incident.Cause
 

@@ -166,7 +166,7 @@ func (p *Pool) putReceive(r *Receive) { p.receives = append(p.receives, r) }
 
 // translate checks an access, and reports why it is refused.
 func (q *QP) translate(s Segment, need Access, responder bool) (Span, bool) {
-	span, cause := q.card.Translate(s, need)
+	span, cause := q.card.Translate(s, need, responder)
 	if cause != 0 {
 		q.reportAccess(cause, s, need, responder)
 	}

@@ -52,7 +52,7 @@ func (c *Context) CreateQP(r provider.QPRequest) (provider.QP, error) {
 	config := mlx.QPConfig{
 		Layout: layout, Memory: qp.memory.ring, Record: qp.memory.record, Register: qp.register.Register,
 		Number: uint32(number), UserIndex: qp.userIndex, SendCQ: r.SendCQ.(*CQ).Ring, RecvCQ: r.RecvCQ.(*CQ).Ring,
-		Trace: c.hooks.Trace, RecvPosted: c.hooks.RecvPosted,
+		Trace: c.hooks.Trace, RecvPosted: c.recvPosted(number),
 	}
 	if r.SRQ != nil {
 		config.SRQ = r.SRQ.(*SRQ).Ring
@@ -97,4 +97,12 @@ func (qp *QP) giveBack() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.registers.give(qp.register)
+}
+
+// recvPosted returns the host's hook for one receive queue, or nil if it has none.
+func (c *Context) recvPosted(qp ib.QPN) func() {
+	if c.hooks.RecvPosted == nil {
+		return nil
+	}
+	return func() { c.hooks.RecvPosted(qp) }
 }

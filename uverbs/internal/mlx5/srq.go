@@ -35,7 +35,7 @@ func (c *Context) CreateSRQ(r command.SRQ) (provider.SRQ, error) {
 	}
 	ring := mlx.NewSRQ(mlx.SRQConfig{
 		Layout: layout, Memory: m.ring, Record: m.record, Number: out.SRQN,
-		Trace: c.hooks.Trace, RecvPosted: c.hooks.RecvPosted,
+		Trace: c.hooks.Trace, RecvPosted: c.recvPosted(0),
 	})
 	return &SRQ{Ring: ring, handle: handle, layout: layout, memory: m}, nil
 }
