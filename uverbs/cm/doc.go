@@ -12,7 +12,7 @@
 // For datagrams, [Route.Lookup] asks a listener for its UD QP, which it gives
 // with [Request.Answer], and [Route.Join] joins a multicast group.
 //
-// Events need no acknowledgement. Every Close is idempotent and wakes waiters.
+// Events need no acknowledgement. Close is idempotent, and does not hang.
 // Errors are *[net.OpError]; those of a dial wrap a *[RefusedError] or an
 // *[UnreachableError] where the cause lies with the peer or the network.
 package cm

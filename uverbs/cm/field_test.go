@@ -51,38 +51,41 @@ func cut(f *sim.Fabric, host int) { must(f.Host(host).Interface(1)).SetUp(false)
 
 func TestCloseNeverHangs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f, r := simulated(t, "roce:2")
+		f, r := simulated(t, "roce:1+1") // where the server still finds its next hop
 		l := must(cm.ListenStream(t.Context(), r.server, ":0", cm.StreamConfig{}))
 		client, server := r.streams(cm.StreamConfig{}, cm.StreamConfig{})
 		conn, _ := r.conns(t, cm.Config{}, cm.Config{})
 		unread, address := r.listen(t, cm.Config{})
-		dialed := start(func() (*cm.Conn, error) { return cm.Dial(within(t, 2*time.Second), r.client, address, cm.Config{}) })
+		dial := func() (*cm.Conn, error) { return cm.Dial(within(t, 2*time.Second), r.client, address, cm.Config{}) }
+		dials := []func() (*cm.Conn, error){start(dial), start(dial)}
 		time.Sleep(time.Millisecond)
-		cut(f, 0)
+		cut(f, 1)
 
 		blocked := map[string]func() (int, error){
-			"Read":   start(func() (int, error) { return client.Read(make([]byte, 1)) }),
-			"Write":  start(func() (int, error) { return client.Write(make([]byte, 1<<20)) }),
-			"Accept": start(func() (int, error) { _, err := l.Accept(); return 0, err }),
+			"Read":             start(func() (int, error) { return client.Read(make([]byte, 1)) }),
+			"Write":            start(func() (int, error) { return client.Write(make([]byte, 1<<20)) }),
+			"Accept":           start(func() (int, error) { _, err := l.Accept(); return 0, err }),
+			"Accept, half way": start(func() (int, error) { _, err := unread.Accept(t.Context()); return 0, err }),
 		}
 		waiting := start(func() (int, error) { return conn.CQ().Wait(t.Context(), make([]uverbs.Completion, 1)) })
 		synctest.Wait()
 		began := time.Now()
 		wantError(t, client.Close(), syscall.ETIMEDOUT, "262144 bytes were not acknowledged")
 		check(t, errors.Join(l.Close(), conn.Close(), unread.Close()))
-		if took := time.Since(began); took > time.Second {
-			t.Errorf("closing took %v", took)
-		}
 		for call, wait := range blocked {
 			if _, err := wait(); !errors.Is(err, net.ErrClosed) {
 				t.Errorf("%s = %v", call, err)
 			}
 		}
 		_, err := waiting()
-		wantError(t, err, uverbs.ErrClosed)
+		if wantError(t, err, uverbs.ErrClosed); time.Since(began) > time.Second {
+			t.Errorf("that took %v", time.Since(began))
+		}
 		check(t, errors.Join(client.Close(), l.Close(), conn.Close(), server.Close()))
-		_, err = dialed()
-		wantError(t, err, context.DeadlineExceeded)
+		for _, dialed := range dials {
+			_, err = dialed()
+			wantError(t, err, context.DeadlineExceeded)
+		}
 	})
 }
 

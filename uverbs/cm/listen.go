@@ -18,8 +18,10 @@ type Listener struct {
 	id      *id
 	config  Config
 	address netip.AddrPort
-	turn    chan struct{} // holds a token while a goroutine reads events
-	failure error         // guarded by turn
+	turn    chan struct{}   // holds a token while a goroutine reads events
+	failure error           // guarded by turn
+	alive   context.Context // ends at Close
+	end     context.CancelFunc
 }
 
 // Listen listens on host:port. With no host it takes IPv4 and IPv6 on every
@@ -41,6 +43,7 @@ func Listen(ctx context.Context, h host.Host, address string, config Config) (*L
 		_ = l.id.close() // the first error says more
 		return nil, fail("listen", l.address, err)
 	}
+	l.alive, l.end = context.WithCancel(context.Background())
 	return l, nil
 }
 
@@ -84,10 +87,15 @@ func (i *id) bind(address netip.AddrPort) (err error) {
 func (l *Listener) Addr() Addr { return Addr{l.address} }
 
 // Close stops listening, and refuses the requests that Next has not returned.
-func (l *Listener) Close() error { return fail("close", l.address, l.id.close()) }
+func (l *Listener) Close() error {
+	err := l.id.close()
+	l.end()
+	return fail("close", l.address, err)
+}
 
 // Accept waits for a request and accepts it, with a QP of the connection's own.
-// It passes over peers that give up or vanish half way.
+// It passes over peers that give up or vanish half way, but one that vanishes
+// holds it up for a minute: a busy server gives each [Request] a goroutine.
 func (l *Listener) Accept(ctx context.Context) (*Conn, error) {
 	if err := l.config.needs(uverbs.RC); err != nil {
 		return nil, fail("accept", l.address, err)
@@ -97,7 +105,11 @@ func (l *Listener) Accept(ctx context.Context) (*Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		if c, err := request.Accept(ctx, nil, l.config.PrivateData); !peersFault(err) {
+		handshake, cancel := context.WithCancel(ctx)
+		stop := context.AfterFunc(l.alive, cancel)
+		c, err := request.Accept(handshake, nil, l.config.PrivateData)
+		open := stop()
+		if cancel(); err == nil || open && !peersFault(err) {
 			return c, err
 		}
 	}

@@ -130,8 +130,12 @@ func kernelErrnos(t *testing.T, r rig) {
 	}
 	wantError(t, other.call(abi.CMCmdListen, abi.Bytes(&abi.CMListen{ID: bound}), 0), syscall.EINVAL)
 
+	var pkey uint16
+	if must(owned(t, must(uverbs.Open(r.server, ""))).Port(1)).LinkLayer == ib.InfiniBand {
+		pkey = 0xffff
+	}
 	check(t, n.call(abi.CMCmdQuery, query(abi.CMQueryAddr), 512))
-	if got := abi.Decode[abi.CMQueryAddrResp](n.out); got.SrcAddr != bind.Addr || got.SrcSize != 16 || got.DstSize != 16 || got.PortNum != 1 || got.PKey != 0xffff {
+	if got := abi.Decode[abi.CMQueryAddrResp](n.out); got.SrcAddr != bind.Addr || got.SrcSize != 16 || got.DstSize != 16 || got.PortNum != 1 || got.PKey != pkey {
 		t.Errorf("the address query gave %+v", got)
 	}
 	check(t, n.call(abi.CMCmdQuery, query(abi.CMQueryGID), 512))

@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/cm"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 func (r rig) ownedStreams(t testing.TB, config cm.StreamConfig) (client, server *cm.Stream) {
@@ -23,24 +25,36 @@ func (r rig) ownedStreams(t testing.TB, config cm.StreamConfig) (client, server 
 }
 
 func TestStreamFillsTheLink(t *testing.T) {
-	onEach(t, fabrics[:2], func(t *testing.T, _ *sim.Fabric, r rig) {
-		client, server := r.ownedStreams(t, cm.StreamConfig{})
-		const writes, size = 16, 1 << 20
-		began := time.Now()
-		written := start(func() (n int, err error) {
-			for i, block := 0, make([]byte, size); i < writes && err == nil; i++ {
-				n, err = client.Write(block)
+	onEach(t, fabrics[:2], func(t *testing.T, _ *sim.Fabric, r rig) { fillsTheLink(t, r) })
+	virtually(t, "NDR", func(t *testing.T) {
+		graph := topo.Pair()
+		for _, node := range graph.Nodes {
+			for i := range node.Ports {
+				node.Ports[i].Speed = ib.NDR
 			}
-			return n, err
-		})
-		must(io.CopyN(io.Discard, server, writes*size))
-		must(written())
-		gbps := 8 * writes * size / float64(time.Since(began))
-		link := must(owned(t, must(uverbs.Open(r.client, ""))).Port(1)).Gbps()
-		if t.Logf("%.1f of %.0f Gb/s, modelled", gbps, link); gbps < 0.8*link {
-			t.Error("that is under 80%")
 		}
+		_, r := simulatedWith(t, sim.Config{Topology: graph})
+		fillsTheLink(t, r)
 	})
+}
+
+func fillsTheLink(t *testing.T, r rig) {
+	client, server := r.ownedStreams(t, cm.StreamConfig{})
+	const writes, size = 8, 1 << 20
+	began := time.Now()
+	written := start(func() (n int, err error) {
+		for i, block := 0, make([]byte, size); i < writes && err == nil; i++ {
+			n, err = client.Write(block)
+		}
+		return n, err
+	})
+	must(io.CopyN(io.Discard, server, writes*size))
+	must(written())
+	gbps := 8 * writes * size / float64(time.Since(began))
+	link := must(owned(t, must(uverbs.Open(r.client, ""))).Port(1)).Gbps()
+	if t.Logf("%.1f of %.0f Gb/s, modelled", gbps, link); gbps < 0.8*link {
+		t.Error("that is under 80%")
+	}
 }
 
 func TestSlowReaderHoldsTheWriterBack(t *testing.T) {

@@ -99,7 +99,9 @@ func (i *id) describePath(room int) []byte {
 
 func (i *id) describeAddresses(asGIDs bool) *abi.CMQueryAddrResp {
 	var pkey abi.BE16
-	pkey.Set(uint16(i.path.PKey))
+	if i.link != nil && i.LinkLayer() != ib.Ethernet { // Linux reads it from IPoIB's broadcast address
+		pkey.Set(uint16(i.path.PKey))
+	}
 	put := func(b []byte, address netip.AddrPort, gid ib.GID) uint16 {
 		if !asGIDs {
 			return uint16(abi.PutSockaddr(b, address))
