@@ -23,10 +23,10 @@ type Channel struct {
 	turn    chan struct{}     // holds a token while some waiter reads
 	event   abi.CompEventDesc // the reader's
 
-	mu        sync.Mutex
-	fired     []*CQ // in the order of their events
-	interrupt context.CancelFunc
-	ready     signal
+	mu          sync.Mutex
+	first, last *CQ // those that have fired, in order
+	waiter      interrupter
+	ready       signal
 }
 
 // CreateChannel creates a completion channel, to name in [CQConfig].
@@ -62,17 +62,13 @@ func (d *Device) ownChannel() (*Channel, error) {
 // raise no new event. One goroutine at a time may wait.
 func (ch *Channel) Wait(ctx context.Context) (*CQ, error) {
 	for {
+		child := ch.waiter.childOf(ctx)
 		if cq := ch.pop(); cq != nil {
 			return cq, nil
 		}
-		// The read must end when a CQ fails, which the file knows nothing of.
-		reading, cancel := context.WithCancel(ctx)
-		ch.mu.Lock()
-		ch.interrupt = cancel
-		ch.mu.Unlock()
-		err := ch.await(reading, ch.ready)
-		cancel()
-		if err != nil && (ctx.Err() != nil || !errors.Is(err, context.Canceled)) {
+		if err := ch.await(child, ch.ready); ctx.Err() != nil {
+			return nil, ch.fail("wait", ctx.Err())
+		} else if err != nil && child.Err() == nil {
 			return nil, ch.fail("wait", err)
 		}
 	}
@@ -81,9 +77,9 @@ func (ch *Channel) Wait(ctx context.Context) (*CQ, error) {
 func (ch *Channel) pop() *CQ {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	for len(ch.fired) > 0 {
-		cq := ch.fired[0]
-		ch.fired, cq.listed = ch.fired[1:], false
+	for ch.first != nil {
+		cq := ch.first
+		ch.first, cq.next, cq.listed = cq.next, nil, false
 		if !cq.closed.Load() {
 			return cq
 		}
@@ -92,19 +88,22 @@ func (ch *Channel) pop() *CQ {
 }
 
 // list queues a CQ for Wait, once.
-func (ch *Channel) list(cq *CQ, interrupt bool) {
+func (ch *Channel) list(cq *CQ) {
 	if ch.private {
 		return
 	}
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	if !cq.listed {
-		ch.fired, cq.listed = append(ch.fired, cq), true
+	if cq.listed {
+		return
 	}
+	if ch.first == nil {
+		ch.first = cq
+	} else {
+		ch.last.next = cq
+	}
+	ch.last, cq.listed = cq, true
 	ch.ready.raise()
-	if interrupt && ch.interrupt != nil {
-		ch.interrupt()
-	}
 }
 
 // await returns once wanted has been raised, reading events while nobody else does.
@@ -154,4 +153,9 @@ func (ch *Channel) Close() error { return ch.close() }
 
 func (ch *Channel) shut()          {}
 func (ch *Channel) destroy() error { return nil }
-func (ch *Channel) release() error { return ch.file.Close() }
+
+func (ch *Channel) release() error {
+	err := ch.file.Close()
+	ch.waiter.interrupt() // frees the child context
+	return err
+}

@@ -43,7 +43,10 @@ type CQ struct {
 	depth   atomic.Int64
 	closed  atomic.Bool
 	failure atomic.Pointer[error]
-	listed  bool // in its channel's list; the channel's lock guards it
+
+	// Its place in its channel's list, which the channel's lock guards.
+	listed bool
+	next   *CQ
 }
 
 // CreateCQ creates a completion queue.
@@ -161,7 +164,8 @@ func (cq *CQ) abort(err error) {
 	if cq.failure.CompareAndSwap(nil, &err) {
 		cq.direct.Store(nil)
 		cq.interrupt()
-		cq.channel.list(cq, true)
+		cq.channel.list(cq)
+		cq.channel.waiter.interrupt()
 	}
 }
 

@@ -3,7 +3,6 @@ package uverbs
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"syscall"
 )
@@ -12,13 +11,7 @@ import (
 type waiter struct {
 	armed atomic.Bool // an event for the next completion of any kind is to come
 	fired signal
-
-	// A wait must also end when the CQ does, so it sleeps on a child of the
-	// caller's context. The child is kept while the caller's stays the same.
-	mu     sync.Mutex
-	parent <-chan struct{}
-	child  context.Context
-	cancel context.CancelFunc
+	interrupter
 }
 
 // Wait moves completions to out and returns how many. If there are none, it
@@ -57,27 +50,6 @@ func (cq *CQ) sleep(ctx context.Context) error {
 	return nil
 }
 
-func (w *waiter) childOf(ctx context.Context) context.Context {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.child == nil || w.parent != ctx.Done() {
-		if w.cancel != nil {
-			w.cancel()
-		}
-		w.parent = ctx.Done()
-		w.child, w.cancel = context.WithCancel(ctx)
-	}
-	return w.child
-}
-
-func (w *waiter) interrupt() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.cancel != nil {
-		w.cancel()
-	}
-}
-
 // Arm asks for one event on the CQ's [Channel] at the next completion or, with
 // solicitedOnly, at the next solicited or failed one. Wait arms by itself.
 func (cq *CQ) Arm(solicitedOnly bool) error { return cq.fail("arm", cq.arm(solicitedOnly)) }
@@ -101,5 +73,5 @@ func (cq *CQ) notified() {
 	cq.queue.Notified()
 	cq.armed.Store(false)
 	cq.fired.raise()
-	cq.channel.list(cq, false)
+	cq.channel.list(cq)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode"
 	"github.com/doorbell-rdma/doorbell/tools/internal/discover"
 	"github.com/doorbell-rdma/doorbell/tools/internal/export"
+	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/limits"
 	"github.com/doorbell-rdma/doorbell/tools/internal/pingpong"
 	"github.com/doorbell-rdma/doorbell/tools/internal/qos"
@@ -26,6 +27,7 @@ func Root() *cobra.Command {
 		pingpong.Command(),
 		stat.Command(),
 		limits.Command(),
+		fabtest.Command(),
 		decode.Command(),
 		watch.Command(),
 		export.Command(),

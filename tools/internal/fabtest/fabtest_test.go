@@ -1,0 +1,134 @@
+package fabtest_test
+
+import (
+	"encoding/xml"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
+	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest"
+)
+
+type report struct {
+	Tests []struct {
+		Name, Status, Reason string
+		Results              []struct {
+			Bytes   int
+			MB      float64                          `json:"mb_per_sec"`
+			Micros  float64                          `json:"usec_per_xfer"`
+			Latency *struct{ P50, P99, Max float64 } `json:"latency_usec"`
+		}
+	}
+	Passed, Failed, NotRun int
+}
+
+func run(t *testing.T, line string) clitest.Result {
+	t.Helper()
+	return clitest.Run(t, fabtest.Command(), strings.Fields(line)...)
+}
+
+func TestAll(t *testing.T) {
+	const quick = "all --json -I 5 -w 1 -W 4 -v "
+	lines := map[string]int{ // how many tests apply
+		"--sim":                                24,
+		"--topology roce:2":                    24,
+		"--sim -S 300 -b":                      21,
+		"--topology roce:1+1 -S 1 -E=3001":     21,
+		"--sim -S 0":                           23,
+		"--sim -S 8k -t counter -l -k --sl 3":  19,
+		"--sim -S 64 --mr-per-buffer -j 0":     23,
+		"--sim -S 64 -o read --shared-cq":      23,
+		"--sim -S 300 -o writedata -t counter": 23,
+		"--sim -S 64 -o write -c waitset":      23,
+		"--sim -S 8 -o compare":                22,
+	}
+	for _, method := range []string{"spin", "sread", "waitset", "fd", "yield"} {
+		lines["--sim -S 300 -e msg -c "+method] = 19
+		lines["--sim -S 300 -e dgram -c "+method] = 15
+	}
+	for line, passes := range lines {
+		t.Run(line, func(t *testing.T) {
+			var r report
+			run(t, quick+line).JSON(&r)
+			if r.Passed != passes || r.Failed != 0 || r.NotRun != len(r.Tests)-passes {
+				t.Errorf("%d passed, want %d: %+v", r.Passed, passes, r.Tests)
+			}
+		})
+	}
+}
+
+func TestBandwidthReachesTheLinksRate(t *testing.T) {
+	const linkMBPerSec = 100e9 / 8 / 1e6 // 4x EDR
+	for _, test := range []string{"msg_bw", "rma_bw", "rma_bw -o read"} {
+		var r report
+		run(t, test+" --sim --json -S 1m -I 32 -w 0").JSON(&r)
+		if got := r.Tests[0].Results[0].MB; got < 0.95*linkMBPerSec || got > linkMBPerSec {
+			t.Errorf("%s: %.0f MB/s on a link of %.0f", test, got, linkMBPerSec)
+		}
+	}
+}
+
+func TestForms(t *testing.T) {
+	run(t, "fi_msg --sim").Prints("Sending message...\nSend completion received\n")
+	run(t, "list").Prints("msg_pingpong", "rdm_tagged_bw", "notrun")
+	run(t, "msg_pingpong --sim -I 10 -S 4K --percentiles").Prints("Mxfers/sec      p50", "\n4k      10      80k ")
+
+	yaml := regexp.MustCompile(`^---\ndoorbell fabtest msg_bw -I 10 -S 64 -m :\n- \{ xfer_size: 64, iterations: 10, total: 640, time: [\d.]+, MB/sec: [\d.]+, usec/xfer: [\d.]+, Mxfers/sec: [\d.]+ \}\n$`)
+	if out := run(t, "msg_bw --sim -I 10 -S 64 -m").OK(); !yaml.MatchString(out) {
+		t.Errorf("-m printed %q", out)
+	}
+
+	var r report
+	run(t, "dgram_pingpong --sim -I 10 --json").JSON(&r)
+	if rows := r.Tests[0].Results; len(rows) != 4 || rows[3].Bytes != 4096 {
+		t.Errorf("datagrams ran %+v, want the four sizes up to the MTU", rows)
+	} else if l := rows[0].Latency; l.P50 < 0.9*rows[0].Micros || l.P50 > l.P99 || l.Max > 1.1*rows[0].Micros {
+		t.Errorf("percentiles %+v do not fit the mean %v", l, rows[0].Micros)
+	}
+}
+
+func TestPlot(t *testing.T) {
+	for test, label := range map[string]string{"msg_bw": "MB/sec", "rma_pingpong -S 0": "usec/xfer"} {
+		path := filepath.Join(t.TempDir(), "plot.svg")
+		clitest.Run(t, fabtest.Command(), append(strings.Fields(test+" --sim -I 2 -w 0 --plot"), path)...).OK()
+		data, err := os.ReadFile(path)
+		var svg struct{ XMLName xml.Name }
+		if err != nil || xml.Unmarshal(data, &svg) != nil || svg.XMLName.Local != "svg" || !strings.Contains(string(data), label) {
+			t.Errorf("%s: %v: %.200s", test, err, data)
+		}
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	for line, want := range map[string]struct {
+		code int
+		text string
+	}{
+		"nothing --sim":                  {2, `no test "nothing"`},
+		"msg --sim -c sleep":             {2, "spin sread waitset fd yield"},
+		"msg --sim -e stream":            {2, "msg dgram"},
+		"msg --sim -t cq":                {2, "queue counter"},
+		"msg --sim -S 1t":                {2, "-S"},
+		"msg --sim -W 0":                 {2, "window"},
+		"msg_bw --sim -v -S 1g":          {2, "lower -W"},
+		"msg --sim -b -E":                {2, "give one"},
+		"msg --sim node1":                {2, "--peer"},
+		"msg --sim --plot a.svg":         {2, "benchmark"},
+		"rma_bw --sim -o fetch":          {2, "no operation fetch"},
+		"rdm_tagged_bw":                  {61, "not run: verbs has no tagged messages"},
+		"msg --sim -e rdm":               {61, "not run"},
+		"rma_bw --sim -e dgram":          {61, "needs a msg endpoint"},
+		"dgram_pingpong --sim -S 1m":     {61, "maximum of 4096"},
+		"cm_data --sim -b":               {61, "connection manager"},
+		"msg":                            {19, "--sim"},
+		"msg --sim -B 1000 -P 2000":      {111, "refused"},
+		"msg --sim -b -d mlx5_7":         {19, "mlx5_7"},
+		"msg --sim --no-sm -b":           {100, "no subnet manager"},
+		"all --sim --no-sm -b -S 1 -I 1": {100, "tests failed"},
+	} {
+		t.Run(line, func(t *testing.T) { run(t, line).Fails(want.code, want.text) })
+	}
+}

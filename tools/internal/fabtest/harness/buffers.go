@@ -1,0 +1,93 @@
+package harness
+
+import (
+	"bytes"
+	"os"
+
+	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+)
+
+const (
+	maxControlSize = 256
+	// unverifiedBudget bounds a set of buffers whose contents nobody reads. Past it, requests share buffers.
+	unverifiedBudget = 2 << 20
+)
+
+// Slot is one registered buffer.
+type Slot struct {
+	MR       *uverbs.MR
+	from, to int
+}
+
+// Bytes returns the slot's memory.
+func (s *Slot) Bytes() []byte { return s.MR.Bytes()[s.from:s.to] }
+
+// Buffer returns the first n bytes.
+func (s *Slot) Buffer(n int) uverbs.Buffer { return s.MR.Slice(s.from, s.from+n) }
+
+// Remote returns what the peer needs to reach the slot.
+func (s *Slot) Remote() uverbs.Remote { return s.MR.Remote().At(s.from) }
+
+// Slots are buffers that requests take in turn.
+type Slots []Slot
+
+// At returns the slot of the i-th request.
+func (s Slots) At(i uint64) *Slot { return &s[i%uint64(len(s))] }
+
+// NewSlots makes buffers for count requests, each with a prefix and then room for the test's largest message.
+func (t *T) NewSlots(count, prefix int, access uverbs.Access) Slots {
+	size, align := prefix+max(t.Size(), maxControlSize), 64
+	if t.PageAlign {
+		align = os.Getpagesize()
+	}
+	if !t.Verify {
+		count = min(count, max(2, unverifiedBudget/size))
+	}
+	stride := (size + align - 1) / align * align
+	memory := make([]byte, count*stride+2*align)
+	memory = memory[-(abi.Address(memory)+uint64(prefix))%uint64(align):] // it is the payload that is aligned
+
+	slots := make(Slots, count)
+	for i := range slots {
+		switch {
+		case t.MRPerBuffer:
+			slots[i] = Slot{Must(t.PD.Register(memory[i*stride:][:size], access))(t), 0, size}
+		case i == 0:
+			slots[i] = Slot{Must(t.PD.Register(memory[:count*stride], access))(t), 0, size}
+		default:
+			slots[i] = Slot{slots[0].MR, i * stride, i*stride + size}
+		}
+	}
+	return slots
+}
+
+const alphabet = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+// pattern is many turns of the alphabet, and one more for a message to start anywhere in.
+var pattern = bytes.Repeat([]byte(alphabet), 65)
+
+func patternOf(n int) []byte { return pattern[7*n%len(alphabet):][:64*len(alphabet)] }
+
+// Fill writes the n-th message of fabtests' pattern.
+func Fill(b []byte, n int) {
+	for p := patternOf(n); len(b) > 0; {
+		b = b[copy(b, p):]
+	}
+}
+
+// Expect fails the test unless b is the n-th message of the pattern.
+func (t *T) Expect(b []byte, n int) {
+	p := patternOf(n)
+	for at := 0; at < len(b); at += len(p) {
+		part := b[at:min(len(b), at+len(p))]
+		if bytes.Equal(part, p[:len(part)]) {
+			continue
+		}
+		i := 0
+		for part[i] == p[i] {
+			i++
+		}
+		t.Failf("Error at iteration=%d size=%d byte=%d", n+1, len(b), at+i)
+	}
+}

@@ -1,0 +1,192 @@
+package fabtest
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/cases"
+	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/harness"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// Limits on the options, above any real use.
+const (
+	maxSize   = 1 << 30
+	maxWindow = 4096
+	maxInject = 4096
+	// maxBuffers bounds one set of buffers: with -v, each request of a window has its own.
+	maxBuffers = 2 << 30
+)
+
+type options struct {
+	harness.Options
+	flags *pflag.FlagSet
+
+	tests                []harness.Test
+	all                  bool
+	size, source, plot   string
+	completion           string
+	outOfBand, addresses uint16
+	devicePort           uint8
+	sl, gidIndex         int
+	clients              int
+	machine, percentiles bool
+}
+
+// choice is a flag that takes one of some words, in any letter case.
+type choice[T ~string] struct {
+	value *T
+	words []T
+}
+
+func oneOf[T ~string](value *T, words ...T) pflag.Value { return choice[T]{value, words} }
+
+func (c choice[T]) String() string { return string(*c.value) }
+func (c choice[T]) Type() string   { return "WORD" }
+
+func (c choice[T]) Set(s string) error {
+	word := T(strings.ToLower(s))
+	if !slices.Contains(c.words, word) {
+		return fmt.Errorf("it is none of %v", c.words)
+	}
+	*c.value = word
+	return nil
+}
+
+func newOptions(set *pflag.FlagSet) *options {
+	o := &options{Options: harness.Defaults(), flags: set, completion: "queue"}
+	set.IntVarP(&o.Iterations, "iterations", "I", 0, "repeat `N` times (default 1000; in a benchmark 100 to 20000, by size)")
+	set.IntVarP(&o.Warmup, "warmup", "w", o.Warmup, "repeat `N` times before measuring")
+	set.IntVarP(&o.Window, "window", "W", o.Window, "keep `N` transfers in flight")
+	set.StringVarP(&o.size, "size", "S", "", "transfer `BYTES`, such as 512 or 4k, or all for 46 sizes (default 1k; in a benchmark six sizes)")
+	set.VarP(oneOf(&o.Type, harness.Msg, harness.Dgram, harness.RDM), "endpoint", "e", "endpoint type: msg or dgram (default msg, unless the test is of datagrams)")
+	set.VarP(oneOf(&o.Operation, harness.Read, harness.Write, harness.WriteData, harness.Base, harness.Fetch, harness.Compare),
+		"operation", "o", "RMA by read, write or writedata; atomics by base, fetch or compare")
+	set.BoolVarP(&o.Verify, "verify", "v", false, "check every byte in a benchmark; functional tests always do")
+
+	set.VarP(oneOf(&o.Method, harness.Spin, harness.Sread, harness.Waitset, harness.FD, harness.Yield), "wait", "c", "wait by spin, sread, waitset, fd or yield")
+	set.VarP(oneOf(&o.completion, "queue", "counter"), "completion", "t", "take completions from a queue, or a counter that signals fewer sends")
+	set.BoolVar(&o.SharedCQ, "shared-cq", false, "use one CQ for sends and receives")
+	set.BoolVar(&o.MRPerBuffer, "mr-per-buffer", false, "register each buffer by itself")
+	set.BoolVarP(&o.PageAlign, "align", "l", false, "start each buffer on a page")
+	set.BoolVarP(&o.Prefix, "prefix", "k", false, "leave 40 bytes before each receive buffer, as datagrams always need")
+	set.IntVarP(&o.Inject, "inject", "j", o.Inject, "send inline below this many `BYTES`")
+	set.DurationVar(&o.Timeout, "timeout", o.Timeout, "fail when neither end makes progress for this `TIME`")
+
+	set.StringVarP(&o.source, "source", "s", "", "use this local IP `ADDRESS`, and so its device")
+	set.Uint16VarP(&o.SourcePort, "source-port", "B", o.SourcePort, "on the server, listen on this `PORT`")
+	set.Uint16VarP(&o.ServerPort, "server-port", "P", o.ServerPort, "on the client, connect to this `PORT`")
+	set.Uint16VarP(&o.outOfBand, "oob", "b", 0, "exchange addresses and synchronise over TCP, on `PORT`")
+	set.Uint16VarP(&o.addresses, "oob-addresses", "E", 0, "exchange only addresses over TCP, on `PORT`")
+	for _, name := range []string{"oob", "oob-addresses"} {
+		set.Lookup(name).NoOptDefVal = fmt.Sprint(o.TCPPort)
+	}
+	set.IntVarP(&o.clients, "clients", "C", 1, "on the server, serve `N` clients in turn")
+	set.StringVarP(&o.Device, "device", "d", "", "use this `DEVICE`")
+	set.Uint8Var(&o.devicePort, "ib-port", 0, "with -b or -E, use this `PORT` of the device (default the first active one)")
+	set.IntVar(&o.gidIndex, "gid-idx", 0, "with -b or -E, send from the GID at this `INDEX` (default the best on RoCE)")
+	set.IntVar(&o.sl, "sl", 0, "send with this service `LEVEL`, 0 to 15")
+
+	set.BoolVarP(&o.machine, "machine", "m", false, "print fabtests' machine-readable YAML")
+	set.BoolVar(&o.percentiles, "percentiles", false, "add latency percentiles to the table")
+	set.StringVar(&o.plot, "plot", "", "draw a benchmark's latency or bandwidth against size to `FILE.svg`")
+	return o
+}
+
+func (o *options) vet(args []string) error {
+	if err := cmp.Or(o.vetNumbers(), o.vetSize(), o.vetSetup()); err != nil || args[0] == "list" {
+		return err
+	}
+	o.Counters = o.completion == "counter"
+	name := strings.TrimPrefix(strings.ToLower(args[0]), "fi_")
+	o.all, o.Tests = name == "all", []string{name}
+	o.tests = slices.DeleteFunc(cases.All(), func(t harness.Test) bool { return !o.all && t.Name != name })
+	switch {
+	case len(o.tests) == 0:
+		return fmt.Errorf("there is no test %q; doorbell fabtest list names them", args[0])
+	case o.plot != "" && (o.all || !o.tests[0].Benchmark):
+		return fmt.Errorf("--plot draws one benchmark, and %s is none", name)
+	case o.plot != "" && !strings.HasSuffix(strings.ToLower(o.plot), ".svg"):
+		return fmt.Errorf("--plot writes SVG, so %q should end in .svg", o.plot)
+	case o.Operation != "" && !o.all && o.tests[0].Run != nil && !slices.Contains(o.tests[0].Operations, o.Operation):
+		return fmt.Errorf("%s has no operation %s", name, o.Operation)
+	}
+	return nil
+}
+
+func (o *options) vetNumbers() error {
+	for _, f := range []struct {
+		name               string
+		value, least, most int
+	}{
+		{"iterations", o.Iterations, 1, math.MaxInt32}, {"warmup", o.Warmup, 0, math.MaxInt32}, {"window", o.Window, 1, maxWindow},
+		{"inject", o.Inject, 0, maxInject}, {"clients", o.clients, 1, math.MaxInt32}, {"sl", o.sl, 0, int(ib.MaxSL)}, {"gid-idx", o.gidIndex, 0, 255},
+	} {
+		if o.flags.Changed(f.name) && (f.value < f.least || f.value > f.most) {
+			return fmt.Errorf("--%s is %d, outside %d to %d", f.name, f.value, f.least, f.most)
+		}
+	}
+	if o.Timeout <= 0 {
+		return fmt.Errorf("--timeout is %v, and must be above zero", o.Timeout)
+	}
+	return nil
+}
+
+func (o *options) vetSize() error {
+	text := strings.ToLower(o.size)
+	largest := slices.Max(harness.DefaultSizes())
+	switch text {
+	case "":
+	case "all":
+		o.Sizes = harness.AllSizes()
+	default:
+		digits := strings.TrimRight(text, "kmg")
+		unit := map[string]int{"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}[text[len(digits):]]
+		n, err := strconv.Atoi(digits)
+		if err != nil || n < 0 || unit == 0 || n > maxSize/unit {
+			return fmt.Errorf("-S is %q, and takes all, or 0 to 1g bytes such as 512 or 4k", o.size)
+		}
+		o.Sizes = []int{n * unit}
+	}
+	if o.Sizes != nil {
+		largest = slices.Max(o.Sizes)
+	}
+	if o.Verify && int64(largest)*int64(o.Window) > maxBuffers {
+		return fmt.Errorf("-v needs a buffer for each of a window's %d transfers of %d bytes, which is above the limit of 2 GiB; lower -W", o.Window, largest)
+	}
+	return nil
+}
+
+func (o *options) vetSetup() (err error) {
+	set := o.flags
+	switch {
+	case set.Changed("oob") && set.Changed("oob-addresses"):
+		return fmt.Errorf("-b includes -E; give one of them")
+	case set.Changed("oob"):
+		o.Setup, o.TCPPort = harness.OutOfBand, o.outOfBand
+	case set.Changed("oob-addresses"):
+		o.Setup, o.TCPPort = harness.AddressOnly, o.addresses
+	case set.Changed("ib-port") || set.Changed("gid-idx"):
+		return fmt.Errorf("--ib-port and --gid-idx need -b or -E; the connection manager chooses both by the address")
+	}
+	o.Port = ib.Port(o.devicePort)
+	if set.Changed("gid-idx") {
+		o.GIDIndex = &o.gidIndex
+	}
+	if set.Changed("sl") {
+		o.SL = new(ib.SL(o.sl))
+	}
+	if o.source != "" {
+		if o.Source, err = netip.ParseAddr(o.source); err != nil {
+			return fmt.Errorf("-s takes an IP address: %w", err)
+		}
+	}
+	return nil
+}

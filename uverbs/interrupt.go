@@ -1,0 +1,38 @@
+package uverbs
+
+import (
+	"context"
+	"sync"
+)
+
+// interrupter ends a wait on a file for a reason that the file knows nothing of:
+// a CQ has been closed, or has failed. The waiter sleeps on a child of its
+// context, which is kept from call to call so that waiting allocates nothing.
+type interrupter struct {
+	mu     sync.Mutex
+	parent <-chan struct{}
+	child  context.Context
+	cancel context.CancelFunc
+}
+
+// childOf returns the context to sleep on. The caller looks for the reasons after it, and before it sleeps.
+func (in *interrupter) childOf(ctx context.Context) context.Context {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.child == nil || in.parent != ctx.Done() || in.child.Err() != nil {
+		if in.cancel != nil {
+			in.cancel()
+		}
+		in.parent = ctx.Done()
+		in.child, in.cancel = context.WithCancel(ctx)
+	}
+	return in.child
+}
+
+func (in *interrupter) interrupt() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.cancel != nil {
+		in.cancel()
+	}
+}
