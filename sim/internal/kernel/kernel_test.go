@@ -127,6 +127,12 @@ func TestMmap(t *testing.T) {
 		{name: "command 2 without write combining", request: MapRequest{Offset: command(2, 0)}, static: true, noCombining: true, errno: syscall.EPERM},
 		{name: "command 6 without write combining", request: MapRequest{Offset: command(6, 0)}, static: true, noCombining: true, errno: syscall.EPERM},
 		{name: "command 6 of a dynamic context", request: MapRequest{Offset: command(6, 0)}, errno: invalid},
+		{name: "command 2 of a dynamic context", request: MapRequest{Offset: command(2, 0)}, errno: invalid},
+		{name: "command 3 of a dynamic context", request: MapRequest{Offset: command(3, 0)}, errno: invalid},
+		{name: "command 0 past the last", request: MapRequest{Offset: command(0, 8)}, static: true, errno: invalid},
+		{name: "command 2 past the last", request: MapRequest{Offset: command(2, 8)}, static: true, errno: invalid},
+		{name: "command 6 past the last", request: MapRequest{Offset: command(6, 8)}, static: true, errno: invalid},
+		{name: "a high index never given", request: MapRequest{Offset: command(9, 1<<16)}, errno: invalid},
 		{name: "contiguous pages", request: MapRequest{Offset: command(1, 0)}, errno: syscall.ENOSYS},
 		{name: "writable clock", request: MapRequest{Offset: command(5, 0), Access: host.Writable}, errno: syscall.EPERM},
 		{name: "clock", request: MapRequest{Offset: command(5, 0)}, errno: unsupported},
@@ -160,6 +166,10 @@ func TestWhatLinuxAcceptsInSilenceIsReported(t *testing.T) {
 	}{
 		{incident.AttributeCut, stepTo(abi.QPTRC, abi.QPStateRTS), inCore(func(q *abi.ModifyQP) { q.RetryCnt = 8 })},
 		{incident.AttributeCut, stepTo(abi.QPTUC, abi.QPStateRTR), inCore(func(q *abi.ModifyQP) { q.RQPSN = 1 << 24 })},
+		{incident.AttributeCut, stepTo(abi.QPTUD, abi.QPStateRTS), inCore(func(q *abi.ModifyQP) { q.SQPSN = 1 << 24 })},
+		{incident.AttributeCut, stepTo(abi.QPTRC, abi.QPStateRTS), inCore(func(q *abi.ModifyQP) { q.RNRRetry = 8 })},
+		{incident.AttributeCut, stepTo(abi.QPTRC, abi.QPStateRTS), inCore(func(q *abi.ModifyQP) { q.Timeout = 32 })},
+		{incident.AttributeCut, stepTo(abi.QPTRC, abi.QPStateRTR), inCore(func(q *abi.ModifyQP) { q.MinRNRTimer = 32 })},
 		{incident.ReadsTurnedOff, stepTo(abi.QPTRC, abi.QPStateRTR), inCore(func(q *abi.ModifyQP) { q.MaxDestRdAtomic = 0 })},
 		{incident.RecvRingRounded, (*rig).createQP, inDriver(func(q *qp) { q.RQWQECount = 12 })},
 		{incident.RecvStrideInvalid, (*rig).createQP, inDriver(func(q *qp) { q.RQWQEShift = 3 })},
@@ -180,6 +190,15 @@ func TestReleaseFreesEverything(t *testing.T) {
 	for _, create := range []func(*rig) *call{(*rig).reregister, (*rig).allocMW, (*rig).createAH, (*rig).resizeCQ, (*rig).modifySRQ, (*rig).attach} {
 		r.must(create(r))
 	}
+	r.release()
+	_, err := r.event(0, 16)
+	r.expect("the async file of a released context", err, syscall.EIO)
+}
+
+// release closes the file, which must free all that was made through it.
+func (r *rig) release() {
+	t := r.t
+	t.Helper()
 	r.file.Release()
 	for kind, n := range r.kernel.Devices[0].Resources() {
 		if n != 0 {
@@ -189,8 +208,6 @@ func TestReleaseFreesEverything(t *testing.T) {
 	if pinned := r.process.Pinned(); pinned != 0 {
 		t.Errorf("%d bytes are still pinned", pinned)
 	}
-	_, err := r.event(0, 16)
-	r.expect("the async file of a released context", err, syscall.EIO)
 }
 
 func TestPortEvents(t *testing.T) {

@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"maps"
 	"math"
 	"syscall"
 	"testing"
@@ -11,98 +10,6 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
-
-// The errnos are those of Linux 6.12's uverbs core and mlx5_ib.
-const (
-	ok          = syscall.Errno(0)
-	invalid     = syscall.EINVAL
-	unsupported = syscall.EOPNOTSUPP
-	unknown     = syscall.EPROTONOSUPPORT
-)
-
-// variant is one change to a valid call, and the kernel's answer to it.
-type variant struct {
-	name   string
-	errno  syscall.Errno
-	change func(*rig, *call)
-}
-
-// vary checks that a call passes as it is, and then each variant on a new rig.
-// A refused call must leave nothing behind.
-func vary(t *testing.T, valid func(*rig) *call, variants ...variant) {
-	t.Helper()
-	varyFrom(t, func(t *testing.T) *rig { return newRig(t).start() }, valid, variants...)
-}
-
-func varyFrom(t *testing.T, begin func(*testing.T) *rig, valid func(*rig) *call, variants ...variant) {
-	t.Helper()
-	for _, v := range append(variants, variant{"unchanged", ok, func(*rig, *call) {}}) {
-		t.Run(v.name, func(t *testing.T) {
-			r := begin(t)
-			c := valid(r)
-			v.change(r, c)
-			pinned, objects := r.process.Pinned(), r.kernel.Devices[0].Resources()
-			r.expect("ioctl", r.do(c), v.errno)
-			if v.errno != ok && (r.process.Pinned() != pinned || !maps.Equal(objects, r.kernel.Devices[0].Resources())) {
-				t.Errorf("the refused call left %d more bytes pinned, and %v for %v", r.process.Pinned()-pinned, r.kernel.Devices[0].Resources(), objects)
-			}
-		})
-	}
-}
-
-func set[T any](id uint16, change func(*T)) func(*rig, *call) {
-	return func(_ *rig, c *call) { change(value[T](c, id)) }
-}
-
-func inCore[T any](change func(*T)) func(*rig, *call)   { return set(abi.AttrCoreIn, change) }
-func inDriver[T any](change func(*T)) func(*rig, *call) { return set(abi.AttrUHWIn, change) }
-func to[T any](id uint16, v T) func(*rig, *call)        { return set(id, func(p *T) { *p = v }) }
-func without(id uint16) func(*rig, *call)               { return func(_ *rig, c *call) { c.drop(id) } }
-func with(a *attr) func(*rig, *call)                    { return func(_ *rig, c *call) { c.add(a) } }
-
-func sized(id uint16, length int, fill byte) func(*rig, *call) {
-	return func(_ *rig, c *call) { c.resize(id, length, fill) }
-}
-
-func inHeader(garble func(*abi.IoctlHdr)) func(*rig, *call) {
-	return func(_ *rig, c *call) { c.garble = garble }
-}
-
-func inAttr(id uint16, change func(*attr)) func(*rig, *call) {
-	return func(_ *rig, c *call) { change(c.attr(id)) }
-}
-
-func both(changes ...func(*rig, *call)) func(*rig, *call) {
-	return func(r *rig, c *call) {
-		for _, change := range changes {
-			change(r, c)
-		}
-	}
-}
-
-func badAddress(a *attr) { a.Len, a.Data, a.bytes, a.output = uint16(len(a.bytes)), 8, nil, false }
-
-func noWriteCombining(r *rig, _ *call) { r.adapter.Profile.WriteCombining = false }
-
-// memlock leaves room for that many more pages.
-func memlock(pages uint64) func(*rig, *call) {
-	return func(r *rig, _ *call) { r.process.Memlock = r.process.Pinned() + pages*memory.PageSize }
-}
-
-func required(ids ...uint16) (variants []variant) {
-	for _, id := range ids {
-		variants = append(variants, variant{"a required attribute is missing", invalid, without(id)})
-	}
-	return variants
-}
-
-func exhausted(create func(*rig) *call) variant {
-	return variant{"the adapter has no more", syscall.ENOMEM, func(r *rig, _ *call) {
-		for range testMaxima {
-			r.must(create(r))
-		}
-	}}
-}
 
 func TestIoctlHeader(t *testing.T) {
 	vary(t, (*rig).queryPort,
@@ -148,6 +55,10 @@ func TestHandles(t *testing.T) {
 			c.attr(abi.AttrCreateQPPDHandle).Data = c.attr(abi.AttrCreateQPSendCQHandle).Data
 		}},
 		variant{"the async file", ok, event(0)},
+		variant{"of another open file", syscall.ENOENT, func(r *rig, _ *call) {
+			r.reopen()
+			r.start()
+		}},
 		variant{"no such descriptor", syscall.EBADF, event(9)},
 		variant{"a completion channel", syscall.EBADF, both(func(r *rig, _ *call) { r.must(r.createChannel()) }, event(1))},
 		variant{"another context's", syscall.EBADF, both(func(r *rig, _ *call) {
@@ -157,7 +68,10 @@ func TestHandles(t *testing.T) {
 		}, event(1))},
 	)
 	r := newRig(t)
-	for name, early := range map[string]*call{"UAR": r.allocUAR(), "async file": r.allocAsync(), "PD": r.allocPD(), "CQ": r.createCQ(), "port": r.queryPort()} {
+	for name, early := range map[string]*call{
+		"UAR": r.allocUAR(), "async file": r.allocAsync(), "PD": r.allocPD(), "CQ": r.createCQ(), "port": r.queryPort(),
+		"channel": r.createChannel(), "MR": r.registerIn(0), "QP": r.createQPIn(0, 0, abi.QPTRC),
+	} {
 		r.expect(name+" before the context", r.do(early), invalid)
 	}
 	r.expect("second context", r.start().do(r.getContext()), invalid)
@@ -198,6 +112,8 @@ func TestContext(t *testing.T) {
 		variant{"flags", unsupported, inDriver(func(q *request) { q.Flags = 2 })},
 		variant{"comp_mask", unsupported, inDriver(func(q *request) { q.CompMask = 1 })},
 		variant{"reserved", unsupported, inDriver(func(q *request) { q.Reserved2 = 1 })},
+		variant{"reserved 0", unsupported, inDriver(func(q *request) { q.Reserved0 = 1 })},
+		variant{"reserved 1", unsupported, inDriver(func(q *request) { q.Reserved1 = 1 })},
 		variant{"all low latency", invalid, inDriver(func(q *request) { q.NumLowLatencyBfregs = 16 })},
 		variant{"total rounds up", ok, inDriver(func(q *request) { q.TotalNumBfregs, q.NumLowLatencyBfregs = 3, 3 })},
 		variant{"dynamic with none", ok, inDriver(func(q *request) { q.TotalNumBfregs = 0 })},
@@ -288,6 +204,12 @@ func TestCQs(t *testing.T) {
 		variant{"a record page counts once", ok, both(func(r *rig, c *call) {
 			private[request](c).DbAddr = private[request](r.must(r.createCQ())).DbAddr + 8
 		}, memlock(1))},
+		variant{"and again in another context", syscall.ENOMEM, both(func(r *rig, c *call) {
+			first := r.file
+			r.reopen()
+			private[request](c).DbAddr = private[request](r.must(r.start().createCQ())).DbAddr + 8
+			r.file = first
+		}, memlock(1))},
 		variant{"21 bytes", invalid, sized(abi.AttrUHWIn, 21, 0)},
 		variant{"unknown flag", invalid, inDriver(func(q *request) { q.Flags |= 8 })},
 		variant{"reserved", invalid, inDriver(func(q *request) { q.Reserved1 = 1 })},
@@ -297,6 +219,7 @@ func TestCQs(t *testing.T) {
 		variant{"UAR by attribute", ok, both(noUAR, func(r *rig, c *call) { c.add(pass(attrCreateCQUARIndex, r.uar)) })},
 		variant{"compression", unsupported, inDriver(func(q *request) { q.CQECompEn = 1 })},
 		variant{"padding", unsupported, inDriver(func(q *request) { q.Flags |= abi.MLX5CreateCQFlagsCQE128bPad })},
+		variant{"padding of 128-byte CQEs", unsupported, inDriver(func(q *request) { q.CQESize, q.Flags = 128, q.Flags|abi.MLX5CreateCQFlagsCQE128bPad })},
 		variant{"misaligned ring", invalid, inDriver(func(q *request) { q.BufAddr += 32 })},
 		variant{"read-only ring", syscall.EFAULT, func(r *rig, c *call) { private[request](c).BufAddr = r.readOnly }},
 		variant{"unmapped record", syscall.EFAULT, inDriver(func(q *request) { q.DbAddr = 8 })},
@@ -327,10 +250,12 @@ func TestQPs(t *testing.T) {
 		variant{"raw packet", syscall.EPERM, kind(abi.QPTRawPacket)},
 		variant{"XRC", unsupported, kind(abi.QPTXRCIni)},
 		variant{"a UD flag on RC", invalid, blockLoopback},
+		variant{"a UD flag on UC", invalid, both(blockLoopback, kind(abi.QPTUC))},
 		variant{"a UD flag on UD", ok, both(blockLoopback, kind(abi.QPTUD))},
 		variant{"47 bytes", invalid, sized(abi.AttrUHWIn, 47, 0)},
 		variant{"48 bytes", ok, sized(abi.AttrUHWIn, 48, 0)},
 		variant{"byte 54", invalid, inDriver(func(q *request) { q.Reserved = 1 })},
+		variant{"a tail", invalid, sized(abi.AttrUHWIn, 64, 1)},
 		variant{"unknown flag", invalid, inDriver(func(q *request) { q.Flags |= 1 << 20 })},
 		variant{"both ways to name a UAR", invalid, inDriver(func(q *request) { q.Flags |= abi.MLX5QPFlagBfregIndex })},
 		variant{"no UAR", invalid, inDriver(func(q *request) { q.Flags = 0 })},
@@ -387,12 +312,16 @@ func TestModify(t *testing.T) {
 		return inCore(func(q *request) { q.AttrMask, q.QPState = abi.QPAttrState, state })
 	}
 	secretKey := inCore(func(q *request) { q.QKey = 1 << 31 })
+	extended := both(to[uint64](abi.AttrWriteCmd, abi.CmdFlagExtended|abi.CmdModifyQP), sized(abi.AttrCoreOut, 8, 0))
 	vary(t, stepTo(abi.QPTUD, abi.QPStateInit),
 		variant{"RESET to RTR", invalid, only(abi.QPStateRTR)},
 		variant{"RESET to ERR", invalid, only(abi.QPStateErr)},
 		variant{"RESET to RESET", ok, only(abi.QPStateReset)},
 		variant{"no such state", invalid, only(9)},
 		variant{"bit 21", unsupported, mask(1 << 21)},
+		variant{"bit 21, extended", unsupported, both(extended, mask(1<<21))},
+		variant{"a rate limit", unsupported, mask(abi.QPAttrRateLimit)},
+		variant{"a rate limit, extended, at INIT", invalid, both(extended, mask(abi.QPAttrRateLimit))},
 		variant{"port", invalid, inCore(func(q *request) { q.PortNum = 3 })},
 		variant{"P_Key index", invalid, inCore(func(q *request) { q.PKeyIndex = 128 })},
 		variant{"privileged Q_Key", syscall.EPERM, secretKey},
@@ -400,7 +329,7 @@ func TestModify(t *testing.T) {
 		variant{"15 bytes of driver input", invalid, with(pass(abi.AttrUHWIn, [15]byte{}))},
 		variant{"driver comp_mask", unsupported, with(pass(abi.AttrUHWIn, abi.MLX5ModifyQP{CompMask: 1}))},
 		variant{"driver reserved", unsupported, with(pass(abi.AttrUHWIn, abi.MLX5ModifyQP{BurstInfo: abi.MLX5BurstInfo{Reserved: 1}}))},
-		variant{"extended", ok, both(to[uint64](abi.AttrWriteCmd, abi.CmdFlagExtended|abi.CmdModifyQP), sized(abi.AttrCoreOut, 8, 0))},
+		variant{"extended", ok, extended},
 	)
 	gid := func(index uint8) func(*rig, *call) {
 		return inCore(func(q *request) { q.Dest.IsGlobal, q.Dest.SGIDIndex = 1, index })
@@ -459,4 +388,29 @@ func TestBusyObjects(t *testing.T) {
 	}
 	attached := core[abi.AttachMcast](r.must(r.attach())).QPHandle
 	r.expect("destroy an attached QP", r.do(destroyQP(uint64(attached))), syscall.EBUSY)
+}
+
+func TestAnyChildKeepsItsPD(t *testing.T) {
+	for name, create := range map[string]func(*rig) *call{"MR": (*rig).register, "MW": (*rig).allocMW, "AH": (*rig).createAH, "SRQ": (*rig).createSRQ} {
+		r := newRig(t).start()
+		const pd = 1 // the UAR has handle 0
+		r.must(create(r))
+		r.expect("destroy the PD of an "+name, r.do(destroyPD(pd)), syscall.EBUSY)
+	}
+}
+
+// Every kind of queue's driver request starts with its ring and its record.
+func TestQueuesArePinned(t *testing.T) {
+	type addresses struct{ ring, record uint64 }
+	for _, create := range []func(*rig) *call{(*rig).createCQ, (*rig).createSRQ, (*rig).createQP} {
+		freshRecord := func(r *rig, c *call) { private[addresses](c).record = r.alloc(8, memory.PageSize) }
+		vary(t, create,
+			variant{"ring wraps", invalid, inDriver(func(a *addresses) { a.ring = math.MaxUint64 - 63 })},
+			variant{"unmapped ring", syscall.EFAULT, inDriver(func(a *addresses) { a.ring = memory.PageSize })},
+			variant{"unmapped record", syscall.EFAULT, inDriver(func(a *addresses) { a.record = 8 })},
+			variant{"memlock of 0", syscall.EPERM, func(r *rig, _ *call) { r.process.Memlock = 0 }},
+			variant{"no room for the record's page", syscall.ENOMEM, both(freshRecord, memlock(1))},
+			variant{"room for both", ok, both(freshRecord, memlock(2))},
+		)
+	}
 }

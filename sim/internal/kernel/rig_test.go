@@ -19,6 +19,10 @@ import (
 const (
 	testLID    = 5
 	testMaxima = 8 // of each kind of object
+
+	// arenaBase is where the program sees its memory. It is fixed, so that an
+	// address in a fuzzer's input means the same in every run.
+	arenaBase = 0x10_0000
 )
 
 // rig is a program that speaks to the kernel in bytes, as libmlx5 does. Its one
@@ -102,27 +106,34 @@ func (r *rig) Page(_ File, offset uint64) ([]byte, error) {
 	return r.pages[offset], nil
 }
 
-func (r *rig) Read(a memory.Address, p []byte) error  { return memory.Lent{r.arena}.Read(a, p) }
-func (r *rig) Write(a memory.Address, p []byte) error { return memory.Lent{r.arena}.Write(a, p) }
+func (r *rig) actual(a memory.Address) memory.Address {
+	return a - arenaBase + memory.AddressOf(r.arena)
+}
+
+func (r *rig) Read(a memory.Address, p []byte) error {
+	return memory.Lent{r.arena}.Read(r.actual(a), p)
+}
+func (r *rig) Write(a memory.Address, p []byte) error {
+	return memory.Lent{r.arena}.Write(r.actual(a), p)
+}
 
 func (r *rig) Pin(a memory.Address, length uint64, writable bool) (memory.Region, error) {
 	if writable && uint64(a) == r.readOnly {
 		return nil, memory.ErrFault
 	}
-	return memory.Lent{r.arena}.Pin(a, length, writable)
+	return memory.Lent{r.arena}.Pin(r.actual(a), length, writable)
 }
 
 func (r *rig) caller() Call { return Call{Process: &r.process, Memory: r} }
 
 func (r *rig) alloc(size, alignment int) uint64 {
-	base := abi.Address(r.arena)
-	address := (base + uint64(r.used+alignment-1)) &^ uint64(alignment-1)
-	r.used = int(address-base) + size
+	address := (arenaBase + uint64(r.used+alignment-1)) &^ uint64(alignment-1)
+	r.used = int(address-arenaBase) + size
 	return address
 }
 
 func (r *rig) at(address uint64, length int) []byte {
-	return r.arena[address-abi.Address(r.arena):][:length]
+	return r.arena[address-arenaBase:][:length]
 }
 
 func (r *rig) put(data []byte) uint64 {

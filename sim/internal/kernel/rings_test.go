@@ -397,3 +397,25 @@ func TestResizeNeedsRoomForWhatIsQueued(t *testing.T) {
 		t.Errorf("the old ring ends with %x", cqe)
 	}
 }
+
+func TestResetClearsNeitherRecordNorCQEs(t *testing.T) {
+	l := plainLoop(t)
+	l.recv(0, 8)
+	l.post(opNOP, signaled)
+	l.must(step(l.qp, abi.QPStateReset))
+	if record := l.at(private[abi.MLX5CreateQP](l.qp).DbAddr, 8); be.Uint64(record) != 1<<32|1 {
+		t.Errorf("the record is %x", record)
+	}
+	l.completes("the request from before the reset", 0)
+}
+
+func TestCompletionChannelReads(t *testing.T) {
+	l := plainLoop(t)
+	_, err := l.event(channelFD, 8)
+	l.expect("no event", err, syscall.EAGAIN)
+	l.post(opNOP, signaled)
+	l.arm(0, 0)
+	_, err = l.event(channelFD, 7)
+	l.expect("short buffer", err, invalid)
+	l.notified("after a short read", true)
+}

@@ -111,6 +111,7 @@ func TestRegistration(t *testing.T) {
 			p.Errorf("the supported flags read %#x", flags.Flags)
 		}
 		p.want(p.ioctl(abi.MADRegisterAgent2, make([]byte, 8)), syscall.EFAULT)
+		p.want(p.ioctl(abi.MADRegisterAgent, abi.Bytes(&abi.MADRegReq{QPN: 2})), syscall.EINVAL)
 		p.want(p.ioctl(0x1b09, nil), syscall.ENOTTY)
 
 		server := abi.MADRegReq2{QPN: 1, MgmtClass: 0x30, OUI: 1, MethodMask: get}
@@ -122,6 +123,7 @@ func TestRegistration(t *testing.T) {
 			p.want(p.register(server), nil)
 		}
 		p.want(p.register(abi.MADRegReq2{}), syscall.ENOMEM)
+		p.want(p.ioctl(abi.MADRegisterAgent, abi.Bytes(&abi.MADRegReq{})), syscall.ENOMEM)
 		id := abi.Bytes(new(uint32(maxAgents - 1)))
 		p.want(p.ioctl(abi.MADUnregisterAgent, id), nil)
 		p.want(p.ioctl(abi.MADUnregisterAgent, id), syscall.EINVAL)
