@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"fmt"
 	"math/bits"
+	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
+
+// mostJitter is well below the timeouts of management.
+const mostJitter = time.Millisecond
 
 // Config describes a fabric. The zero value is two hosts on one switch.
 type Config struct {
@@ -17,6 +21,10 @@ type Config struct {
 	Topology *topo.Graph
 	// Seed decides everything that is random.
 	Seed uint64
+	// Jitter makes timing depend on Seed. Each packet takes up to this much
+	// longer on each link, where it keeps its place, and in virtual time each
+	// goroutine that waits wakes up to this much later. At most a millisecond.
+	Jitter time.Duration
 	// SubnetManager sets LMC, QoS and partitions, or turns the manager off.
 	SubnetManager SubnetManager
 	// Limits applies to each host.

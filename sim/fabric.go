@@ -28,6 +28,7 @@ type Fabric struct {
 	byName map[string]*Host
 	side   *sidenet.Network
 	cm     rdmacm.Network
+	faults faults
 }
 
 // New builds a fabric. When it returns, every port that the subnet manager
@@ -36,6 +37,9 @@ func New(config Config) (*Fabric, error) {
 	profile, err := config.profile()
 	if err != nil {
 		return nil, err
+	}
+	if config.Jitter < 0 || config.Jitter > mostJitter {
+		return nil, fmt.Errorf("sim: Jitter is %v; it must be from 0s to %v", config.Jitter, mostJitter)
 	}
 	if config.Topology == nil {
 		config.Topology = topo.Pair()
@@ -48,6 +52,7 @@ func New(config Config) (*Fabric, error) {
 		c.Close()
 		return nil, fmt.Errorf("sim: %w", err)
 	}
+	c.SetJitter(config.Jitter)
 	return f, nil
 }
 

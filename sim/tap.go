@@ -22,12 +22,11 @@ type Crossing struct {
 
 func (c Crossing) String() string { return fmt.Sprintf("%v to %v: %v", c.From, c.To, c.Frame) }
 
-// Topology returns the graph that the fabric was built from. Its ports name the
-// fabric's. It must not be changed.
-func (f *Fabric) Topology() *topo.Graph { return f.config.Topology }
-
-// Node returns the host's adapter in [Fabric.Topology].
-func (h *Host) Node() *topo.Node { return h.node }
+func (f *Fabric) crossing(c fabric.Crossing) Crossing {
+	frame := framing.Frame(c.Packet)
+	frame.Time = time.Unix(0, int64(c.Time)).UTC()
+	return Crossing{frame, f.graphPort(c.From), f.graphPort(c.To)}
+}
 
 // Tap shows each packet to see, once for every link that it enters and before
 // any fault strikes it there, until stop is called. If ports are given, it shows
@@ -38,16 +37,9 @@ func (h *Host) Node() *topo.Node { return h.node }
 func (f *Fabric) Tap(see func(Crossing), ports ...*topo.Port) (stop func()) {
 	f.clock.Lock()
 	defer f.clock.Unlock()
-	nodes := make(map[*fabric.Node]*topo.Node, len(f.network.Nodes))
-	for i, node := range f.config.Topology.Nodes {
-		nodes[f.network.Nodes[i]] = node
-	}
 	remove := f.network.AddTap(func(c fabric.Crossing) {
-		from, to := nodes[c.From.Node].Port(c.From.Number), nodes[c.To.Node].Port(c.To.Number)
-		if len(ports) == 0 || slices.Contains(ports, from) || slices.Contains(ports, to) {
-			frame := framing.Frame(c.Packet)
-			frame.Time = time.Unix(0, int64(c.Time)).UTC()
-			see(Crossing{frame, from, to})
+		if len(ports) == 0 || slices.Contains(ports, f.graphPort(c.From)) || slices.Contains(ports, f.graphPort(c.To)) {
+			see(f.crossing(c))
 		}
 	})
 	return func() {

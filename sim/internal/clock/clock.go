@@ -33,6 +33,7 @@ type Clock struct {
 	virtual bool
 	start   time.Time
 	rand    *rand.Rand
+	jitter  time.Duration
 
 	now      time.Duration
 	lead     time.Duration // how far Settle has run ahead of a virtual Go clock

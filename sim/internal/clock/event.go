@@ -42,6 +42,16 @@ func (c *Clock) Timeout(e *Event, d time.Duration) {
 	}
 }
 
+// Pause is After for a wait that a test asked for. One that is long enough to
+// be noticed also takes its real time.
+func (c *Clock) Pause(e *Event, d time.Duration) {
+	if d < patience {
+		c.After(e, d)
+	} else {
+		c.Timeout(e, d)
+	}
+}
+
 // Cancel unschedules e, if it is pending.
 func (c *Clock) Cancel(e *Event) {
 	if e.queue != nil {

@@ -65,6 +65,7 @@ type NodeConfig struct {
 type Node struct {
 	NodeConfig
 	Fabric *Fabric
+	Index  int     // in Fabric.Nodes
 	Switch *Switch // nil unless the node is one
 
 	ports []Port
@@ -73,7 +74,7 @@ type Node struct {
 // AddNode adds a node with no links. An adapter's port n has the node's GUID
 // plus n, and a switch's port 0 the node's own, until GUIDs[0] is changed.
 func (f *Fabric) AddNode(config NodeConfig) *Node {
-	n := &Node{NodeConfig: config, Fabric: f}
+	n := &Node{NodeConfig: config, Fabric: f, Index: len(f.Nodes)}
 	if n.SystemGUID == 0 {
 		n.SystemGUID = n.GUID
 	}

@@ -40,6 +40,8 @@ type Link struct {
 
 	config    LinkConfig
 	unplugged bool
+	cuts      int
+	limits    []*LinkConfig
 	up        bool
 	epoch     uint32 // counts trainings; a packet of an earlier one is lost
 	byteTime  int64  // in femtoseconds
@@ -63,7 +65,7 @@ func (f *Fabric) Connect(a, b *Port, config LinkConfig) (*Link, error) {
 	return l, nil
 }
 
-// Config returns the link's width, speed and delay.
+// Config returns the link's width, speed and delay, whatever limits it.
 func (l *Link) Config() LinkConfig { return l.config }
 
 // Configure changes the link's width, speed and delay without taking it down.
@@ -76,6 +78,7 @@ func (l *Link) Configure(config LinkConfig) {
 	}
 	config.Delay = cmp.Or(config.Delay, defaultDelay)
 	l.config = config
+	config = l.limited()
 	gbps := float64(config.Width.Lanes()) * config.Speed.DataGbps()
 	l.byteTime = int64(8e6 / gbps)
 	l.buffer = blocks(bufferSize + int(gbps/8*float64(config.Delay+switchLatency)))
@@ -114,7 +117,7 @@ func (l *Link) Retrain() {
 }
 
 func (l *Link) train() {
-	l.setUp(!l.unplugged && l.Ends[0].Phys != ib.PhysDisabled && l.Ends[1].Phys != ib.PhysDisabled)
+	l.setUp(!l.unplugged && l.cuts == 0 && l.Ends[0].Phys != ib.PhysDisabled && l.Ends[1].Phys != ib.PhysDisabled)
 }
 
 func (l *Link) setUp(up bool) {
@@ -136,6 +139,7 @@ func (l *Link) setUp(up bool) {
 		}
 		p.Counters.LinkDowned++
 		p.flush()
+		p.loseLate()
 	}
 	for _, p := range l.Ends {
 		if s := p.Node.Switch; s != nil {
@@ -157,14 +161,7 @@ type Crossing struct {
 	Time     time.Duration
 	From, To *Port
 	Packet   *wire.Packet
-}
-
-// Verdict is what a fault does to a packet. The zero value does nothing.
-type Verdict struct {
-	Drop      bool
-	Corrupt   bool          // the next port discards it and counts an error
-	Duplicate bool          // a copy follows it
-	Delay     time.Duration // later packets overtake it
+	First    bool // it has crossed no link before
 }
 
 // transit is a packet on a cable or in a queue.
@@ -174,6 +171,7 @@ type transit struct {
 	next    *transit
 	to      *Port
 	queued  time.Duration
+	due     time.Duration // when it arrives, if it is in a lateLine
 	size    int
 
 	// The credits that the packet holds in to's buffer, of a link in that epoch.
@@ -181,6 +179,7 @@ type transit struct {
 	vl      ib.VL
 	epoch   uint32
 	looped  bool // it has not left its port
+	crossed bool // it has been on a link
 }
 
 func (f *Fabric) newTransit(p *wire.Packet) *transit {
@@ -190,7 +189,7 @@ func (f *Fabric) newTransit(p *wire.Packet) *transit {
 		t.arrival.Fire = t.arrive
 	}
 	f.spare, t.next = t.next, nil
-	t.packet, t.size, t.looped = p, p.Size(), false
+	t.packet, t.size, t.looped, t.crossed = p, p.Size(), false, false
 	return t
 }
 
@@ -230,23 +229,14 @@ func (p *Port) cross(t *transit, sending time.Duration) {
 		flight += switchLatency
 	}
 
-	crossing := Crossing{f.Clock.Now(), p, p.Peer, packet}
+	crossing := Crossing{f.Clock.Now(), p, p.Peer, packet, !t.crossed}
+	t.crossed = true
 	for _, tap := range f.taps {
 		(*tap)(crossing)
 	}
-	if f.Fault != nil {
-		verdict := f.Fault(crossing)
-		if verdict.Drop {
-			p.discard(t, Injected)
-			return
-		}
-		flight += verdict.Delay
-		if verdict.Duplicate {
-			twin := f.newTransit(f.Packets.Clone(packet))
-			twin.to, twin.epoch = t.to, t.epoch
-			f.Clock.After(&twin.arrival, flight+sending+1)
-		}
-		packet.Corrupt = verdict.Corrupt
+	if f.Fault != nil || p.holding() || f.Clock.Jitters() {
+		p.disturb(t, crossing, sending, flight)
+		return
 	}
 	f.Clock.After(&t.arrival, flight)
 }

@@ -107,6 +107,7 @@ type Port struct {
 	ready      uint16        // SLs for which the adapter has packets
 	management queue         // VL 15
 	lanes      *lanes        // nil until there is data to send
+	late       *lateLine     // nil until a packet is held up
 }
 
 // Counters are a port's performance counters. They do not saturate; whoever

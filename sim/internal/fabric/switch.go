@@ -76,7 +76,9 @@ func (p *Port) replicate(t *transit, set *PortSet) {
 			continue
 		}
 		if last != nil {
-			p.forward(f.newTransit(f.Packets.Clone(t.packet)), last)
+			twin := f.newTransit(f.Packets.Clone(t.packet))
+			twin.crossed = t.crossed
+			p.forward(twin, last)
 		}
 		last = out
 	}
@@ -107,7 +109,8 @@ func (p *Port) sendNow() {
 
 // Forward sends a directed-route SMP on from a switch, by port p.
 func (p *Port) Forward(in *Port, packet *wire.Packet) {
-	if p.enqueue(in.Number, p.Node.Fabric.newTransit(packet)) {
+	t := p.Node.Fabric.newTransit(packet)
+	if t.crossed = in.Number != 0; p.enqueue(in.Number, t) {
 		p.sendNow()
 	}
 }
