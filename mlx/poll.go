@@ -4,15 +4,22 @@ import "sync/atomic"
 
 // Poll moves completions to out and returns how many. It does not wait.
 func (c *CQ) Poll(out []Completion) int {
+	return inlined(func() int {
+		if !c.Ready() || len(out) == 0 {
+			return 0
+		}
+		return c.take(out)
+	})
+}
+
+// take is Poll once it has seen a CQE.
+func (c *CQ) take(out []Completion) int {
 	// Counting first lets one fence serve the whole batch.
-	for i := range out {
+	for i := 1; i < len(out); i++ {
 		if !c.written(c.index + uint32(i)) {
 			out = out[:i]
 			break
 		}
-	}
-	if len(out) == 0 {
-		return 0
 	}
 	fenceFromDevice()
 

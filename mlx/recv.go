@@ -36,15 +36,17 @@ func (q *RecvQueue) init(c *QPConfig) {
 
 // Recv posts a receive.
 func (q *RecvQueue) Recv(id uint64, buffers ...Buffer) error {
-	head := q.head
-	if len(buffers) != 1 || !buffers[0].plain() || head == q.limit {
-		return q.recvAny(id, buffers)
-	}
-	index := head & q.mask
-	*at(q.ids, index) = id
-	buffers[0].put(segmentAt(q.ring, index*segmentSize))
-	q.publish(head + 1)
-	return nil
+	return inlined(func() error {
+		head := q.head
+		if len(buffers) != 1 || !buffers[0].plain() || head == q.limit {
+			return q.recvAny(id, buffers)
+		}
+		index := head & q.mask
+		*at(q.ids, index) = id
+		buffers[0].put(segmentAt(q.ring, index*segmentSize))
+		q.publish(head + 1)
+		return nil
+	})
 }
 
 // RecvBatch posts receives and returns how many, with the error that stopped it short.

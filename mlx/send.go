@@ -64,84 +64,94 @@ func (q *SendQueue) init(c *QPConfig) {
 
 // Send posts a SEND on a connected queue pair.
 func (q *SendQueue) Send(id uint64, flags Flags, buffers ...Buffer) error {
-	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) {
-		return q.Post(&Work{ID: id, Op: OpSend, Flags: flags, Buffers: buffers})
-	}
-	wqe := q.begin()
-	q.control(wqe, OpcodeSend, 2, flags)
-	buffers[0].put((*segment)(wqe[16:]))
-	q.advance(id, OpSend, flags, 1)
-	if flags&More == 0 {
-		q.ringShort(wqe, blockSize)
-	}
-	return nil
+	return inlined(func() error {
+		if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) {
+			return q.Post(&Work{ID: id, Op: OpSend, Flags: flags, Buffers: buffers})
+		}
+		wqe := q.begin()
+		q.control(wqe, OpcodeSend, 2, flags)
+		buffers[0].put((*segment)(wqe[16:]))
+		q.advance(id, OpSend, flags, 1)
+		if flags&More == 0 {
+			q.ringShort(wqe, blockSize)
+		}
+		return nil
+	})
 }
 
 // Write posts an RDMA WRITE.
 func (q *SendQueue) Write(id uint64, flags Flags, to Remote, buffers ...Buffer) error {
-	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) {
-		return q.Post(&Work{ID: id, Op: OpWrite, Flags: flags, Remote: to, Buffers: buffers})
-	}
-	wqe := q.begin()
-	q.control(wqe, OpcodeWrite, 3, flags)
-	to.put(wqe)
-	buffers[0].put((*segment)(wqe[32:]))
-	q.advance(id, OpWrite, flags, 1)
-	if flags&More == 0 {
-		q.ringShort(wqe, blockSize)
-	}
-	return nil
+	return inlined(func() error {
+		if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) {
+			return q.Post(&Work{ID: id, Op: OpWrite, Flags: flags, Remote: to, Buffers: buffers})
+		}
+		wqe := q.begin()
+		q.control(wqe, OpcodeWrite, 3, flags)
+		to.put(wqe)
+		buffers[0].put((*segment)(wqe[32:]))
+		q.advance(id, OpWrite, flags, 1)
+		if flags&More == 0 {
+			q.ringShort(wqe, blockSize)
+		}
+		return nil
+	})
 }
 
 // Read posts an RDMA READ.
 func (q *SendQueue) Read(id uint64, flags Flags, from Remote, buffers ...Buffer) error {
-	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) || q.config.Layout.Transport != RC {
-		return q.Post(&Work{ID: id, Op: OpRead, Flags: flags, Remote: from, Buffers: buffers})
-	}
-	wqe := q.begin()
-	q.control(wqe, OpcodeRead, 3, flags)
-	from.put(wqe)
-	buffers[0].put((*segment)(wqe[32:]))
-	q.advance(id, OpRead, flags, 1)
-	if flags&More == 0 {
-		q.ringShort(wqe, blockSize)
-	}
-	return nil
+	return inlined(func() error {
+		if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) || q.config.Layout.Transport != RC {
+			return q.Post(&Work{ID: id, Op: OpRead, Flags: flags, Remote: from, Buffers: buffers})
+		}
+		wqe := q.begin()
+		q.control(wqe, OpcodeRead, 3, flags)
+		from.put(wqe)
+		buffers[0].put((*segment)(wqe[32:]))
+		q.advance(id, OpRead, flags, 1)
+		if flags&More == 0 {
+			q.ringShort(wqe, blockSize)
+		}
+		return nil
+	})
 }
 
 // SendTo posts a datagram.
 func (q *SendQueue) SendTo(id uint64, flags Flags, to Datagram, buffers ...Buffer) error {
-	if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.datagramLimit) || to.AV == nil || ^q.index&q.mask == 0 {
-		return q.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
-	}
-	wqe := q.begin()
-	q.control(wqe, OpcodeSend, 5, flags)
-	to.putQueue(wqe)
-	to.AV.put(wqe)
-	buffers[0].put(segmentAt(q.ring, q.last+blockSize))
-	q.advance(id, OpSend, flags, 2)
-	if flags&More == 0 {
-		q.ringShort(wqe, 2*blockSize)
-	}
-	return nil
+	return inlined(func() error {
+		if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.datagramLimit) || to.AV == nil || ^q.index&q.mask == 0 {
+			return q.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
+		}
+		wqe := q.begin()
+		q.control(wqe, OpcodeSend, 5, flags)
+		to.putQueue(wqe)
+		to.AV.put(wqe)
+		buffers[0].put(segmentAt(q.ring, q.last+blockSize))
+		q.advance(id, OpSend, flags, 2)
+		if flags&More == 0 {
+			q.ringShort(wqe, 2*blockSize)
+		}
+		return nil
+	})
 }
 
 // SendInline posts a SEND whose data is copied into the WQE. The data needs no
 // registration, and is the caller's again at once.
 func (q *SendQueue) SendInline(id uint64, flags Flags, data ...[]byte) error {
-	if len(data) != 1 || uint(len(data[0])-1) >= inlineRoom || !q.below(q.connectedLimit) {
-		return q.Post(&Work{ID: id, Op: OpSend, Flags: flags, Inline: data})
-	}
-	n := uint32(len(data[0]))
-	wqe := q.begin()
-	q.control(wqe, OpcodeSend, 1+inlineSegments(n), flags)
-	*word(wqe[16:]) = swap32(inlineBit | n)
-	q.advance(id, OpSend, flags, 1)
-	copyShort((*[inlineRoom]byte)(wqe[20:]), data[0])
-	if flags&More == 0 {
-		q.ringShort(wqe, blockSize)
-	}
-	return nil
+	return inlined(func() error {
+		if len(data) != 1 || uint(len(data[0])-1) >= inlineRoom || !q.below(q.connectedLimit) {
+			return q.Post(&Work{ID: id, Op: OpSend, Flags: flags, Inline: data})
+		}
+		n := uint32(len(data[0]))
+		wqe := q.begin()
+		q.control(wqe, OpcodeSend, 1+inlineSegments(n), flags)
+		*word(wqe[16:]) = swap32(inlineBit | n)
+		q.advance(id, OpSend, flags, 1)
+		copyShort((*[inlineRoom]byte)(wqe[20:]), data[0])
+		if flags&More == 0 {
+			q.ringShort(wqe, blockSize)
+		}
+		return nil
+	})
 }
 
 const (

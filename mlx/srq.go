@@ -68,15 +68,17 @@ func NewSRQ(c SRQConfig) *SRQ {
 
 // Recv posts a receive.
 func (s *SRQ) Recv(id uint64, buffers ...Buffer) error {
-	count := s.count
-	if len(buffers) != 1 || !buffers[0].plain() || count == s.limit {
-		return s.recvAny(id, buffers)
-	}
-	entry := uint32(*at(s.free, count&s.mask))
-	*at(s.ids, entry) = id
-	buffers[0].put(segmentAt(s.ring, entry*shortStride+segmentSize))
-	s.publish(count + 1)
-	return nil
+	return inlined(func() error {
+		count := s.count
+		if len(buffers) != 1 || !buffers[0].plain() || count == s.limit {
+			return s.recvAny(id, buffers)
+		}
+		entry := uint32(*at(s.free, count&s.mask))
+		*at(s.ids, entry) = id
+		buffers[0].put(segmentAt(s.ring, entry*shortStride+segmentSize))
+		s.publish(count + 1)
+		return nil
+	})
 }
 
 // shortStride is that of entries with room for one buffer.

@@ -9,8 +9,8 @@ import (
 // poster. With a lane for each CQ, neither side needs a lock, and only the
 // poster edits the list. A lane has room for every entry.
 type returnLane struct {
-	srq     *SRQ
 	cq      *CQ
+	record  *uint32  // the SRQ's
 	ids     []uint64 // the SRQ's
 	entries []uint16
 	mask    uint32
@@ -24,7 +24,7 @@ type returnLane struct {
 type laneList = atomic.Pointer[[]*returnLane]
 
 func (s *SRQ) newLane(cq *CQ) *returnLane {
-	lane := &returnLane{srq: s, cq: cq, ids: s.ids, entries: make([]uint16, len(s.ids)), mask: uint32(len(s.ids) - 1)}
+	lane := &returnLane{cq: cq, record: s.record, ids: s.ids, entries: make([]uint16, len(s.ids)), mask: uint32(len(s.ids) - 1)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	lanes := []*returnLane{lane}
@@ -37,7 +37,7 @@ func (s *SRQ) newLane(cq *CQ) *returnLane {
 
 // complete hands back the entry at index and returns its request's ID.
 func (l *returnLane) complete(index uint32) uint64 {
-	showAcquire(l.srq.record)
+	showAcquire(l.record)
 	index &= l.mask
 	id, pushed := *at(l.ids, index), l.pushed
 	*at(l.entries, pushed&l.mask) = uint16(index)
@@ -62,15 +62,17 @@ func (s *SRQ) reclaim() bool {
 }
 
 func (s *SRQ) link(lane *returnLane) {
-	ring, stride, free, mask, entries := s.ring, s.stride, s.free, s.mask, lane.entries
-	linked, taken, pushed := s.linked, lane.taken, atomic.LoadUint32(&lane.pushed)
-	for last := free[linked&mask]; taken != pushed; taken++ {
-		entry := *at(entries, taken&mask)
-		be.PutUint16(segmentAt(ring, uint32(last)*stride)[2:], entry)
-		linked++
-		*at(free, linked&mask), last = entry, entry
+	for pushed := atomic.LoadUint32(&lane.pushed); lane.taken != pushed; {
+		run := lane.entries[lane.taken&lane.mask:]
+		run = run[:min(uint32(len(run)), pushed-lane.taken)]
+		ring, stride, last := s.ring, s.stride, s.free[s.linked&s.mask]
+		for _, entry := range run {
+			be.PutUint16(segmentAt(ring, uint32(last)*stride)[2:], entry)
+			last = entry
+		}
+		copy(s.free, run[copy(s.free[(s.linked+1)&s.mask:], run):])
+		s.linked, lane.taken = s.linked+uint32(len(run)), lane.taken+uint32(len(run))
 	}
-	s.linked, lane.taken = linked, taken
 }
 
 func (s *SRQ) dropLane(lane *returnLane) {

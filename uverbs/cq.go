@@ -96,15 +96,16 @@ func (cq *CQ) MLX() *mlx.CQ {
 
 // Poll moves completions to out and returns how many. It does not wait. A CQ
 // that has failed gives what it still holds, and then its error.
-func (cq *CQ) Poll(out []Completion) (int, error) {
-	ring := cq.direct.Load()
-	if ring == nil {
-		return cq.pollIdly(out)
-	}
-	if !ring.Ready() {
-		return 0, nil
-	}
-	return ring.Poll(asMLX(out)), nil
+func (cq *CQ) Poll(out []Completion) (n int, err error) {
+	err = inlined(func() (err error) {
+		if ring := cq.direct.Load(); ring != nil {
+			n = ring.Poll(asMLX(out))
+		} else {
+			n, err = cq.pollIdly(out)
+		}
+		return err
+	})
+	return n, err
 }
 
 func (cq *CQ) pollIdly(out []Completion) (int, error) {

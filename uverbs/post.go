@@ -32,10 +32,12 @@ type Work struct {
 
 // Recv posts a receive. On UD the first [GRHSize] bytes are for the header.
 func (qp *QP) Recv(id uint64, buffers ...Buffer) error {
-	if q := qp.recvs.Load(); q != nil {
-		return q.Recv(id, buffers...)
-	}
-	return qp.recvIndirectly(id, buffers)
+	return inlined(func() error {
+		if q := qp.recvs.Load(); q != nil {
+			return q.Recv(id, buffers...)
+		}
+		return qp.recvIndirectly(id, buffers)
+	})
 }
 
 // RecvBatch posts receives of one buffer each, faster than as many calls of
@@ -54,42 +56,52 @@ func (qp *QP) RecvBatch(batch []Receive) (int, error) {
 
 // Send posts a SEND on a connected QP. With no buffers, the message is empty.
 func (qp *QP) Send(id uint64, flags Flags, buffers ...Buffer) error {
-	if q := qp.sends.Load(); q != nil {
-		return q.Send(id, flags, buffers...)
-	}
-	return qp.post(&mlx.Work{ID: id, Op: OpSend, Flags: flags, Buffers: buffers})
+	return inlined(func() error {
+		if q := qp.sends.Load(); q != nil {
+			return q.Send(id, flags, buffers...)
+		}
+		return qp.post(&mlx.Work{ID: id, Op: OpSend, Flags: flags, Buffers: buffers})
+	})
 }
 
 // SendInline posts a SEND whose data is copied at once, and needs no registration.
 func (qp *QP) SendInline(id uint64, flags Flags, data ...[]byte) error {
-	if q := qp.sends.Load(); q != nil {
-		return q.SendInline(id, flags, data...)
-	}
-	return qp.post(&mlx.Work{ID: id, Op: OpSend, Flags: flags, Inline: data})
+	return inlined(func() error {
+		if q := qp.sends.Load(); q != nil {
+			return q.SendInline(id, flags, data...)
+		}
+		return qp.post(&mlx.Work{ID: id, Op: OpSend, Flags: flags, Inline: data})
+	})
 }
 
 // SendTo posts a datagram, of at most the path's MTU.
 func (qp *QP) SendTo(id uint64, flags Flags, to Destination, buffers ...Buffer) error {
-	if q := qp.sends.Load(); q != nil && to.AH != nil && to.AH.usableBy.Load() == qp.pd.id {
-		return q.SendTo(id, flags, to.datagram(), buffers...)
-	}
-	return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
+	return inlined(func() error {
+		if q := qp.sends.Load(); q != nil && to.AH != nil && to.AH.usableBy.Load() == qp.pd.id {
+			return q.SendTo(id, flags, to.datagram(), buffers...)
+		}
+		return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
+	})
 }
 
 // Write posts an RDMA WRITE of the buffers to the peer's memory.
 func (qp *QP) Write(id uint64, flags Flags, to Remote, buffers ...Buffer) error {
-	if q := qp.sends.Load(); q != nil {
-		return q.Write(id, flags, to.place(), buffers...)
-	}
-	return qp.post(&mlx.Work{ID: id, Op: OpWrite, Flags: flags, Remote: to.place(), Buffers: buffers})
+	return inlined(func() error {
+		if q := qp.sends.Load(); q != nil {
+			return q.Write(id, flags, to.place(), buffers...)
+		}
+		return qp.post(&mlx.Work{ID: id, Op: OpWrite, Flags: flags, Remote: to.place(), Buffers: buffers})
+	})
 }
 
 // Read posts an RDMA READ of the peer's memory into the buffers.
 func (qp *QP) Read(id uint64, flags Flags, from Remote, buffers ...Buffer) error {
-	if q := qp.sends.Load(); q != nil {
-		return q.Read(id, flags, from.place(), buffers...)
-	}
-	return qp.post(&mlx.Work{ID: id, Op: OpRead, Flags: flags, Remote: from.place(), Buffers: buffers})
+	return inlined(func() error {
+		if q := qp.sends.Load(); q != nil {
+			return q.Read(id, flags, from.place(), buffers...)
+		}
+		return qp.post(&mlx.Work{ID: id, Op: OpRead, Flags: flags, Remote: from.place(), Buffers: buffers})
+	})
 }
 
 func (r Remote) place() mlx.Remote { return mlx.Remote{Addr: r.Addr, Key: r.Key} }

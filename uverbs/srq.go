@@ -57,13 +57,15 @@ func (s *SRQ) MLX() *mlx.SRQ {
 
 // Recv posts a receive.
 func (s *SRQ) Recv(id uint64, buffers ...Buffer) error {
-	if ring := s.direct.Load(); ring != nil {
-		return ring.Recv(id, buffers...)
-	}
-	if queue, ok := s.queue.(*rxe.SRQ); ok && !s.closed.Load() {
-		return queue.Recv(id, buffers)
-	}
-	return s.fail("post a receive", closedError{kindSRQ})
+	return inlined(func() error {
+		if ring := s.direct.Load(); ring != nil {
+			return ring.Recv(id, buffers...)
+		}
+		if queue, ok := s.queue.(*rxe.SRQ); ok && !s.closed.Load() {
+			return queue.Recv(id, buffers)
+		}
+		return s.fail("post a receive", closedError{kindSRQ})
+	})
 }
 
 // RecvBatch is like [QP.RecvBatch].
