@@ -1,59 +1,57 @@
-// Ratios reads the data path's benchmark lines, from any number of rounds, and
-// prints doorbell's time beside that of libmlx5's fastest variant and of cgo.
-// Each figure is the least of its rounds. hack/bench feeds it.
+// Ratios reads benchmark lines, from any number of rounds, and prints them as
+// one of the tables of docs/performance.md. Each figure is the least of its
+// rounds. hack/bench feeds it.
+//
+//	ratios datapath|simulator
 package main
 
 import (
 	"bufio"
-	"fmt"
 	"log"
-	"math"
 	"os"
 	"regexp"
-	"slices"
 	"strconv"
 )
 
-// The pattern leaves out the lines with bf=, which doorbell has no twin of.
-var line = regexp.MustCompile(`^Benchmark(\w+)/op=(\w+)/batch=(\d+)/impl=(doorbell|libmlx5|cgo)\S*\s+\d+\s+([\d.]+) ns/op`)
+var benchmarkLine = regexp.MustCompile(`^Benchmark(\S+?)(?:-\d+)?\s+\d+\s+([\d.]+) ns/op`)
 
-type operation struct{ name, batch string }
+// results are the least nanoseconds of each benchmark.
+type results struct {
+	names []string // in the order of their first lines
+	least map[string]float64
+}
 
 func main() {
-	var order []operation
-	best := map[operation]map[string]float64{}
+	log.SetFlags(0)
+	tables := map[string]func(results){"datapath": printDataPath, "simulator": printSimulator}
+	if len(os.Args) != 2 || tables[os.Args[1]] == nil {
+		log.Fatal("usage: ratios datapath|simulator")
+	}
+	tables[os.Args[1]](read())
+}
+
+func read() results {
+	r := results{least: map[string]float64{}}
 	input := bufio.NewScanner(os.Stdin)
 	for input.Scan() {
-		m := line.FindStringSubmatch(input.Text())
+		m := benchmarkLine.FindStringSubmatch(input.Text())
 		if m == nil {
 			continue
 		}
-		op := operation{m[1] + " " + m[2], m[3]}
-		if !slices.Contains(order, op) {
-			order, best[op] = append(order, op), map[string]float64{}
+		ns, err := strconv.ParseFloat(m[2], 64)
+		if err != nil {
+			log.Fatal(err)
 		}
-		ns, err := strconv.ParseFloat(m[5], 64)
-		if old, seen := best[op][m[4]]; err == nil && (!seen || ns < old) {
-			best[op][m[4]] = ns
+		old, seen := r.least[m[1]]
+		if !seen {
+			r.names = append(r.names, m[1])
+		}
+		if !seen || ns < old {
+			r.least[m[1]] = ns
 		}
 	}
-	if err := input.Err(); err != nil || len(order) == 0 {
+	if err := input.Err(); err != nil || len(r.names) == 0 {
 		log.Fatal("no benchmark lines: ", err)
 	}
-
-	fmt.Println("| operation | batch | doorbell, ns | libmlx5, ns | cgo, ns | ÷ libmlx5 | ÷ cgo |\n|---|--:|--:|--:|--:|--:|--:|")
-	for _, batch := range []string{"1", "16"} {
-		var logC, logCgo, n float64
-		for _, op := range order {
-			if t := best[op]; op.batch == batch {
-				if len(t) != 3 {
-					log.Fatalf("%s at batch %s has only %v", op.name, batch, t)
-				}
-				toC, toCgo := t["doorbell"]/t["libmlx5"], t["doorbell"]/t["cgo"]
-				fmt.Printf("| %s | %s | %.1f | %.1f | %.1f | %.2f | %.2f |\n", op.name, batch, t["doorbell"], t["libmlx5"], t["cgo"], toC, toCgo)
-				logC, logCgo, n = logC+math.Log(toC), logCgo+math.Log(toCgo), n+1
-			}
-		}
-		fmt.Printf("| **geometric mean** | %s | | | | **%.2f** | **%.2f** |\n", batch, math.Exp(logC/n), math.Exp(logCgo/n))
-	}
+	return r
 }
