@@ -29,6 +29,8 @@ type Fabric struct {
 	side   *sidenet.Network
 	cm     rdmacm.Network
 	faults faults
+
+	witness witness
 }
 
 // New builds a fabric. When it returns, every port that the subnet manager
@@ -53,6 +55,7 @@ func New(config Config) (*Fabric, error) {
 		return nil, fmt.Errorf("sim: %w", err)
 	}
 	c.SetJitter(config.Jitter)
+	f.observe()
 	return f, nil
 }
 

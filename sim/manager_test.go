@@ -57,6 +57,7 @@ func TestPartitionsDecideWhoTalks(t *testing.T) {
 		if n := got(b.dev.Port(1)).PKeyViolations; n != 8 {
 			t.Errorf("8 packets between limited members made %d violations", n)
 		}
+		blames(t, f, sim.CausePKey, "host1", "both ends are limited members", "0x7fff")
 
 		client := &sa.Client{Port: managementPort(t, f.Host(0))}
 		lid := func(i int) ib.LID { return got(managementPort(t, f.Host(i)).Status()).LID }
@@ -98,6 +99,9 @@ func TestManagerCanStartLateAndStop(t *testing.T) {
 		if _, err := port.Active(); !errors.Is(err, umad.ErrNoSubnetManager) {
 			t.Errorf("with none running: %v", err)
 		}
+		if found := blames(t, f, sim.CauseNoSubnetManager, "INIT", "no subnet manager"); found.Outcome != sim.Stuck {
+			t.Errorf("the port is %v", found.Outcome)
+		}
 		var phases []string
 		check(t, f.SetSubnetManager(sim.SubnetManager{Node: last.Name(), Progress: func(phase string, done, total int) {
 			if done == total {
@@ -107,6 +111,7 @@ func TestManagerCanStartLateAndStop(t *testing.T) {
 		if want := []string{"routing 20", "programming tables 36", "arming links 36", "activating links 36"}; !slices.Equal(phases, want) {
 			t.Errorf("phases %q, want %q", phases, want)
 		}
+		nothingIsWrong(t, f)
 		before := got(port.Active())
 		if home := got(managementPort(t, last).Active()); before.SMLID != home.LID {
 			t.Errorf("the manager is at LID %d, and its node at %d", before.SMLID, home.LID)
@@ -140,6 +145,7 @@ func TestEachHopMapsTheSL(t *testing.T) {
 		}
 
 		writeBetween(t, f.Host(0), f.Host(1), uverbs.QPConfig{}, uverbs.ConnectConfig{SL: 3}, uverbs.RetryExceeded)
+		blames(t, f, sim.CauseSLToVL, `"switch0" port 2`, "maps SL 3 to VL15")
 		counters := mad.PortCounters{PortSelect: 2}
 		port := managementPort(t, f.Host(0))
 		if check(t, port.Get(t.Context(), umad.Target{LID: got(port.Status()).SMLID}, &counters, 0)); counters.PortXmitDiscards != 8 {
@@ -172,6 +178,8 @@ func TestCreditLoopEndsInAnError(t *testing.T) {
 		for i, a := range senders {
 			check(t, a.qp.Write(1, 0, targets[i].mr.Remote(), a.mr.Slice(0, 1<<20)))
 		}
+		time.Sleep(time.Millisecond)
+		blames(t, f, sim.CauseNoCredit, "is waiting", "credit loop")
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		failed := 0
@@ -181,6 +189,7 @@ func TestCreditLoopEndsInAnError(t *testing.T) {
 				failed++
 			}
 		}
+		blames(t, f, sim.CauseNoCredit, "retry counter exceeded", "head-of-queue lifetime")
 		var discards, waits uint64
 		for i := range size {
 			port := managementPort(t, f.Host(i))

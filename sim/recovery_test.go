@@ -86,6 +86,7 @@ func TestRCSurvivesLossDuplicationAndReordering(t *testing.T) {
 			if !bytes.Equal(a.buf, wantA) || !bytes.Equal(b.buf, wantB) {
 				t.Errorf("seed %d: memory differs from the model", seed)
 			}
+			nothingIsWrong(t, f)
 		})
 	}
 }

@@ -3,6 +3,7 @@ package sim_test
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -83,4 +84,25 @@ func (p *peer) next(want uverbs.Status) uverbs.Completion {
 func inBothTimes(t *testing.T, test func(*testing.T)) {
 	t.Run("real", test)
 	t.Run("virtual", func(t *testing.T) { synctest.Test(t, test) })
+}
+
+// blames returns the latest finding with that cause, which must have all those words.
+func blames(t *testing.T, f *sim.Fabric, cause sim.Cause, words ...string) sim.Finding {
+	t.Helper()
+	for _, finding := range slices.Backward(f.Diagnose().Findings) {
+		if finding.Cause == cause {
+			t.Log(finding)
+			namesAll(t, finding.String(), words...)
+			return finding
+		}
+	}
+	t.Fatalf("nothing is blamed on %q", cause)
+	return sim.Finding{}
+}
+
+func nothingIsWrong(t *testing.T, f *sim.Fabric) {
+	t.Helper()
+	if d := f.Diagnose(); len(d.Findings) > 0 {
+		t.Errorf("the diagnosis is not empty:\n%v", d)
+	}
 }

@@ -34,8 +34,7 @@ const (
 // ethernet is a RoCE fabric under test.
 type ethernet struct {
 	*sim.Fabric
-	t     *testing.T
-	drops func() []string
+	t *testing.T
 }
 
 // onEthernet runs a test in virtual time, on the fabric that a spec names.
@@ -48,7 +47,7 @@ func onEthernetGraph(t *testing.T, g *topo.Graph, test func(*testing.T, ethernet
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		f := simtest.NewWith(t, sim.Config{Topology: g})
-		test(t, ethernet{f, t, f.RecordDrops()})
+		test(t, ethernet{f, t})
 	})
 }
 
@@ -70,10 +69,25 @@ func (f ethernet) connected(config uverbs.QPConfig) (a, b *peer) {
 	return a, b
 }
 
-// dropped requires that the fabric explains a loss with all those words.
-func (f ethernet) dropped(words ...string) {
+// losses lists every sign of a dropped packet, even of one that a retry made good.
+func (f ethernet) losses() (signs []string) {
+	for _, finding := range f.Diagnose().Findings {
+		signs = append(signs, finding.String())
+	}
+	for _, h := range f.Hosts() {
+		counters := got(h.Counters("mlx5_0", 1))
+		for _, name := range []string{"local_ack_timeout_err", "out_of_sequence", "implied_nak_seq_err", "out_of_buffer"} {
+			if counters[name] > 0 {
+				signs = append(signs, h.Name()+" counts "+name)
+			}
+		}
+	}
+	return signs
+}
+
+func (f ethernet) blames(cause sim.Cause, words ...string) sim.Finding {
 	f.t.Helper()
-	namesAll(f.t, strings.Join(f.drops(), "\n"), words...)
+	return blames(f.t, f.Fabric, cause, words...)
 }
 
 func namesAll(t *testing.T, text string, words ...string) {

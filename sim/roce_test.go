@@ -32,7 +32,7 @@ func TestEveryGIDCarriesAConnection(t *testing.T) {
 				check(t, sendOver(a, b, 5000, uverbs.Success))
 			}
 		}
-		if drops := f.drops(); len(drops) > 0 {
+		if drops := f.losses(); len(drops) > 0 {
 			t.Error(drops)
 		}
 	})
@@ -158,7 +158,7 @@ func TestSwitchesGoRoundABrokenCable(t *testing.T) {
 
 		f.PlugCable(first.Port(3), false)
 		refusedWith(t, sendOver(a, b, 100, uverbs.RetryExceeded), uverbs.RetryExceeded)
-		f.dropped("switch0", "no route")
+		f.blames(sim.CauseNoRoute, "switch0", "no route")
 		a, b = f.pair(uverbs.QPConfig{})
 		refusedWith(t, a.qp.Connect(b.qp.Endpoint(), uverbs.ConnectConfig{}), syscall.ETIMEDOUT)
 
@@ -212,8 +212,8 @@ func TestMulticastReachesEachMemberOnce(t *testing.T) {
 				ah := got(sender.pd.CreateAH(uverbs.Address{GID: gidOf(group), GIDIndex: source}))
 				to := uverbs.Destination{AH: ah, QPN: ib.MulticastQPN, QKey: uverbs.DefaultQKey}
 				received := sendDatagram(sender, to, append(members, f.peer(2, ud))...)
-				if len(received) != tc.want || len(f.drops()) > 0 {
-					t.Fatalf("%s: %d copies arrived, want %d; drops: %v", group, len(received), tc.want, f.drops())
+				if len(received) != tc.want || len(f.losses()) > 0 {
+					t.Fatalf("%s: %d copies arrived, want %d; drops: %v", group, len(received), tc.want, f.losses())
 				}
 				if back := got(members[0].qp.ReplyAddress(received[0], members[0].buf)); back.GIDIndex != source {
 					t.Errorf("%s: the way back is %+v, want it from index %d", group, back, source)
@@ -238,8 +238,8 @@ func TestIncastLosesNothing(t *testing.T) {
 				t.Errorf("sender %d's bytes arrived changed", i)
 			}
 		}
-		if gbps := senders * size * 8 / float64(time.Since(start)); len(f.drops()) > 0 || gbps < 90 || gbps > 100 {
-			t.Errorf("a 100 Gb/s link carried %.1f, and lost %v", gbps, f.drops())
+		if gbps := senders * size * 8 / float64(time.Since(start)); len(f.losses()) > 0 || gbps < 90 || gbps > 100 {
+			t.Errorf("a 100 Gb/s link carried %.1f, and lost %v", gbps, f.losses())
 		}
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -33,7 +34,7 @@ func TestRoCEv1StopsAtARouter(t *testing.T) {
 		if e, _ := errors.AsType[*uverbs.CompletionError](err); e.Source.Type != ib.GIDRoCEv1 || e.Peer.GID != gidOf("10.0.1.2") {
 			t.Errorf("the error's fields are %+v", e)
 		}
-		f.dropped("router0", "RoCE v1 does not cross a router")
+		f.blames(sim.CauseNotRoutable, "router0", "RoCE v1 does not cross a router")
 	})
 }
 
@@ -45,12 +46,12 @@ func TestLinkLocalGIDsStayInTheirSubnet(t *testing.T) {
 		// RoCE v1 reads the MAC address out of the GID, and asks nobody.
 		a, b = f.connected(uverbs.QPConfig{GIDIndex: new(linkLocalV1)})
 		refusedWith(t, sendOver(a, b, 100, uverbs.RetryExceeded), uverbs.RetryExceeded, "index 0")
-		f.dropped("switch0", "no port in the subnet has its MAC address")
+		f.blames(sim.CauseNoRoute, "switch0", "no port in the subnet has its MAC address")
 
 		a, b = f.peer(0, uverbs.QPConfig{GIDIndex: new(linkLocalV2)}), f.peer(1, uverbs.QPConfig{GIDIndex: new(ipv6V2)})
 		check(t, a.qp.Connect(b.qp.Endpoint(), uverbs.ConnectConfig{}))
 		refusedWith(t, sendOver(a, b, 100, uverbs.RetryExceeded), uverbs.RetryExceeded, "link-local address does not cross")
-		f.dropped("router0", "link-local address does not cross a router")
+		f.blames(sim.CauseNotRoutable, "router0", "link-local address does not cross a router")
 	})
 }
 
@@ -110,7 +111,7 @@ func TestGIDMovesAfterALinkFlap(t *testing.T) {
 			}
 		}
 		refusedWith(t, sendOver(old, oldPeer, 100, uverbs.RetryExceeded), uverbs.RetryExceeded, "index 3")
-		f.dropped("host0", "source GID is gone")
+		f.blames(sim.CauseNoSourceGID, "host0", "source GID is gone")
 
 		refusedWith(t, nic.MoveGID(5, ipv4V2), syscall.EBUSY, "index 3")
 		check(t, old.qp.Close())
@@ -149,12 +150,12 @@ func TestOnlyTheRouterMissesAHostBehindIt(t *testing.T) {
 		a, b := f.pair(uverbs.QPConfig{})
 		check(t, a.qp.Connect(b.qp.Endpoint(), uverbs.ConnectConfig{}))
 		refusedWith(t, sendOver(a, b, 100, uverbs.RetryExceeded), uverbs.RetryExceeded, "10.0.1.2")
-		f.dropped("router0", "10.0.1.2", "answers for its IP address")
+		f.blames(sim.CauseNoRoute, "router0", "10.0.1.2", "answers for its IP address")
 
 		a = f.peer(0, uverbs.QPConfig{})
 		check(t, a.qp.Connect(uverbs.Endpoint{GID: gidOf("10.9.9.9"), QPN: 0x123}, uverbs.ConnectConfig{}))
 		refusedWith(t, sendOver(a, b, 100, uverbs.RetryExceeded), uverbs.RetryExceeded)
-		f.dropped("router0", "10.9.9.9", "no route")
+		f.blames(sim.CauseNoRoute, "router0", "10.9.9.9", "no route")
 	})
 }
 
@@ -168,7 +169,7 @@ func TestHopLimitOfOne(t *testing.T) {
 					t.Errorf("with hop limit %d, %d datagrams arrived", hops, len(received))
 				}
 			}
-			f.dropped("router0", "hop limit")
+			f.blames(sim.CauseHopLimit, "router0", "hop limit")
 		})
 	})
 	t.Run("RC", func(t *testing.T) {
@@ -183,7 +184,7 @@ func TestHopLimitOfOne(t *testing.T) {
 			check(t, f.nic(0).SetHopLimit(1))
 			a, b = f.connected(uverbs.QPConfig{})
 			refusedWith(t, sendOver(a, b, 100, uverbs.RetryExceeded), uverbs.RetryExceeded)
-			f.dropped("router0", "hop limit")
+			f.blames(sim.CauseHopLimit, "router0", "hop limit")
 		})
 	})
 }
@@ -204,7 +205,7 @@ func TestPathMTUAboveTheLinks(t *testing.T) {
 		check(t, f.SetSwitchMTU("switch0", 1500))
 		check(t, sendOver(a, b, 1024, uverbs.Success))
 		refusedWith(t, sendOver(a, b, 4096, uverbs.RetryExceeded), uverbs.RetryExceeded)
-		f.dropped("switch0", "port 1", "4158", "1518")
+		f.blames(sim.CausePortMTU, "switch0", "port 1", "4158", "1518")
 	})
 }
 
@@ -231,7 +232,8 @@ func TestEndsDisagreeAboutMTU(t *testing.T) {
 			check(t, sendOver(a, b, 512, uverbs.Success))
 			refusedWith(t, sendOver(a, b, 4096, tc.want), tc.want)
 		}
-		f.dropped("host1", "4158", "1518", "path MTU", "4096 against 1024")
+		f.blames(sim.CausePortMTU, "host1", "4158", "1518")
+		f.blames(sim.CausePathMTU, "path MTU", "4096", "1024")
 	})
 }
 
@@ -260,7 +262,9 @@ func TestHeaderBeforeADatagram(t *testing.T) {
 				check(t, b.qp.Recv(3, b.mr.Slice(0, 139)))
 				check(t, a.qp.SendTo(4, 0, to, a.mr.Slice(0, 100)))
 				b.next(uverbs.LocalLengthError)
-				f.dropped("140 against 139")
+				if short := f.blames(sim.CauseShortReceive, "receive of 139 bytes", "40 bytes for its header"); short.Got != 140 || short.Want != 139 {
+					t.Errorf("the finding has %d bytes in the room for %d", short.Got, short.Want)
+				}
 			})
 		})
 	}

@@ -11,6 +11,7 @@
 package simtest
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/doorbell-rdma/doorbell/sim"
@@ -39,11 +40,24 @@ func NewWith(t testing.TB, config sim.Config) *sim.Fabric {
 		if !t.Failed() && !t.Skipped() {
 			reportLeaks(t, fabric.Leaks())
 		}
+		if t.Failed() {
+			logDiagnosis(t, fabric.Diagnose())
+		}
 		if err := fabric.Close(); err != nil {
 			t.Error(err)
 		}
 	})
 	return fabric
+}
+
+func logDiagnosis(t testing.TB, d sim.Diagnosis) {
+	t.Helper()
+	if len(d.Findings) > 0 {
+		t.Log("the fabric's diagnosis:\n" + d.String())
+	}
+	if len(d.Packets) > 0 {
+		t.Log("the last packets:\n" + strings.Join(d.Packets, "\n"))
+	}
 }
 
 func reportLeaks(t testing.TB, leaks []sim.Leak) {

@@ -310,10 +310,3 @@ func (p *Port) flush() {
 		p.discard(p.dequeue(ib.VL(bits.TrailingZeros16(p.lanes.queued))), LinkDown)
 	}
 }
-
-// Starves reports whether packets of an SL wait for ever at an adapter's port,
-// because their VL has no weight in its arbitration tables.
-func (p *Port) Starves(sl ib.SL) bool {
-	vl := p.vl(0, sl)
-	return p.refusal(vl) == 0 && !p.Arbiter.Serves(vl)
-}

@@ -41,6 +41,7 @@ type CQConfig struct {
 	IgnoreOverrun bool
 	Timestamps    bool
 	Listener      CQListener
+	Origin        Origin
 }
 
 // CQ is a completion queue. Its indexes count CQEs.

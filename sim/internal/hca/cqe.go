@@ -108,6 +108,7 @@ func (a *Adapter) succeed(e *cqe, length uint32, data []byte) {
 func (q *QP) Complete(r *transport.Request, status transport.Status) {
 	switch {
 	case status != transport.Success:
+		q.reportFailure(workOf(r), status)
 		q.pushError(q.config.SendCQ, cqeRequesterError, r.Opcode, r.Index, status)
 	case r.Signaled:
 		var data []byte
@@ -121,6 +122,7 @@ func (q *QP) Complete(r *transport.Request, status transport.Status) {
 
 // FailReceive implements [transport.Card].
 func (q *QP) FailReceive(r *transport.Receive, status transport.Status) {
+	q.reportFailure(Work{Receive: true, Length: r.Length}, status)
 	q.pushError(q.config.RecvCQ, cqeResponderError, 0, r.Index, status)
 }
 

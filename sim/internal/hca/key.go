@@ -16,6 +16,7 @@ type RegionConfig struct {
 	Memory        memory.Region
 	Start, Length uint64 // as work requests address it
 	Access        transport.Access
+	Origin        Origin
 }
 
 // Key is a memory region or window: an mkey. Its value is a 24-bit index and an

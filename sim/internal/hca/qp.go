@@ -40,6 +40,7 @@ type QPConfig struct {
 	BlockLoopback bool
 
 	Notify func(transport.Event)
+	Origin Origin
 }
 
 // QP is a queue pair: the rings round a [transport.QP], whose [transport.Card] it is.
@@ -105,6 +106,9 @@ func (q *QP) Port() *Port { return q.port }
 // Modify enters a state. The caller has checked that it may.
 func (q *QP) Modify(to transport.State, attrs transport.Attributes) {
 	a := q.adapter
+	if a.OnStop != nil && (to == transport.Reset || to == transport.Error) {
+		a.OnStop(q, to)
+	}
 	switch to {
 	case transport.Init:
 		q.port = a.Ports[attrs.Port-1]

@@ -57,6 +57,7 @@ const (
 	PeerRefused
 	BadResponse
 	BadOpcodeSequence
+	OtherPathMTU
 	BadPayloadLength
 	OperationDisabled
 	MisalignedAtomic
@@ -99,7 +100,8 @@ var causes = map[Cause]string{
 	PeerRefused:        "the peer refused the request",
 	BadResponse:        "a response does not fit its request",
 	BadOpcodeSequence:  "a packet does not continue the message before it",
-	BadPayloadLength:   "a packet's payload does not fit the path MTU or the message",
+	OtherPathMTU:       "a packet's payload does not fit the path MTU",
+	BadPayloadLength:   "a write's packets do not add up to its length",
 	OperationDisabled:  "the queue pair's access flags forbid the operation",
 	MisalignedAtomic:   "an atomic's address is not a multiple of 8",
 	TooManyReads:       "the peer has more reads and atomics outstanding than allowed",

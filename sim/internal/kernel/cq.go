@@ -66,6 +66,7 @@ func createCQ(c *command) {
 			IgnoreOverrun: flags&abi.CQFlagsIgnoreOverrun != 0,
 			Timestamps:    flags&abi.CQFlagsTimestampCompletion != 0,
 			Listener:      cq,
+			Origin:        c.Origin,
 		})
 	}
 	if c.failed() {

@@ -74,7 +74,7 @@ func registerMR(c *command) {
 	if c.failed() {
 		return
 	}
-	mr := &memoryRegion{config: hca.RegionConfig{PD: pd.number, Start: req.HCAVA, Length: req.Length, Access: access}}
+	mr := &memoryRegion{config: hca.RegionConfig{PD: pd.number, Start: req.HCAVA, Length: req.Length, Access: access, Origin: c.Origin}}
 	if mr.charge = c.pinRegion(&mr.config, req.Start); !c.failed() {
 		mr.key, c.err = c.file.device.Adapter.CreateRegion(mr.config)
 	}

@@ -150,6 +150,7 @@ func createQP(c *command) {
 	scatter := private.Flags&abi.MLX5QPFlagScatterCQE != 0
 	config := hca.QPConfig{
 		Service:          service,
+		Origin:           c.Origin,
 		PD:               pd.number,
 		SendCQ:           sendCQ.CQ,
 		RecvCQ:           recvCQ.CQ,

@@ -52,6 +52,7 @@ func (q *QP) receiveResponse(p *wire.Packet) {
 		return
 	}
 	if q.unacked != before {
+		q.acknowledged += int64(q.unacked.Sub(before))
 		q.progress()
 	}
 
@@ -114,7 +115,7 @@ func (q *QP) progress() {
 		q.next = q.unacked
 	}
 	q.retries, q.rnrRetries = q.attrs.Retries, q.attrs.RNRRetries
-	q.recovering, q.waitingForReceiver = false, false
+	q.recovering, q.waitingForReceiver, q.rnrNAKs = false, false, 0
 	q.restartTimer()
 }
 
@@ -129,6 +130,7 @@ func (q *QP) restartTimer() {
 // goBack has everything that is unacknowledged sent again.
 func (q *QP) goBack() {
 	q.cursor, q.next, q.awaited = q.head, q.unacked, q.unacked
+	q.attempts++
 	q.fabric.Clock.Cancel(&q.timer)
 }
 
@@ -157,6 +159,7 @@ func (q *QP) waitForReceiver(wait ib.RNRTimer) {
 		return
 	}
 	q.card.Count(RNRNAKs)
+	q.rnrNAKs++
 	q.report(incident.Incident{Cause: incident.RNRNAK, PSN: q.unacked})
 	if q.rnrRetries == 0 {
 		q.report(incident.Incident{Cause: incident.RNRRetriesExceeded, PSN: q.unacked, Got: uint64(q.attrs.RNRRetries)})

@@ -271,6 +271,9 @@ func (q *QP) Transmit(sl ib.SL) (p *wire.Packet) {
 
 // Receive takes a packet that is addressed to the queue pair and in its partition.
 func (q *QP) Receive(p *wire.Packet) {
+	if !p.Opcode.Has(wire.Response) {
+		q.serving = Served{p.Requester, p.Opcode}
+	}
 	switch {
 	case Service(p.Opcode.Transport()) != q.Service:
 		q.card.Drop(p, fabric.WrongTransport)

@@ -14,6 +14,7 @@ type responder struct {
 	expected    ib.PSN
 	messages    uint32 // the MSN
 	established bool
+	serving     Served
 
 	// The message in progress: wire.Send, wire.Write or none.
 	message wire.Trait
@@ -132,7 +133,7 @@ func (q *QP) execute(p *wire.Packet) verdict {
 	case first && q.message != 0, !first && !op.Has(q.message):
 		return q.invalid(incident.BadOpcodeSequence, p, uint64(op), 0)
 	case length > mtu, !last && length != mtu:
-		return q.invalid(incident.BadPayloadLength, p, uint64(length), uint64(mtu))
+		return q.invalid(incident.OtherPathMTU, p, uint64(length), uint64(mtu))
 	case first:
 		q.placed = 0
 	}

@@ -33,6 +33,9 @@ type requester struct {
 	retries, rnrRetries uint8 // left
 	recovering          bool  // has gone back, and seen no progress since
 	waitingForReceiver  bool  // after an RNR NAK
+
+	// For a diagnosis; see Progress.
+	acknowledged, attempts, rnrNAKs int64
 }
 
 func (r *requester) startAt(psn ib.PSN) {

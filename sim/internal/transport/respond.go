@@ -169,7 +169,7 @@ func (q *QP) hasResponse() bool { return q.ack.pending || len(q.responses) > 0 }
 
 func (q *QP) newResponse(op wire.Opcode, psn ib.PSN, syndrome uint8, messages uint32) *wire.Packet {
 	p := q.newPacket(&q.attrs.Path, op, psn)
-	p.Syndrome, p.MSN = syndrome, messages&uint32(ib.MaxPSN)
+	p.Syndrome, p.MSN, p.Requester = syndrome, messages&uint32(ib.MaxPSN), q.serving.Requester
 	return p
 }
 

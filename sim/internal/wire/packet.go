@@ -72,6 +72,15 @@ type Packet struct {
 
 	// Corrupt marks a packet whose CRCs no longer match.
 	Corrupt bool
+	// Requester is not on the wire. Only a diagnosis reads it.
+	Requester Requester
+}
+
+// Requester is the queue pair whose request a packet carries or answers. It is
+// zero in a MAD.
+type Requester struct {
+	Adapter uint32 // its rank, plus one
+	QPN     ib.QPN
 }
 
 // Sizes of the parts of a packet, in bytes.
