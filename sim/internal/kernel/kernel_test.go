@@ -65,6 +65,19 @@ func TestQueryContextRepeatsTheResponse(t *testing.T) {
 	}
 }
 
+func TestQueryPDRepeatsTheNumber(t *testing.T) {
+	r := newRig(t).start()
+	r.newPD()
+	created := r.must(r.allocPD())
+	query := func(handle uint32) *call {
+		return newCall(abi.ObjectPD, methodQueryPD, refer(attrQueryPDHandle, uint64(handle)), want[uint32](attrQueryPDNumber))
+	}
+	if got, want := *value[uint32](r.must(query(created.reply())), attrQueryPDNumber), *value[uint32](created, abi.AttrUHWOut); got != want {
+		t.Errorf("number is %d, and was %d", got, want)
+	}
+	r.expect("unknown handle", r.do(query(99)), syscall.ENOENT)
+}
+
 func TestPlainWrite(t *testing.T) {
 	type allocate struct {
 		abi.CmdHdr

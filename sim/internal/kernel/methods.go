@@ -10,8 +10,13 @@ import (
 // second block of a driver's attributes because driver data has the first.
 const attrCreateCQUARIndex = 0x1002
 
-// attrQueryContextResponse is MLX5_IB_ATTR_QUERY_CONTEXT_RESP_UCTX.
-const attrQueryContextResponse = 0x1000
+// What mlx5_ib adds for a process that imports another's context.
+const (
+	attrQueryContextResponse = 0x1000 // MLX5_IB_ATTR_QUERY_CONTEXT_RESP_UCTX
+	methodQueryPD            = 0x1000 // MLX5_IB_METHOD_PD_QUERY
+	attrQueryPDHandle        = 0x1000 // MLX5_IB_ATTR_QUERY_PD_HANDLE
+	attrQueryPDNumber        = 0x1001 // MLX5_IB_ATTR_QUERY_PD_RESP_PDN
+)
 
 // methods is every ioctl method that the kernel knows. Any other is
 // EPROTONOSUPPORT.
@@ -58,6 +63,7 @@ var methods = map[methodID]method{
 		out[uint32](abi.MLX5AttrUARObjAllocMmapLength),
 		out[uint32](abi.MLX5AttrUARObjAllocPageID),
 	}},
+	{abi.ObjectPD, methodQueryPD}: {queryPD, []attrSpec{handleOf(attrQueryPDHandle, abi.ObjectPD), out[uint32](attrQueryPDNumber)}},
 	{abi.ObjectMR, abi.MethodQueryMR}: {queryMR, []attrSpec{
 		handleOf(abi.AttrQueryMRHandle, abi.ObjectMR),
 		out[uint32](abi.AttrQueryMRRespLKey),

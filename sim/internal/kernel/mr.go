@@ -27,6 +27,10 @@ func allocPD(c *command) {
 	respond(c, abi.AllocPDResp{PDHandle: c.create(abi.ObjectPD, pd)})
 }
 
+func queryPD(c *command) {
+	output(c, attrQueryPDNumber, uint32(handle[*protectionDomain](c, attrQueryPDHandle).number))
+}
+
 type memoryRegion struct {
 	objectHeader
 	key    *hca.Key
