@@ -35,5 +35,6 @@ func join(hosts []host.Host) (*machine.Machine, error) {
 			ports++
 		}
 	}
+	cm.AttachLoopback(m.Kernel.Sysfs(), m.Kernel.Devices[0].Name)
 	return m, nil
 }

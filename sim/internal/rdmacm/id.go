@@ -142,6 +142,11 @@ func (i *id) bind(local netip.AddrPort) error {
 	var at port
 	var path ibcm.Path
 	var err error
+	if ip.IsLoopback() && i.stack.loopbackAttached {
+		if own, ok := i.stack.ports[0].source(ip); ok {
+			ip = own
+		}
+	}
 	if !isAny(ip) {
 		index := slices.IndexFunc(i.stack.ports, func(p port) bool { return p.owns(ip) })
 		if index < 0 {

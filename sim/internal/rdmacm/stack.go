@@ -52,6 +52,8 @@ type Stack struct {
 	clock   *clock.Clock
 	ports   []port
 
+	loopbackAttached bool
+
 	lastNumber uint32
 	ids        map[uint32]*id
 	members    map[uint32]*member
@@ -84,6 +86,15 @@ func (s *Stack) AddAdapter(adapter *hca.Adapter, index int) {
 		at.cm.Services = append(at.cm.Services, func(c *ibcm.Conn, request ibcm.Parameters) ibcm.Verdict { return s.requested(at, c, request) })
 	}
 	adapter.PortWatchers = append(adapter.PortWatchers, func(p *hca.Port, change fabric.Change) { s.network.link(p).changed(change) })
+}
+
+// AttachLoopback makes lo the interface of the first adapter, which has this
+// name: binding to a loopback address chooses it, where Linux chooses none.
+// Libraries find devices through the machine's interfaces, and an outside
+// program sees the real ones, not the simulated.
+func (s *Stack) AttachLoopback(sysfs *kernel.Dir, device string) {
+	s.loopbackAttached = true
+	sysfs.Dir("class/infiniband/"+device+"/device/net/lo").Text("dev_port", "0")
 }
 
 func (s *Stack) nextNumber() uint32 {
