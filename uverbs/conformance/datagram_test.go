@@ -144,8 +144,8 @@ func (s *side) joinGroup(qp *uverbs.QP) uverbs.Address {
 			s.Fatalf("no IPv6 GID among %v", gids)
 		}
 		address.GIDIndex = gids[i].Index
-		if s.dev.Host() == host.Local() { // Linux and snooping switches want to hear of it by MLD
-			link := try(net.InterfaceByName(gids[i].Interface)).on(s.bench)
+		// Linux and snooping switches want to hear of it by MLD. Under sim run the interface is no real one.
+		if link, err := net.InterfaceByName(gids[i].Interface); err == nil && s.dev.Host() == host.Local() {
 			member := try(net.ListenMulticastUDP("udp6", link, &net.UDPAddr{IP: address.GID[:]})).on(s.bench)
 			s.Cleanup(func() { s.ok(member.Close()) })
 		}
