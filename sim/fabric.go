@@ -19,10 +19,10 @@ import (
 // Fabric is a simulated subnet and its hosts. Its methods, and theirs, are safe
 // for concurrent use. Fabrics share nothing, so parallel tests can each have one.
 type Fabric struct {
-	config     Config
-	clock      *clock.Clock // its lock guards everything in the fabric
-	network    *fabric.Fabric
-	management *subnet.Management // nil without a subnet manager
+	config  Config
+	clock   *clock.Clock // its lock guards everything in the fabric
+	network *fabric.Fabric
+	manager *manager // nil without a subnet manager
 
 	hosts  []*Host
 	byName map[string]*Host

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
@@ -186,4 +187,12 @@ func (in *Injection) stop() {
 type faults struct {
 	injected uint64
 	packets  []*packetFault
+	mads     []*madFault
+	calls    []*callFault
+}
+
+// enlist adds a fault to a list, until remove is called.
+func enlist[T comparable](list *[]T, fault T) (remove func()) {
+	*list = append(*list, fault)
+	return func() { *list = slices.DeleteFunc(*list, func(other T) bool { return other == fault }) }
 }

@@ -120,11 +120,10 @@ func (pf *packetFault) resolve() (err error) {
 
 func (pf *packetFault) begin() (end func()) {
 	f := pf.fabric
-	f.faults.packets = append(f.faults.packets, pf)
+	remove := enlist(&f.faults.packets, pf)
 	f.network.Fault = f.judge
 	return func() {
-		f.faults.packets = slices.DeleteFunc(f.faults.packets, func(other *packetFault) bool { return other == pf })
-		if len(f.faults.packets) == 0 {
+		if remove(); len(f.faults.packets) == 0 {
 			f.network.Fault = nil
 		}
 	}

@@ -59,7 +59,9 @@ func (h *Host) Devices() ([]host.Device, error) {
 	defer h.fabric.clock.Unlock()
 	var devices []host.Device
 	for _, d := range h.kernel.Devices {
-		devices = append(devices, d.Device)
+		if d.Present() {
+			devices = append(devices, d.Device)
+		}
 	}
 	return devices, nil
 }
@@ -86,7 +88,7 @@ func (h *Host) Open(path string) (host.File, error) {
 
 func (h *Host) findDevice(name string) (*kernel.Device, error) {
 	for _, d := range h.kernel.Devices {
-		if d.Name == name {
+		if d.Name == name && d.Present() {
 			return d, nil
 		}
 	}

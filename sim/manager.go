@@ -10,6 +10,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/sm"
 	"github.com/doorbell-rdma/doorbell/sim/internal/subnet"
 	"github.com/doorbell-rdma/doorbell/umad/smconf"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 // SubnetManager configures the fabric's own subnet manager. The zero value
@@ -61,25 +62,70 @@ func (f *Fabric) manage(config SubnetManager) error {
 	if err := errors.Join(err, config.Settings.Check()); err != nil {
 		return err
 	}
-	if f.management != nil {
-		f.management.Stop()
-		f.management = nil
+	if !config.Off && home != nil && home.Node.Health.Condition != fabric.Working {
+		return fmt.Errorf("the subnet manager cannot run on %v, which a fault has stopped", home.Node)
+	}
+	if f.manager != nil {
+		f.manager.stop()
+		f.manager = nil
 	}
 	if config.Off || home == nil {
 		return nil
 	}
-	lids := subnet.LIDs(f.config.Topology)
+	m := &manager{home: home, config: sm.Config{
+		Config: config.Settings, PKeys: keys, LIDs: f.lids(subnet.LIDs(f.config.Topology)), Progress: config.Progress, Warn: config.Warn,
+	}}
+	if m.running, err = subnet.Manage(home, m.config); err == nil {
+		f.manager = m
+	}
+	return err
+}
+
+// lids adds the LIDs that ports have now to those that are known.
+func (f *Fabric) lids(known map[ib.GUID]ib.LID) map[ib.GUID]ib.LID {
 	for _, n := range f.network.Nodes {
 		for p := range n.AllPorts {
 			if p.LID != 0 {
-				lids[p.GUID()] = p.LID
+				known[p.GUID()] = p.LID
 			}
 		}
 	}
-	f.management, err = subnet.Manage(home, sm.Config{
-		Config: config.Settings, PKeys: keys, LIDs: lids, Progress: config.Progress, Warn: config.Warn,
-	})
-	return err
+	return known
+}
+
+// manager is the fabric's own subnet manager, through its deaths and restarts.
+type manager struct {
+	home    *fabric.Port
+	config  sm.Config // whose LIDs outlive it, as OpenSM's cache does
+	running *subnet.Management
+	kills   int // faults that keep it dead
+}
+
+func (m *manager) stop() {
+	if m.running != nil {
+		m.running.Stop()
+		m.running = nil
+	}
+}
+
+// killManager stops the manager, if there is one, until every kill is undone.
+func (f *Fabric) killManager() (revive func()) {
+	m := f.manager
+	if m == nil {
+		return func() {}
+	}
+	m.kills++
+	m.stop()
+	return func() {
+		if m.kills--; m.kills > 0 || f.manager != m {
+			return
+		}
+		m.config.LIDs, m.config.Progress = f.lids(m.config.LIDs), nil
+		var err error
+		if m.running, err = subnet.Start(m.home, m.config); err != nil && m.config.Warn != nil {
+			m.config.Warn(fmt.Errorf("cannot start again: %w", err))
+		}
+	}
 }
 
 // managerHome returns the port that a manager on the named node uses.

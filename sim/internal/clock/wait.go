@@ -29,6 +29,7 @@ type Signal struct {
 type waiter struct {
 	wake  chan struct{}
 	alarm Event
+	late  Event // wakes it after the jitter
 }
 
 func notify(c chan struct{}) {
@@ -43,7 +44,12 @@ func (c *Clock) Raise(s *Signal) {
 	s.raised++
 	s.nap = 0
 	for _, w := range s.waiters {
-		notify(w.wake)
+		switch {
+		case c.jitter == 0 || !c.virtual:
+			notify(w.wake)
+		case !w.late.Pending():
+			c.After(&w.late, c.Jitter())
+		}
 	}
 }
 
@@ -128,6 +134,7 @@ func (c *Clock) park(done <-chan struct{}, s *Signal, limit time.Duration) {
 		c.drivers--
 	}
 	c.Cancel(&w.alarm)
+	c.Cancel(&w.late)
 	delete(c.parked, w)
 	i := slices.Index(s.waiters, w)
 	s.waiters = slices.Delete(s.waiters, i, i+1)
@@ -161,5 +168,6 @@ func (c *Clock) newWaiter() *waiter {
 	}
 	w := &waiter{wake: make(chan struct{}, 1)}
 	w.alarm.Fire = func() { notify(w.wake) }
+	w.late.Fire = w.alarm.Fire
 	return w
 }

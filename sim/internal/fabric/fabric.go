@@ -67,6 +67,7 @@ type Node struct {
 	Fabric *Fabric
 	Index  int     // in Fabric.Nodes
 	Switch *Switch // nil unless the node is one
+	Health Health
 
 	ports []Port
 }

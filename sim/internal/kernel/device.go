@@ -36,13 +36,16 @@ func (k *Kernel) AddDevice(adapter *hca.Adapter) *Device {
 	}
 	k.Devices = append(k.Devices, d)
 	node := Node{Path: d.Node, Major: uverbsMajor, Minor: firstUverbsMinor + uint32(n), Open: d.open}
-	k.AddNode(node)
-	k.sysfs.Lazily(func(root *Dir) { d.describe(root, node) })
+	k.register(d, node)
+	k.follow(d, node)
 	adapter.PortWatchers = append(adapter.PortWatchers, d.portChanged)
 	return d
 }
 
 func (d *Device) open(p *Process) (File, error) {
+	if err := d.Adapter.Node.Health.Refusal(); err != nil {
+		return nil, err
+	}
 	f := &uverbsFile{device: d, opener: p, recordPages: map[memory.Address]*recordPage{}}
 	d.files = append(d.files, f)
 	return f, nil

@@ -57,6 +57,9 @@ const (
 
 // Ioctl runs one method.
 func (f *uverbsFile) Ioctl(call Call, request uint32, arg memory.Address) error {
+	if err := f.refusal(); err != nil {
+		return err
+	}
 	if request != abi.VerbsIoctl {
 		return syscall.ENOTTY
 	}
@@ -68,6 +71,9 @@ func (f *uverbsFile) Ioctl(call Call, request uint32, arg memory.Address) error 
 	c.require(header.DriverID == abi.DriverMLX5, syscall.EINVAL)
 	m, known := methods[methodID{header.ObjectID, header.MethodID}]
 	c.require(known, syscall.EPROTONOSUPPORT)
+	if !outlivesFirmware(methodID{header.ObjectID, header.MethodID}) {
+		c.needFirmware()
+	}
 	if c.failed() {
 		return c.err
 	}

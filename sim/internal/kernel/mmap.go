@@ -15,6 +15,9 @@ const firstFreeCommand = 9
 // Mmap maps a UAR or the clock's description. Bits 8 to 15 of the page number
 // are a command, and those around them an index.
 func (f *uverbsFile) Mmap(call Call, request MapRequest) (Mapping, error) {
+	if err := f.refusal(); err != nil {
+		return Mapping{}, err
+	}
 	c := &command{Call: call, file: f}
 	c.needContext()
 	c.require(!request.Private && request.Offset%memory.PageSize == 0, syscall.EINVAL)

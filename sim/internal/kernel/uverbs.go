@@ -13,9 +13,10 @@ import (
 // uverbsFile is an open /dev/infiniband/uverbsN and the objects made through it.
 type uverbsFile struct {
 	BaseFile
-	device  *Device
-	opener  *Process
-	context *userContext // nil until GET_CONTEXT
+	device   *Device
+	opener   *Process
+	context  *userContext // nil until GET_CONTEXT
+	orphaned bool         // its device was removed
 
 	objects     []object // by handle
 	freeHandles handleHeap

@@ -69,6 +69,9 @@ func (c *command) findWriteCommand(number uint64) writeCommand {
 	c.require(number&^(abi.CmdFlagExtended|0xff) == 0, syscall.EINVAL)
 	w, known := writeCommands[number]
 	c.require(known, syscall.EOPNOTSUPP)
+	if !writeOutlivesFirmware(number) {
+		c.needFirmware()
+	}
 	return w
 }
 
@@ -87,6 +90,9 @@ func invokeWrite(c *command) {
 
 // Write runs one write command.
 func (f *uverbsFile) Write(call Call, address memory.Address, length int) (int, error) {
+	if err := f.refusal(); err != nil {
+		return 0, err
+	}
 	c := &command{Call: call, file: f}
 	whole, headerSize := buffer{address, length}, abi.Size[abi.CmdHdr]()
 	c.require(call.Process == f.opener, syscall.EACCES)

@@ -33,6 +33,7 @@ type file struct {
 	agents     [maxAgents]*mads.Agent
 	used       bool // an agent has been registered, which fixes the header
 	longHeader bool
+	orphaned   bool // its device was removed
 	unread     []message
 }
 
@@ -60,6 +61,9 @@ func (f *file) Release() {
 }
 
 func (f *file) Write(c kernel.Call, buffer memory.Address, length int) (int, error) {
+	if err := f.device.refusal(); err != nil {
+		return 0, err
+	}
 	var h abi.MADHdr
 	size := f.headerSize()
 	if length < size+mad.ClassHeaderOffset {
@@ -128,7 +132,7 @@ func (f *file) Read(c kernel.Call, buffer memory.Address, length int) (int, erro
 	switch {
 	case length < size:
 		return 0, syscall.EINVAL
-	case f.device.removed:
+	case f.orphaned:
 		return 0, syscall.EIO
 	case len(f.unread) == 0:
 		return 0, syscall.EAGAIN

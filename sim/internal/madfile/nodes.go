@@ -28,14 +28,27 @@ type Device struct {
 	port   *mads.Port
 	index  int
 
-	files   map[*file]struct{}
-	removed bool
+	files map[*file]struct{}
 }
 
 // Add gives a kernel umadN and issmN, with N the index, for a port of the named
 // adapter. An Ethernet port has no issm.
 func Add(k *kernel.Kernel, index int, adapter string, port *fabric.Port) *Device {
 	d := &Device{kernel: k, port: mads.Of(port), index: index}
+	d.register(adapter)
+	port.Node.Health.Watch(func(c fabric.Condition) {
+		switch c {
+		case fabric.Working:
+			d.register(adapter)
+		case fabric.Absent:
+			d.Remove()
+		}
+	})
+	return d
+}
+
+func (d *Device) register(adapter string) {
+	k, index, port := d.kernel, d.index, d.port.End
 	dir := k.Sysfs().Dir("class/" + class)
 	dir.Text("abi_version", strconv.Itoa(abi.MADABIVersion))
 	for i, name := range d.names() {
@@ -53,8 +66,9 @@ func Add(k *kernel.Kernel, index int, adapter string, port *fabric.Port) *Device
 			dir.Text("dev", fmt.Sprintf("%d:%d", node.Major, node.Minor))
 		})
 	}
-	return d
 }
+
+func (d *Device) refusal() error { return d.port.End.Node.Health.Refusal() }
 
 func (d *Device) names() []string {
 	names := []string{fmt.Sprint("umad", d.index)}
@@ -67,18 +81,21 @@ func (d *Device) names() []string {
 // Remove takes the nodes away, as when the adapter is unplugged. Open files
 // lose their agents, and reading them gives EIO.
 func (d *Device) Remove() {
-	d.removed = true
 	for _, name := range d.names() {
 		d.kernel.RemoveNode("/dev/infiniband/" + name)
 		d.kernel.Sysfs().Dir("class/" + class).Remove(name)
 	}
 	for f := range d.files {
 		f.Release()
+		f.orphaned = true
 		f.Readiness().Set(true)
 	}
 }
 
 func (d *Device) openMAD(*kernel.Process) (kernel.File, error) {
+	if err := d.refusal(); err != nil {
+		return nil, err
+	}
 	if d.files == nil {
 		d.files = map[*file]struct{}{}
 	}
@@ -94,6 +111,9 @@ type smFile struct {
 }
 
 func (d *Device) openSM(*kernel.Process) (kernel.File, error) {
+	if err := d.refusal(); err != nil {
+		return nil, err
+	}
 	if d.port.End.Capabilities&fabric.IsSM != 0 {
 		return nil, syscall.EAGAIN
 	}

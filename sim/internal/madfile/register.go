@@ -14,6 +14,9 @@ import (
 )
 
 func (f *file) Ioctl(c kernel.Call, request uint32, arg memory.Address) error {
+	if err := f.device.refusal(); err != nil {
+		return err
+	}
 	switch request {
 	case abi.MADRegisterAgent:
 		return f.registerFirstForm(c, arg)
@@ -80,7 +83,7 @@ func (f *file) registerSecondForm(c kernel.Call, arg memory.Address) error {
 func (f *file) register(c kernel.Call, arg memory.Address, r mads.Registration) error {
 	free := slices.Index(f.agents[:], nil)
 	switch {
-	case f.device.removed:
+	case f.orphaned:
 		return syscall.EPIPE
 	case r.QPN > 1:
 		return syscall.EINVAL

@@ -23,7 +23,7 @@ type Port struct {
 
 	// Ethernet must be set before an Ethernet port can carry MADs.
 	Ethernet Ethernet
-	// Interfere, unless nil, sees each request for the firmware's agents first.
+	// Interfere, unless nil, sees each request that is addressed to the port first.
 	// It may have it ignored, or refused with a status other than zero.
 	Interfere func(request mad.Message) (refusal mad.Status, ignore bool)
 	// Watch, unless nil, hears of each change to the port.
@@ -50,8 +50,17 @@ func Of(end *fabric.Port) *Port {
 	if !ok {
 		p = &Port{End: end, firmware: agents.New(end)}
 		end.Manager = p
+		end.Node.Health.Watch(p.reset)
 	}
 	return p
+}
+
+// reset forgets what the firmware knew, whenever the node fails or returns.
+func (p *Port) reset(fabric.Condition) {
+	p.firmware = agents.New(p.End)
+	for _, t := range p.traps {
+		p.clock().Cancel(&t.again)
+	}
 }
 
 func (p *Port) fabric() *fabric.Fabric { return p.End.Node.Fabric }
@@ -84,6 +93,15 @@ func (p *Port) discard(in *fabric.Port, packet *wire.Packet, reason fabric.Reaso
 
 // dispatch gives a MAD to whoever it is for, or returns why nobody took it.
 func (p *Port) dispatch(in *fabric.Port, from Address, m mad.Message) fabric.Reason {
+	if p.Interfere != nil && !m.Method().IsResponse() {
+		switch refusal, ignore := p.Interfere(m); {
+		case ignore:
+			return fabric.Injected
+		case refusal != mad.StatusOK:
+			p.answer(from, m, refusal)
+			return 0
+		}
+	}
 	if agents.Claims(m) {
 		return p.askFirmware(in, from, m)
 	}
@@ -104,15 +122,6 @@ func (p *Port) dispatch(in *fabric.Port, from Address, m mad.Message) fabric.Rea
 }
 
 func (p *Port) askFirmware(in *fabric.Port, from Address, m mad.Message) fabric.Reason {
-	if p.Interfere != nil {
-		switch refusal, ignore := p.Interfere(m); {
-		case ignore:
-			return fabric.Injected
-		case refusal != mad.StatusOK:
-			p.answer(from, m, refusal)
-			return 0
-		}
-	}
 	status, allowed := p.firmware.Serve(in, m)
 	if !allowed {
 		return fabric.BadMKey

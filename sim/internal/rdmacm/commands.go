@@ -98,7 +98,7 @@ func createID(c *call, r *abi.CMCreateID) error {
 }
 
 func destroyID(c *call, r *abi.CMDestroyID) error {
-	return c.file.with(r.ID, func(i *id) error {
+	return c.file.withAny(r.ID, func(i *id) error {
 		i.destroy()
 		return c.respond(r.Response, abi.Bytes(&i.reported))
 	})

@@ -25,6 +25,9 @@ type event struct {
 }
 
 func (s *Stack) open(*kernel.Process) (kernel.File, error) {
+	if err := s.refusal(); err != nil {
+		return nil, err
+	}
 	f := &file{stack: s}
 	f.Readiness().Background = true // a connection's file is watched for as long as it lives
 	return f, nil
@@ -78,6 +81,11 @@ func (f *file) Write(c kernel.Call, buffer memory.Address, length int) (int, err
 	case commands[header.Cmd] == nil:
 		return 0, syscall.ENOSYS
 	}
+	if header.Cmd != abi.CMCmdGetEvent { // how often that is tried depends on timing
+		if err := f.stack.refusal(); err != nil {
+			return 0, err
+		}
+	}
 	if err := commands[header.Cmd](&call{c, f, buffer + memory.Address(size), int(header.In), int(header.Out)}); err != nil {
 		return 0, err
 	}
@@ -115,8 +123,17 @@ func (c *call) respond(address uint64, response []byte) error {
 	return c.Memory.Write(memory.Address(address), response[:min(len(response), c.out)])
 }
 
-// with runs f on one of the file's ids.
+// with runs a command on one of the file's ids, unless that has lost its device.
 func (f *file) with(number uint32, run func(*id) error) error {
+	return f.withAny(number, func(i *id) error {
+		if i.state == evicted {
+			return syscall.ENXIO
+		}
+		return run(i)
+	})
+}
+
+func (f *file) withAny(number uint32, run func(*id) error) error {
 	switch i := f.stack.ids[number]; {
 	case i == nil:
 		return syscall.ENOENT

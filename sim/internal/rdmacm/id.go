@@ -24,6 +24,7 @@ const (
 	routeResolved
 	connecting // or connected
 	disconnected
+	evicted // by the removal of its device
 	destroyed
 )
 
@@ -64,10 +65,9 @@ func (f *file) newID(space uint16, datagram bool) *id {
 	return i
 }
 
-// destroy also destroys the requests that a listener has not reported.
-func (i *id) destroy() {
+// release gives up all that the id holds in the stack and on the network.
+func (i *id) release() {
 	s := i.stack
-	i.state = destroyed
 	s.clock.Cancel(&i.step)
 	if i.conn != nil {
 		i.conn.Destroy()
@@ -80,7 +80,14 @@ func (i *id) destroy() {
 			delete(s.bound, key)
 		}
 	}
-	delete(s.ids, i.number)
+	i.conn, i.holds = nil, false
+}
+
+// destroy also destroys the requests that a listener has not reported.
+func (i *id) destroy() {
+	i.state = destroyed
+	i.release()
+	delete(i.stack.ids, i.number)
 	i.file.ids = without(i.file.ids, i)
 	for _, e := range i.file.withdraw(func(e *event) bool { return e.id == i }) {
 		if e.request != nil && e.request.state != destroyed {
@@ -148,7 +155,7 @@ func (i *id) bind(local netip.AddrPort) error {
 		}
 	}
 	if !isAny(ip) {
-		index := slices.IndexFunc(i.stack.ports, func(p port) bool { return p.owns(ip) })
+		index := slices.IndexFunc(i.stack.ports, func(p port) bool { return p.owns(ip) && !p.absent() })
 		if index < 0 {
 			return syscall.EADDRNOTAVAIL
 		}

@@ -77,7 +77,7 @@ func (i *id) findNeighbour() error {
 		if isAny(to) {
 			to = from
 		}
-		if !ok {
+		if !ok || p.absent() {
 			continue
 		}
 		path, err := p.neighbour(from, to)

@@ -86,6 +86,7 @@ func (s *Stack) AddAdapter(adapter *hca.Adapter, index int) {
 		at.cm.Services = append(at.cm.Services, func(c *ibcm.Conn, request ibcm.Parameters) ibcm.Verdict { return s.requested(at, c, request) })
 	}
 	adapter.PortWatchers = append(adapter.PortWatchers, func(p *hca.Port, change fabric.Change) { s.network.link(p).changed(change) })
+	adapter.Node.Health.Watch(func(fabric.Condition) { s.evict() })
 }
 
 // AttachLoopback makes lo the interface of the first adapter, which has this

@@ -35,6 +35,10 @@ type conn struct {
 	local, remote netip.AddrPort
 	in, out       end
 	closed        bool
+
+	peer    *conn
+	broken  syscall.Errno // by the crash of either host
+	untrack func()
 }
 
 func newConns(c *clock.Clock, a, b netip.AddrPort) (*conn, *conn) {
@@ -46,10 +50,12 @@ func (e *end) expired() bool { return !e.deadline.IsZero() && !time.Now().Before
 
 // wait returns nil once ready reports true, unless the call must fail.
 func (c *conn) wait(op string, e *end, ready func() bool) error {
-	err := c.clock.Wait(context.Background(), &e.changed, func() bool { return c.closed || e.expired() || ready() })
+	err := c.clock.Wait(context.Background(), &e.changed, func() bool { return c.closed || c.broken != 0 || e.expired() || ready() })
 	switch {
 	case err != nil || c.closed:
 		return Failure(op, c.remote, net.ErrClosed)
+	case c.broken != 0:
+		return Failure(op, c.remote, c.broken)
 	case e.expired():
 		return Failure(op, c.remote, os.ErrDeadlineExceeded)
 	}
@@ -92,6 +98,9 @@ func (c *conn) Write(p []byte) (written int, err error) {
 func (c *conn) CloseWrite() error {
 	c.clock.Lock()
 	defer c.clock.Unlock()
+	if c.broken != 0 {
+		return Failure("close", c.remote, c.broken)
+	}
 	c.out.writerDone = true
 	c.clock.Raise(&c.out.changed)
 	return nil
@@ -108,7 +117,10 @@ func (c *conn) Close() error {
 }
 
 func (c *conn) shut() {
-	c.closed, c.in.readerGone, c.out.writerDone = true, true, true
+	if c.closed = true; c.broken != syscall.ENETDOWN { // a host that has crashed tells nobody
+		c.in.readerGone, c.out.writerDone = true, true
+		c.untrack()
+	}
 	c.moveDeadline(&c.in, time.Time{})
 	c.moveDeadline(&c.out, time.Time{})
 }

@@ -21,11 +21,16 @@ type Network struct {
 	clock     *clock.Clock
 	listeners map[netip.AddrPort]*listener
 	portsUsed map[netip.Addr]int
+	conns     map[netip.Addr][]*conn
+	crashed   map[netip.Addr]int
 }
 
 // New returns a network on which nobody listens.
 func New(c *clock.Clock) *Network {
-	return &Network{clock: c, listeners: map[netip.AddrPort]*listener{}, portsUsed: map[netip.Addr]int{}}
+	return &Network{
+		clock: c, listeners: map[netip.AddrPort]*listener{},
+		portsUsed: map[netip.Addr]int{}, conns: map[netip.Addr][]*conn{}, crashed: map[netip.Addr]int{},
+	}
 }
 
 // Failure wraps an error as package net does.
@@ -52,6 +57,9 @@ func (n *Network) ephemeral(host netip.Addr) (address netip.AddrPort) {
 func (n *Network) Listen(at netip.AddrPort) (net.Listener, error) {
 	n.clock.Lock()
 	defer n.clock.Unlock()
+	if n.crashed[at.Addr()] > 0 {
+		return nil, Failure("listen", at, syscall.ENETDOWN)
+	}
 	if at.Port() == 0 {
 		at = n.ephemeral(at.Addr())
 	}
@@ -68,10 +76,18 @@ func (n *Network) Dial(from netip.Addr, to netip.AddrPort) (net.Conn, error) {
 	n.clock.Lock()
 	defer n.clock.Unlock()
 	l := n.listeners[to]
-	if l == nil || n.clock.Closed() {
+	switch {
+	case n.crashed[from] > 0:
+		return nil, Failure("dial", to, syscall.ENETDOWN)
+	case n.crashed[to.Addr()] > 0:
+		return nil, Failure("dial", to, syscall.EHOSTUNREACH)
+	case l == nil || n.clock.Closed():
 		return nil, Failure("dial", to, syscall.ECONNREFUSED)
 	}
 	near, far := newConns(n.clock, n.ephemeral(from), to)
+	near.peer, far.peer = far, near
+	n.track(near)
+	n.track(far)
 	l.backlog = append(l.backlog, far)
 	n.clock.Raise(&l.changed)
 	return near, nil
@@ -82,6 +98,7 @@ type listener struct {
 	address netip.AddrPort
 	backlog []*conn
 	closed  bool
+	crashed bool
 	changed clock.Signal
 }
 
@@ -89,8 +106,11 @@ func (l *listener) Accept() (net.Conn, error) {
 	c := l.network.clock
 	c.Lock()
 	defer c.Unlock()
-	if c.Wait(context.Background(), &l.changed, func() bool { return l.closed || len(l.backlog) > 0 }) != nil || l.closed {
+	if c.Wait(context.Background(), &l.changed, func() bool { return l.closed || l.crashed || len(l.backlog) > 0 }) != nil || l.closed {
 		return nil, Failure("accept", l.address, net.ErrClosed)
+	}
+	if l.crashed {
+		return nil, Failure("accept", l.address, syscall.ENETDOWN)
 	}
 	accepted := l.backlog[0]
 	l.backlog = l.backlog[1:]
@@ -104,8 +124,9 @@ func (l *listener) Close() error {
 	if l.closed {
 		return Failure("close", l.address, net.ErrClosed)
 	}
-	l.closed = true
-	delete(l.network.listeners, l.address)
+	if l.closed = true; !l.crashed {
+		delete(l.network.listeners, l.address)
+	}
 	for _, unaccepted := range l.backlog {
 		unaccepted.shut()
 	}

@@ -62,6 +62,7 @@ type Manager struct {
 	due      clock.Event
 	queued   bool // a sweep is on the pipeline and has not begun
 	troubled bool // a request of this sweep failed in a way that may pass
+	swept    bool
 	repairs  int
 	warned   map[string]bool
 }
@@ -115,6 +116,9 @@ func (m *Manager) closeAgents() {
 
 // Port returns the port that the manager runs on.
 func (m *Manager) Port() *mads.Port { return m.port }
+
+// Swept reports whether a sweep has run to its end.
+func (m *Manager) Swept() bool { return m.swept }
 
 // Busy reports whether the manager has requests under way.
 func (m *Manager) Busy() bool { return m.pipeline.busy() }

@@ -23,11 +23,11 @@ const (
 )
 
 // program writes a node's tables. What an earlier sweep wrote to a port that
-// has stayed up is left alone.
+// has stayed up, on a node that was not reset, is left alone.
 func (s *sweep) program(n *Node) {
 	for p := range n.Known {
 		old := s.before.former(p)
-		if p.Info.State != ib.PortActive || old != nil && old.Node.silent {
+		if p.Info.State != ib.PortActive || p.End().Info.LID == 0 || old != nil && old.Node.silent {
 			old = nil
 		}
 		if p == p.End() && p.lid != 0 {

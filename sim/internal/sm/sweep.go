@@ -70,6 +70,7 @@ func (s *sweep) publish() {
 
 func (s *sweep) end() {
 	s.queue, s.next = nil, 0 // discovery made it large
+	s.swept = true
 	if s.troubled && s.repairs < repairAttempts && !s.due.Pending() {
 		s.repairs++
 		s.clock.Timeout(&s.due, repairDelay)

@@ -34,9 +34,18 @@ func Home(f *fabric.Fabric) (home *fabric.Port) {
 	return home
 }
 
-// Manage starts management on an end port, and runs its first sweep to the end
-// at CPU speed.
+// Manage is Start, and runs the first sweep to the end at CPU speed. It does not
+// wait for later ones, since a flapping link may ask for them without end.
 func Manage(home *fabric.Port, config sm.Config) (*Management, error) {
+	m, err := Start(home, config)
+	if err == nil {
+		home.Node.Fabric.Clock.Settle(func() bool { return m.Swept() || !m.Busy() })
+	}
+	return m, err
+}
+
+// Start starts management on an end port.
+func Start(home *fabric.Port, config sm.Config) (*Management, error) {
 	manager, err := sm.Start(mads.Of(home), config)
 	if err != nil {
 		return nil, err
@@ -46,7 +55,6 @@ func Manage(home *fabric.Port, config sm.Config) (*Management, error) {
 		manager.Stop()
 		return nil, err
 	}
-	home.Node.Fabric.Clock.Settle(func() bool { return !manager.Busy() })
 	return &Management{manager, server}, nil
 }
 

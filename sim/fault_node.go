@@ -1,0 +1,116 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
+)
+
+// Kill cuts the power of a switch, a router or a host, and so ends a subnet
+// manager that runs there. Its links go down. When the fault stops, it starts
+// again with nothing configured and its counters at zero.
+//
+// A host's goroutines live on. They find the device removed and their
+// [Host.Dial] connections broken, while the other ends hear only silence.
+func Kill(node *topo.Node) Fault {
+	return newFault("kill", func(in *Injection) (effect, error) {
+		f := in.fabric
+		n, err := f.simulatedNode(node)
+		if err != nil {
+			return nil, err
+		}
+		i := slices.IndexFunc(f.hosts, func(h *Host) bool { return h.node == node })
+		return func() func() {
+			mend := f.impair(n, fabric.Absent)
+			if i < 0 {
+				return mend
+			}
+			reboot := f.side.Crash(f.hosts[i].address)
+			return func() { reboot(); mend() }
+		}, nil
+	})
+}
+
+// RemoveDevice unplugs a host's adapter. As on Linux, programs get a fatal event
+// and rdma_cm's removal event, calls on open files give EIO, and the device is
+// gone from sysfs. When the fault stops it can be opened again.
+func RemoveDevice(h *Host) Fault { return h.impairment("remove device", fabric.Absent) }
+
+// FatalEvent halts a host's adapter, as an error in its firmware does. Its links
+// go down, programs get a fatal event, nothing completes any more, and each verb
+// that does not destroy something gives EIO. When the fault stops the driver
+// recovers, which removes the device and adds it again.
+func FatalEvent(h *Host) Fault { return h.impairment("fatal event", fabric.Halted) }
+
+func (h *Host) impairment(name string, c fabric.Condition) Fault {
+	return newFault(name, func(in *Injection) (effect, error) {
+		return func() func() { return in.fabric.impair(h.adapter.Node, c) }, in.fabric.owns(h)
+	})
+}
+
+func (f *Fabric) impair(n *fabric.Node, c fabric.Condition) (mend func()) {
+	revive := func() {}
+	if f.manager != nil && f.manager.home.Node == n {
+		revive = f.killManager()
+	}
+	repair := n.Impair(c)
+	return func() { repair(); revive() }
+}
+
+func (f *Fabric) owns(h *Host) error {
+	switch {
+	case h == nil:
+		return errors.New("the host is nil")
+	case h.fabric != f:
+		return fmt.Errorf("%s belongs to another fabric", h.name)
+	}
+	return nil
+}
+
+// KillManager ends the subnet manager and its SA. Active ports stay active, but
+// nobody routes around a dead link or activates a new one. When the fault stops
+// it starts again, unless [Fabric.SetSubnetManager] has replaced it.
+func KillManager() Fault {
+	return newFault("kill the subnet manager", func(in *Injection) (effect, error) {
+		if in.fabric.manager == nil {
+			return nil, errors.New("the fabric has none")
+		}
+		return in.fabric.killManager, nil
+	})
+}
+
+// FailCalls makes a host's kernel calls fail with errno, and do nothing else.
+// It counts each open, ioctl, write and mmap of the verbs, MAD and rdma_cm
+// nodes, except waiting for an event:
+//
+//	sim.FailCalls(host, syscall.ENOMEM).Nth(7)
+func FailCalls(h *Host, errno syscall.Errno) Fault {
+	return repeatingFault("fail calls", func(in *Injection) (effect, error) {
+		return (&callFault{in, h, errno}).begin, in.fabric.owns(h)
+	}).require(errno != 0, "errno 0 is no error")
+}
+
+type callFault struct {
+	*Injection
+	host  *Host
+	errno syscall.Errno
+}
+
+func (cf *callFault) begin() (end func()) {
+	faults := &cf.fabric.faults
+	cf.host.adapter.Node.Health.RefuseCall = cf.host.refuseCall
+	return enlist(&faults.calls, cf)
+}
+
+func (h *Host) refuseCall() (err error) {
+	for _, cf := range h.fabric.faults.calls {
+		if cf.host == h && cf.strikes() && err == nil {
+			err = cf.errno
+		}
+	}
+	return err
+}
