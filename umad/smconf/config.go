@@ -121,7 +121,7 @@ func fit(entries []mad.VLArbEntry, capacity uint8, mask ib.VL) []mad.VLArbEntry 
 	return table
 }
 
-// Check reports a setting that is out of range. What [Parse] returns has none.
+// Check reports a setting that is out of range. What [Read] returns has none.
 func (c *Config) Check() error {
 	switch {
 	case c.LMC > maxLMC:

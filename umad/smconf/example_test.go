@@ -11,9 +11,9 @@ import (
 )
 
 func Example() {
-	config, warnings, err := smconf.Parse("opensm.conf", strings.NewReader(`qos TRUE
+	config, warnings, err := smconf.Read(strings.NewReader(`qos TRUE
 max_op_vls 2
-qos_vlarb_low 0:64,1:300`))
+qos_vlarb_low 0:64,1:300`), "opensm.conf")
 	if err != nil {
 		log.Fatal(err)
 	}

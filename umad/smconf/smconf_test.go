@@ -26,7 +26,7 @@ func reference(t testing.TB) string {
 
 func parse(t *testing.T, text string) (Config, string) {
 	t.Helper()
-	config, warnings, err := Parse("f", strings.NewReader(text))
+	config, warnings, err := Read(strings.NewReader(text), "f")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -121,7 +121,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		"\x00\x01":                         "binary data",
 		strings.Repeat("#", maxFileSize+1): "too large",
 	} {
-		if _, _, err := Parse("f", strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := Read(strings.NewReader(text), "f"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: %v, want %q", text, err, want)
 		}
 	}
@@ -166,7 +166,7 @@ func FuzzParse(f *testing.F) {
 	f.Add("\xff\xfeq\x00")
 	f.Add("QOS = true\r\n> qos_sl2vl 010,-1,0x1f\nqos_rtr_vlarb_low (null)\nmax_op_vls 1")
 	f.Fuzz(func(t *testing.T, text string) {
-		config, warnings, err := Parse("f", strings.NewReader(text))
+		config, warnings, err := Read(strings.NewReader(text), "f")
 		if said := fmt.Sprint(warnings, err); strings.ContainsAny(said, "\x1b\n") {
 			t.Errorf("a message holds control characters: %q", said)
 		}

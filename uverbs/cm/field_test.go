@@ -91,7 +91,7 @@ func TestCloseNeverHangs(t *testing.T) {
 
 func TestSLTakesEffect(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		settings, _, err := smconf.Parse("opensm.conf", strings.NewReader("qos TRUE\nqos_sl2vl 0,0,1,15,0,0,0,0,0,0,0,0,0,0,0,0\n"))
+		settings, _, err := smconf.Read(strings.NewReader("qos TRUE\nqos_sl2vl 0,0,1,15,0,0,0,0,0,0,0,0,0,0,0,0\n"), "opensm.conf")
 		check(t, err)
 		f, r := simulatedWith(t, sim.Config{SubnetManager: sim.SubnetManager{Settings: settings}})
 		client, server := r.conns(t, cm.Config{SL: new(ib.SL(2))}, cm.Config{})

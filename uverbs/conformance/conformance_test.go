@@ -1,7 +1,3 @@
-// The conformance suite is one table of cases, which runs unchanged on the
-// simulator, on soft-RoCE in a VM, and on real adapters:
-//
-//	go test ./uverbs/conformance -devices mlx5_0,mlx5_1
 package conformance_test
 
 import (

@@ -29,29 +29,29 @@ const (
 
 // Warning is a line that does not do what it says.
 type Warning struct {
-	File    string
-	Line    int
-	Message string
+	File string
+	Line int
+	Text string
 }
 
-func (w Warning) String() string { return fmt.Sprintf("%s:%d: %s", w.File, w.Line, w.Message) }
+func (w Warning) String() string { return fmt.Sprintf("%s:%d: %s", w.File, w.Line, w.Text) }
 
-// Load is [Parse] for a file.
+// Load is [Read] for a file.
 func Load(path string) (Config, []Warning, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return Config{}, nil, err
 	}
 	defer f.Close()
-	return Parse(path, f)
+	return Read(f, path)
 }
 
-// Parse reads an opensm.conf, and calls it name in messages.
+// Read reads an opensm.conf, and calls it name in messages.
 //
 // A value that OpenSM would cut, wrap or replace is treated alike, with a
 // warning; so is one that does not fit a port with 8 data VLs and arbitration
 // tables of 8 entries, as most have. Text that is no value at all is an error.
-func Parse(name string, r io.Reader) (Config, []Warning, error) {
+func Read(r io.Reader, name string) (Config, []Warning, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
 	switch {
 	case err != nil:
