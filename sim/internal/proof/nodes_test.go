@@ -129,7 +129,9 @@ func fuzzScripts(f *testing.F, specs []string, nodes [2]string, seeds ...[]byte)
 			f.Add(uint8(i), seed)
 		}
 	}
-	f.Fuzz(func(t *testing.T, fabric uint8, script []byte) { runScript(t, specs[int(fabric)%len(specs)], nodes, script) })
+	f.Fuzz(func(t *testing.T, fabric uint8, script []byte) {
+		runScript(t, specs[int(fabric)%len(specs)], nodes, script)
+	})
 }
 
 func cmCall[T any](flags byte, command uint32, request T) []byte {

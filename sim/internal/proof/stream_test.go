@@ -1,0 +1,148 @@
+package proof_test
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/netip"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/uverbs/cm"
+)
+
+// streamSide is what one end of a stream does.
+type streamSide struct {
+	Buffer        int
+	Writes, Reads []int // sizes; those of the reads repeat
+	Pause         time.Duration
+	Faults        []faultPlan // on what its host sends
+}
+
+func drawStreamSide(t *rapid.T) streamSide {
+	size := func(t *rapid.T) int { return between(t, "size", 1, pick(t, "scale", 5000, 100, 100_000)) }
+	return streamSide{
+		Buffer: 4096 * pick(t, "pages", 1, 3, 64), Writes: several(t, "writes", 8, 100, size), Reads: several(t, "reads", 1, 8, size),
+		Pause: pick(t, "pause", 0, time.Microsecond, time.Millisecond), Faults: several(t, "faults", 0, 3, drawFault),
+	}
+}
+
+// streamEnd is a streamSide at work.
+type streamEnd struct {
+	streamSide
+	*cm.Stream
+	sent, received    []byte
+	writeErr, readErr error
+}
+
+func (e *streamEnd) write() {
+	rest := e.sent
+	for _, n := range e.Writes {
+		if _, e.writeErr = e.Write(rest[:n]); e.writeErr != nil {
+			return
+		}
+		rest = rest[n:]
+	}
+	e.writeErr = e.CloseWrite()
+}
+
+func (e *streamEnd) read() {
+	buffer := make([]byte, 1<<17)
+	for i := 0; e.readErr == nil; i++ {
+		var n int
+		n, e.readErr = e.Read(buffer[:e.Reads[i%len(e.Reads)]+i]) // they grow, or single bytes would take long
+		e.received = append(e.received, buffer[:n]...)
+		time.Sleep(e.Pause)
+	}
+}
+
+func openStreams(t reporter, f *sim.Fabric, ends [2]*streamEnd) {
+	hosts := f.Hosts()
+	server, client := hosts[0], hosts[len(hosts)-1]
+	address := netip.AddrPortFrom(server.Addr(), 7).String()
+	listener := must(cm.ListenStream(t.Context(), server, address, cm.StreamConfig{Buffer: ends[0].Buffer}))
+	defer listener.Close()
+	var accepted sync.WaitGroup
+	accepted.Go(func() { ends[0].Stream = must(listener.Accept()).(*cm.Stream) })
+	ends[1].Stream = must(cm.DialStream(t.Context(), client, address, cm.StreamConfig{Buffer: ends[1].Buffer}))
+	accepted.Wait()
+	for _, e := range ends {
+		t.Cleanup(func() { e.Close() })
+	}
+}
+
+// checkStream has both ends write and read at once. What is read must be the
+// start of what was written, and all of it before EOF. Only more faults than a
+// QP has retries may break the stream; it reports whether they did.
+func checkStream(t *rapid.T, topology string, seed uint64, sides [2]streamSide, total *tally) (broke bool) {
+	const retries = 7
+	f, random := newFabric(t, topology, seed), seededBytes(seed)
+	tapWires(f, total)
+	ends := [2]*streamEnd{{streamSide: sides[0]}, {streamSide: sides[1]}}
+	openStreams(t, f, ends)
+
+	var faults []*sim.Injection
+	for i, e := range ends {
+		for _, n := range e.Writes {
+			e.sent = append(e.sent, make([]byte, n)...)
+		}
+		random.Read(e.sent)
+		port := f.Host(i * (len(f.Hosts()) - 1)).Node().Port(1)
+		for _, p := range e.Faults {
+			faults = append(faults, must(f.Inject(p.fault(sim.Packets{From: port, Traffic: sim.DataTraffic}))))
+		}
+		must(0, e.SetDeadline(time.Now().Add(time.Hour)))
+	}
+	var working sync.WaitGroup
+	for _, e := range ends {
+		working.Go(e.write)
+		working.Go(e.read)
+	}
+	working.Wait()
+
+	hits := 0
+	for _, fault := range faults {
+		hits += fault.Hits()
+	}
+	for i, e := range ends {
+		sent, ended := ends[1-i].sent, e.readErr == io.EOF //nolint:errorlint // a reader returns EOF itself
+		switch err := errors.Join(e.readErr, e.writeErr); {
+		case !bytes.HasPrefix(sent, e.received):
+			t.Fatalf("end %d read bytes that were not written", i)
+		case ended && len(e.received) < len(sent):
+			t.Fatalf("end %d met EOF after %d of %d bytes", i, len(e.received), len(sent))
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			t.Fatalf("end %d hung after %d of %d bytes: %v", i, len(e.received), len(sent), err)
+		case ended && e.writeErr == nil:
+		case hits <= retries:
+			t.Fatalf("end %d failed after only %d faults: %v", i, hits, err)
+		default:
+			broke = true
+		}
+		total.operations += len(e.Writes)
+	}
+	total.cases++
+	total.faults += hits
+	return broke
+}
+
+func TestStreamsLoseNoByte(t *testing.T) {
+	onBothLinkLayers(t, func(t *testing.T, topologies []string, total *tally) {
+		broken := 0
+		rapid.Check(t, func(t *rapid.T) {
+			topology, seed := pick(t, "topology", topologies...), rapid.Uint64().Draw(t, "seed")
+			sides := [2]streamSide(several(t, "sides", 2, 2, drawStreamSide))
+			rapid.SyncTest(t, func(t *rapid.T) {
+				if checkStream(t, topology, seed, sides, total) {
+					broken++
+				}
+			})
+		})
+		requireSome(t, map[string]int{"a retransmission": total.retransmissions, "a broken stream": broken, "a whole stream": total.cases - broken})
+	})
+}

@@ -1,0 +1,92 @@
+package proof_test
+
+import (
+	"testing"
+
+	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
+	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// tally is what a test's cases have done between them. A test requires of it
+// that they reached what they are there to check.
+type tally struct {
+	cases, operations, faults int
+	statuses                  map[uverbs.Status]int
+	lost                      int // UC and UD messages
+
+	// These are seen on the wire, as packets leave their hosts.
+	packets, retransmissions int
+	repeatedAtomics          int
+	psnWraps                 int
+	retriesAcrossWrap        int
+}
+
+// newTally returns a tally that is logged when the test ends, in the form that hack/soak adds up.
+func newTally(t *testing.T) *tally {
+	total := &tally{statuses: map[uverbs.Status]int{}}
+	t.Cleanup(func() {
+		t.Logf("tally: cases %d operations %d packets %d faults %d retransmissions %d PSN-wraps %d",
+			total.cases, total.operations, total.packets, total.faults, total.retransmissions, total.psnWraps)
+	})
+	return total
+}
+
+// requireSome fails for each count that is zero, unless -short has cut the cases.
+func requireSome(t *testing.T, counts map[string]int) {
+	t.Helper()
+	for what, n := range counts {
+		if n == 0 && !testing.Short() {
+			t.Errorf("no case had %s", what)
+		}
+	}
+}
+
+// wiretap counts the data packets that hosts send.
+type wiretap struct {
+	total   *tally
+	highest map[sender]ib.PSN
+}
+
+type sender struct {
+	adapter ib.GUID
+	qpn     ib.QPN
+}
+
+// tapWires goes beneath Fabric.Tap, which would spend most of the time on building frames.
+func tapWires(f *sim.Fabric, total *tally) *wiretap {
+	tap, m := &wiretap{total, map[sender]ib.PSN{}}, insides(f)
+	m.Clock.Lock()
+	defer m.Clock.Unlock()
+	m.Adapters[0].Node.Fabric.AddTap(tap.see)
+	return tap
+}
+
+func (w *wiretap) forget(h *sim.Host, qpn ib.QPN) { delete(w.highest, sender{h.Node().GUID, qpn}) }
+
+func (w *wiretap) see(c fabric.Crossing) {
+	p := c.Packet
+	if !c.First || p.DestQP <= 1 {
+		return
+	}
+	if w.total.packets++; p.Opcode.Has(wire.Response) {
+		return
+	}
+	from := sender{c.From.Node.GUID, p.SrcQP}
+	highest, seen := w.highest[from]
+	if !seen || p.PSN.Sub(highest) > 0 {
+		if w.highest[from] = p.PSN; p.PSN < highest {
+			w.total.psnWraps++
+		}
+		return
+	}
+	w.total.retransmissions++
+	if p.PSN > highest {
+		w.total.retriesAcrossWrap++
+	}
+	if p.Opcode.Has(wire.AtomicETH) {
+		w.total.repeatedAtomics++
+	}
+}
