@@ -126,6 +126,11 @@ func (a App) Run(ctx context.Context, root *cobra.Command, argv []string) int {
 		return 0
 	}
 
+	defer func() {
+		for _, line := range call.diagnosis {
+			fmt.Fprintln(a.Stderr, Safe(line))
+		}
+	}()
 	code := exitFailure
 	var exit *exitError
 	switch {
@@ -151,7 +156,8 @@ func (a App) Run(ctx context.Context, root *cobra.Command, argv []string) int {
 // invocation is one call of [App.Run]. It travels in the command's context.
 type invocation struct {
 	App
-	started bool // the command line was accepted
+	started   bool     // the command line was accepted
+	diagnosis []string // follows the error
 }
 
 type invocationKey struct{}

@@ -27,7 +27,8 @@ type Env struct {
 	Hosts []*sim.Host // nil without --host
 	Trace trace.Kinds
 
-	terminal bool // progress can be drawn on Stderr
+	terminal  bool     // progress can be drawn on Stderr
+	diagnosis []string // of a failure on the simulator
 }
 
 // Simulated reports whether the tool runs on the simulator.

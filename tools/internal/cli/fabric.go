@@ -39,7 +39,14 @@ func onFabric(ctx context.Context, flags *sharedFlags, env *Env, run func(contex
 			}
 		}()
 	}
-	return run(ctx)
+	review, err := flags.injectFaults(env)
+	if err != nil {
+		return err
+	}
+	err = run(ctx)
+	review()
+	env.diagnosis = diagnose(ctx, env.Fabric, err)
+	return err
 }
 
 func (f *sharedFlags) simConfig(env *Env) (sim.Config, error) {
@@ -52,9 +59,6 @@ func (f *sharedFlags) simConfig(env *Env) (sim.Config, error) {
 	}
 	for _, warning := range warnings {
 		env.Warnf("%v", warning)
-	}
-	if f.faults != nil {
-		return sim.Config{}, errors.New("this build of the simulator takes no --fault")
 	}
 	manager, err := f.subnetManager(env, len(graph.Nodes))
 	return sim.Config{Topology: graph, Seed: f.seed, SubnetManager: manager}, err

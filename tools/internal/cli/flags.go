@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/faultflag"
 	"github.com/doorbell-rdma/doorbell/umad/trace"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
@@ -63,7 +65,7 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	only.BoolVar(&f.noSM, "no-sm", false, "simulator: run no subnet manager")
 	only.Uint64Var(&f.seed, "seed", 0, "simulator: draw everything random from seed `N`")
 	only.StringVar(&f.capture, "capture", "", "simulator: write every packet to a pcap `FILE`")
-	only.StringArrayVar(&f.faults, "fault", nil, "simulator: inject a `FAULT`, such as drop=0.02; may be repeated")
+	only.StringArrayVar(&f.faults, "fault", nil, faultflag.Usage)
 	set.AddFlagSet(only)
 	return f
 }
@@ -89,6 +91,9 @@ func (f *sharedFlags) check(all *pflag.FlagSet) error {
 			err = fmt.Errorf("--%s applies only to the simulator; add --sim or --topology", flag.Name)
 		}
 	})
+	for _, text := range f.faults {
+		err = cmp.Or(err, faultflag.Check(text))
+	}
 	return err
 }
 

@@ -66,6 +66,7 @@ func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 		call.started = true
 		env := &Env{Stdin: call.Stdin, Stdout: call.Stdout, Stderr: shared(call.Stderr), JSON: flags.json, Seed: flags.seed}
 		env.terminal = isTerminal(call.Stderr) && flags.trace == ""
+		defer func() { call.diagnosis = env.diagnosis }()
 		run := func(ctx context.Context) error { return tool.Run(ctx, env, args) }
 
 		switch {

@@ -1,0 +1,91 @@
+package faultflag
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// A flapping link's usual round, which RC's retries outlast.
+const usualDown, usualUp = 10 * time.Millisecond, 100 * time.Millisecond
+
+type kind struct {
+	name    string
+	main    string // the key that KIND=VALUE sets
+	repeats bool
+	make    func(*spec) sim.Fault
+}
+
+var kinds = []kind{
+	{"drop", "rate", true, func(s *spec) sim.Fault { return sim.Drop(s.packets()) }},
+	{"corrupt", "rate", true, func(s *spec) sim.Fault { return sim.Corrupt(s.packets()) }},
+	{"duplicate", "rate", true, func(s *spec) sim.Fault { return sim.Duplicate(s.packets()) }},
+	{"delay", "time", true, func(s *spec) sim.Fault { return sim.Delay(s.packets(), required(s, "time", readTime)) }},
+	{"reorder", "time", true, func(s *spec) sim.Fault { return sim.Reorder(s.packets(), required(s, "time", readTime)) }},
+
+	{"cut", "port", false, func(s *spec) sim.Fault { return sim.Cut(required(s, "port", s.findPort)) }},
+	{"flap", "port", true, func(s *spec) sim.Fault {
+		return sim.Flap(required(s, "port", s.findPort), valueOr(s, "down", usualDown, readTime), valueOr(s, "up", usualUp, readTime))
+	}},
+	{"slow", "port", false, func(s *spec) sim.Fault {
+		port := required(s, "port", s.findPort)
+		width, speed := valueOr(s, "width", 0, readText[ib.Width]), valueOr(s, "speed", 0, readText[ib.Speed])
+		if width == 0 && speed == 0 {
+			width = ib.Width1x
+		}
+		return sim.Slow(port, width, speed)
+	}},
+
+	{"kill", "node", false, func(s *spec) sim.Fault { return sim.Kill(required(s, "node", s.findNode)) }},
+	{"kill-sm", "", false, func(*spec) sim.Fault { return sim.KillManager() }},
+	{"remove-device", "host", false, func(s *spec) sim.Fault { return sim.RemoveDevice(required(s, "host", s.findHost)) }},
+	{"fatal-event", "host", false, func(s *spec) sim.Fault { return sim.FatalEvent(required(s, "host", s.findHost)) }},
+	{"fail-calls", "host", true, func(s *spec) sim.Fault {
+		return sim.FailCalls(required(s, "host", s.findHost), valueOr(s, "errno", syscall.ENOMEM, named(errnos)))
+	}},
+
+	{"ignore-mads", "node", true, func(s *spec) sim.Fault { return sim.IgnoreMADs(required(s, "node", s.findNode), s.mads()) }},
+	{"refuse-mads", "node", true, func(s *spec) sim.Fault {
+		return sim.RefuseMADs(required(s, "node", s.findNode), s.mads(), valueOr(s, "status", mad.StatusUnsupportedAttribute, namedOrNumber(statuses)))
+	}},
+}
+
+func findKind(name string) (*kind, error) {
+	var names []string
+	for i := range kinds {
+		if fold(kinds[i].name) == fold(name) {
+			return &kinds[i], nil
+		}
+		names = append(names, kinds[i].name)
+	}
+	return nil, fmt.Errorf("there is no fault %q; there are %s", strings.TrimSpace(name), strings.Join(names, ", "))
+}
+
+func (s *spec) packets() sim.Packets {
+	return sim.Packets{
+		Link:    valueOr(s, "link", nil, s.findPort),
+		From:    valueOr(s, "from", nil, s.findPort),
+		To:      valueOr(s, "to", nil, s.findPort),
+		DestQP:  valueOr(s, "qp", 0, readQPN),
+		SrcQP:   valueOr(s, "src-qp", 0, readQPN),
+		Opcodes: valueOr(s, "opcode", nil, readOpcodes),
+		MinSize: valueOr(s, "min-size", 0, readCount),
+		MaxSize: valueOr(s, "max-size", 0, readMaxSize),
+		Traffic: valueOr(s, "traffic", sim.AllTraffic, named(traffics)),
+	}
+}
+
+func (s *spec) mads() (which sim.MADs) {
+	which.Class = valueOr(s, "class", 0, namedOrNumber(classes))
+	which.Method = valueOr(s, "method", 0, namedOrNumber(methods))
+	which.Attribute = valueOr(s, "attribute", 0, func(text string) (id mad.AttributeID, err error) {
+		which.Class, id, err = readAttribute(which.Class, text)
+		return id, err
+	})
+	return which
+}
