@@ -69,6 +69,9 @@ func (e *end) completed(c *uverbs.Completion, s *score) error {
 		return fmt.Errorf("a completion names QP %#06x, which is not ours", uint32(c.QPN))
 	case c.Status != uverbs.Success:
 		fmt.Fprintf(e.env.Stderr, "Failed status %v (%d) for wr_id %d\n", c.Status, uint8(c.Status), id)
+		if c.Status == uverbs.RetryExceeded {
+			return fmt.Errorf("%w\nretry exceeded, with %d of %d messages received and %d sent", l.qp.Explain(*c), s.received, e.iterations, s.sent)
+		}
 		return l.qp.Explain(*c)
 	case id == sendID:
 		s.sent++
