@@ -57,8 +57,8 @@ type Outcome string
 const (
 	Failed  Outcome = "failed"  // it ended in an error
 	Stuck   Outcome = "stuck"   // it is waiting, or was when its QP was closed or flushed
-	Lost    Outcome = "lost"    // a UC or UD message did not arrive, and its sender was not told
-	Misused Outcome = "misused" // a [Check] caught the program breaking a rule
+	Lost    Outcome = "lost"    // a UC or UD message or a MAD did not arrive, and its sender was not told
+	Misused Outcome = "misused" // one of the [Checks] caught the program breaking a rule
 )
 
 // String says what happened, in one sentence.

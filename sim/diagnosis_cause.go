@@ -52,7 +52,7 @@ const (
 	CauseBadWindow    Cause = "bad window" // it cannot be bound or invalidated so
 )
 
-// Misuse, each with the [Check] that finds it.
+// Misuse, each with the one of the [Checks] that finds it.
 const (
 	CauseBufferChanged Cause = "send buffer changed" // CheckBuffers
 	CauseMRInUse       Cause = "MR closed in use"    // CheckMRs
@@ -136,4 +136,9 @@ var causeOfIncident = map[incident.Cause]Cause{
 	incident.RecvRingRounded:   CauseBadAttribute,
 	incident.RecvStrideInvalid: CauseBadAttribute,
 	incident.AttributeCut:      CauseBadAttribute,
+	incident.BufferChanged:     CauseBufferChanged,
+	incident.KeyInUse:          CauseMRInUse,
+	incident.CQOverDepth:       CauseCQDepth,
+	incident.AsleepOnArmedCQ:   CauseAsleep,
+	incident.AsleepOnUnarmedCQ: CauseAsleep,
 }

@@ -89,8 +89,11 @@ func (w *witness) explainDrop(d *drop) explanation {
 	if d.Opcode.Has(wire.Response) {
 		what = "the peer's response"
 	}
-	if d.Framing != wire.InfiniBand {
+	switch {
+	case d.Framing != wire.InfiniBand:
 		to = d.DGID.Addr().String()
+	case d.DLID == ib.PermissiveLID:
+		to = "a directed route"
 	}
 	why := d.why()
 	if d.reason == fabric.PortNotActive && w.unmanaged() {

@@ -30,6 +30,7 @@ type topic struct {
 	object  uint32 // a QP's, CQ's or key's number
 	op      uverbs.Op
 	port    *fabric.Port
+	detail  string
 }
 
 type entry struct {

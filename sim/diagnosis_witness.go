@@ -18,11 +18,16 @@ import (
 // only if that request fails or stays stuck.
 type witness struct {
 	fabric *Fabric
+	hostAt []*Host       // by node; nil for a switch
 	start  time.Duration // when the fabric was ready
 
 	clues        map[*hca.QP]*clues // until the queue pair is reset
+	mads         []*lostMAD
 	past, misuse journal
 	trail        trail
+
+	checks Checks
+	audit  *hca.Audit // nil until a check needs it
 }
 
 // clues is the latest that is known against one queue pair.
@@ -49,13 +54,15 @@ func (l *loss) stands(p transport.Progress) bool {
 func (f *Fabric) observe() {
 	w := &f.witness
 	w.fabric, w.start, w.clues = f, f.clock.Now(), map[*hca.QP]*clues{}
-	f.network.OnDrop = w.dropped
+	w.hostAt = make([]*Host, len(f.network.Nodes))
+	f.network.OnDrop, f.network.OnMAD = w.dropped, w.sentMAD
 	f.network.AddTap(func(c fabric.Crossing) {
-		if c.From.Node.Switch == nil {
+		if c.First {
 			w.trail.add(c.Time, c.From, c.Packet, 0)
 		}
 	})
 	for _, h := range f.hosts {
+		w.hostAt[h.adapter.Node.Index] = h
 		h.adapter.OnIncident = func(i incident.Incident) { w.incident(h, i) }
 		h.adapter.OnFailure = func(q *hca.QP, work hca.Work, s transport.Status) { w.failed(h, q, work, uverbs.Status(s)) }
 		h.adapter.OnStop = func(q *hca.QP, to transport.State) { w.stopping(h, q, to) }
@@ -73,18 +80,20 @@ func (w *witness) cluesOf(q *hca.QP) *clues {
 
 // requester returns a packet's host, and its queue pair unless that is closed.
 func (w *witness) requester(r wire.Requester) (*Host, *hca.QP) {
-	h := w.fabric.hosts[r.Adapter-1]
+	h := w.hostAt[r.Node-1]
 	return h, h.adapter.QP(r.QPN)
 }
 
 func (w *witness) dropped(d fabric.Drop) {
 	p := d.Packet
 	w.trail.add(d.Time, d.Port, p, d.Reason)
-	if p.Requester == (wire.Requester{}) {
-		return
+	if p.Requester.Node == 0 || w.hostAt[p.Requester.Node-1] == nil {
+		return // a switch's trap, or the subnet manager's business
 	}
 	h, q := w.requester(p.Requester)
 	switch {
+	case p.Requester.QPN <= 1:
+		w.droppedMAD(h, d)
 	case p.Opcode.Transport() != wire.RC:
 		w.droppedUnreliable(h, q, d)
 	case q != nil && q.State() == transport.RTS:
@@ -127,9 +136,10 @@ func (w *witness) droppedReliable(q *hca.QP, d fabric.Drop) {
 
 func (w *witness) incident(h *Host, i incident.Incident) {
 	cause, q := causeOfIncident[i.Cause], h.adapter.QP(i.QPN)
+	w.addMisuse(&w.misuse, Misused, h, i)
 	switch {
 	case cause == "":
-	case cause == CauseBadDoorbell || cause == CauseBadAttribute:
+	case checkFor[cause] != 0 && cause != CauseMalformedWQE: // it fails no request
 	case q != nil && i.Responder:
 		w.refused(q, w.explainIncident(h, q, i))
 	case q != nil:
@@ -143,7 +153,7 @@ func (w *witness) incident(h *Host, i incident.Incident) {
 func (w *witness) refused(q *hca.QP, why explanation) {
 	w.cluesOf(q).served = why
 	request := q.Serving()
-	if request.Requester == (wire.Requester{}) {
+	if request.Requester.QPN <= 1 { // a MAD that was sent astray
 		return
 	}
 	h, peer := w.requester(request.Requester)
@@ -173,7 +183,7 @@ func (w *witness) lost(h *Host, q *hca.QP, request transport.Served, cause Cause
 	if request.Opcode.Has(wire.Write) {
 		op = uverbs.OpWrite
 	}
-	w.past.add(topic{Lost, cause, h, uint32(qpn), op, at}, func() Finding {
+	w.past.add(topic{Lost, cause, h, uint32(qpn), op, at, ""}, func() Finding {
 		service := transport.Service(request.Opcode.Transport())
 		f := w.finding(q, explain(), fmt.Sprintf("%s: %v on %s was lost", h.name, op, nameQP(service, qpn)))
 		f.QPN = qpn
@@ -199,7 +209,7 @@ func (w *witness) failed(h *Host, q *hca.QP, work hca.Work, status uverbs.Status
 	if why.cause == "" { // the answer was meant for another queue pair
 		why = explanation{cause: CauseInvalidRequest, text: "it got a response to a request that it did not make"}
 	}
-	w.past.add(topic{Failed, why.cause, h, uint32(q.Number), opOf(work), why.port}, func() Finding {
+	w.past.add(topic{Failed, why.cause, h, uint32(q.Number), opOf(work), why.port, ""}, func() Finding {
 		f := w.finding(q, why, fmt.Sprintf("%s: %s failed with %q", h.name, nameWork(q, work), status))
 		f.Status = status
 		return f
@@ -231,6 +241,10 @@ func (w *witness) present() *journal {
 		for q := range h.adapter.AllQPs {
 			w.addStuck(&j, h, q, "is waiting")
 		}
+		w.addSleepers(&j, h)
+	}
+	for _, l := range w.mads {
+		w.addLostMAD(&j, l)
 	}
 	return &j
 }
@@ -253,7 +267,7 @@ func (w *witness) addStuck(j *journal, h *Host, q *hca.QP, verb string) {
 		return
 	}
 	if why := w.obstacle(q, path); why.cause != "" {
-		j.add(topic{Stuck, why.cause, h, uint32(q.Number), opOf(work), why.port}, func() Finding {
+		j.add(topic{Stuck, why.cause, h, uint32(q.Number), opOf(work), why.port, ""}, func() Finding {
 			return w.finding(q, why, fmt.Sprintf("%s: %s %s", h.name, nameWork(q, work), verb))
 		})
 	}

@@ -106,3 +106,9 @@ func nothingIsWrong(t *testing.T, f *sim.Fabric) {
 		t.Errorf("the diagnosis is not empty:\n%v", d)
 	}
 }
+
+// unchecked turns the misuse checks off.
+func unchecked(f *sim.Fabric) *sim.Fabric {
+	f.SetChecks(sim.CheckLeaks)
+	return f
+}

@@ -41,7 +41,7 @@ func BenchmarkRoundTrip(b *testing.B) {
 	}{{"polled", poll}, {"events", wait}} {
 		b.Run("impl=sim/time=real/cq="+mode.name, func(b *testing.B) { roundTrips(b, simtest.New(b), b.N, mode.take, b.ResetTimer) })
 		b.Run("impl=sim/time=virtual/cq="+mode.name, func(b *testing.B) {
-			inBubble(b, func(t *testing.T) { roundTrips(t, simtest.New(t), b.N, mode.take, func() {}) })
+			inBubble(b, func(t *testing.T) { roundTrips(t, unchecked(simtest.New(t)), b.N, mode.take, func() {}) })
 		})
 	}
 	b.Run("impl=sim/time=real/cq=polled/idle=1000hosts+10000qps", func(b *testing.B) {
@@ -107,7 +107,11 @@ func BenchmarkCreate(b *testing.B) {
 }
 
 func TestTrafficAllocatesNothing(t *testing.T) {
-	f := simtest.New(t)
+	t.Run("checks=on", func(t *testing.T) { trafficAllocatesNothing(t, simtest.New(t)) })
+	t.Run("checks=off", func(t *testing.T) { trafficAllocatesNothing(t, unchecked(simtest.New(t))) })
+}
+
+func trafficAllocatesNothing(t *testing.T, f *sim.Fabric) {
 	a, b := connectedPeers(t, f, uverbs.RC, uverbs.ConnectConfig{}, largeMessage)
 	ud := newPeer(t, f.Host(0), uverbs.QPConfig{Type: uverbs.UD, GIDIndex: new(0)}, 1024)
 	self := got(ud.qp.Destination(ud.qp.Endpoint(), uverbs.ConnectConfig{}))

@@ -16,7 +16,7 @@ import (
 
 func TestBufferIsReadAfterItsPost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a, b := connectedPeers(t, simtest.New(t), uverbs.RC, uverbs.ConnectConfig{}, 5)
+		a, b := connectedPeers(t, unchecked(simtest.New(t)), uverbs.RC, uverbs.ConnectConfig{}, 5)
 		copy(a.buf, "early")
 		check(t, a.qp.Write(0, 0, b.mr.Remote(), a.mr.Slice(0, 5)))
 		copy(a.buf, "later")

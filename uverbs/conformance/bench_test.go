@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
@@ -30,6 +31,7 @@ type bench struct {
 	backend
 	ctx       context.Context
 	near, far *side
+	fabric    *sim.Fabric // nil on a real device
 }
 
 type side struct {
@@ -47,9 +49,17 @@ func newBench(t *testing.T, on backend) *bench {
 	t.Cleanup(cancel)
 	b := &bench{T: t, backend: on, ctx: ctx}
 	places := on.places(t)
+	b.fabric = places[0].fabric
 	b.watchForLeaks(places)
 	b.near, b.far = b.open(places[0], 1), b.open(places[1], 2)
 	return b
+}
+
+// misuses says that the case breaks a rule on purpose. Every other check stays on.
+func (b *bench) misuses(rule sim.Checks) {
+	if b.fabric != nil {
+		b.fabric.SetChecks(b.fabric.Checks() &^ rule)
+	}
 }
 
 func (b *bench) open(at place, seed byte) *side {

@@ -91,7 +91,7 @@ func closeSharedCQ(b *bench) {
 func closeRacing(choose func(*side, *uverbs.QP) io.Closer) func(*bench) {
 	return func(b *bench) {
 		for round := range 3 {
-			s := b.open(place{b.near.dev.Host(), b.near.dev.Name(), b.near.port.Port}, 1)
+			s := b.open(place{host: b.near.dev.Host(), device: b.near.dev.Name(), port: b.near.port.Port}, 1)
 			receives := s.createCQ(uverbs.CQConfig{})
 			// The QP is its own peer, so that both of its queues move.
 			qp := s.createQP(uverbs.QPConfig{RecvCQ: receives, Sends: 8, Recvs: 8})

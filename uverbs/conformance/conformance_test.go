@@ -41,12 +41,13 @@ type place struct {
 	host   host.Host
 	device string
 	port   ib.Port
+	fabric *sim.Fabric
 }
 
 func simulated(config sim.Config) func(*testing.T) [2]place {
 	return func(t *testing.T) [2]place {
 		fabric := simtest.NewWith(t, config)
-		return [2]place{{host: fabric.Host(0)}, {host: fabric.Host(1)}}
+		return [2]place{{host: fabric.Host(0), fabric: fabric}, {host: fabric.Host(1), fabric: fabric}}
 	}
 }
 
@@ -80,7 +81,7 @@ func local(list string, longest int64) backend {
 			if hasPort && err != nil {
 				t.Fatalf("-devices %q: %q is no port number", list, port)
 			}
-			places[i] = place{host.Local(), name, ib.Port(number)}
+			places[i] = place{host: host.Local(), device: name, port: ib.Port(number)}
 		}
 		return places
 	}}

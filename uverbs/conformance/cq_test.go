@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
@@ -90,6 +91,7 @@ func cqChannel(b *bench) {
 
 // This is the trap that Wait hides: one event, one bounded poll, and sleep.
 func cqArm(b *bench) {
+	b.misuses(sim.CheckWaiters)
 	channel := try(b.far.dev.CreateChannel()).on(b)
 	b.far.cq = b.far.createCQ(uverbs.CQConfig{Channel: channel})
 	near, far := b.rc()
@@ -162,6 +164,7 @@ func cqTimestamps(b *bench) {
 }
 
 func cqOverrun(b *bench) {
+	b.misuses(sim.CheckCQDepth)
 	cq := b.near.createCQ(uverbs.CQConfig{Depth: 5})
 	b.near.cq = cq
 	first, _ := b.rc()

@@ -30,6 +30,8 @@ type Fabric struct {
 	Fault func(Crossing) Verdict
 	// OnDrop, unless nil, hears of every packet that is discarded.
 	OnDrop func(Drop)
+	// OnMAD, unless nil, hears of every MAD as it is sent.
+	OnMAD func(*wire.Packet)
 
 	taps  []*func(Crossing)
 	spare *transit
@@ -116,6 +118,11 @@ func (n *Node) AllPorts(yield func(*Port) bool) {
 			return
 		}
 	}
+}
+
+// Requester returns the name of one of the node's queue pairs.
+func (n *Node) Requester(qpn ib.QPN) wire.Requester {
+	return wire.Requester{Node: uint32(n.Index + 1), QPN: qpn}
 }
 
 func (n *Node) String() string {

@@ -74,6 +74,8 @@ type Adapter struct {
 	// OnStop, unless nil, is called before a command takes a queue pair to the
 	// Reset or Error state.
 	OnStop func(*QP, transport.State)
+	// Audit, unless nil, looks for misuse, which OnIncident hears of.
+	Audit *Audit
 	// Watch, unless nil, sees each WQE and CQE.
 	Watch func(Sighting)
 	// PortWatchers take the interrupt for port events.
@@ -82,7 +84,6 @@ type Adapter struct {
 	clock *clock.Clock
 	epoch time.Time // the time of day at the clock's zero
 	timed bool
-	rank  uint32 // plus one
 	order uint64
 	pool  transport.Pool
 
@@ -110,7 +111,7 @@ func New(node *fabric.Node, rank int, profile Profile) *Adapter {
 	c := node.Fabric.Clock
 	a := &Adapter{
 		Profile: profile, Node: node,
-		clock: c, epoch: time.Now().Add(-c.Now()), rank: uint32(rank + 1), order: uint64(rank+1) << 32,
+		clock: c, epoch: time.Now().Add(-c.Now()), order: uint64(rank+1) << 32,
 		// The first numbers belong to the firmware and the kernel.
 		keys: table[Key]{first: 0x1000, limit: profile.MaxKeys},
 		cqs:  table[CQ]{first: 0x400, limit: profile.MaxCQs},

@@ -41,7 +41,11 @@ type CQConfig struct {
 	IgnoreOverrun bool
 	Timestamps    bool
 	Listener      CQListener
-	Origin        Origin
+
+	// For a diagnosis.
+	Asked   uint32   // completions that the program asked it to hold
+	Channel *Channel // or nil
+	Origin  Origin
 }
 
 // CQ is a completion queue. Its indexes count CQEs.
@@ -59,6 +63,8 @@ type CQ struct {
 	events               uint32
 	notified             uint32 // produced, at the last event
 	solicited            uint32 // produced, after the last solicited or failed CQE
+
+	consumedAtSleep uint32 // when a waiter last went to sleep on the channel
 }
 
 // CreateCQ makes a completion queue.
@@ -75,11 +81,17 @@ func (a *Adapter) CreateCQ(config CQConfig) (*CQ, error) {
 	if cq.uar = a.findUAR(config.UAR); cq.uar != nil {
 		cq.uar.cqs.add(cq)
 	}
+	if cq.Channel != nil {
+		cq.Channel.cqs.add(cq)
+	}
 	return cq, nil
 }
 
 // Destroy frees the queue.
 func (cq *CQ) Destroy() {
+	if cq.Channel != nil {
+		cq.Channel.remove(cq)
+	}
 	if cq.uar != nil {
 		cq.uar.cqs.remove(cq)
 	}
@@ -126,6 +138,9 @@ func (cq *CQ) push(solicited bool) {
 		return
 	case solicited:
 		cq.solicited = cq.produced
+	}
+	if audit := cq.adapter.Audit; audit != nil && audit.CQDepth {
+		cq.auditDepth()
 	}
 	cq.adapter.CQEs++
 	cq.adapter.clock.Raise(&cq.adapter.Completed)
@@ -191,6 +206,9 @@ func (cq *CQ) arm() uint32 {
 
 func (cq *CQ) notify() {
 	cq.armed, cq.notified = false, cq.produced
+	if cq.Channel != nil {
+		cq.Channel.woken = true
+	}
 	cq.events++
 	cq.Listener.Completed()
 }

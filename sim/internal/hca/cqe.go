@@ -106,6 +106,9 @@ func (a *Adapter) succeed(e *cqe, length uint32, data []byte) {
 
 // Complete implements [transport.Card].
 func (q *QP) Complete(r *transport.Request, status transport.Status) {
+	if len(q.loans.list) > 0 {
+		q.giveBack(r, status)
+	}
 	switch {
 	case status != transport.Success:
 		q.reportFailure(workOf(r), status)
@@ -113,7 +116,9 @@ func (q *QP) Complete(r *transport.Request, status transport.Status) {
 	case r.Signaled:
 		var data []byte
 		if r.ResponseInline {
-			data = r.Data
+			if data = r.Data; q.adapter.Audit != nil {
+				q.scattered(r.Segments, len(data), false)
+			}
 		}
 		q.adapter.succeed(q.newCQE(cqeRequester, r.Opcode, r.Index), uint32(r.Length), data)
 		q.config.SendCQ.push(false)
@@ -145,7 +150,9 @@ func (q *QP) Deliver(r *transport.Receive, p *wire.Packet, length uint32, inline
 	}
 	var data []byte
 	if inline {
-		data = p.Payload
+		if data = p.Payload; q.adapter.Audit != nil {
+			q.scattered(r.Segments, len(data), true)
+		}
 	}
 	q.adapter.succeed(e, length, data)
 	q.config.RecvCQ.push(p.Solicited)

@@ -41,9 +41,14 @@ func (q *QP) Oldest() (w Work, path transport.Path, exists bool) {
 }
 
 // AllQPs yields the queue pairs, lowest number first.
-func (a *Adapter) AllQPs(yield func(*QP) bool) {
-	for _, q := range a.qps.slots {
-		if q != nil && !yield(q) {
+func (a *Adapter) AllQPs(yield func(*QP) bool) { a.qps.all(yield) }
+
+// AllCQs yields the completion queues, lowest number first.
+func (a *Adapter) AllCQs(yield func(*CQ) bool) { a.cqs.all(yield) }
+
+func (t *table[T]) all(yield func(*T) bool) {
+	for _, v := range t.slots {
+		if v != nil && !yield(v) {
 			return
 		}
 	}

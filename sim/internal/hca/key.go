@@ -63,7 +63,12 @@ func (k *Key) Value() uint32 { return k.index<<8 | uint32(k.tag) }
 func (k *Key) Reconfigure(config RegionConfig) { k.RegionConfig = config }
 
 // Destroy frees the key.
-func (k *Key) Destroy() { k.adapter.keys.remove(k.index) }
+func (k *Key) Destroy() {
+	if audit := k.adapter.Audit; audit != nil && audit.Keys && !k.window {
+		k.auditClose()
+	}
+	k.adapter.keys.remove(k.index)
+}
 
 // findKey returns the region or window at a key's index, whatever its tag.
 func (q *QP) findKey(pd PD, value uint32) (*Key, incident.Cause) {
@@ -127,7 +132,11 @@ func (q *QP) Translate(s transport.Segment, need transport.Access, responder boo
 	if cause != 0 {
 		return transport.Span{}, cause
 	}
-	return transport.Span{Memory: k.Memory, Offset: offset}, 0
+	span := transport.Span{Memory: k.Memory, Offset: offset}
+	if audit := q.adapter.Audit; audit != nil && need&^transport.RemoteRead != 0 {
+		audit.wrote(bytesAt(span, s.Length))
+	}
+	return span, 0
 }
 
 // reachThroughWindow checks the region under a window that grants some rights.

@@ -85,7 +85,7 @@ func (p *Port) Pull(sl ib.SL) *wire.Packet {
 func (q *QP) NewPacket(path *transport.Path) *wire.Packet {
 	packet := q.port.Node.Fabric.Packets.Get()
 	packet.PKey, packet.SL = q.port.PKeys[q.PKeyIndex()], path.SL
-	packet.Requester = wire.Requester{Adapter: q.adapter.rank, QPN: q.Number}
+	packet.Requester = q.adapter.Node.Requester(q.Number)
 	q.pace.rate = path.Rate
 	q.port.address(packet, path)
 	return packet

@@ -59,7 +59,8 @@ type QP struct {
 		rung     uint16 // the count at the last doorbell
 		doorbell clock.Event
 	}
-	recv counter
+	recv  counter
+	loans loans // empty without an audit
 
 	responseInlineLimit int
 }
@@ -123,7 +124,7 @@ func (q *QP) Modify(to transport.State, attrs transport.Attributes) {
 	q.unschedule()
 	a.clock.Cancel(&q.send.doorbell)
 	q.pace.stop(a.clock)
-	q.send.counter, q.send.rung, q.recv = counter{}, 0, counter{}
+	q.send.counter, q.send.rung, q.recv, q.loans = counter{}, 0, counter{}, loans{}
 	a.flushing.remove(q)
 	a.anyFlushing.Store(len(a.flushing.list) > 0)
 }
@@ -134,6 +135,9 @@ func (q *QP) ring() {
 	announced.refresh(q.config.Record, sendWord)
 	if q.config.SendBlocks == 0 || q.State() == transport.Reset || announced.posted == q.send.rung {
 		return
+	}
+	if q.adapter.Audit != nil {
+		q.borrow(q.send.rung, announced.posted)
 	}
 	q.send.rung = announced.posted
 	q.lookSoon()

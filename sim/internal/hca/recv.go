@@ -70,13 +70,17 @@ func (q *QP) NextReceive(r *transport.Receive) bool {
 	if q.config.Recv.Entries == 0 || !q.recv.take(q.config.Record) {
 		return false
 	}
-	skip := 0
-	if q.config.Signature {
-		skip = SegmentSize
-	}
+	skip := q.signatureSize()
 	wqe := q.adapter.readReceive(r, &q.config.Recv, r.Index, skip)
 	q.adapter.saw(Sighting{Kind: SawRecvWQE, Queue: uint32(q.Number), Index: uint32(r.Index), Bytes: wqe[min(skip, len(wqe)):]})
 	return true
+}
+
+func (q *QP) signatureSize() int {
+	if q.config.Signature {
+		return SegmentSize
+	}
+	return 0
 }
 
 // SRQConfig describes a shared receive queue.

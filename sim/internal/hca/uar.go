@@ -75,7 +75,7 @@ func (u *UAR) Rung(offset, length int, head [8]byte) {
 }
 
 func (u *UAR) badDoorbell(qpn ib.QPN, field string, got, want uint64) {
-	u.adapter.Report(incident.Incident{Cause: incident.BadDoorbell, QPN: qpn, Queue: u.Index, Field: field, Got: got, Want: want})
+	u.adapter.Report(incident.Incident{Cause: incident.BadDoorbell, QPN: qpn, Field: field, Got: got, Want: want})
 }
 
 func (u *UAR) rungForCQ(request, number uint32) {
@@ -85,7 +85,7 @@ func (u *UAR) rungForCQ(request, number uint32) {
 		return
 	}
 	if recorded := cq.arm(); recorded != request {
-		u.badDoorbell(0, "arm request", uint64(request), uint64(recorded))
+		u.adapter.Report(incident.Incident{Cause: incident.BadDoorbell, Queue: number, Field: "arm request", Got: uint64(request), Want: uint64(recorded)})
 	}
 }
 

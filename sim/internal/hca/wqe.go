@@ -106,17 +106,12 @@ func (q *QP) NextRequest(r *transport.Request) bool {
 		return false
 	}
 	r.Index = q.send.fetched
-	wqe := q.adapter.wqe[:]
-	err := q.readBlock(wqe, 0)
+	wqe, blocks, err := q.readWQE(r.Index, posted)
 	size := int(wqe[ctrlSegments]&0x3f) * SegmentSize
-	blocks := uint16(max(1, (size+BlockSize-1)/BlockSize))
-	for i := uint16(1); i < min(blocks, posted) && err == nil; i++ {
-		err = q.readBlock(wqe, i)
-	}
 	q.send.fetched += min(blocks, posted)
 
 	r.Opcode = wqe[ctrlOpcode]
-	q.adapter.saw(Sighting{SawSendWQE, q.Service, uint32(q.Number), uint32(r.Index), wqe[:max(size, SegmentSize)]})
+	q.adapter.saw(Sighting{SawSendWQE, q.Service, uint32(q.Number), uint32(r.Index), wqe})
 	switch {
 	case err != nil:
 		q.send.fetched = q.send.posted
@@ -126,15 +121,35 @@ func (q *QP) NextRequest(r *transport.Request) bool {
 	case size == 0 || blocks > posted:
 		q.malformed(r, "size", uint64(size), uint64(posted)*BlockSize)
 	default:
-		q.parse(r, wqe[:size])
+		q.parse(r, wqe)
 	}
 	return true
 }
 
-// readBlock copies the nth block of the next WQE, which may wrap round the ring.
-func (q *QP) readBlock(wqe []byte, n uint16) error {
-	slot := uint64(q.send.fetched+n) & uint64(q.config.SendBlocks-1)
+// readWQE copies out a WQE, which may wrap round the ring, but no more blocks
+// than are posted. It returns at least a control segment, and the blocks that this claims.
+func (q *QP) readWQE(index, posted uint16) (wqe []byte, blocks uint16, err error) {
+	wqe = q.adapter.wqe[:]
+	err = q.readBlock(wqe, index, 0)
+	size := max(int(wqe[ctrlSegments]&0x3f), 1) * SegmentSize
+	blocks = uint16((size + BlockSize - 1) / BlockSize)
+	for i := uint16(1); i < min(blocks, posted) && err == nil; i++ {
+		err = q.readBlock(wqe, index, i)
+	}
+	return wqe[:size], blocks, err
+}
+
+func (q *QP) readBlock(wqe []byte, index, n uint16) error {
+	slot := uint64(index+n) & uint64(q.config.SendBlocks-1)
 	return q.config.Recv.Memory.Read(q.send.offset+slot*BlockSize, wqe[int(n)*BlockSize:][:BlockSize])
+}
+
+// headerSize returns the bytes between a WQE's control segment and its data.
+func (q *QP) headerSize(opcode uint8) int {
+	if q.Service == transport.UD && opcodes[opcode].operation == transport.Send {
+		return avSize
+	}
+	return opcodes[opcode].header
 }
 
 func (q *QP) malformed(r *transport.Request, field string, got, want uint64) {
@@ -145,10 +160,7 @@ func (q *QP) malformed(r *transport.Request, field string, got, want uint64) {
 func (q *QP) parse(r *transport.Request, wqe []byte) {
 	op, flags := &opcodes[r.Opcode], wqe[ctrlFlags]
 	r.Signaled, r.Solicited, r.Fenced = flags&flagCompletion != 0, flags&flagSolicited != 0, flags&flagsFence != 0
-	header := op.header
-	if q.Service == transport.UD && op.operation == transport.Send {
-		header = avSize
-	}
+	header := q.headerSize(r.Opcode)
 	switch index, qpn := be.Uint16(wqe[ctrlIndex:]), ib.QPN(be.Uint32(wqe[ctrlQPN:])>>8); {
 	case index != r.Index:
 		q.malformed(r, "index", uint64(index), uint64(r.Index))

@@ -77,6 +77,13 @@ const (
 	RecvStrideInvalid
 	AttributeCut
 	ReadsTurnedOff
+
+	// Only an audit finds these.
+	BufferChanged
+	KeyInUse
+	CQOverDepth
+	AsleepOnArmedCQ
+	AsleepOnUnarmedCQ
 )
 
 var causes = map[Cause]string{
@@ -117,6 +124,12 @@ var causes = map[Cause]string{
 	RecvStrideInvalid: "the receive ring's stride is one that the adapter does not have",
 	AttributeCut:      "an attribute was cut to the width of its field",
 	ReadsTurnedOff:    "a max_dest_rd_atomic of 0 turns off remote reads and atomics",
+
+	BufferChanged:     "a send buffer changed before its completion",
+	KeyInUse:          "a region was deregistered under a posted request",
+	CQOverDepth:       "a CQ holds more completions than it was asked to",
+	AsleepOnArmedCQ:   "a waiter sleeps on completions that came before the CQ was armed",
+	AsleepOnUnarmedCQ: "a waiter sleeps on a CQ that is not armed",
 }
 
 func (c Cause) String() string {

@@ -66,6 +66,8 @@ func createCQ(c *command) {
 			IgnoreOverrun: flags&abi.CQFlagsIgnoreOverrun != 0,
 			Timestamps:    flags&abi.CQFlagsTimestampCompletion != 0,
 			Listener:      cq,
+			Asked:         input[uint32](c, abi.AttrCreateCQCQE),
+			Channel:       ChannelOf(cq.completions.file),
 			Origin:        c.Origin,
 		})
 	}
@@ -110,5 +112,16 @@ func resizeCQ(c *command) {
 		}
 		unused.release()
 	}
+	if !c.failed() {
+		cq.Asked = req.CQE
+	}
 	respond(c, abi.ResizeCQResp{CQE: entries - 1})
+}
+
+// ChannelOf returns the queues of a completion channel, and nil for any other file.
+func ChannelOf(f File) *hca.Channel {
+	if events, _ := f.(*eventFile); events != nil && events.kind == abi.ObjectCompChannel {
+		return &events.channel
+	}
+	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
@@ -12,9 +13,10 @@ import (
 // eventFile is a completion channel or an asynchronous event file.
 type eventFile struct {
 	BaseFile
-	kind   uint16 // abi.ObjectCompChannel or abi.ObjectAsyncEvent
-	owner  *uverbsFile
-	closed bool
+	kind    uint16 // abi.ObjectCompChannel or abi.ObjectAsyncEvent
+	owner   *uverbsFile
+	closed  bool
+	channel hca.Channel
 
 	queue  []event // from next on
 	next   int

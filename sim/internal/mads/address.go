@@ -25,6 +25,8 @@ type Address struct {
 	TrafficClass uint8
 	FlowLabel    uint32
 	GID          ib.GID
+
+	requester wire.Requester // of a MAD that came, for its answer
 }
 
 // peer is what tells one sender from another.
@@ -45,6 +47,12 @@ func (p *Port) transmit(to Address, m mad.Message) error {
 	packet := p.fabric().Packets.Get()
 	payload := packet.Resize(mad.Size)
 	clear(payload[copy(payload, m):])
+	if packet.Requester = to.requester; !m.Method().IsResponse() || to.requester.Node == 0 {
+		packet.Requester = p.End.Node.Requester(m.Class().QPN())
+	}
+	if hear := p.fabric().OnMAD; hear != nil {
+		hear(packet)
+	}
 	err := p.address(packet, to, m.Class().QPN())
 	switch {
 	case err != nil:
@@ -96,7 +104,7 @@ const wellKnownSA ib.GUID = 0x0200000000000002
 // sender returns where a packet came from, or why the port refuses it.
 func (p *Port) sender(packet *wire.Packet) (Address, fabric.Reason) {
 	end := p.End
-	from := Address{LID: packet.SLID, QPN: packet.SrcQP, SL: packet.SL}
+	from := Address{LID: packet.SLID, QPN: packet.SrcQP, SL: packet.SL, requester: packet.Requester}
 	if end.Owns(packet.DLID) {
 		from.PathBits = uint8(packet.DLID) & (1<<end.LMC - 1)
 	}

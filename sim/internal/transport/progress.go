@@ -33,3 +33,6 @@ type Served struct {
 
 // Serving returns the request packet that came last.
 func (q *QP) Serving() Served { return q.serving }
+
+// Receiving returns the receive that a message has begun to fill, or nil. It is only lent.
+func (q *QP) Receiving() *Receive { return q.receive }

@@ -76,11 +76,10 @@ type Packet struct {
 	Requester Requester
 }
 
-// Requester is the queue pair whose request a packet carries or answers. It is
-// zero in a MAD.
+// Requester is the queue pair whose request a packet carries or answers.
 type Requester struct {
-	Adapter uint32 // its rank, plus one
-	QPN     ib.QPN
+	Node uint32 // its index, plus one
+	QPN  ib.QPN
 }
 
 // Sizes of the parts of a packet, in bytes.

@@ -18,12 +18,12 @@ type CQ struct {
 	memory *queueMemory
 }
 
-// CreateCQ creates a completion queue.
+// CreateCQ creates a completion queue. The kernel is told the depth as it was
+// asked for: it rounds up as CQSize does, and the simulator can check against it.
 func (c *Context) CreateCQ(r command.CQ) (provider.CQ, error) {
 	size := mlx.CQSize(int(r.Depth))
 	m := c.allocate(size)
 	mlx.FormatCQ(m.ring[:size])
-	r.Depth = uint32(size/cqeSize - 1)
 
 	shared := c.registers.shared
 	in := abi.MLX5CreateCQ{CQESize: cqeSize, Flags: abi.MLX5CreateCQFlagsUARPageIndex, UARPageIndex: uint16(shared.uar)}
@@ -49,14 +49,15 @@ func (c *CQ) Depth() int { return len(c.Ring.Config().Memory)/cqeSize - 1 }
 // Resize gives the queue a new ring.
 func (c *CQ) Resize(depth int) error {
 	size := mlx.CQSize(depth)
-	if size/cqeSize-1 == c.Depth() {
-		return nil
+	if size/cqeSize-1 == c.Depth() { // the kernel keeps the ring too
+		_, err := c.conn.ResizeCQ(c.handle, uint32(depth), command.Private{})
+		return err
 	}
 	m := &queueMemory{ring: pages(size), record: c.memory.record, page: c.memory.page}
 	mlx.FormatCQ(m.ring[:size])
 	return c.Ring.Resize(m.ring[:size], func() error {
 		in := abi.MLX5ResizeCQ{BufAddr: abi.Address(m.ring), CQESize: cqeSize}
-		_, err := c.conn.ResizeCQ(c.handle, uint32(size/cqeSize-1), command.Private{In: abi.Bytes(&in), Lent: m.lent()})
+		_, err := c.conn.ResizeCQ(c.handle, uint32(depth), command.Private{In: abi.Bytes(&in), Lent: m.lent()})
 		if err := m.pin(err); err != nil {
 			return err
 		}
