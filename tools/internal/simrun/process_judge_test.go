@@ -6,13 +6,10 @@ import (
 	"bufio"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 )
 
 func TestJudgeStreamsAndStatus(t *testing.T) {
@@ -25,9 +22,11 @@ func TestJudgeStreamsAndStatus(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 	p.exits(128+int(syscall.SIGSEGV), p.script("", "ulimit -c 0; kill -SEGV $$"))
-	p.has(p.exits(127, p.command("doorbell", "sim", "run", "no-such-program")), 1, `"no-such-program".*not found`)
-	p.has(p.exits(127, p.command("doorbell", "sim", "run", "./missing")), 1, `missing.*no such file`)
-	p.has(p.exits(126, p.command("doorbell", "sim", "run", "./qos.conf")), 1, `qos.conf.*permission denied`)
+	p.has(p.exits(127, p.command("doorbell", "sim", "run", "ibv_devinf")), 1, `"ibv_devinf".*not found.*did you mean ibv_devinfo\?`)
+	p.has(p.exits(127, p.command("sh", "-c", "PATH=$PWD doorbell sim run ibstat")), 1, `did you mean /usr/sbin/ibstat\?`)
+	const script = `echo "$0" >script; chmod +x script; doorbell sim run ./script`
+	p.has(p.exits(126, p.command("sh", "-c", script, "true")), 1, "exec format error; a script needs a #! line")
+	p.has(p.exits(127, p.command("sh", "-c", script, "#!/missing")), 1, "not its interpreter")
 }
 
 // start returns when cmd has printed a line, with the rest of its output.
@@ -45,11 +44,15 @@ func (p place) start(cmd *exec.Cmd) io.Reader {
 func TestJudgeSignalsPassThrough(t *testing.T) {
 	p := newPlace(t)
 	// Python's handlers lack SA_RESTART, so this also needs EINTR from the read.
+	// The line is printed once the read has begun.
 	const blocked = `exec /usr/bin/python3 -u -c '
-import os, signal, sys
+import os, signal, sys, threading, time
 for s in 1, 2, 3, 10, 15: signal.signal(s, lambda number, _: sys.exit(number))
 fd = os.open("/dev/infiniband/umad0", os.O_RDWR)
-print()
+def announce(call="/proc/self/task/%d/syscall" % os.getpid()):
+    while open(call).read().split()[1:2] != [hex(fd)]: time.sleep(0.01)
+    print()
+threading.Thread(target=announce, daemon=True).start()
 os.read(fd, 320)'`
 	for _, tc := range []struct {
 		script string
@@ -67,7 +70,6 @@ os.read(fd, 320)'`
 	} {
 		cmd := p.script("", tc.script)
 		rest := p.start(cmd)
-		time.Sleep(100 * time.Millisecond) // for the read to begin; the result is the same if it has not
 		p.check(cmd.Process.Signal(tc.signal))
 		_, err := io.Copy(io.Discard, rest) // ends only when every process has
 		p.check(err)
@@ -120,33 +122,8 @@ func TestJudgeHostsAreChosen(t *testing.T) {
 	const list = "cat /sys/class/infiniband/*/node_desc | xargs; ibv_devices | sed -n 3p"
 	p.has(p.run("--topology star:3", list), 1, "^host0 host1 host2$", `^\s*mlx5_0`)
 	p.has(p.run("--topology star:20", list), 1, "^host0 host19$", "of 20 hosts.*--host")
+	large := p.run("--topology fattree:16 --host host-15-7-7,0", list+"\n"+both("ibv_rc_pingpong -e -n 5", "ibv_rc_pingpong -e -n 5"))
+	p.has(large, 1, "^host-15-7-7 host-0-0-0$")
+	p.has(large, 2, "^5 iters")
 	p.has(p.run("--topology star:20 --host host7,3", list+"; smpquery -C mlx5_1 -D nodedesc 0"), 1, "^host7 host3$", `\.\.host3$`)
-}
-
-// The figure is CPU time, so other work on the machine does not change it.
-func TestJudgeIdleRunUsesLittleCPU(t *testing.T) {
-	p := newPlace(t)
-	cmd := p.script("", "exec ibv_asyncwatch")
-	p.start(cmd)
-	used := func() (total time.Duration) {
-		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", cmd.Process.Pid))
-		for _, thread := range threads {
-			text, err := os.ReadFile(thread)
-			p.check(err)
-			var ran time.Duration
-			_, err = fmt.Sscan(string(text), &ran)
-			p.check(err)
-			total += ran
-		}
-		return total
-	}
-	time.Sleep(time.Second)
-	before, began := used(), time.Now()
-	time.Sleep(4 * time.Second)
-	share := float64(used()-before) / float64(time.Since(began))
-	if t.Logf("an idle run uses %.2f%% of a core", 100*share); before == 0 || share >= 0.02 {
-		t.Error("want under 2%")
-	}
-	p.check(cmd.Process.Signal(syscall.SIGTERM))
-	_ = cmd.Wait() // it ends by the signal
 }

@@ -9,3 +9,5 @@ import "os"
 func catchSignals() (_ <-chan os.Signal, stop func()) { return nil, func() {} }
 
 func inheritedFiles() []*os.File { return nil }
+
+func findProgram(string) error { return nil }

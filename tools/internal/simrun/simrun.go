@@ -5,6 +5,7 @@ package simrun
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -45,7 +46,7 @@ is the program's, or 128 plus the signal that killed it.`,
 		Example: `  doorbell sim run -- ibv_devinfo
   doorbell sim run --topology fattree:4 -- ibnetdiscover
   doorbell sim run -- sh -c 'ibv_rc_pingpong -d mlx5_0 & sleep 1; ibv_rc_pingpong -d mlx5_1 localhost'
-  doorbell sim run --no-sm -- opensm --once --log_file stdout`,
+  doorbell sim run --no-sm -- env OSM_CACHE_DIR=. OSM_TMP_DIR=. opensm --once --log_file stdout`,
 	}
 	cmd.Flags().SetInterspersed(false) // the program's flags are its own
 	group := &cobra.Command{Use: "sim", Short: "Use the simulator from other programs"}
@@ -56,7 +57,7 @@ is the program's, or 128 plus the signal that killed it.`,
 			if len(args) == 0 {
 				return errors.New("name the program to run, as in: doorbell sim run -- ibv_devinfo")
 			}
-			return nil
+			return findProgram(args[0])
 		},
 		Run: func(ctx context.Context, env *cli.Env, args []string) error {
 			program := exec.Command(args[0], args[1:]...)
@@ -87,13 +88,36 @@ func run(ctx context.Context, env *cli.Env, program *exec.Cmd) error {
 		}
 		return cli.Exit(exit.ExitCode(), nil)
 	}
-	switch _, unusable := errors.AsType[*exec.Error](err); {
-	case unusable && (errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist)):
-		return cli.Exit(exitNotFound, err)
-	case unusable:
-		return cli.Exit(exitCannotExecute, err)
+	if unusable, ok := errors.AsType[*exec.Error](err); ok {
+		return cannotRun(program.Args[0], unusable, execAdvice(unusable))
 	}
 	return err
+}
+
+// execAdvice explains why Linux refused a file that is there and executable.
+func execAdvice(err error) string {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return "the file is there, but not its interpreter"
+	case errors.Is(err, syscall.ENOEXEC):
+		return "a script needs a #! line"
+	}
+	return ""
+}
+
+// cannotRun words the failure to find or execute a program, with a shell's exit code.
+func cannotRun(name string, err error, advice string) error {
+	for errors.Unwrap(err) != nil { // the layers only repeat the name
+		err = errors.Unwrap(err)
+	}
+	code := exitCannotExecute
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		code = exitNotFound
+	}
+	if advice != "" {
+		advice = "; " + advice
+	}
+	return cli.Exit(code, fmt.Errorf("cannot run %q: %w%s", name, err, advice))
 }
 
 func hosts(env *cli.Env) []*sim.Host {
