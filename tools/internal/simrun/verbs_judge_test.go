@@ -67,8 +67,7 @@ func TestJudgePeerOfAKilledProgram(t *testing.T) {
 		ib_write_bw -F -D 600 -d mlx5_0 >/dev/null & server=$!
 		await listening
 		ib_write_bw -F -D 600 -d mlx5_1 127.0.0.1 & client=$!
-		flowing() { [ "$(cat /sys/class/infiniband/mlx5_0/ports/1/counters/port_rcv_packets)" -gt 5000 ]; }
-		await flowing
+		await received mlx5_0 5000
 		kill -KILL $server
 		wait $client || echo the client failed
 		`+both("ibv_rc_pingpong -e -n 5", "ibv_rc_pingpong -e -n 5"))

@@ -20,3 +20,8 @@ both() {
 	wait $server || { cat server.out client.out; exit 1; }
 	cat server.out client.out
 }
+
+# received DEVICE COUNT succeeds if more than so many packets have reached a device.
+received() {
+	[ "$(cat "/sys/class/infiniband/$1/ports/1/counters/port_rcv_packets")" -gt "$2" ]
+}
