@@ -20,7 +20,7 @@ func run(t reporter, p plan, total *tally) *world {
 	w := newWorld(t, p, total)
 	for w.rounds, w.round = range p.Rounds {
 		w.prepare()
-		faults := w.inject()
+		faults, before := w.inject(), *total
 		w.work()
 		time.Sleep(quiet)
 		for _, n := range w.nodes {
@@ -32,11 +32,21 @@ func run(t reporter, p plan, total *tally) *world {
 			total.faults += fault.Hits()
 			fault.Stop()
 		}
+		if n := total.retransmissions - before.retransmissions; n > 0 && total.faults == before.faults && w.isSmooth() {
+			t.Fatalf("round %d: %d packets were sent again for no reason", w.rounds, n)
+		}
 		w.repair()
 		w.verifyInboxes()
 	}
 	total.cases++
 	return w
+}
+
+// isSmooth reports whether the round has no mistake, and a receive ready for every message.
+func (w *world) isSmooth() bool {
+	return !slices.ContainsFunc(w.flows, func(f *flow) bool {
+		return f.firstMistake() != noMistake || f.to.inbox.expected > len(f.to.inbox.slots)
+	})
 }
 
 func (w *world) prepare() {
