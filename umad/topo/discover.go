@@ -1,8 +1,11 @@
 package topo
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
@@ -32,7 +35,7 @@ func Discover(ctx context.Context, port *umad.Port, config DiscoverConfig) (*Gra
 	if err := d.arrive(&local, nil, nil, rate{}); err != nil {
 		return nil, nil, fmt.Errorf("%v: %w", port, err)
 	}
-	if err := d.batch.Run(ctx); err != nil {
+	if err := cmp.Or(d.batch.Run(ctx), context.Cause(ctx)); err != nil {
 		return nil, nil, err
 	}
 	var warnings []Warning
@@ -72,8 +75,18 @@ func (d *discovery) get(n *Node, route mad.Route, a mad.Attribute, port ib.Port,
 
 func (d *discovery) warn(n *Node, err error) {
 	if !d.warned[n] {
-		d.warned[n], d.problems = true, append(d.problems, problem{n, err})
+		d.warned[n] = true
+		d.note(n, err)
 	}
+}
+
+// note keeps a problem for the warnings. The loss of the local adapter is no
+// flaw of a remote node, and ends the walk.
+func (d *discovery) note(place fmt.Stringer, err error) {
+	if errors.Is(err, syscall.EIO) {
+		d.stop(fmt.Errorf("%v has failed or was removed: %w", d.batch.Port, err))
+	}
+	d.problems = append(d.problems, problem{place, err})
 }
 
 // cross finds out what is behind a port. route leads to the port's own node.
@@ -87,7 +100,7 @@ func (d *discovery) cross(from *Port, route mad.Route, r rate) {
 			}
 		}
 		if err != nil {
-			d.problems = append(d.problems, problem{from, fmt.Errorf("the node behind it is left out: %w", err)})
+			d.note(from, fmt.Errorf("the node behind it is left out: %w", err))
 		}
 	})
 }

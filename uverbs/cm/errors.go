@@ -104,7 +104,7 @@ func (e *UnreachableError) Error() string {
 	case e.Step == StepConnect:
 		hint = "its connection manager did not answer"
 	case errors.Is(e.Err, syscall.EINVAL):
-		hint = "the subnet manager refused; check that the ports are active and share a partition"
+		hint = "the subnet manager refused or is gone; check that it runs, and that the ports are active and share a partition"
 	default:
 		hint = "check that the port is active and a subnet manager runs"
 	}

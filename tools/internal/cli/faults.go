@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/faultflag"
@@ -12,22 +14,42 @@ import (
 // mostFindings is how much of a diagnosis a failed command prints.
 const mostFindings = 5
 
-// injectFaults starts each --fault. Its review warns of those that never struck,
-// since a run that they did not touch proves nothing about them.
+// How long the subnet manager gets to deal with standing faults. In real time
+// the fabric runs at the processor's speed meanwhile.
+const virtualReaction, realReaction = time.Second, 50 * time.Millisecond
+
+// injectFaults starts each --fault. The standing ones come first, so that the
+// command finds the routes that lead around them. The review warns of faults
+// that never struck, since the run then proves nothing about them.
 func (f *sharedFlags) injectFaults(env *Env) (review func(), err error) {
 	injections := make([]*sim.Injection, len(f.faults))
-	for i, text := range f.faults {
-		if injections[i], err = faultflag.Inject(env.Fabric, text); err != nil {
-			return nil, Usagef("%w", err)
+	for _, standing := range []bool{true, false} {
+		for i, fault := range f.faults {
+			if fault.Standing != standing {
+				continue
+			}
+			if injections[i], err = fault.Inject(env.Fabric); err != nil {
+				return nil, Usagef("%w", err)
+			}
+		}
+		if standing && slices.ContainsFunc(f.faults, func(fault faultflag.Flag) bool { return fault.Standing }) {
+			time.Sleep(f.reaction())
 		}
 	}
 	return func() {
 		for i, injection := range injections {
 			if injection.Hits() == 0 {
-				env.Warnf("--fault %q never struck", f.faults[i])
+				env.Warnf("%v never struck", f.faults[i])
 			}
 		}
 	}, nil
+}
+
+func (f *sharedFlags) reaction() time.Duration {
+	if f.virtual {
+		return virtualReaction
+	}
+	return realReaction
 }
 
 // diagnose returns what the fabric knows of a command's failure, in lines.

@@ -24,22 +24,25 @@ type sharedFlags struct {
 	manyHosts bool
 	simulator *pflag.FlagSet // those that need the simulator
 
-	sim      bool
-	topology string
-	smConfig string
-	noSM     bool
-	host     string
-	peer     string
-	seed     uint64
-	capture  string
-	faults   []string
-	trace    string
-	kinds    trace.Kinds
-	json     bool
+	sim        bool
+	topology   string
+	smConfig   string
+	noSM       bool
+	host       string
+	peer       string
+	seed       uint64
+	capture    string
+	faultTexts []string
+	faults     []faultflag.Flag
+	trace      string
+	kinds      trace.Kinds
+	json       bool
+	virtual    bool // the fabric keeps virtual time
 }
 
 func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	f := &sharedFlags{uses: tool.Uses, manyHosts: tool.ManyHosts, simulator: pflag.NewFlagSet("simulator", pflag.ContinueOnError)}
+	f.virtual = tool.VirtualTime || tool.Uses == TwoHosts
 	set := cmd.Flags()
 	set.SortFlags = false // a tool's own flags come first
 	if tool.JSON {
@@ -65,7 +68,7 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	only.BoolVar(&f.noSM, "no-sm", false, "simulator: run no subnet manager")
 	only.Uint64Var(&f.seed, "seed", 0, "simulator: draw everything random from seed `N`")
 	only.StringVar(&f.capture, "capture", "", "simulator: write every packet to a pcap `FILE`")
-	only.StringArrayVar(&f.faults, "fault", nil, faultflag.Usage)
+	only.StringArrayVar(&f.faultTexts, "fault", nil, faultflag.Usage)
 	set.AddFlagSet(only)
 	return f
 }
@@ -91,8 +94,9 @@ func (f *sharedFlags) check(all *pflag.FlagSet) error {
 			err = fmt.Errorf("--%s applies only to the simulator; add --sim or --topology", flag.Name)
 		}
 	})
-	for _, text := range f.faults {
-		err = cmp.Or(err, faultflag.Check(text))
+	for _, text := range f.faultTexts {
+		fault, wrong := faultflag.Parse(text)
+		f.faults, err = append(f.faults, fault), cmp.Or(err, wrong)
 	}
 	return err
 }

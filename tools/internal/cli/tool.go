@@ -73,7 +73,7 @@ func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 		case !flags.simulated():
 			env.Host = flags.tracer(env)(call.Local)
 			return suggestSimulator(run(cmd.Context()), tool, env)
-		case tool.VirtualTime || tool.Uses == TwoHosts:
+		case flags.virtual:
 			return inVirtualTime(cmd.Context(), call.Bubble, func(ctx context.Context) error {
 				return onFabric(ctx, flags, env, run)
 			})

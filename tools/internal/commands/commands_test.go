@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/spf13/cobra"
 
@@ -15,7 +16,8 @@ import (
 
 func run(t *testing.T, line string) (stdout, stderr string, code int) {
 	var out, errs strings.Builder
-	code = cli.App{Stdout: &out, Stderr: &errs, Local: host.Base{}}.Run(t.Context(), commands.Root(), strings.Fields(line))
+	bubble := func(f func()) { synctest.Test(t, func(*testing.T) { f() }) }
+	code = cli.App{Stdout: &out, Stderr: &errs, Local: host.Base{}, Bubble: bubble}.Run(t.Context(), commands.Root(), strings.Fields(line))
 	return out.String(), errs.String(), code
 }
 

@@ -84,7 +84,7 @@ func (o *options) check(args []string) (err error) {
 func (o *options) run(ctx context.Context, s *manage.Session) error {
 	choose := o.nodePorts
 	if o.all {
-		choose = fabricPorts
+		choose = o.fabricPorts
 	}
 	ports, err := choose(ctx, s)
 	if err != nil {
@@ -144,7 +144,7 @@ func (o *options) keepWatching(ctx context.Context, m *meter, before []*reading)
 	return m.failure()
 }
 
-func fabricPorts(ctx context.Context, s *manage.Session) (ports []port, err error) {
+func (o *options) fabricPorts(ctx context.Context, s *manage.Session) (ports []port, err error) {
 	if _, err := s.Port.Active(); err != nil {
 		return nil, err
 	}
@@ -153,10 +153,12 @@ func fabricPorts(ctx context.Context, s *manage.Session) (ports []port, err erro
 		return nil, err
 	}
 	for _, n := range g.Nodes {
-		for p := range n.Linked() {
-			if p.Addressed().LID == 0 {
+		for i := 1; i <= n.NumPorts(); i++ {
+			switch p := &n.Ports[i]; {
+			case p.Peer == nil && (!o.errors || n.Type != ib.Switch): // a link that has died leaves its errors on the switch
+			case p.Addressed().LID == 0:
 				s.Warnf("%v has no LID, so its counters cannot be read", p)
-			} else {
+			default:
 				ports = append(ports, port{n.Description, n.GUID, p.Addressed().LID, p.Number})
 			}
 		}

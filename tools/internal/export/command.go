@@ -73,7 +73,7 @@ func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
 		}
 		defer f.port.Close()
 		registry.MustRegister(collector(func(out sink) { f.collect(ctx, out) }))
-	} else if devices, _ := env.Host.Devices(); len(devices) == 0 {
+	} else if devices, _ := env.Host.Devices(); len(devices) == 0 && !env.Simulated() {
 		env.Warnf(cli.NoDeviceHint)
 	}
 	if o.once {

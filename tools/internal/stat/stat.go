@@ -68,7 +68,7 @@ func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
 	switch {
 	case err == nil && o.reset:
 		return resetViolations(ctx, env, adapters)
-	case len(adapters) == 0:
+	case len(adapters) == 0 && !env.Simulated():
 		env.Notef("%s", cli.NoDeviceHint)
 	}
 	return err

@@ -28,45 +28,58 @@ const Usage = "simulator: inject a `FAULT` after bring-up, such as drop=0.02; ma
 PORT is NODE[:NUMBER]. Every fault takes ,after=TIME and ,for=TIME, and
 one that repeats takes ,rate=RATE ,skip=N ,count=N or ,nth=N`
 
-// Check finds the mistakes that show without a fabric.
-func Check(text string) error {
-	_, err := parse(text, nil)
-	return err
+// Flag is one --fault whose form is right.
+type Flag struct {
+	text string
+	// Standing says that it is a state which holds from start to end, such as a cut link.
+	Standing bool
 }
 
-// Inject starts the fault that the text describes.
-func Inject(fabric *sim.Fabric, text string) (*sim.Injection, error) {
-	fault, err := parse(text, fabric)
+func (f Flag) String() string { return fmt.Sprintf("--fault %q", f.text) }
+
+// Parse finds the mistakes that show without a fabric.
+func Parse(text string) (Flag, error) {
+	if len(text) > longest {
+		return Flag{}, fmt.Errorf("--fault has %d bytes, and may have %d", len(text), longest)
+	}
+	f, s := Flag{text: text}, new(spec)
+	if _, err := s.read(text); err != nil {
+		return Flag{}, fmt.Errorf("%v: %w", f, err)
+	}
+	f.Standing = s.standing
+	return f, nil
+}
+
+// Inject starts the fault.
+func (f Flag) Inject(fabric *sim.Fabric) (*sim.Injection, error) {
+	fault, err := (&spec{fabric: fabric}).read(f.text)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%v: %w", f, err)
 	}
 	injection, err := fabric.Inject(fault)
 	if err != nil {
-		return nil, blame(text, errors.Unwrap(err))
+		return nil, fmt.Errorf("%v: %w", f, errors.Unwrap(err)) // without the simulator's name for it
 	}
 	return injection, nil
 }
 
-func blame(text string, err error) error { return fmt.Errorf("--fault %q: %w", text, err) }
-
 // spec is one flag being read. Its first mistake sticks.
 type spec struct {
-	fabric *sim.Fabric // nil while only the form is checked
-	kind   string
-	values map[string]string // by folded key, until they are read
-	asked  []string          // the keys that the kind takes
-	err    error
+	fabric   *sim.Fabric // nil while only the form is checked
+	kind     string
+	values   map[string]string // by folded key, until they are read
+	asked    []string          // the keys that the kind takes
+	standing bool
+	err      error
 }
 
-func parse(text string, fabric *sim.Fabric) (sim.Fault, error) {
-	if len(text) > longest {
-		return sim.Fault{}, fmt.Errorf("--fault has %d bytes, and may have %d", len(text), longest)
-	}
-	s := &spec{fabric: fabric, values: map[string]string{}}
+func (s *spec) read(text string) (sim.Fault, error) {
+	s.values = map[string]string{}
 	k, err := s.split(text)
 	if err != nil {
-		return sim.Fault{}, blame(text, err)
+		return sim.Fault{}, err
 	}
+	s.standing = !k.repeats
 	fault := k.make(s)
 	if k.repeats {
 		fault = s.choose(fault)
@@ -76,10 +89,7 @@ func parse(text string, fabric *sim.Fabric) (sim.Fault, error) {
 		// A misspelt key may be why another seemed to be missing.
 		s.err = fmt.Errorf("%s takes no %q; it takes %s", s.kind, unread[0], strings.Join(s.asked, ", "))
 	}
-	if s.err != nil {
-		return sim.Fault{}, blame(text, s.err)
-	}
-	return fault, nil
+	return fault, s.err
 }
 
 func (s *spec) split(text string) (*kind, error) {
@@ -182,9 +192,11 @@ func (s *spec) choose(fault sim.Fault) sim.Fault {
 }
 
 func (s *spec) schedule(fault sim.Fault) sim.Fault {
-	fault = fault.After(valueOr(s, "after", 0, readTime))
+	if d, given := optional(s, "after", readTime); given {
+		fault, s.standing = fault.After(d), false
+	}
 	if d, given := optional(s, "for", readTime); given {
-		fault = fault.For(d)
+		fault, s.standing = fault.For(d), false
 	}
 	return fault
 }

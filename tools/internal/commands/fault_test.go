@@ -1,0 +1,40 @@
+package commands_test
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestCommandsUnderFaults(t *testing.T) {
+	const tree = " --topology fattree:4 --fault "
+	for _, c := range []struct {
+		line           string
+		code           int
+		stdout, stderr string
+	}{
+		{"discover" + tree + "drop=0.02", 0, `"host-3-1-1"`, ""},
+		{"discover" + tree + "ignore-mads=core-0", 0, `"host-3-1-1"`, "the node behind it is left out"},
+		{"discover" + tree + "remove-device=0,after=20us", 1, "", "mlx5_0 port 1 has failed or was removed"},
+		{"route 2 36" + tree + "cut=edge-0-0:4", 0, `"agg-0-0"`, ""},
+		{"route 2 36" + tree + "cut=edge-0-0:4 --fault kill-sm", 1, "", "port 4, which is Down"},
+		{"counters --errors" + tree + "corrupt=0.02", 0, "PortRcvErrors=", ""},
+		{"counters --errors" + tree + "cut=core-0:1", 0, "LinkDownedCounter=1", "2 of 96 ports have errors"},
+		{"counters --all" + tree + "ignore-mads=core-0,class=performance", 1, `"host-3-1-1"`, "4 of the ports were out of reach"},
+		{"query portinfo 3 --sim --fault slow=1,speed=SDR,width=1x", 0, "1x\n", ""},
+		{"query path host1 --sim --fault kill-sm", 1, "", "no answer"},
+		{"query path host1 --sim --fault refuse-mads=switch0,class=sa,status=busy", 1, "", "busy"},
+		{"qos check --sim --fault refuse-mads=switch0,attribute=VLArbitrationTable", 1, `FAIL  "switch0"`, "the check failed"},
+		{"export --once --fabric --sim --fault kill=1", 0, "rdma_up 1", ""},
+		{"fabtest msg_pingpong --sim -v -S 4k -I 20 --fault drop=0.05", 0, "4k ", ""},
+		{"fabtest msg_pingpong --sim --fault kill=1,after=1ms", 104, "", "diagnosis: host0"},
+		{"stat --sim --fault remove-device=0", 0, "0 HCA found", ""},
+		{"stat --sim --fault drop", 0, "mlx5_0", `warning: --fault "drop" never struck`},
+		{"stat --sim --fault drop=2", 2, "", "not from 0 to 1"},
+		{"sim run --fault cut=9 -- true", 2, "", "the hosts 0 (host0) to 1 (host1)"},
+	} {
+		stdout, stderr, code := run(t, "doorbell "+c.line)
+		if code != c.code || !strings.Contains(stdout, c.stdout) || !strings.Contains(stderr, c.stderr) || c.stderr == "" && strings.Contains(stderr, "--") {
+			t.Errorf("%s: exit code %d\n%s%s", c.line, code, stdout, stderr)
+		}
+	}
+}
