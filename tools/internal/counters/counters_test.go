@@ -68,7 +68,7 @@ func TestListsOnlyPortsWithErrors(t *testing.T) {
 		t.Fatal(err)
 	}
 	r := process.Run(t, counters.Command(), "--errors", "--reset")
-	if r.Prints(`"leaf1"`, "PortRcvSwitchRelayErrors=1\n"); strings.Count(r.Stdout, "\n") != 2 || !strings.Contains(r.Stderr, "1 of 22 ports") {
+	if r.Prints(`"leaf1"`, "PortRcvSwitchRelayErrors=1\n"); strings.Count(r.Stdout, "\n") != 2 || !strings.Contains(r.Stderr, "1 of 39 ports") {
 		t.Errorf("got\n%s%s", r.Stdout, r.Stderr)
 	}
 	if left := read(t, fabric.Host(0), "--errors").Ports; left == nil || len(left) != 0 {
