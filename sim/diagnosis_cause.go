@@ -13,6 +13,7 @@ type Cause string
 const (
 	CauseInjected        Cause = "injected fault"
 	CauseCorrupted       Cause = "bad CRC"
+	CauseDeviceFailed    Cause = "device failed" // or was removed
 	CauseLinkDown        Cause = "link down"
 	CausePortNotActive   Cause = "port not active"
 	CauseNoSubnetManager Cause = "no subnet manager"
@@ -35,7 +36,7 @@ const (
 	CauseQKey           Cause = "Q_Key mismatch"    // the packet's; the receiver's
 	CauseSequence       Cause = "out of sequence"   // the sender's PSN; the receiver's
 	CausePathMTU        Cause = "path MTU mismatch" // the packet's payload; the receiver's path MTU
-	CauseNoReceive      Cause = "no receive posted" // Got counts RNR NAKs
+	CauseNoReceive      Cause = "no receive posted" // Got counts the RNR NAKs that the QP has had
 	CauseShortReceive   Cause = "receive too short" // the bytes that had come; the room
 	CauseTooLong        Cause = "message too long"  // its length; the limit
 	CauseInvalidRequest Cause = "invalid request"   // any other that the receiver does not serve

@@ -35,6 +35,7 @@ type drop struct {
 	state   transport.State
 	service transport.Service
 	srq     uint32
+	pause   ib.RNRTimer
 }
 
 func (w *witness) describe(d fabric.Drop) drop {
@@ -45,6 +46,7 @@ func (w *witness) describe(d fabric.Drop) drop {
 	q := qpAt(d.Port, p.DestQP)
 	if q != nil {
 		attrs, r.state, r.service = q.Attributes(), q.State(), q.Service
+		r.pause = attrs.RNRTimer
 		if srq := q.SRQ(); srq != nil {
 			r.srq = srq.Number
 		}
@@ -169,7 +171,8 @@ func (w *witness) explainRNR(d *drop, q *hca.QP) explanation {
 	}
 	naks := q.Progress().RNRNAKs
 	return explanation{cause: CauseNoReceive, port: d.port, got: uint64(naks), text: fmt.Sprintf(
-		"QP 0x%06x at %v%s (waiting on RNR, NAKs: %d)", uint32(d.DestQP), w.fabric.graphPort(d.port), d.lacksReceive(), naks)}
+		"QP 0x%06x at %v%s (waiting on RNR for %v at a time; NAKs so far: %d)",
+		uint32(d.DestQP), w.fabric.graphPort(d.port), d.lacksReceive(), d.pause.Duration(), naks)}
 }
 
 func explainTimeout(q *hca.QP) explanation {
@@ -240,6 +243,8 @@ func whyNoAccess(k *hca.Key, i incident.Incident) string {
 		key = fmt.Sprintf("rkey %#x", i.Key)
 	}
 	switch {
+	case i.Field == "window":
+		return fmt.Sprintf("window %#x cannot be bound or invalidated: %v", i.Key, i.Cause)
 	case i.Field != "":
 		return fmt.Sprintf("the %s is no longer mapped", i.Field)
 	case i.Cause == incident.UnknownKey:

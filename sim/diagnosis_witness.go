@@ -275,6 +275,9 @@ func (w *witness) addStuck(j *journal, h *Host, q *hca.QP, verb string) {
 
 // obstacle says what keeps a queue pair's oldest request from completing, if anything does.
 func (w *witness) obstacle(q *hca.QP, path transport.Path) explanation {
+	if p := q.Port().Port; p.Node.Health.Condition != fabric.Working {
+		return explanation{cause: CauseDeviceFailed, port: p, text: "the adapter failed or was removed"}
+	}
 	if c, progress := w.clues[q], q.Progress(); c != nil && q.Service == transport.RC {
 		switch {
 		case c.refusal.cause != "": // and its NAK has not come

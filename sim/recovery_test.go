@@ -3,17 +3,22 @@ package sim_test
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/sim/packet"
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
+
+var dataPackets = sim.Packets{Traffic: sim.DataTraffic}
 
 // nearWrap restarts a connection's PSNs just below their end.
 func nearWrap(t *testing.T, a, b *uverbs.QP) {
@@ -36,13 +41,13 @@ func TestRCSurvivesLossDuplicationAndReordering(t *testing.T) {
 	const requests, slot = 100, 1500
 	for seed := range uint64(40) {
 		synctest.Test(t, func(t *testing.T) {
-			f, random := simtest.New(t), rand.New(rand.NewPCG(seed, 0))
+			f, random := simtest.NewWith(t, sim.Config{Seed: seed}), rand.New(rand.NewPCG(seed, 0))
 			a, b := connectedPeers(t, f, uverbs.RC, uverbs.ConnectConfig{MTU: ib.MTU256}, (requests+1)*slot)
 			nearWrap(t, a.qp, b.qp)
-			fates := rand.New(rand.NewPCG(seed, 1))
-			f.DecideFates(func(fabric.Crossing) fabric.Verdict {
-				return []fabric.Verdict{0: {Drop: true}, 1: {Duplicate: true}, 2: {Delay: 3 * time.Microsecond}, 3: {Corrupt: true}, 39: {}}[fates.IntN(40)]
-			})
+			var faults []*sim.Injection
+			for _, fault := range []sim.Fault{sim.Drop(dataPackets), sim.Duplicate(dataPackets), sim.Reorder(dataPackets, 6*time.Microsecond), sim.Corrupt(dataPackets)} {
+				faults = append(faults, simtest.Inject(t, f, fault.Rate(1.0/40)))
+			}
 
 			// Each request has a slot of its own; the atomics share the last.
 			wantA, wantB := slices.Clone(a.buf), slices.Clone(b.buf)
@@ -86,6 +91,9 @@ func TestRCSurvivesLossDuplicationAndReordering(t *testing.T) {
 			if !bytes.Equal(a.buf, wantA) || !bytes.Equal(b.buf, wantB) {
 				t.Errorf("seed %d: memory differs from the model", seed)
 			}
+			if slices.ContainsFunc(faults, func(in *sim.Injection) bool { return in.Hits() == 0 }) {
+				t.Errorf("seed %d: a fault never struck", seed)
+			}
 			nothingIsWrong(t, f)
 		})
 	}
@@ -95,11 +103,9 @@ func TestUCLosesWholeMessages(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := simtest.New(t)
 		a, b := connectedPeers(t, f, uverbs.UC, uverbs.ConnectConfig{MTU: ib.MTU256}, 4*768)
-		packets := 0
-		f.DecideFates(func(fabric.Crossing) fabric.Verdict {
-			packets++ // the first message's first, the second's middle and the third's last
-			return fabric.Verdict{Drop: packets == 1 || packets == 5 || packets == 9}
-		})
+		for _, n := range []int{1, 5, 9} { // the first message's first, the second's middle and the third's last
+			simtest.Inject(t, f, sim.Drop(dataPackets).Nth(n))
+		}
 		check(t, b.qp.Recv(1, b.mr.Slice(0, 768)))
 		for i := range 4 {
 			check(t, a.qp.Send(0, 0, a.mr.Slice(i*768, (i+1)*768)))
@@ -107,6 +113,9 @@ func TestUCLosesWholeMessages(t *testing.T) {
 		}
 		if c := b.next(uverbs.Success); c.ID != 1 || !bytes.Equal(b.buf[:c.Len], a.buf[3*768:]) {
 			t.Errorf("received %+v, which is not the fourth message", c)
+		}
+		if d := f.Diagnose(); len(d.Findings) != 1 || d.Findings[0].Outcome != sim.Lost || d.Findings[0].Count != 3 {
+			t.Errorf("want three losses with one cause:\n%v", d)
 		}
 	})
 }
@@ -116,21 +125,37 @@ func TestRetriesTakeTheirTime(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			f := simtest.New(t)
 			a, b := connectedPeers(t, f, uverbs.RC, uverbs.ConnectConfig{}, 8)
-			sent := 0
-			f.DecideFates(func(c fabric.Crossing) fabric.Verdict {
-				if c.Packet.DestQP == b.qp.Number() && c.Packet.DLID == b.qp.Endpoint().LID {
-					sent++
-				}
-				return fabric.Verdict{Drop: sent <= lost}
-			})
-			start := time.Now()
-			check(t, a.qp.Write(0, 0, b.mr.Remote(), a.mr.Slice(0, 8)))
-			a.next(want)
-			if took := time.Since(start); sent != 8 || (took-time.Duration(lost)*ib.Timeout(14).Duration()).Abs() > 5*time.Microsecond {
+			port := f.Host(0).Node().Port(1)
+			simtest.Inject(t, f, sim.Drop(sim.Packets{From: port}).Count(lost))
+			var capture bytes.Buffer
+			stop, start := f.Capture(&capture, port), time.Now()
+			check(t, a.qp.Write(5, 0, b.mr.Remote(), a.mr.Slice(0, 8)))
+			c := a.next(want)
+			took := time.Since(start)
+			check(t, stop())
+			if sent := countWrites(t, &capture); sent != 8 || (took-time.Duration(lost)*ib.Timeout(14).Duration()).Abs() > 5*time.Microsecond {
 				t.Errorf("with %d lost: %d transmissions in %v", lost, sent, took)
+			}
+			if want == uverbs.Success {
+				nothingIsWrong(t, f)
+				return
+			}
+			refusedWith(t, a.qp.Explain(c), want, "RDMA write 5", fmt.Sprint("LID ", b.qp.Endpoint().LID), "within 536.871ms")
+			if found := blames(t, f, sim.CauseInjected, "RDMA write of 8 bytes"); found.Port != port || c.Len != 0 {
+				t.Errorf("dropped at %v; the completion has length %d", found.Port, c.Len)
 			}
 		})
 	}
+}
+
+func countWrites(t *testing.T, capture io.Reader) (writes int) {
+	for frame, err := range packet.Read(capture) {
+		check(t, err)
+		if frame.Decode().Layer(packet.LayerTypeRETH) != nil {
+			writes++
+		}
+	}
+	return writes
 }
 
 func TestLateReceiver(t *testing.T) {
@@ -147,13 +172,22 @@ func TestLateReceiver(t *testing.T) {
 		{uverbs.RetryForever, 600 * time.Millisecond, uverbs.Success, 655360 * time.Microsecond},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			a, b := connectedPeers(t, simtest.New(t), uverbs.RC, uverbs.ConnectConfig{RNRRetries: &tc.retries, RNRDelay: tc.delay}, 8)
+			f := simtest.New(t)
+			a, b := connectedPeers(t, f, uverbs.RC, uverbs.ConnectConfig{RNRRetries: &tc.retries, RNRDelay: tc.delay}, 8)
 			start := time.Now()
 			defer time.AfterFunc(time.Millisecond, func() { got(0, b.qp.Recv(0, b.mr.Slice(0, 8))) }).Stop()
 			check(t, a.qp.Send(0, 0, a.mr.Slice(0, 8)))
-			a.next(tc.want)
+			c := a.next(tc.want)
 			if took := time.Since(start); (took - tc.took).Abs() > 15*time.Microsecond {
 				t.Errorf("%+v: took %v", tc, took)
+			}
+			if tc.want == uverbs.Success {
+				nothingIsWrong(t, f)
+				return
+			}
+			refusedWith(t, a.qp.Explain(c), tc.want, "the peer had no receive posted")
+			if found := blames(t, f, sim.CauseNoReceive, "host1", "no receive posted"); found.Status != tc.want || found.Got != uint64(tc.retries+1) {
+				t.Errorf("%+v: the finding's fields are %#v", tc, found)
 			}
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -86,17 +87,16 @@ func inBothTimes(t *testing.T, test func(*testing.T)) {
 	t.Run("virtual", func(t *testing.T) { synctest.Test(t, test) })
 }
 
-// blames returns the latest finding with that cause, which must have all those words.
+// blames returns the latest finding with that cause and all those words, which must exist.
 func blames(t *testing.T, f *sim.Fabric, cause sim.Cause, words ...string) sim.Finding {
 	t.Helper()
 	for _, finding := range slices.Backward(f.Diagnose().Findings) {
-		if finding.Cause == cause {
-			t.Log(finding)
-			namesAll(t, finding.String(), words...)
+		lacks := func(word string) bool { return !strings.Contains(finding.String(), word) }
+		if finding.Cause == cause && !slices.ContainsFunc(words, lacks) {
 			return finding
 		}
 	}
-	t.Fatalf("nothing is blamed on %q", cause)
+	t.Fatalf("nothing is blamed on %q with the words %q:\n%v", cause, words, f.Diagnose())
 	return sim.Finding{}
 }
 

@@ -10,11 +10,12 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
-// inner stands in for the test that uses a fabric, and keeps its errors.
+// inner stands in for the test that uses a fabric, and keeps what it is told.
 type inner struct {
 	testing.TB
 	cleanups []func()
 	errors   []string
+	log      string
 }
 
 func (*inner) Helper()                             {}
@@ -23,15 +24,19 @@ func (t *inner) Error(args ...any)                 { t.errors = append(t.errors,
 func (t *inner) Errorf(format string, args ...any) { t.Error(fmt.Sprintf(format, args...)) }
 func (t *inner) Failed() bool                      { return len(t.errors) > 0 }
 func (*inner) Skipped() bool                       { return false }
-func (*inner) Log(...any)                          {}
+func (t *inner) Log(args ...any)                   { t.log += fmt.Sprintln(args...) }
 func (*inner) Logf(string, ...any)                 {}
+
+func (t *inner) end() {
+	for _, cleanup := range slices.Backward(t.cleanups) {
+		cleanup()
+	}
+}
 
 func runInner(test func(testing.TB)) []string {
 	t := &inner{}
 	test(t)
-	for _, cleanup := range slices.Backward(t.cleanups) {
-		cleanup()
-	}
+	t.end()
 	return t.errors
 }
 

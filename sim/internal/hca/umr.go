@@ -73,7 +73,7 @@ func (q *QP) Execute(r *transport.Request) transport.Status {
 	}
 	if cause != 0 {
 		q.Report(incident.Incident{
-			Cause: cause, QPN: q.Number, Key: value, Address: changed.target.Address, Length: uint64(changed.target.Length),
+			Cause: cause, QPN: q.Number, Field: "window", Key: value, Address: changed.target.Address, Length: uint64(changed.target.Length),
 		})
 		return transport.BindFailed
 	}

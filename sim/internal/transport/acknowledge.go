@@ -115,7 +115,7 @@ func (q *QP) progress() {
 		q.next = q.unacked
 	}
 	q.retries, q.rnrRetries = q.attrs.Retries, q.attrs.RNRRetries
-	q.recovering, q.waitingForReceiver, q.rnrNAKs = false, false, 0
+	q.recovering, q.waitingForReceiver = false, false
 	q.restartTimer()
 }
 

@@ -15,7 +15,7 @@ type Progress struct {
 	Acknowledged int64
 	// Attempts counts the times that the requester has gone back.
 	Attempts int64
-	// RNRNAKs counts those since the last acknowledgement.
+	// RNRNAKs counts those that have stopped it.
 	RNRNAKs            int64
 	WaitingForReceiver bool
 }

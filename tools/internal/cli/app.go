@@ -21,6 +21,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -30,6 +31,8 @@ type App struct {
 	Stdout, Stderr io.Writer
 	Local          host.Host    // the machine, when the simulator is not chosen
 	Bubble         func(func()) // runs a function in a synctest bubble
+	// Watch, unless nil, sees a simulated fabric before the command runs on it.
+	Watch func(*sim.Fabric)
 }
 
 // Main runs the command that the process's arguments name, and exits.

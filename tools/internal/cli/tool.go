@@ -67,7 +67,12 @@ func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 		env := &Env{Stdin: call.Stdin, Stdout: call.Stdout, Stderr: shared(call.Stderr), JSON: flags.json, Seed: flags.seed}
 		env.terminal = isTerminal(call.Stderr) && flags.trace == ""
 		defer func() { call.diagnosis = env.diagnosis }()
-		run := func(ctx context.Context) error { return tool.Run(ctx, env, args) }
+		run := func(ctx context.Context) error {
+			if call.Watch != nil && env.Fabric != nil {
+				call.Watch(env.Fabric)
+			}
+			return tool.Run(ctx, env, args)
+		}
 
 		switch {
 		case !flags.simulated():

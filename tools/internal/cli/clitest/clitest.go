@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
@@ -32,7 +33,8 @@ type Result struct {
 }
 
 // Run runs a new cmd in the zero Process. The arguments are those after the
-// command's own name. Call it outside any synctest bubble.
+// command's own name. Call it outside any synctest bubble. On a simulated
+// fabric, misuse fails the test.
 func Run(t *testing.T, cmd *cobra.Command, args ...string) Result {
 	t.Helper()
 	return Process{}.Run(t, cmd, args...)
@@ -56,7 +58,16 @@ func (p Process) Run(t *testing.T, cmd *cobra.Command, args ...string) Result {
 		Stdin: strings.NewReader(p.Stdin), Stdout: &stdout, Stderr: &stderr, Local: p.Local,
 		Bubble: func(f func()) { synctest.Test(t, func(*testing.T) { f() }) },
 	}
+	var fabric *sim.Fabric
+	app.Watch = func(f *sim.Fabric) { fabric = f; f.SetChecks(sim.AllChecks) }
 	code := app.Run(p.Context, cli.Root(cmd), append(argv, args...))
+	if fabric != nil {
+		for _, finding := range fabric.Diagnose().Findings {
+			if finding.Outcome == sim.Misused {
+				t.Error(finding)
+			}
+		}
+	}
 	return Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: code, t: t}
 }
 

@@ -1,0 +1,130 @@
+package simtest_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/sim/simtest"
+	"github.com/doorbell-rdma/doorbell/uverbs"
+)
+
+const failingVariable = "SIMTEST_RUN_FAILING"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(failingVariable) != "" {
+		testing.Main(regexp.MatchString, []testing.InternalTest{
+			{Name: "TestNoReceive", F: failNoReceive},
+			{Name: "TestEarlyReuse", F: failEarlyReuse},
+			{Name: "TestHeavyLoss", F: failFewRetries},
+		}, nil, nil)
+	}
+	m.Run()
+}
+
+// The guide's code is this package's, and its output is what that code prints.
+func TestGuideIsTrue(t *testing.T) {
+	child := exec.CommandContext(t.Context(), os.Args[0])
+	child.Env = append(os.Environ(), failingVariable+"=1")
+	output, err := child.CombinedOutput()
+	if err == nil {
+		t.Fatalf("the failing tests passed:\n%s", output)
+	}
+	// Indentation, places in files and the time that a test took may differ.
+	varying := regexp.MustCompile(`(?m)^[ \t]+|\r|\S+\.go:\d+| \(\d+\.\d+s\)`)
+	plain := func(text []byte) string { return varying.ReplaceAllString(string(text), "") }
+	sources := map[string]string{"go": plain(must(os.ReadFile("guide_test.go"))), "text": plain(output)}
+	guide := plain(must(os.ReadFile("../../docs/testing.md")))
+	blocks := regexp.MustCompile("(?s)```(go|text)\n(.*?)```").FindAllStringSubmatch(guide, -1)
+	if len(blocks) == 0 {
+		t.Fatal("the guide has no examples")
+	}
+	for _, block := range blocks {
+		for part := range strings.SplitSeq(block[2], "...\n") {
+			if !strings.Contains(sources[block[1]], part) {
+				t.Errorf("the guide has:\n%s\nwhich is not in:\n%s", part, sources[block[1]])
+			}
+		}
+	}
+}
+
+func TestOnlyAFailedTestIsDiagnosed(t *testing.T) {
+	for _, fails := range []bool{false, true} {
+		synctest.Test(t, func(*testing.T) {
+			test := &inner{}
+			a, _ := connect(test, simtest.New(test))
+			check(t, a.qp.Write(1, 0, uverbs.Remote{Key: 7}, a.mr.Slice(0, 5)))
+			if err := a.wait(time.Minute); fails {
+				test.Error(err)
+			}
+			test.end()
+			told := strings.Contains(test.log, "rkey 0x7 is of no region") && strings.Contains(test.log, "the last packets")
+			if test.Failed() != fails || told != fails || !fails && test.log != "" {
+				t.Errorf("errors %q, and the log:\n%s", test.errors, test.log)
+			}
+		})
+	}
+}
+
+func TestLeakCheckCanBeTurnedOff(t *testing.T) {
+	errors := runInner(func(t testing.TB) {
+		fabric := simtest.New(t)
+		fabric.SetChecks(sim.AllChecks &^ sim.CheckLeaks)
+		must(uverbs.Open(fabric.Host(0), ""))
+	})
+	if len(errors) > 0 {
+		t.Errorf("the test failed with %q", errors)
+	}
+}
+
+// hanging is a test that has reached go test's timeout.
+type hanging struct {
+	inner
+	printed chan string
+}
+
+func (*hanging) Name() string                { return "TestHangs" }
+func (*hanging) Deadline() (time.Time, bool) { return time.Now(), true }
+
+func (h *hanging) Write(p []byte) (int, error) {
+	h.printed <- string(p)
+	return len(p), nil
+}
+
+func TestTestThatHangsIsDiagnosedBeforeTheTimeout(t *testing.T) {
+	test := &hanging{printed: make(chan string, 1)}
+	*simtest.Stderr = test
+	defer func() { *simtest.Stderr = os.Stderr }()
+	simtest.NewWith(test, sim.Config{SubnetManager: sim.SubnetManager{Off: true}})
+	defer test.end()
+	if text := <-test.printed; !strings.Contains(text, "TestHangs is about to time out") || !strings.Contains(text, "no subnet manager") {
+		t.Errorf("stderr has %q", text)
+	}
+}
+
+// A program sees only a status. The fabric knows why.
+func Example_diagnosis() {
+	runInner(func(t testing.TB) { // in a real test, t is the *testing.T
+		fabric := simtest.New(t)
+		a, b := connect(t, fabric)
+		remote := b.mr.Remote()
+		check(t, b.mr.Close())
+		check(t, a.qp.Write(1, 0, remote, a.mr.Slice(0, 5)))
+		fmt.Println(a.wait(time.Minute) != nil)
+
+		for _, found := range fabric.Diagnose().Findings {
+			fmt.Println(found.Outcome, found.Cause == sim.CauseStaleKey, found.Key == remote.Key)
+			fmt.Println(found)
+		}
+	})
+	// Output:
+	// true
+	// failed true true
+	// host0: RDMA write of 5 bytes on RC QP 0x000100 failed with "remote access error": at QP 0x000100 of host1, rkey 0x100001 was deregistered
+}
