@@ -30,11 +30,13 @@ func join(hosts []host.Host) (*machine.Machine, error) {
 		cm.AddAdapter(h.adapter, len(m.Adapters))
 		m.Adapters = append(m.Adapters, h.adapter)
 		device := m.Kernel.AddDevice(h.adapter)
+		if len(m.Adapters) == 1 {
+			cm.AttachLoopback(device)
+		}
 		for _, port := range h.adapter.Ports {
 			madfile.Add(m.Kernel, ports, device.Name, port.Port)
 			ports++
 		}
 	}
-	cm.AttachLoopback(m.Kernel.Sysfs(), m.Kernel.Devices[0].Name)
 	return m, nil
 }

@@ -50,15 +50,18 @@ func run(t *testing.T, cmd *exec.Cmd, hosts ...*sim.Host) error {
 }
 
 // inside runs body as a program on a simulated pair.
-func inside(t *testing.T, body func()) {
+func inside(t *testing.T, body func()) { insideWith(t, sim.AllChecks, body) }
+
+func insideWith(t *testing.T, checks sim.Checks, body func()) {
 	if isInside() {
 		body()
 		return
 	}
 	var output strings.Builder
-	cmd := again(t)
+	fabric, cmd := simtest.New(t), again(t)
+	fabric.SetChecks(checks)
 	cmd.Stdout, cmd.Stderr = &output, &output
-	if err := run(t, cmd, simtest.New(t).Hosts()...); err != nil || !strings.Contains(output.String(), "--- PASS") {
+	if err := run(t, cmd, fabric.Hosts()...); err != nil || !strings.Contains(output.String(), "--- PASS") {
 		t.Fatalf("%v\n%s", err, &output)
 	}
 }
@@ -71,6 +74,13 @@ func must[T any](v T, err error) T {
 func check(err error) {
 	if err != nil {
 		panic(err)
+	}
+}
+
+// await polls in a program, which is killed if it takes too long.
+func await(holds func() bool) {
+	for !holds() {
+		time.Sleep(10 * time.Millisecond)
 	}
 }
 
@@ -181,7 +191,7 @@ func TestJudgeUnmappedRegion(t *testing.T) {
 }
 
 func TestJudgeNonsenseWQEs(t *testing.T) {
-	inside(t, func() {
+	insideWith(t, 0, func() {
 		random := rand.NewChaCha8([32]byte{})
 		for i, opcode := range []byte{0xff, 0x77, 0x01, 0x08, 0x09, 0x0a, 0x10, 0x11, 0x12, 0x25} {
 			a, b := connectedPair(t)
@@ -362,5 +372,16 @@ func TestJudgeCancellingKillsEveryDescendant(t *testing.T) {
 	expect(t, "Run", bridge.Run(ctx, cmd, bridge.Config{Hosts: fabric.Hosts()}), context.Canceled)
 	if after := descriptors(); after != before {
 		t.Errorf("%d descriptors are open, and were %d", after, before)
+	}
+}
+
+// The example has no Output line, since a plain test may not need Linux or rdma-core.
+func TestJudgeExample(t *testing.T) {
+	if isInside() {
+		ExampleRun()
+		return
+	}
+	if output := string(must(again(t).Output())); strings.Count(output, "PORT_ACTIVE") != 2 {
+		t.Errorf("the example prints:\n%s", output)
 	}
 }

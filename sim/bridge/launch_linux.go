@@ -5,13 +5,12 @@ package bridge
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -26,6 +25,10 @@ type child struct {
 	listener       int
 	nodes, classes *os.Root // its /dev/infiniband and /sys/class
 	namespace      *os.File // held open so that no other gets its number
+
+	reaped  atomic.Bool // the program itself has been waited for
+	counted time.Time   // when zombies was
+	zombies []int
 }
 
 // launch starts cmd as far as the point before the program is executed. The
@@ -171,37 +174,6 @@ func (c *child) abort() {
 	_ = c.cmd.Wait()
 }
 
-// signalAll signals every process in the child's user namespace.
-func (c *child) signalAll(signal os.Signal) {
-	ours, _ := c.namespace.Stat()
-	links, _ := filepath.Glob("/proc/[0-9]*/ns/user")
-	for _, link := range links {
-		if inNamespace(link, ours) {
-			pid, _ := strconv.Atoi(strings.Split(link, "/")[2])
-			// The handle is taken between two looks, so it is not that of a reused ID.
-			p, _ := os.FindProcess(pid)
-			if inNamespace(link, ours) {
-				_ = p.Signal(signal) // it may have ended
-			}
-			_ = p.Release()
-		}
-	}
-}
-
-// inNamespace reports whether a user namespace is ours, or lies inside it.
-func inNamespace(link string, ours fs.FileInfo) bool {
-	fd, err := unix.Open(link, unix.O_CLOEXEC, 0)
-	for err == nil {
-		namespace := os.NewFile(uintptr(fd), link)
-		defer namespace.Close()
-		if info, _ := namespace.Stat(); os.SameFile(info, ours) {
-			return true
-		}
-		fd, err = unix.IoctlRetInt(fd, unix.NS_GET_PARENT)
-	}
-	return false
-}
-
 func (c *child) close() {
 	_ = unix.Close(c.control)
 	_ = unix.Close(c.listener)
@@ -210,13 +182,5 @@ func (c *child) close() {
 		if root != nil {
 			_ = root.Close()
 		}
-	}
-}
-
-// awaitEnd returns when the last process under the filter has ended.
-func (c *child) awaitEnd() {
-	for hangUp := []unix.PollFd{{Fd: int32(c.listener)}}; hangUp[0].Revents&unix.POLLHUP == 0; {
-		time.Sleep(sweepInterval)
-		_, _ = unix.Poll(hangUp, 0)
 	}
 }

@@ -58,7 +58,7 @@ func run(ctx context.Context, cmd *exec.Cmd, config Config) error {
 
 func newServer(m *machine.Machine, c *child, config Config) *server {
 	s := &server{
-		Machine: m, listener: c.listener, view: &view{Machine: m, child: c},
+		Machine: m, child: c, view: &view{Machine: m, child: c},
 		byInode: map[inode]*file{}, processes: map[int]*process{}, threads: map[int32]*process{},
 	}
 	m.Clock.Lock()
@@ -66,6 +66,7 @@ func newServer(m *machine.Machine, c *child, config Config) *server {
 	s.tracer = newTracer(m, config)
 	for _, adapter := range m.Adapters {
 		adapter.PortWatchers = append(adapter.PortWatchers, func(*hca.Port, fabric.Change) { s.view.stale = true })
+		adapter.Node.Health.Watch(func(fabric.Condition) { s.view.stale = true })
 	}
 	s.view.render()
 	return s
@@ -78,7 +79,10 @@ func supervise(ctx context.Context, s *server, c *child, signals <-chan os.Signa
 	var exit, stopped error
 	var helpers sync.WaitGroup
 	ended := make(chan struct{})
-	helpers.Go(func() { exit = c.cmd.Wait() })
+	helpers.Go(func() {
+		exit = c.cmd.Wait()
+		c.reaped.Store(true)
+	})
 	helpers.Go(func() {
 		for {
 			select {

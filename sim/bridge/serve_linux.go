@@ -28,9 +28,9 @@ const (
 // state is under the fabric's lock.
 type server struct {
 	*machine.Machine
-	listener int
-	view     *view
-	tracer   *tracer
+	child  *child
+	view   *view
+	tracer *tracer
 
 	files     []*file
 	byInode   map[inode]*file
@@ -55,7 +55,7 @@ func (s *server) serve() error {
 		if err := s.wait(nap); err != nil {
 			return err
 		}
-		if s.polled[0].Revents == unix.POLLHUP {
+		if s.polled[0].Revents == unix.POLLHUP || s.child.onlyZombies() {
 			return nil
 		}
 		busy, more, err := s.turn()
@@ -73,7 +73,7 @@ func (s *server) serve() error {
 
 // wait sleeps until there is a call or a pipe is closed.
 func (s *server) wait(limit time.Duration) error {
-	s.polled = append(s.polled[:0], unix.PollFd{Fd: int32(s.listener), Events: unix.POLLIN})
+	s.polled = append(s.polled[:0], unix.PollFd{Fd: int32(s.child.listener), Events: unix.POLLIN})
 	for _, f := range s.files {
 		s.polled = append(s.polled, unix.PollFd{Fd: int32(f.kept)})
 	}
@@ -94,7 +94,7 @@ func (s *server) turn() (busy, more bool, err error) {
 	}
 	var next *call
 	if s.polled[0].Revents&unix.POLLIN != 0 {
-		if c, err := receive(s.listener); err == nil {
+		if c, err := receive(s.child.listener); err == nil {
 			next = c
 		}
 	}

@@ -17,6 +17,8 @@ const uverbsMajor, firstUverbsMinor = 231, 192
 type Device struct {
 	host.Device
 	Adapter *hca.Adapter
+	// Interface, unless empty, is the network interface that sysfs gives the device.
+	Interface string
 
 	files   []*uverbsFile
 	objects map[uint16]int // how many of each kind exist

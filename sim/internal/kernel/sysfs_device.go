@@ -28,6 +28,9 @@ func (d *Device) describe(root *Dir, node Node) {
 	dir := root.Dir("class/infiniband").Dir(d.Name)
 	describePCI(dir.Dir("device"))
 	dir.Dir("device").Text("uevent", fmt.Sprintf("DRIVER=mlx5_core\nPCI_SLOT_NAME=0000:%02x:00.0", byte(node.Minor)))
+	if d.Interface != "" {
+		dir.Dir("device/net").Dir(d.Interface).Text("dev_port", "0")
+	}
 	dir.Text("node_type", "1: CA")
 	dir.Text("node_guid", n.GUID.Grouped())
 	dir.Text("sys_image_guid", n.SystemGUID.Grouped())

@@ -89,13 +89,12 @@ func (s *Stack) AddAdapter(adapter *hca.Adapter, index int) {
 	adapter.Node.Health.Watch(func(fabric.Condition) { s.evict() })
 }
 
-// AttachLoopback makes lo the interface of the first adapter, which has this
-// name: binding to a loopback address chooses it, where Linux chooses none.
+// AttachLoopback makes lo the interface of the first adapter, which is this
+// device: binding to a loopback address chooses it, where Linux chooses none.
 // Libraries find devices through the machine's interfaces, and an outside
 // program sees the real ones, not the simulated.
-func (s *Stack) AttachLoopback(sysfs *kernel.Dir, device string) {
-	s.loopbackAttached = true
-	sysfs.Dir("class/infiniband/"+device+"/device/net/lo").Text("dev_port", "0")
+func (s *Stack) AttachLoopback(first *kernel.Device) {
+	s.loopbackAttached, first.Interface = true, "lo"
 }
 
 func (s *Stack) nextNumber() uint32 {

@@ -75,6 +75,17 @@ func TestJudgePeerOfAKilledProgram(t *testing.T) {
 	p.has(output, 2, "^5 iters")
 }
 
+func TestJudgeFaults(t *testing.T) {
+	p := newPlace(t)
+	const pingpong = "ibv_rc_pingpong -e -c -n 20"
+	output := p.run("--fault drop,traffic=data,skip=10,count=3", both(pingpong, pingpong))
+	p.has(output, 2, "^20 iters")
+	p.has(output, 0, "never struck", "invalid data")
+
+	output = p.exits(1, p.script("--fault drop,traffic=data", both(pingpong, pingpong)))
+	p.has(output, 1, "^Failed status transport retry counter exceeded", "diagnosis: .*host1.*inject")
+}
+
 func TestJudgeTraceAndCapture(t *testing.T) {
 	p := newPlace(t)
 	const pingpong = "ibv_rc_pingpong -e -n 3 -s 100"
