@@ -3,6 +3,7 @@ package simtest
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -29,19 +30,32 @@ func Seeds(t *testing.T, n int, config sim.Config, test func(t *testing.T, fabri
 	}
 	config.Jitter = cmp.Or(config.Jitter, usualJitter)
 	for range n {
-		passed := t.Run(fmt.Sprint("seed=", config.Seed), func(t *testing.T) {
-			t.Cleanup(func() { // which also runs after a panic or a deadlock
-				if t.Failed() {
-					fmt.Fprintf(t.Output(), "seed %d failed; replay it with: go test -run %s\n", config.Seed, runPattern(t.Name()))
-				}
-			})
-			synctest.Test(t, func(t *testing.T) { test(t, NewWith(t, config)) })
-		})
-		if !passed {
+		if !t.Run(fmt.Sprint("seed=", config.Seed), func(t *testing.T) { runSeed(t, config, test) }) {
 			return
 		}
 		config.Seed++
 	}
+}
+
+func runSeed(t *testing.T, config sim.Config, test func(*testing.T, *sim.Fabric)) {
+	advice := fmt.Sprintf("seed %d failed; replay it with: go test -run %s", config.Seed, runPattern(t.Name()))
+	// A panic ends the process, and the log may be lost with it.
+	advisePanic := func() {
+		if failure := recover(); failure != nil {
+			fmt.Fprintln(os.Stderr, advice)
+			panic(failure)
+		}
+	}
+	defer advisePanic() // a deadlock panics here, outside the bubble
+	t.Cleanup(func() {
+		if t.Failed() {
+			fmt.Fprintln(t.Output(), advice)
+		}
+	})
+	synctest.Test(t, func(t *testing.T) {
+		defer advisePanic()
+		test(t, NewWith(t, config))
+	})
 }
 
 // runPattern returns, quoted for a shell, the -run flag that selects one test.

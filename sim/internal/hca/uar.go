@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -64,7 +65,7 @@ func (u *UAR) Map(memory []byte) Page { return Page{u, memory} }
 // go straight to the queue that the value names, and it checks the value.
 func (u *UAR) Rung(offset, length int, head [8]byte) {
 	switch {
-	case u.isFree():
+	case u.isFree(), u.adapter.Node.Health.Condition != fabric.Working:
 	case offset == armRegister && length == doorbellSize:
 		u.rungForCQ(be.Uint32(head[:]), be.Uint32(head[4:]))
 	case offset < firstRegister || offset >= endRegisters || offset%halfRegister != 0:
