@@ -10,6 +10,7 @@
 //	dev, err := uverbs.Open(fabric.Host(0), "")
 //
 // Tests use package simtest, which also closes the fabric and reports leaks.
+// [Fabric.Inject] loses packets, cuts links, kills nodes and fails calls.
 //
 // # Time
 //

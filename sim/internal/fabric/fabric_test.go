@@ -185,7 +185,7 @@ func TestDrops(t *testing.T) {
 		MappedToVL15:     func(_ *rig, out *Port) { out.SetSLToVL(1, SLToVL{3: 15}) },
 		VLNotOperational: func(r *rig, _ *Port) { r.cards[0].port.SetSLToVL(0, SLToVL{3: 9}) },
 		Unroutable:       func(_ *rig, out *Port) { out.Node.Switch.Linear[2] = NoRoute },
-		LinkDown:         func(_ *rig, out *Port) { out.Link.SetPlugged(false) },
+		LinkDown:         func(_ *rig, out *Port) { out.Link.Cut() },
 		PortNotActive:    func(_ *rig, out *Port) { out.Link.Retrain() },
 		ExceedsMTU:       func(_ *rig, out *Port) { out.MTU = ib.MTU1024 },
 		WrongDestination: func(_ *rig, out *Port) { out.Peer.LID = 9 },

@@ -38,14 +38,13 @@ type LinkConfig struct {
 type Link struct {
 	Ends [2]*Port
 
-	config    LinkConfig
-	unplugged bool
-	cuts      int
-	limits    []*LinkConfig
-	up        bool
-	epoch     uint32 // counts trainings; a packet of an earlier one is lost
-	byteTime  int64  // in femtoseconds
-	buffer    int    // credits per VL
+	config   LinkConfig
+	cuts     int
+	limits   []*LinkConfig
+	up       bool
+	epoch    uint32 // counts trainings; a packet of an earlier one is lost
+	byteTime int64  // in femtoseconds
+	buffer   int    // credits per VL
 }
 
 // Connect cables two free ports together, and the link comes up.
@@ -91,12 +90,6 @@ func (l *Link) Configure(config LinkConfig) {
 // Up reports whether the link carries packets.
 func (l *Link) Up() bool { return l.up }
 
-// SetPlugged pulls the cable out or puts it back.
-func (l *Link) SetPlugged(plugged bool) {
-	l.unplugged = !plugged
-	l.train()
-}
-
 // SetEnabled switches a port off or on, as PortInfo's physical state does.
 func (p *Port) SetEnabled(enabled bool) {
 	switch {
@@ -117,7 +110,7 @@ func (l *Link) Retrain() {
 }
 
 func (l *Link) train() {
-	l.setUp(!l.unplugged && l.cuts == 0 && l.Ends[0].Phys != ib.PhysDisabled && l.Ends[1].Phys != ib.PhysDisabled)
+	l.setUp(l.cuts == 0 && l.Ends[0].Phys != ib.PhysDisabled && l.Ends[1].Phys != ib.PhysDisabled)
 }
 
 func (l *Link) setUp(up bool) {

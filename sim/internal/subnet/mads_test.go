@@ -217,7 +217,7 @@ func TestMulticastTreeReachesEachMemberOnce(t *testing.T) {
 	check(mlid, 9, 0, 4, 5, 15)
 	check(mlid, 12, 0, 4, 5, 9, 15)
 	change(mad.Delete, 0, mad.FullMember)
-	r.during(func() { path(ports[15], ports[4].LID)[1].Link.SetPlugged(false) })
+	r.during(func() { path(ports[15], ports[4].LID)[1].Link.Cut() })
 	check(mlid, 15, 4, 5, 9)
 	for _, member := range []int{4, 5, 9, 15} {
 		change(mad.Delete, member, mad.FullMember)

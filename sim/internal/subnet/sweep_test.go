@@ -108,10 +108,11 @@ func TestTrapBringsNewRoutes(t *testing.T) {
 	far := r.port("host-3-1-1")
 	lid, tables := far.LID, slices.Clone(r.node("core-0").Switch.Linear)
 	for _, link := range []*fabric.Link{r.node("agg-3-0").Port(1).Link, r.node("agg-2-1").Port(3).Link, far.Link, r.port("host-0-0-0").Link} {
-		for _, plugged := range []bool{false, true} {
-			r.during(func() { link.SetPlugged(plugged) })
-			r.checkAllReachable()
-		}
+		var restore func()
+		r.during(func() { restore = link.Cut() })
+		r.checkAllReachable()
+		r.during(restore)
+		r.checkAllReachable()
 	}
 	if far.LID != lid || !slices.Equal(tables, r.node("core-0").Switch.Linear) {
 		t.Errorf("with every link back, LID %d is %d, or the routes differ", lid, far.LID)

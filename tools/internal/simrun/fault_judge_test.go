@@ -1,0 +1,18 @@
+//go:build judge && linux
+
+package simrun_test
+
+import "testing"
+
+func TestJudgeStockProgramsMeetFaults(t *testing.T) {
+	p := newPlace(t)
+	const stock = "ibv_rc_pingpong -e -c -n 50"
+	output := p.run("--fault corrupt,to=host0,skip=20,count=3", both(stock, stock)+"cat /sys/class/infiniband/mlx5_0/ports/1/counters/port_rcv_errors")
+	p.has(output, 2, `^50 iters`)
+	p.has(output, 1, `^3$`)
+
+	p.has(p.exits(1, p.script("--fault drop=1", both(stock, stock))), 1, `^Failed status transport retry counter exceeded`, `^diagnosis: host1: .* a fault was injected`)
+	p.has(p.run("--fault remove-device=1", "ibv_devices; ls /dev/infiniband"), 1, `mlx5_`, `^uverbs`, `^umad`)
+	p.has(p.run("--fault cut=1", "ibv_devinfo"), 1, "PORT_ACTIVE", "PORT_DOWN")
+	p.has(p.exits(1, p.script("--fault fail-calls=0,errno=EPERM", "ibv_rc_pingpong -d mlx5_0")), 1, `Couldn't get context`)
+}
