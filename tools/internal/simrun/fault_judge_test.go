@@ -7,7 +7,8 @@ import "testing"
 func TestJudgeStockProgramsMeetFaults(t *testing.T) {
 	p := newPlace(t)
 	const stock = "ibv_rc_pingpong -e -c -n 50"
-	output := p.run("--fault corrupt,to=host0,skip=20,count=3", both(stock, stock)+"cat /sys/class/infiniband/mlx5_0/ports/1/counters/port_rcv_errors")
+	const counted = "await grep -x 3 /sys/class/infiniband/mlx5_0/ports/1/counters/port_rcv_errors" // sysfs lags
+	output := p.run("--fault corrupt,to=host0,skip=20,count=3", both(stock, stock)+counted)
 	p.has(output, 2, `^50 iters`)
 	p.has(output, 1, `^3$`)
 
