@@ -26,6 +26,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -353,6 +354,32 @@ func TestJudgeKilledInMidTransfer(t *testing.T) {
 	expect(t, "a write to the dead program", status, mlx.RetryExceeded)
 	if err := <-ended; err == nil || err.Error() != "signal: killed" {
 		t.Errorf("Run = %v", err)
+	}
+}
+
+// rdma-core's rdma_client sends 16 bytes and waits for as many.
+func TestJudgeStockClientReachesAServerInThisProcess(t *testing.T) {
+	fabric := simtest.New(t)
+	listener := must(cm.Listen(t.Context(), fabric.Host(1), ":7471", cm.Config{}))
+	defer listener.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	var output strings.Builder
+	cmd, ended := exec.Command("rdma_client", "-s", "10.0.0.2"), make(chan error, 1)
+	cmd.Stdout, cmd.Stderr = &output, &output
+	go func() {
+		defer cancel()
+		ended <- run(t, cmd, fabric.Host(0))
+	}()
+
+	request := must(listener.Next(ctx))
+	e := newEnd(t, fabric.Host(1), request.Device)
+	check(e.Recv(0, e.mr.Slice(0, 16)))
+	conn := must(request.Accept(ctx, e.QP, nil))
+	defer conn.Close()
+	expect(t, "the receive", e.outcome(nil), mlx.Success)
+	expect(t, "the answer", e.outcome(e.Send(0, 0, e.mr.Slice(0, 16))), mlx.Success)
+	if err := <-ended; err != nil || !strings.Contains(output.String(), "rdma_client: end 0") {
+		t.Errorf("%v\n%s", err, &output)
 	}
 }
 

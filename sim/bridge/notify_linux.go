@@ -111,12 +111,25 @@ func (c *call) inject(source int, closeOnExec bool) (int, error) {
 		}
 		request.target = uint32(fd)
 		err := listenerIoctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &request)
-		if errors.Is(err, unix.EBADF) { // the caller has lowered RLIMIT_NOFILE
+		if errors.Is(err, unix.EBADF) && c.widenFileLimit() {
+			err = listenerIoctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &request)
+		}
+		if errors.Is(err, unix.EBADF) { // the caller has lowered its hard limit
 			break
 		}
 		return fd, err
 	}
 	return 0, unix.EMFILE
+}
+
+// widenFileLimit lifts a soft RLIMIT_NOFILE that keeps the window from the caller.
+func (c *call) widenFileLimit() bool {
+	var limit unix.Rlimit
+	if unix.Prlimit(int(c.thread), unix.RLIMIT_NOFILE, nil, &limit) != nil || limit.Cur >= endFD {
+		return false
+	}
+	limit.Cur = endFD
+	return unix.Prlimit(int(c.thread), unix.RLIMIT_NOFILE, &limit, nil) == nil
 }
 
 // fd returns an argument that is a descriptor.

@@ -4,9 +4,12 @@ package simrun_test
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -79,6 +82,28 @@ os.read(fd, 320)'`
 	}
 }
 
+// A terminal signals the whole foreground group, so passing Ctrl-C on would double it.
+func TestJudgeCtrlCArrivesOnce(t *testing.T) {
+	p := newPlace(t)
+	const program = `exec /usr/bin/python3 -u -c '
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+print("ready")
+print("first", signal.sigwait([signal.SIGINT]).name)
+os.kill(os.getppid(), signal.SIGTERM)
+print("next", signal.sigwait([signal.SIGINT, signal.SIGTERM]).name)'`
+	p.check(os.WriteFile(filepath.Join(p.dir, "program"), []byte(program), 0o600))
+	cmd := p.command("script", "-qec", "exec doorbell sim run sh program", "/dev/null")
+	keyboard, err := cmd.StdinPipe()
+	p.check(err)
+	screen := p.start(cmd)
+	_, err = keyboard.Write([]byte{'C' & 0x1f})
+	p.check(err)
+	output, err := io.ReadAll(screen)
+	p.check(errors.Join(err, cmd.Wait()))
+	p.has(string(output), 1, "first SIGINT", "next SIGTERM")
+}
+
 func TestJudgeChildrenOutliveTheProgram(t *testing.T) {
 	p := newPlace(t)
 	p.has(p.run("", "(await test ! -e /proc/$$; ibv_devinfo) &"), 2, "PORT_ACTIVE")
@@ -94,6 +119,11 @@ func TestJudgeRefusedStepIsNamed(t *testing.T) {
 	} {
 		p.has(p.exits(1, p.command("sh", "-c", script)), 1, want)
 	}
+}
+
+func TestJudgeLowSoftLimitOnFiles(t *testing.T) {
+	p := newPlace(t)
+	p.has(p.exits(0, p.command("sh", "-c", "ulimit -Sn 256; doorbell sim run ibv_devinfo")), 2, "PORT_ACTIVE")
 }
 
 func TestJudgeWithoutPrivileges(t *testing.T) {

@@ -32,7 +32,7 @@ var excuses = []excuse{
 	{"e-switch", "", `mlx5dv_query_port\(\) isn't supported`},
 	{"e-switch", "test_dest_(ib_port|vport)", "Could not find the PCI device"},
 	{"the clock register", "", "Query device real time is not supported"},
-	{"atomic writes", "test_qp_ex_rc_atomic_write", "Extended QP is not supported"},
+	{"other hardware", "test_qp_ex_rc_atomic_write", "Extended QP is not supported"}, // libmlx5 has none
 	{"other hardware", "", "non EFA device|dmabuf|cuda-python|Crypto login details|PCI device must be passed"},
 	{"privileges", "", "no huge pages"},
 	{"another link layer", "", "on Ethernet link layer|skip RoCE test"},

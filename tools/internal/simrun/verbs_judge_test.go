@@ -47,7 +47,7 @@ func TestJudgePingpongs(t *testing.T) {
 }
 
 func TestJudgePerftest(t *testing.T) {
-	commands := []string{"ib_write_bw -q 32", "ib_send_lat -e", "ib_send_bw -c UD", "ib_send_bw --use-srq", "ib_write_bw -c UC"}
+	commands := []string{"ib_write_bw -q 32", "ib_send_lat -e", "ib_send_bw -c UD", "ib_send_bw --use-srq", "ib_write_bw -c UC", "ib_send_bw -c UD -g"}
 	for _, operation := range []string{"send", "write", "read", "atomic"} {
 		commands = append(commands, "ib_"+operation+"_bw", "ib_"+operation+"_lat")
 	}

@@ -15,7 +15,10 @@ listening() {
 both() {
 	$1 >server.out 2>&1 &
 	server=$!
-	await listening
+	until listening; do
+		kill -0 $server || { cat server.out; exit 1; }
+		sleep 0.02
+	done
 	$2 >client.out 2>&1 || { cat server.out client.out; kill $server; exit 1; }
 	wait $server || { cat server.out client.out; exit 1; }
 	cat server.out client.out
