@@ -29,7 +29,7 @@ The exit code is Linux's number for the error, and 61 for a test that was not ru
   doorbell fabtest all --sim
   doorbell fabtest msg_bw -S all             # on node1
   doorbell fabtest msg_bw -S all 10.0.0.1    # on node2`,
-		Args:      cobra.RangeArgs(1, 2),
+		Args:      cobra.ArbitraryArgs,
 		ValidArgs: []string{"all", "list"},
 	}
 	for _, test := range cases.All() {
@@ -41,21 +41,22 @@ The exit code is Linux's number for the error, and 61 for a test that was not ru
 	return cli.Bind(cmd, cli.Tool{Uses: cli.TwoHosts, JSON: true, Check: o.vet, Run: o.run})
 }
 
-func (o *options) run(ctx context.Context, env *cli.Env, args []string) error {
+func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
 	switch {
-	case args[0] == "list":
+	case o.list:
 		return list(env)
 	case o.machine && env.JSON:
 		return cli.Usagef("-m and --json are two forms of the same output; choose one")
-	case env.Simulated() && len(args) > 1:
-		return cli.Usagef("on the simulator both ends run here; choose the server with --peer, not %q", args[1])
+	case env.Simulated() && o.server != "":
+		return cli.Usagef("on the simulator both ends run here; choose the server with --peer, not %q", o.server)
+	case env.Simulated() && o.clients > 1:
+		return cli.Usagef("on the simulator there is one client, so -C does not apply")
 	case env.Simulated():
-		o.clients = 1
 		return withExitCode(env.BothEnds(ctx, o.serve, func(ctx context.Context, client *cli.Env) error {
 			return o.call(ctx, client, env.Peer.Name())
 		}))
-	case len(args) > 1:
-		return withExitCode(o.call(ctx, env, args[1]))
+	case o.server != "":
+		return withExitCode(o.call(ctx, env, o.server))
 	}
 	return withExitCode(o.serve(ctx, env))
 }

@@ -73,7 +73,10 @@ func TestBandwidthReachesTheLinksRate(t *testing.T) {
 
 func TestForms(t *testing.T) {
 	run(t, "fi_msg --sim").Prints("Sending message...\nSend completion received\n")
-	run(t, "list").Prints("msg_pingpong", "rdm_tagged_bw", "notrun")
+	run(t, "msg_bw --sim -I 2 -S 1.5KiB").Prints("\n1.5k    2 ")
+	run(t, "msg_bw --sim -I 2 -S 1 -m -b=3001").Prints(" -b=3001 ")
+	run(t, "all --sim -I 2 -S 1 -e dgram --percentiles").Prints("usec/xfer at 1 bytes, p50 ")
+	run(t, "LIST").Prints("msg_pingpong", "rdm_tagged_bw", "notrun")
 	run(t, "msg_pingpong --sim -I 10 -S 4K --percentiles").Prints("Mxfers/sec      p50", "\n4k      10      80k ")
 
 	yaml := regexp.MustCompile(`^---\ndoorbell fabtest msg_bw -I 10 -S 64 -m :\n- \{ xfer_size: 64, iterations: 10, total: 640, time: [\d.]+, MB/sec: [\d.]+, usec/xfer: [\d.]+, Mxfers/sec: [\d.]+ \}\n$`)
@@ -107,27 +110,40 @@ func TestRefusals(t *testing.T) {
 		code int
 		text string
 	}{
-		"nothing --sim":                  {2, `no test "nothing"`},
-		"msg --sim -c sleep":             {2, "spin sread waitset fd yield"},
-		"msg --sim -e stream":            {2, "msg dgram"},
-		"msg --sim -t cq":                {2, "queue counter"},
-		"msg --sim -S 1t":                {2, "-S"},
-		"msg --sim -W 0":                 {2, "window"},
-		"msg_bw --sim -v -S 1g":          {2, "lower -W"},
-		"msg --sim -b -E":                {2, "give one"},
-		"msg --sim node1":                {2, "--peer"},
-		"msg --sim --plot a.svg":         {2, "benchmark"},
-		"rma_bw --sim -o fetch":          {2, "no operation fetch"},
-		"rdm_tagged_bw":                  {61, "not run: verbs has no tagged messages"},
-		"msg --sim -e rdm":               {61, "not run"},
-		"rma_bw --sim -e dgram":          {61, "needs a msg endpoint"},
-		"dgram_pingpong --sim -S 1m":     {61, "maximum of 4096"},
-		"cm_data --sim -b":               {61, "connection manager"},
-		"msg":                            {19, "--sim"},
-		"msg --sim -B 1000 -P 2000":      {111, "refused"},
-		"msg --sim -b -d mlx5_7":         {19, "mlx5_7"},
-		"msg --sim --no-sm -b":           {100, "no subnet manager"},
-		"all --sim --no-sm -b -S 1 -I 1": {100, "tests failed"},
+		"nothing --sim":                       {2, `no test "nothing"`},
+		"msg --sim -c sleep":                  {2, "spin sread waitset fd yield"},
+		"msg --sim -e stream":                 {2, "msg dgram"},
+		"msg --sim -t cq":                     {2, "queue counter"},
+		"msg --sim -S 1t":                     {2, "-S"},
+		"msg --sim -S 1.5":                    {2, "whole bytes"},
+		"--sim":                               {2, "name a test"},
+		"list msg":                            {2, "no argument"},
+		"msg -b 3001":                         {2, "-b=3001"},
+		"msg -E 3001 node1":                   {2, "-E=3001"},
+		"msg node1 node2":                     {2, `"node2"`},
+		"msg node1:9000":                      {2, "-P 9000"},
+		"msg --sim -B 0":                      {2, "source-port"},
+		"msg --sim -C 2":                      {2, "one client"},
+		"msg_pingpong --sim -m --percentiles": {2, "--json"},
+		"all --sim -e rdm":                    {61, "no test applies"},
+		"shared_ctx --sim -S 1g":              {61, "up to 64 MiB"},
+		"rdm_atomic":                          {61, "atomic does this"},
+		"msg --sim -W 0":                      {2, "window"},
+		"msg_bw --sim -v -S 1g":               {2, "lower -W"},
+		"msg --sim -b -E":                     {2, "give one"},
+		"msg --sim node1":                     {2, "--peer"},
+		"msg --sim --plot a.svg":              {2, "benchmark"},
+		"rma_bw --sim -o fetch":               {2, "no operation fetch"},
+		"rdm_tagged_bw":                       {61, "not run: verbs has no tagged messages"},
+		"msg --sim -e rdm":                    {61, "not run"},
+		"rma_bw --sim -e dgram":               {61, "needs a msg endpoint"},
+		"dgram_pingpong --sim -S 1m":          {61, "maximum of 4096"},
+		"cm_data --sim -b":                    {61, "connection manager"},
+		"msg":                                 {19, "--sim"},
+		"msg --sim -B 1000 -P 2000":           {111, "refused"},
+		"msg --sim -b -d mlx5_7":              {19, "mlx5_7"},
+		"msg --sim --no-sm -b":                {100, "no subnet manager"},
+		"all --sim --no-sm -b -S 1 -I 1":      {100, "tests failed"},
 	} {
 		t.Run(line, func(t *testing.T) { run(t, line).Fails(want.code, want.text) })
 	}

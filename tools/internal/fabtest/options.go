@@ -2,8 +2,10 @@ package fabtest
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
+	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/cases"
 	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/harness"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -30,7 +33,8 @@ type options struct {
 	flags *pflag.FlagSet
 
 	tests                []harness.Test
-	all                  bool
+	all, list            bool
+	server               string
 	size, source, plot   string
 	completion           string
 	outOfBand, addresses uint16
@@ -52,7 +56,7 @@ func (c choice[T]) String() string { return string(*c.value) }
 func (c choice[T]) Type() string   { return "WORD" }
 
 func (c choice[T]) Set(s string) error {
-	word := T(strings.ToLower(s))
+	word := T(strings.ToLower(strings.TrimSpace(s)))
 	if !slices.Contains(c.words, word) {
 		return fmt.Errorf("it is none of %v", c.words)
 	}
@@ -101,12 +105,14 @@ func newOptions(set *pflag.FlagSet) *options {
 }
 
 func (o *options) vet(args []string) error {
-	if err := cmp.Or(o.vetNumbers(), o.vetSize(), o.vetSetup()); err != nil || args[0] == "list" {
+	if len(args) == 0 {
+		return errors.New("name a test, or all; doorbell fabtest list names them")
+	}
+	name := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(args[0])), "fi_")
+	o.all, o.list, o.Tests, o.Counters = name == "all", name == "list", []string{name}, o.completion == "counter"
+	if err := cmp.Or(o.vetNumbers(), o.vetSize(), o.vetSetup(), o.vetServer(args[1:])); err != nil || o.list {
 		return err
 	}
-	o.Counters = o.completion == "counter"
-	name := strings.TrimPrefix(strings.ToLower(args[0]), "fi_")
-	o.all, o.Tests = name == "all", []string{name}
 	o.tests = slices.DeleteFunc(cases.All(), func(t harness.Test) bool { return !o.all && t.Name != name })
 	switch {
 	case len(o.tests) == 0:
@@ -117,6 +123,31 @@ func (o *options) vet(args []string) error {
 		return fmt.Errorf("--plot writes SVG, so %q should end in .svg", o.plot)
 	case o.Operation != "" && !o.all && o.tests[0].Run != nil && !slices.Contains(o.tests[0].Operations, o.Operation):
 		return fmt.Errorf("%s has no operation %s", name, o.Operation)
+	case o.percentiles && o.machine:
+		return errors.New("fabtests' YAML has no place for --percentiles; --json has them")
+	}
+	return nil
+}
+
+func (o *options) vetServer(args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	for _, arg := range args {
+		if _, err := strconv.ParseUint(arg, 10, 16); err == nil && o.Setup != harness.CM {
+			return fmt.Errorf("%s takes its port after an equals sign: %[1]s=%s", o.Setup, arg)
+		}
+	}
+	o.server = strings.TrimSpace(args[0])
+	switch _, port, err := net.SplitHostPort(o.server); {
+	case o.list:
+		return fmt.Errorf("list takes no argument, such as %q", o.server)
+	case len(args) > 1:
+		return fmt.Errorf("there is one test and one server, so %q is too much", args[1])
+	case o.server == "": // an unset shell variable must not turn a client into a server
+		return errors.New("the server's name is empty")
+	case err == nil:
+		return fmt.Errorf("give the server alone, and its port as -P %s or -b=%[1]s", port)
 	}
 	return nil
 }
@@ -128,6 +159,8 @@ func (o *options) vetNumbers() error {
 	}{
 		{"iterations", o.Iterations, 1, math.MaxInt32}, {"warmup", o.Warmup, 0, math.MaxInt32}, {"window", o.Window, 1, maxWindow},
 		{"inject", o.Inject, 0, maxInject}, {"clients", o.clients, 1, math.MaxInt32}, {"sl", o.sl, 0, int(ib.MaxSL)}, {"gid-idx", o.gidIndex, 0, 255},
+		{"source-port", int(o.SourcePort), 1, math.MaxUint16}, {"server-port", int(o.ServerPort), 1, math.MaxUint16},
+		{"oob", int(o.outOfBand), 1, math.MaxUint16}, {"oob-addresses", int(o.addresses), 1, math.MaxUint16},
 	} {
 		if o.flags.Changed(f.name) && (f.value < f.least || f.value > f.most) {
 			return fmt.Errorf("--%s is %d, outside %d to %d", f.name, f.value, f.least, f.most)
@@ -140,20 +173,18 @@ func (o *options) vetNumbers() error {
 }
 
 func (o *options) vetSize() error {
-	text := strings.ToLower(o.size)
+	text := strings.ToLower(strings.TrimSpace(o.size))
 	largest := slices.Max(harness.DefaultSizes())
 	switch text {
 	case "":
 	case "all":
 		o.Sizes = harness.AllSizes()
 	default:
-		digits := strings.TrimRight(text, "kmg")
-		unit := map[string]int{"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}[text[len(digits):]]
-		n, err := strconv.Atoi(digits)
-		if err != nil || n < 0 || unit == 0 || n > maxSize/unit {
-			return fmt.Errorf("-S is %q, and takes all, or 0 to 1g bytes such as 512 or 4k", o.size)
+		n, ok := cli.ParseSize(text)
+		if !ok || n > maxSize || n != math.Trunc(n) {
+			return fmt.Errorf("-S is %q, and takes all, or 0 to 1g whole bytes such as 512 or 1.5k", o.size)
 		}
-		o.Sizes = []int{n * unit}
+		o.Sizes = []int{int(n)}
 	}
 	if o.Sizes != nil {
 		largest = slices.Max(o.Sizes)
@@ -168,13 +199,13 @@ func (o *options) vetSetup() (err error) {
 	set := o.flags
 	switch {
 	case set.Changed("oob") && set.Changed("oob-addresses"):
-		return fmt.Errorf("-b includes -E; give one of them")
+		return errors.New("-b includes -E; give one of them")
 	case set.Changed("oob"):
 		o.Setup, o.TCPPort = harness.OutOfBand, o.outOfBand
 	case set.Changed("oob-addresses"):
 		o.Setup, o.TCPPort = harness.AddressOnly, o.addresses
 	case set.Changed("ib-port") || set.Changed("gid-idx"):
-		return fmt.Errorf("--ib-port and --gid-idx need -b or -E; the connection manager chooses both by the address")
+		return errors.New("--ib-port and --gid-idx need -b or -E; the connection manager chooses both by the address")
 	}
 	o.Port = ib.Port(o.devicePort)
 	if set.Changed("gid-idx") {

@@ -129,7 +129,7 @@ func (r *report) end(err error) {
 		r.firstErr = cmp.Or(r.firstErr, err)
 	}
 	if r.o.all {
-		r.printf("%s%-21s%s\n", r.comment(), test.Name, cmp.Or(test.headline(), test.Status))
+		r.printf("%s%-21s%s\n", r.comment(), test.Name, cmp.Or(test.headline(r.o.percentiles), test.Status))
 	}
 }
 
@@ -141,7 +141,7 @@ func (r *report) comment() string {
 	return ""
 }
 
-func (o *outcome) headline() string {
+func (o *outcome) headline(withPercentiles bool) string {
 	var detail string
 	switch {
 	case o.Reason != "":
@@ -150,6 +150,9 @@ func (o *outcome) headline() string {
 		return ""
 	case o.Results[0].Latency != nil:
 		detail = fmt.Sprintf("%.2f usec/xfer at %s bytes", o.Results[0].Micros, sizeText(int64(o.Results[0].Bytes)))
+		if l := o.Results[0].Latency; withPercentiles {
+			detail += fmt.Sprintf(", p50 %.2f, p99 %.2f, max %.2f", l.P50, l.P99, l.Max)
+		}
 	default:
 		last := o.Results[len(o.Results)-1]
 		detail = fmt.Sprintf("%.2f MB/sec at %s bytes", last.MBPerSec, sizeText(int64(last.Bytes)))
@@ -166,6 +169,8 @@ func (r *report) finish() error {
 		r.printf("\n%s%d passed, %d failed, %d not run\n", r.comment(), r.Passed, r.Failed, r.NotRun)
 		if r.firstErr != nil {
 			r.firstErr = fmt.Errorf("%d of %d tests failed, the first with: %w", r.Failed, r.Passed+r.Failed, r.firstErr)
+		} else if r.Passed == 0 {
+			r.firstErr = harness.NotRunError("no test applies with these options")
 		}
 	}
 	if r.Modelled && !r.env.JSON && slices.ContainsFunc(r.Tests, func(t *outcome) bool { return t.Results != nil }) {

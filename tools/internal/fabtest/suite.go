@@ -52,11 +52,14 @@ func (o *options) serve(ctx context.Context, env *cli.Env) (failure error) {
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 
 	for client := range o.clients {
+		env.Notef("Waiting for a client on %v", listener.Addr())
 		conn, err := listener.Accept()
 		if err != nil {
 			return cmp.Or(ctx.Err(), err)
 		}
-		if err = o.converse(ctx, env, own, conn); err != nil && o.clients > 1 {
+		if err = o.converse(ctx, env, own, conn); err != nil && ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil && o.clients > 1 {
 			env.Warnf("client %d: %v", client+1, err)
 		}
 		failure = cmp.Or(failure, err)

@@ -40,6 +40,8 @@ func (o *options) commandLine(test string) string {
 		case f.Shorthand == "" || f.Name == "device": // free text could break the YAML
 		case f.Value.Type() == "bool":
 			fmt.Fprintf(&line, "-%s ", f.Shorthand)
+		case f.NoOptDefVal != "":
+			fmt.Fprintf(&line, "-%s=%s ", f.Shorthand, f.Value)
 		default:
 			fmt.Fprintf(&line, "-%s %s ", f.Shorthand, f.Value)
 		}

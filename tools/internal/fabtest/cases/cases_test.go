@@ -20,6 +20,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/cases"
 	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/harness"
+	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -30,13 +31,14 @@ type end struct {
 	test    harness.Test
 	ctx     context.Context
 	err     error
+	took    time.Duration
 }
 
 func newEnds(t *testing.T, fabric *sim.Fabric, name string, iterations int) (server, client *end) {
 	all := cases.All()
 	o := harness.Defaults()
 	o.Tests, o.Sizes, o.Iterations, o.Warmup, o.Verify = []string{name}, []int{1000}, iterations, 0, true
-	server = &end{fabric.Host(0), o, all[slices.IndexFunc(all, func(c harness.Test) bool { return c.Name == name })], t.Context(), nil}
+	server = &end{fabric.Host(0), o, all[slices.IndexFunc(all, func(c harness.Test) bool { return c.Name == name })], t.Context(), nil, 0}
 	client = new(*server)
 	client.host, client.options.Server = fabric.Host(1), fabric.Host(0).Name()
 	return server, client
@@ -61,7 +63,9 @@ func play(t *testing.T, server, client *end) {
 			}
 			session, err := harness.NewSession(e.ctx, e.host, e.options, conn)
 			if e.err = err; err == nil {
+				start := time.Now()
 				e.err = session.Run(e.ctx, e.test, io.Discard, func(harness.Result) {})
+				e.took = time.Since(start)
 				session.Close()
 			}
 		})
@@ -153,7 +157,99 @@ func TestSilentPeerTimesOut(t *testing.T) {
 			}
 			play(t, server, client)
 			wantFailure(t, "client", client.err, syscall.ETIMEDOUT, "1s timeout expired")
+			if client.took > 1200*time.Millisecond {
+				t.Errorf("with %s the client gave up after %v", method, client.took)
+			}
 		})
+	}
+}
+
+func TestDeadHostIsNoticedWithinTheTimeout(t *testing.T) {
+	for _, name := range []string{"msg_pingpong", "dgram_pingpong", "rma_bw"} {
+		synctest.Test(t, func(t *testing.T) {
+			fabric := plainFabric(t)
+			server, client := newEnds(t, fabric, name, 1<<30)
+			simtest.Inject(t, fabric, sim.Kill(fabric.Host(0).Node()).After(200*time.Microsecond))
+			play(t, server, client)
+			if client.err == nil || client.took == 0 || client.took > client.options.Timeout {
+				t.Errorf("%s: the client ended with %v after %v", name, client.err, client.took)
+			}
+		})
+	}
+}
+
+// The target of RDMA sees no completion, and learns of progress only from the peer.
+func TestEndsMayHaveDifferentTimeouts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, client := newEnds(t, simtest.New(t), "rma_simple", 1)
+		server.options.Timeout, client.options.Timeout = time.Second, time.Hour
+		server.test.Run = func(t *harness.T) {
+			e := t.Connect()
+			window := e.Expose(1, uverbs.RemoteWrite)
+			for i := 0; t.Client && i < 30; i++ {
+				time.Sleep(100 * time.Millisecond)
+				e.PostSignaled(uverbs.Work{Op: uverbs.OpWrite, Remote: window.Theirs(0)}, e.Slot(), 1)
+			}
+			e.Finish()
+		}
+		client.test = server.test
+		mustPass(t, server, client)
+	})
+}
+
+func mustPass(t *testing.T, server, client *end) {
+	play(t, server, client)
+	if err := errors.Join(server.err, client.err); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestPairsDoNotHearEachOthersMulticast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fabric := simtest.New(t)
+		var pairs sync.WaitGroup
+		for i := range uint16(2) {
+			server, client := newEnds(t, fabric, "mcast", 100)
+			server.options.SourcePort, client.options.ServerPort = 9000+i, 9000+i
+			pairs.Go(func() { mustPass(t, server, client) })
+		}
+		pairs.Wait()
+	})
+}
+
+// registrations runs a test, and returns the memory of that size or more that its client lends the kernel.
+func registrations(t *testing.T, name string, size int) (all [][]byte) {
+	synctest.Test(t, func(t *testing.T) {
+		server, client := newEnds(t, simtest.New(t), name, 1)
+		server.options.Sizes, client.options.Sizes = []int{size}, []int{size}
+		server.options.Setup, client.options.Setup = harness.OutOfBand, harness.OutOfBand
+		client.host = &watchedHost{client.host, func(b []byte) {
+			if len(b) >= size {
+				all = append(all, b)
+			}
+		}, func(mlx.Event) {}}
+		mustPass(t, server, client)
+	})
+	return all
+}
+
+func TestLargeFunctionalTestHasFewBuffers(t *testing.T) {
+	const size = 2 << 20
+	total := 0
+	for _, b := range registrations(t, "cq_data", size) {
+		total += len(b)
+	}
+	if total < size || total > 8*size {
+		t.Errorf("%d bytes were registered for messages of %d", total, size)
+	}
+}
+
+func TestUnmapMemRegistersOneAddressAgain(t *testing.T) {
+	all := registrations(t, "unmap_mem", 1<<20)
+	if last := all[len(all)-3:]; &last[0][0] != &last[1][0] || &last[1][0] != &last[2][0] {
+		t.Errorf("the generations lie at %p, %p and %p", last[0], last[1], last[2])
+	} else if last[2][0] != 0 {
+		t.Error("the old pages are still there")
 	}
 }
 

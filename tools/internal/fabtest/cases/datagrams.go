@@ -1,6 +1,9 @@
 package cases
 
 import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
 	"net/netip"
 	"time"
 
@@ -9,18 +12,28 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 )
 
+// groupOf names a group after a connection, so that pairs of hosts that are
+// tested at the same time do not hear each other.
+func groupOf(path cm.Path) netip.AddrPort {
+	id := binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(fmt.Append(nil, path.Local, path.Remote)))
+	if path.Local.Addr().Is4() {
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{239, 192 | id[1]&3, id[2], id[3]}), 0) // organisation-local scope
+	}
+	return netip.AddrPortFrom(netip.AddrFrom16([16]byte{0xff, 0x0e, 12: id[0] | 0x80, id[1], id[2], id[3]}), 0)
+}
+
 // multicast sends to the group, and has the replies come back by unicast.
 func multicast(t *harness.T) {
-	local, group := t.Path().Local.Addr(), "239.255.0.92:0"
-	if !local.Is4() {
-		group = "[ff0e::92]:0"
+	local, group := t.Path().Local.Addr(), groupOf(t.Path())
+	if servers := harness.Swap(t, group); t.Client {
+		group = servers
 	}
 	e := t.Connect()
 	config := cm.Config{Type: uverbs.UD, Source: netip.AddrPortFrom(local, 0), SendOnly: t.Client, SL: t.SL}
 	unicast := e.To
 	for _, clientsTurn := range []bool{false, true} { // a sender joins a group that exists
 		if t.Client == clientsTurn {
-			route := harness.Must(cm.Resolve(t.Context, t.Host, group, config))(t)
+			route := harness.Must(cm.Resolve(t.Context, t.Host, group.String(), config))(t)
 			member := harness.Must(route.Join(t.Context, e.QP))(t)
 			if t.CloseLater(member); t.Client {
 				e.To = member.Destination

@@ -16,7 +16,7 @@ var (
 )
 
 const (
-	noRDM     = "verbs has no rdm endpoint: libfabric builds it in software over RC"
+	noRDM     = harness.NoRDM
 	noTags    = "verbs has no tagged messages"
 	noTrigger = "verbs has no triggered operations"
 )
@@ -38,7 +38,7 @@ func All() []harness.Test {
 		{Name: "multi_mr", Summary: "writes to several regions, each with its own key", Types: msg, Run: manyRegions},
 		{Name: "shared_ctx", Summary: "four endpoints on one shared receive queue", Types: either, Run: sharedReceives},
 		{Name: "inj_complete", Summary: "an injected buffer is reused at once", Types: either, Run: injectAndReuse},
-		{Name: "unmap_mem", Summary: "memory is given back to the system, and new memory is sent", Types: either, Run: replaceMemory},
+		{Name: "unmap_mem", Summary: "an address gets new pages, and is registered and sent again", Types: either, Run: replaceMemory},
 		{Name: "poll", Summary: "one channel reports each of two CQs", Types: either, Run: pollSet},
 		{Name: "rma_simple", Summary: "a greeting is written to the server, and read back", Types: msg, Run: writeAndRead},
 		{Name: "atomic", Summary: "add, fetch-and-add and compare-and-swap", Types: msg, Run: atomics},
@@ -64,6 +64,8 @@ func All() []harness.Test {
 		{Name: "rdm_cntr_pingpong", Summary: noRDM},
 		{Name: "rdm_shared_av", Summary: noRDM},
 		{Name: "rdm_multi_domain", Summary: noRDM},
+		{Name: "rdm_rma_simple", Summary: "verbs has no rdm endpoint; rma_simple does this over RC"},
+		{Name: "rdm_atomic", Summary: "verbs has no rdm endpoint; atomic does this over RC"},
 		{Name: "rdm_tagged_pingpong", Summary: noTags},
 		{Name: "rdm_tagged_bw", Summary: noTags},
 		{Name: "rdm_tagged_peek", Summary: noTags},

@@ -1,8 +1,6 @@
 package cases
 
 import (
-	"runtime/debug"
-
 	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/harness"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
@@ -46,23 +44,25 @@ func manyRegions(t *harness.T) {
 }
 
 // replaceMemory catches a driver or adapter that keeps old pages for an address
-// that is registered again. Go unmaps nothing, but gives the pages back and reuses the address.
+// that is registered again.
 func replaceMemory(t *harness.T) {
 	const rounds = 3
 	e := t.Connect()
+	t.PageAlign = true
+	slot := &t.NewSlots(1, 0, 0)[0]
+	memory := slot.MR.Bytes()
 	for i := range rounds {
 		if !t.Client {
 			t.Expect(e.Recv(t.Size()).Data, i)
 			e.Signal()
 			continue
 		}
-		slot := &t.NewSlots(1, 0, 0)[0]
 		harness.Fill(slot.Bytes()[:t.Size()], i)
 		e.PostSignaled(uverbs.Work{Op: uverbs.OpSend}, slot, t.Size())
 		e.AwaitSignal()
 		t.Check(slot.MR.Close())
-		*slot = harness.Slot{}
-		debug.FreeOSMemory()
+		t.Check(dropPages(memory))
+		slot.MR = harness.Must(t.PD.Register(memory, 0))(t)
 	}
 	e.Finish()
 	t.Printf("%d generations of memory each arrived whole", rounds)

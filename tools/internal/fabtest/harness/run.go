@@ -10,22 +10,6 @@ import (
 	"time"
 )
 
-// Test is a function that runs on both ends.
-type Test struct {
-	Name, Summary string
-	// Types and Operations are those that the test can use, the default first.
-	Types      []EndpointType
-	Operations []Operation
-	Benchmark  bool
-	// Run is nil for a test that has no meaning in verbs; Summary then says why.
-	Run func(*T)
-}
-
-// NotRunError says why a test does not apply. It is no failure.
-type NotRunError string
-
-func (e NotRunError) Error() string { return string(e) }
-
 func timeoutError(d time.Duration) error {
 	return fmt.Errorf("%v timeout expired: %w", d, syscall.ETIMEDOUT)
 }
@@ -76,10 +60,11 @@ func (s *Session) Run(ctx context.Context, test Test, out io.Writer, report func
 // supervise serves the control connection during one test, and stops the test
 // if the peer fails or neither end makes progress. It returns the peer's verdict.
 func (s *Session) supervise(ctx context.Context, t *T, finished <-chan struct{}) (peerErr error) {
-	const ticksPerTimeout = 4
-	tick := time.NewTicker(max(s.options.Timeout/ticksPerTimeout, 1))
+	// The end with the shorter timeout must hear of the other's progress in time.
+	const ticksPerTimeout = 20
+	tick := time.NewTicker(max(min(s.options.Timeout, s.peerTimeout)/ticksPerTimeout, time.Millisecond))
 	defer tick.Stop()
-	in, quiet := s.in, 0
+	in, progressed, expired := s.in, time.Now(), false
 	giveUp := func(err error) {
 		s.broken, peerErr, in = err, err, nil
 		t.cancel(err)
@@ -92,17 +77,19 @@ func (s *Session) supervise(ctx context.Context, t *T, finished <-chan struct{})
 			interrupted = nil
 			giveUp(context.Cause(ctx))
 		case <-tick.C:
-			if quiet++; t.progress.Swap(false) {
-				quiet = 0
+			switch {
+			case t.progress.Swap(false):
+				progressed, expired = time.Now(), false
 				_ = s.send(message{Beat: true})
-			}
-			if quiet == ticksPerTimeout {
+			case time.Since(progressed) < s.options.Timeout:
+			case !expired: // a peer that is alive has one more tick to give its verdict
+				expired = true
 				t.cancel(timeoutError(s.options.Timeout))
-			} else if quiet > ticksPerTimeout && in != nil {
+			case in != nil:
 				giveUp(timeoutError(s.options.Timeout))
 			}
 		case m, ok := <-in:
-			switch quiet = 0; {
+			switch progressed, expired = time.Now(), false; {
 			case !ok:
 				giveUp(s.readErr)
 			case m.Verdict != nil:

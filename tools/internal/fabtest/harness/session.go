@@ -30,6 +30,8 @@ type Session struct {
 	conn    net.Conn
 	sending sync.Mutex
 
+	peerTimeout time.Duration
+
 	in      chan message // closed when the connection has ended
 	readErr error
 	closing chan struct{}
@@ -37,7 +39,8 @@ type Session struct {
 }
 
 type message struct {
-	Protocol int             `json:"fabtest,omitempty"` // with the terms as Value
+	Protocol int             `json:"fabtest,omitempty"` // with the terms as Value, and Timeout
+	Timeout  time.Duration   `json:"timeout,omitempty"`
 	Value    json.RawMessage `json:"value,omitempty"`
 	Beat     bool            `json:"beat,omitempty"` // the sender has made progress
 	Verdict  *verdict        `json:"verdict,omitempty"`
@@ -125,7 +128,7 @@ func (s *Session) send(m message) error {
 
 func (s *Session) agree(ctx context.Context) error {
 	terms, err := json.Marshal(s.options.Terms)
-	if err = cmp.Or(err, s.send(message{Protocol: protocol, Value: terms})); err != nil {
+	if err = cmp.Or(err, s.send(message{Protocol: protocol, Timeout: s.options.Timeout, Value: terms})); err != nil {
 		return err
 	}
 	select {
@@ -140,6 +143,7 @@ func (s *Session) agree(ctx context.Context) error {
 		if m.Protocol != protocol {
 			return fmt.Errorf("the peer speaks version %d of the protocol, and this end %d: %w", m.Protocol, protocol, syscall.EPROTO)
 		}
+		s.peerTimeout = m.Timeout
 		return differences(terms, m.Value)
 	}
 }
