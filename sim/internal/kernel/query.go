@@ -103,8 +103,9 @@ func queryPort(c *command) {
 	// Linux 6.7 gave two of the reserved bytes to speeds above NDR.
 	type response struct {
 		abi.QueryPortResp
-		capabilities2, speed uint16
-		_                    [4]byte
+		_     uint16 // port_cap_flags2
+		speed uint16
+		_     [4]byte
 	}
 	c.needContext()
 	if p := c.port(input[uint64](c, abi.AttrQueryPortPortNum)); p != nil {

@@ -23,7 +23,7 @@ type region struct {
 
 func (w *world) newRegion(pd *uverbs.PD, size int, access uverbs.Access) *region {
 	r := &region{whole: make([]byte, size+2*guardSize)}
-	w.random.Read(r.whole)
+	must(w.random.Read(r.whole))
 	r.twin = slices.Clone(r.whole)
 	r.have, r.want = r.whole[guardSize:][:size], r.twin[guardSize:][:size]
 	r.mr = must(pd.Register(r.have, access))

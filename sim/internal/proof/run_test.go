@@ -38,6 +38,7 @@ func run(t reporter, p plan, total *tally) *world {
 		w.repair()
 		w.verifyInboxes()
 	}
+	requireNoMisuse(t, w.fabric)
 	total.cases++
 	return w
 }

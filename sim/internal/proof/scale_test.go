@@ -78,7 +78,7 @@ func (m *member) lap(ctx context.Context, dawdle bool) error {
 	memory, random := m.mr.Bytes(), seededBytes(m.host.Seed())
 	for q, qp := range m.qps {
 		from, to := m.block(q, 0)
-		random.Read(memory[from:to])
+		must(random.Read(memory[from:to]))
 		must(0, qp.Write(0, uverbs.Unsignaled, m.peers[q], m.mr.Slice(from, to)))
 		must(0, qp.Read(uint64(q), 0, m.peers[q], m.mr.Slice(m.block(q, 2))))
 	}

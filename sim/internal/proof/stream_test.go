@@ -91,7 +91,7 @@ func checkStream(t *rapid.T, topology string, seed uint64, sides [2]streamSide, 
 		for _, n := range e.Writes {
 			e.sent = append(e.sent, make([]byte, n)...)
 		}
-		random.Read(e.sent)
+		must(random.Read(e.sent))
 		port := f.Host(i * (len(f.Hosts()) - 1)).Node().Port(1)
 		for _, p := range e.Faults {
 			faults = append(faults, must(f.Inject(p.fault(sim.Packets{From: port, Traffic: sim.DataTraffic}))))
@@ -126,6 +126,7 @@ func checkStream(t *rapid.T, topology string, seed uint64, sides [2]streamSide, 
 		}
 		total.operations += len(e.Writes)
 	}
+	requireNoMisuse(t, f)
 	total.cases++
 	total.faults += hits
 	return broke

@@ -65,8 +65,19 @@ func (w *world) check(err error) {
 
 func newFabric(t reporter, topology string, seed uint64) *sim.Fabric {
 	f := must(sim.New(sim.Config{Topology: must(topo.Generate(topology)), Seed: seed}))
+	f.SetChecks(sim.AllChecks)
 	t.Cleanup(func() { f.Close() })
 	return f
+}
+
+// requireNoMisuse holds the misuse checks to their promise: a correct program raises none, whatever the faults.
+func requireNoMisuse(t reporter, f *sim.Fabric) {
+	t.Helper()
+	for _, finding := range f.Diagnose().Findings {
+		if finding.Outcome == sim.Misused {
+			t.Fatalf("%v", finding)
+		}
+	}
 }
 
 func seededBytes(seed uint64) *rand.ChaCha8 {
