@@ -90,6 +90,8 @@ func (q *SendQueue) room() error {
 // Check returns why a queue pair of this layout would refuse w, or nil.
 func (l *QPLayout) Check(w *Work) error {
 	switch {
+	case w.Op == 0:
+		return fmt.Errorf("%w: it has no Op", ErrInvalidWork)
 	case !l.Transport.Supports(w.Op):
 		return fmt.Errorf("%w: %v has no %v", ErrInvalidWork, l.Transport, w.Op)
 	case l.Transport == UD && w.To.AV == nil:

@@ -74,7 +74,9 @@ func (e *CompletionError) Error() string {
 		fmt.Fprintf(&text, ", vendor %#x", c.Vendor)
 	}
 	text.WriteString(")")
-	if cause := usualCauses[c.Status]; cause != "" {
+	if c.Status == RemoteInvalidRequest && (c.Op == OpCompareSwap || c.Op == OpFetchAdd) {
+		text.WriteString(": the remote address is not a multiple of 8, or the peer's QP does not allow atomics")
+	} else if cause := usualCauses[c.Status]; cause != "" {
 		text.WriteString(": " + cause)
 	}
 	if c.Status == RetryExceeded && e.Budget > 0 {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/duration"
 )
 
 // ConnectConfig tunes the path to a peer. Each end's applies to what that end sends.
@@ -24,7 +25,8 @@ type ConnectConfig struct {
 	// The rest is for RC.
 
 	// Timeout is the wait for an acknowledgement, rounded up to 4.096 µs times a
-	// power of two. It is 67 ms if zero, and endless if negative.
+	// power of two. It is 67 ms if zero, and endless if negative. It is not
+	// libibverbs' exponent: like an RNRDelay, one under a microsecond is refused.
 	Timeout time.Duration
 	// Retries is how often a request is sent again after a timeout, from new(0) to new(7); 7 if nil.
 	Retries *int
@@ -64,7 +66,10 @@ func (qp *QP) start() error {
 		attrs.QKey, last = local.QKey, QPReadyToSend
 	case RC:
 		local.Reads = uint8(min(d.attrs.MaxResponderReads, maxReads))
-		attrs.Access |= RemoteRead | RemoteAtomic
+		attrs.Access |= RemoteRead
+		if d.attrs.Atomics != AtomicsNone { // or mlx5 refuses the move to RTR
+			attrs.Access |= RemoteAtomic
+		}
 	}
 	qp.mu.Lock()
 	qp.local, qp.chosen = local, source
@@ -97,6 +102,8 @@ func (qp *QP) Connect(peer Endpoint, config ConnectConfig) error {
 			return fmt.Errorf("%w: the QP is Manual; use Modify", syscall.EINVAL)
 		case state != QPInit:
 			return fmt.Errorf("%w: it is in %v; Reset it to connect again", ErrNotReady, state)
+		case peer.QKey != 0:
+			return fmt.Errorf("%w: the peer's endpoint has a Q_Key, so it is of a UD QP, and this one is %v", syscall.EINVAL, qp.transport)
 		}
 		port, address, err := qp.pathTo(&peer, &config)
 		if err != nil {
@@ -120,6 +127,9 @@ func (qp *QP) Destination(peer Endpoint, config ConnectConfig) (to Destination, 
 	err = qp.do("find a destination", func() error {
 		if qp.transport != UD || qp.config.Manual {
 			return fmt.Errorf("%w: it takes a UD QP that is not Manual", syscall.EINVAL)
+		}
+		if peer.Reads != 0 {
+			return fmt.Errorf("%w: the peer's endpoint serves reads, so it is of an RC QP, and this one is UD", syscall.EINVAL)
 		}
 		_, address, err := qp.pathTo(&peer, &config)
 		if err != nil {
@@ -173,6 +183,9 @@ func (qp *QP) connection(port *PortAttrs, peer *Endpoint, c *ConnectConfig) (QPA
 		ResponderReads: int(local.Reads), InitiatorReads: min(max(int(peer.Reads), 1), qp.dev.attrs.MaxInitiatorReads),
 		Timeout: defaultTimeout, Retries: *cmp.Or(c.Retries, new(7)), RNRRetries: *cmp.Or(c.RNRRetries, new(RetryForever)), RNRTimer: defaultRNRTimer,
 	}
+	if err := cmp.Or(duration.Check("Timeout", c.Timeout), duration.Check("RNRDelay", c.RNRDelay)); err != nil {
+		return a, err
+	}
 	if c.Timeout < 0 {
 		a.Timeout = 0
 	} else if c.Timeout > 0 {
@@ -186,7 +199,7 @@ func (qp *QP) connection(port *PortAttrs, peer *Endpoint, c *ConnectConfig) (QPA
 	theirs := cmp.Or(peer.MTU, local.MTU)
 	switch a.MTU = cmp.Or(c.MTU, min(local.MTU, theirs)); {
 	case a.MTU.Bytes() == 0:
-		return a, fmt.Errorf("%w: %d is no code for an MTU; see ib.MTUOf", syscall.EINVAL, uint8(a.MTU))
+		return a, badMTU(a.MTU)
 	case a.MTU > port.ActiveMTU:
 		return a, fmt.Errorf("%w: path MTU %d is above the %d of port %d", syscall.EINVAL, a.MTU.Bytes(), port.ActiveMTU.Bytes(), port.Port)
 	case a.MTU > theirs:

@@ -45,6 +45,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	wantError(t, failure(uverbs.Open(a.dev.Host(), "mlx5_9")), uverbs.ErrNoDevice, "mlx5_9", "there are mlx5_0")
 	wantError(t, failure(a.dev.Port(3)), syscall.EINVAL, "no port 3")
 	wantError(t, failure(pd.Register(nil, 0)), syscall.EINVAL, "empty")
+	wantError(t, failure(pd.Register(make([]byte, 1), 1<<5|uverbs.LocalWrite)), syscall.EINVAL, "access bits 0x20")
 	wantError(t, failure(a.dev.CreateCQ(uverbs.CQConfig{Depth: -1})), syscall.EINVAL, "-1 completions")
 	wantError(t, failure(pd.CreateQP(uverbs.QPConfig{})), syscall.EINVAL, "SendCQ is nil")
 	wantError(t, failure(pd.CreateQP(uverbs.QPConfig{SendCQ: b.cq})), syscall.EINVAL, "another Device")
@@ -61,14 +62,25 @@ func TestMistakesAreNamed(t *testing.T) {
 	wantError(t, manual.Modify(uverbs.QPAttrs{State: uverbs.QPInit, Port: 1}, uverbs.SetState|uverbs.SetPort|uverbs.SetQKey),
 		syscall.EINVAL, "RESET→INIT", "needs SetAccess|SetPKeyIndex", "does not take SetQKey")
 	wantError(t, manual.Modify(uverbs.QPAttrs{State: uverbs.QPReadyToSend}, uverbs.SetState), syscall.EINVAL, "no move RESET→RTS")
+	wantError(t, manual.Modify(uverbs.QPAttrs{State: uverbs.QPInit}, uverbs.SetState|uverbs.SetPort), syscall.EINVAL, "Port is 0, outside 1-1")
+	wantError(t, manual.Modify(uverbs.QPAttrs{}, uverbs.SetMTU), syscall.EINVAL, "0 is no code for an MTU")
+	check(t, manual.Drain(t.Context(), nil))
+	wantError(t, datagrams.Post(&uverbs.Work{}), uverbs.ErrInvalidWork, "no Op")
+	wantError(t, failure(datagrams.Destination(peer, uverbs.ConnectConfig{})), syscall.EINVAL, "of an RC QP")
 
 	// None of these spoils the QP for the last call.
 	wantError(t, connect(uverbs.ConnectConfig{SL: 16}), syscall.EINVAL, "SL 16")
 	wantError(t, connect(uverbs.ConnectConfig{Retries: new(1000)}), syscall.EINVAL, "1000", "0-7")
 	wantError(t, connect(uverbs.ConnectConfig{MTU: 9}), syscall.EINVAL, "MTUOf")
 	wantError(t, a.qp.Connect(uverbs.Endpoint{}, uverbs.ConnectConfig{}), syscall.EINVAL, "no QPN")
+	wantError(t, a.qp.Connect(datagrams.Endpoint(), uverbs.ConnectConfig{}), syscall.EINVAL, "of a UD QP")
+	wantError(t, connect(uverbs.ConnectConfig{Timeout: 14}), syscall.EINVAL, "Timeout is 14ns", "time.Duration")
+	wantError(t, connect(uverbs.ConnectConfig{RNRDelay: 12}), syscall.EINVAL, "RNRDelay is 12ns")
 	check(t, connect(uverbs.ConnectConfig{}))
 	wantError(t, connect(uverbs.ConnectConfig{}), uverbs.ErrNotReady, "RTS", "Reset")
+
+	unaligned := uverbs.Completion{Op: uverbs.OpFetchAdd, Status: uverbs.RemoteInvalidRequest}
+	wantError(t, unaligned.Err(), uverbs.RemoteInvalidRequest, "multiple of 8")
 }
 
 func TestConnectSaysThatThereIsNoSubnetManager(t *testing.T) {

@@ -36,7 +36,8 @@ func (e Event) String() string {
 	return e.Type.String()
 }
 
-// EventType is what happened, numbered as enum ibv_event_type.
+// EventType is what happened, numbered as enum ibv_event_type. An event of a
+// type that is not listed here names no port or object.
 type EventType uint8
 
 // The event types.
@@ -176,6 +177,7 @@ func (d *Device) dispatch(t EventType, element uint64) {
 		d.failCQs(ErrDeviceFailed)
 	case t >= EventPortActive && t <= EventSMChange, t == EventClientReregister, t == EventGIDChange:
 		event.Port = ib.Port(element)
+	case t > EventGIDChange: // of a later kernel, so its element may be a port and not a tag
 	default:
 		switch about := d.find(command.Tag(element)).(type) {
 		case *QP:

@@ -91,7 +91,8 @@ func openNode(h host.Host, device host.Device) (host.File, error) {
 	return file, err
 }
 
-// Open opens the device of that name or, for "", the first usable one.
+// Open opens the device of that name. For "" it opens the first usable one that
+// has an active port or, if none has, the first usable one.
 //
 // By name it also opens the devices of other vendors, where their drivers let
 // it. Those answer queries and create nothing.
@@ -100,32 +101,57 @@ func Open(h host.Host, name string) (*Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list RDMA devices: %w", err)
 	}
+	if name == "" {
+		return openDefault(h, devices)
+	}
 	var names []string
+	for _, device := range devices {
+		if device.Name == name {
+			return open(h, device, describe(h, device))
+		}
+		names = append(names, device.Name)
+	}
+	if len(names) == 0 {
+		return nil, fmt.Errorf("%w named %q; the host has none", ErrNoDevice, name)
+	}
+	return nil, fmt.Errorf("%w named %q; there are %s", ErrNoDevice, name, strings.Join(names, ", "))
+}
+
+// openDefault looks for an active port because each port of a ConnectX is a
+// device of its own, and the first is often not cabled.
+func openDefault(h host.Host, devices []host.Device) (*Device, error) {
+	var inactive *Device
 	var failures []error
 	for _, device := range devices {
 		info := describe(h, device)
-		switch {
-		case name == device.Name:
-			return open(h, device, info)
-		case name != "":
-			names = append(names, device.Name)
-		case info.Err != nil:
+		if info.Err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", info.Name, info.Err))
-		default:
-			d, err := open(h, device, info)
-			if err == nil {
-				return d, nil
-			}
+			continue
+		}
+		switch d, err := open(h, device, info); {
+		case err != nil:
 			failures = append(failures, err)
+		case len(devices) == 1 || d.hasActivePort():
+			if inactive != nil {
+				_ = inactive.Close() // it holds nothing
+			}
+			return d, nil
+		case inactive == nil:
+			inactive = d
+		default:
+			_ = d.Close()
 		}
 	}
 	switch {
-	case len(names) > 0:
-		return nil, fmt.Errorf("%w named %q; there are %s", ErrNoDevice, name, strings.Join(names, ", "))
+	case inactive != nil:
+		return inactive, nil
 	case len(failures) > 0:
 		return nil, fmt.Errorf("%w is usable:\n%w", ErrNoDevice, errors.Join(failures...))
-	case name != "":
-		return nil, fmt.Errorf("%w named %q; the host has none", ErrNoDevice, name)
 	}
 	return nil, fmt.Errorf("%w on this host", ErrNoDevice)
+}
+
+func (d *Device) hasActivePort() bool {
+	port, err := d.queryPort(0)
+	return err == nil && port.whyInactive() == nil
 }

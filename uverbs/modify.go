@@ -55,7 +55,11 @@ func (qp *QP) modify(a QPAttrs, mask QPMask) error {
 	return nil
 }
 
-// checkAttrs refuses what the kernel would cut to the width of its field without a word.
+func badMTU(code ib.MTU) error {
+	return fmt.Errorf("%w: %d is no code for an MTU; see ib.MTUOf", syscall.EINVAL, uint8(code))
+}
+
+// checkAttrs refuses what the kernel would cut to the width of its field, or refuse, without a word.
 func (qp *QP) checkAttrs(a *QPAttrs, mask QPMask) (address resolvedAddress, err error) {
 	device := &qp.dev.attrs
 	for _, f := range []struct {
@@ -77,7 +81,12 @@ func (qp *QP) checkAttrs(a *QPAttrs, mask QPMask) (address resolvedAddress, err 
 			return address, fmt.Errorf("%w: %s is %d, outside 0-%d", syscall.EINVAL, qpFields[f.bit].name, f.value, f.most)
 		}
 	}
-	if mask&SetAddress == 0 {
+	switch {
+	case mask&SetPort != 0 && (a.Port == 0 || int(a.Port) > device.Ports):
+		return address, fmt.Errorf("%w: Port is %d, outside 1-%d", syscall.EINVAL, a.Port, device.Ports)
+	case mask&SetMTU != 0 && a.MTU.Bytes() == 0:
+		return address, badMTU(a.MTU)
+	case mask&SetAddress == 0:
 		return address, nil
 	}
 	qp.mu.Lock()

@@ -23,6 +23,8 @@ type MR struct {
 	pinner     runtime.Pinner
 }
 
+const allAccess = LocalWrite | RemoteWrite | RemoteRead | RemoteAtomic | BindWindows | RelaxedOrdering
+
 // Register makes any []byte a memory region, and keeps it alive until Close.
 // Its pages are locked in memory, and count against RLIMIT_MEMLOCK.
 func (pd *PD) Register(bytes []byte, access Access) (*MR, error) {
@@ -33,6 +35,9 @@ func (pd *PD) Register(bytes []byte, access Access) (*MR, error) {
 	return created(mr, d.create(fmt.Sprintf("register %d bytes", len(bytes)), &mr.object, kindMR, mr, func() error {
 		if len(bytes) == 0 {
 			return fmt.Errorf("%w: a region cannot be empty", syscall.EINVAL)
+		}
+		if unknown := access &^ allAccess; unknown != 0 { // such as libibverbs' zero-based, which would move every address
+			return fmt.Errorf("%w: access bits %#x are not supported", syscall.EINVAL, uint32(unknown))
 		}
 		var span uint64
 		mr.iova, span = d.place(bytes)

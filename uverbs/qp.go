@@ -165,7 +165,8 @@ func (qp *QP) enter(state uint32) {
 	qp.recvs.Store(recvs)
 }
 
-// Close closes the queue pair. Its completions that were not polled may be lost; see [QP.Drain].
+// Close closes the queue pair. Its completions that were not polled may be lost,
+// but fill their CQ until it is next polled; see [QP.Drain].
 func (qp *QP) Close() error { return qp.close() }
 
 func (qp *QP) shut() { qp.enter(stateClosed) }

@@ -13,6 +13,9 @@ func (qp *QP) Flush() error { return qp.Modify(QPAttrs{State: QPError}, SetState
 // passes each completion, of whichever QP, to each, which may be nil. The caller
 // must own both queues and their CQs.
 func (qp *QP) Drain(ctx context.Context, each func(Completion)) error {
+	if QPState(qp.state.Load()) == QPReset { // it holds nothing, and has no move to the error state
+		return nil
+	}
 	if qp.whyNotSend() == nil {
 		if err := qp.Ring(); err != nil {
 			return err
@@ -48,7 +51,9 @@ func (qp *QP) Drain(ctx context.Context, each func(Completion)) error {
 }
 
 // Reset makes the queue pair as CreateQP left it, with a new [Endpoint] to
-// connect. Outstanding requests are forgotten. The caller must own both queues.
+// connect. Outstanding requests are forgotten. Completions that were not polled
+// may be lost, but fill their CQ until it is next polled; see [QP.Drain]. The
+// caller must own both queues.
 func (qp *QP) Reset() error {
 	return qp.do("reset", func() error {
 		if err := qp.modify(QPAttrs{State: QPReset}, SetState); err != nil || qp.config.Manual {

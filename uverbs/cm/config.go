@@ -9,6 +9,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/duration"
 )
 
 // QKey is the Q_Key of every UD QP that is reached through the connection manager.
@@ -81,7 +82,7 @@ func (c Config) settled() (Config, error) {
 	case c.Backlog < 0 || c.RNRDelay < 0:
 		return c, invalid("Backlog and RNRDelay cannot be negative")
 	}
-	return c, nil
+	return c, cmp.Or(duration.Check("Timeout", c.Timeout), duration.Check("RNRDelay", c.RNRDelay))
 }
 
 // needs refuses a call that is for the other type of queue pair.

@@ -44,7 +44,7 @@ type pending struct {
 // use runs the one call, and closes the id unless the call has kept it.
 func (p *pending) use(keeps bool, call func() error) error {
 	if p.used.Swap(true) {
-		return net.ErrClosed
+		return fmt.Errorf("%w: a route or a request serves one call, even one that fails", net.ErrClosed)
 	}
 	err := call()
 	if err != nil || !keeps {

@@ -25,6 +25,9 @@ func (i *id) move(qp *uverbs.QP, state uverbs.QPState, config *Config, reads rea
 		InitiatorReads: int(reads.initiator), ResponderReads: int(reads.responder),
 		Timeout: ib.Timeout(r.Timeout), Retries: *config.Retries, RNRRetries: *config.RNRRetries, RNRTimer: ib.RNRTimerFor(config.RNRDelay),
 	}
+	if qp.PD().Device().Attrs().Atomics == uverbs.AtomicsNone {
+		attrs.Access &^= uverbs.RemoteAtomic // the kernel asks for it all the same, and mlx5 then refuses the move to RTR
+	}
 	if config.Timeout < 0 {
 		attrs.Timeout = 0
 	} else if config.Timeout > 0 {

@@ -23,6 +23,8 @@ func badCalls(t *testing.T, r rig) {
 		"Config.Type is UD":                   {Type: uverbs.UD},
 		"SL 16":                               {SL: new(ib.SL(16))},
 		"Retries is 1000":                     {Retries: new(1000)},
+		"Timeout is 14ns":                     {Timeout: 14},
+		"RNRDelay is 12ns":                    {RNRDelay: 12},
 		"RNRRetries is -1":                    {RNRRetries: new(-1)},
 		"57 bytes of private data, and this ": {PrivateData: make([]byte, 57)},
 	} {
@@ -47,6 +49,8 @@ func badCalls(t *testing.T, r rig) {
 	datagrams := newEnd(t, r.client, route.Device, uverbs.QPConfig{Type: uverbs.UD})
 	_, err = route.Connect(ctx, datagrams.qp, nil)
 	wantError(t, err, syscall.EINVAL, "type RC")
+	_, err = route.Connect(ctx, nil, nil)
+	wantError(t, err, net.ErrClosed, "serves one call")
 	_, err = must(cm.Resolve(ctx, r.client, "239.1.2.3", r.from(cm.Config{Type: uverbs.UD}))).Join(ctx, datagrams.qp)
 	wantError(t, err, syscall.EINVAL, "QKey: cm.QKey")
 }

@@ -38,7 +38,7 @@ With no test chosen, all four run.`,
 		set.BoolVarP(&o.chosen[i], t.name, t.name[:1], false, t.usage)
 	}
 	set.BoolVarP(&o.verbose, "verbose", "v", false, "describe the host's limits, and the failures in full")
-	set.StringVarP(&o.device, "ib-dev", "d", "", "test this `DEVICE` (default the first usable one)")
+	set.StringVarP(&o.device, "ib-dev", "d", "", "test this `DEVICE` (default the first with an active port)")
 	set.Var(&o.budget, "budget", "use at most this much memory in each test, such as 64M or 4G")
 	return cli.Bind(cmd, cli.Tool{JSON: true, Link: "ib_limits", Run: o.run})
 }

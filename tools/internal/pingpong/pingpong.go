@@ -80,7 +80,7 @@ var absent = [][2]string{{"odp", "o"}, {"iodp", "O"}, {"prefetch", "P"}, {"dm", 
 func (o *options) addFlags() {
 	set := o.flags
 	set.IntVarP(&o.port, "port", "p", 18515, "exchange addresses on this TCP `PORT`")
-	set.StringVarP(&o.device, "ib-dev", "d", "", "use this `DEVICE` (default the first usable one)")
+	set.StringVarP(&o.device, "ib-dev", "d", "", "use this `DEVICE` (default the first with an active port)")
 	set.IntVarP(&o.devicePort, "ib-port", "i", 1, "use this `PORT` of the device")
 	size := 1024
 	if o.transport != uverbs.UD {
