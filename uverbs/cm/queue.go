@@ -1,14 +1,10 @@
 package cm
 
 import (
-	"errors"
 	"fmt"
-	"reflect"
-	"sync"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
-	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -120,105 +116,4 @@ func (p *Path) suits(qp *uverbs.QP, t uverbs.QPType) error {
 		return invalid("the QP has Q_Key %#x on port %d; create it with QKey: cm.QKey and Port: %d", uint32(attrs.QKey), attrs.Port, p.Port)
 	}
 	return nil
-}
-
-// queues are what a connection makes for a caller who brings no QP.
-type queues struct {
-	device  *sharedDevice
-	pd      *uverbs.PD      // one to a connection, so that no peer's key reaches another's memory
-	channel *uverbs.Channel // likewise, so that no connection's waiter reads events for another
-	cq      *uverbs.CQ
-	qp      *uverbs.QP
-}
-
-func newQueues(h host.Host, device string, config uverbs.QPConfig) (*queues, error) {
-	shared, err := shareDevice(h, device)
-	if err != nil {
-		return nil, err
-	}
-	q := &queues{device: shared}
-	if q.pd, err = shared.AllocPD(); err == nil {
-		q.channel, err = shared.CreateChannel()
-	}
-	if err == nil {
-		q.cq, err = shared.CreateCQ(uverbs.CQConfig{Channel: q.channel, Depth: 2 * (config.Sends + config.Recvs)}) // a queue may round up to twice its size
-	}
-	if err == nil {
-		config.SendCQ, config.Manual = q.cq, true
-		q.qp, err = q.pd.CreateQP(config)
-	}
-	if err != nil {
-		return nil, errors.Join(err, q.close())
-	}
-	return q, nil
-}
-
-func (q *queues) close() (err error) {
-	if q == nil {
-		return nil
-	}
-	if q.channel != nil {
-		err = q.channel.Close()
-	}
-	if q.pd != nil {
-		err = errors.Join(err, q.pd.Close())
-	}
-	return errors.Join(err, q.device.release())
-}
-
-// sharedDevice is open while any connection of its host uses it. A context for
-// each would cost three descriptors and a doorbell page.
-type sharedDevice struct {
-	*uverbs.Device
-	key   deviceKey
-	users int
-}
-
-type deviceKey struct {
-	host host.Host
-	name string
-}
-
-var (
-	sharing       sync.Mutex
-	sharedDevices = map[deviceKey]*sharedDevice{}
-)
-
-func shareDevice(h host.Host, name string) (*sharedDevice, error) {
-	key := deviceKey{h, name}
-	if !reflect.ValueOf(h).Comparable() {
-		key.host = &struct{ host.Host }{h}
-	}
-	sharing.Lock()
-	defer sharing.Unlock()
-	d := sharedDevices[key]
-	if d != nil {
-		if _, err := d.Port(1); err != nil { // it was removed, and this is its successor
-			d = nil
-		}
-	}
-	if d == nil {
-		device, err := uverbs.Open(h, name)
-		if err != nil {
-			return nil, err
-		}
-		d = &sharedDevice{Device: device, key: key}
-		sharedDevices[key] = d
-	}
-	d.users++
-	return d, nil
-}
-
-func (d *sharedDevice) release() error {
-	sharing.Lock()
-	d.users--
-	last := d.users == 0
-	if last && sharedDevices[d.key] == d {
-		delete(sharedDevices, d.key)
-	}
-	sharing.Unlock()
-	if !last {
-		return nil
-	}
-	return d.Close()
 }

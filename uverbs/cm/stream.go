@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
-
-	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
 // Stream is a [net.Conn] over an RC queue pair.
@@ -201,87 +199,4 @@ func (s *Stream) fail(op string, err error) error {
 		return nil
 	}
 	return &net.OpError{Op: op, Net: network, Source: s.LocalAddr(), Addr: s.RemoteAddr(), Err: err}
-}
-
-// deadline wakes the waiters of a condition, whose lock guards it.
-type deadline struct {
-	waiters *sync.Cond
-	at      time.Time
-	timer   *time.Timer
-	passed  bool
-}
-
-func (d *deadline) set(t time.Time) {
-	d.at, d.passed = t, false
-	if d.timer != nil {
-		d.timer.Stop()
-	}
-	d.check()
-}
-
-// check goes by the clock, since a timer may fire for a deadline that has been replaced.
-func (d *deadline) check() {
-	if d.at.IsZero() {
-		return
-	}
-	switch left := time.Until(d.at); {
-	case left <= 0:
-		d.passed = true
-		d.waiters.Broadcast()
-	case d.timer != nil:
-		d.timer.Reset(left)
-	default:
-		d.timer = time.AfterFunc(left, func() {
-			d.waiters.L.Lock()
-			defer d.waiters.L.Unlock()
-			d.check()
-		})
-	}
-}
-
-// inbound is the ring that the peer writes.
-type inbound struct {
-	ring         *uverbs.MR
-	next, unread int  // the offset and the count of the bytes to read
-	freed        int  // bytes read, for which the peer has no credit yet
-	reposted     int  // likewise, receives that data messages used
-	finished     bool // a FIN has come
-	ended        bool // the stream has failed, and the pump has taken all that came before
-	broken       bool // a message broke the protocol, so no later one counts
-}
-
-func (in *inbound) size() int { return len(in.ring.Bytes()) }
-
-func (in *inbound) take(p []byte) int {
-	ring := in.ring.Bytes()
-	p = p[:min(len(p), in.unread)]
-	copy(p[copy(p, ring[in.next:]):], ring)
-	in.next, in.unread, in.freed = (in.next+len(p))%len(ring), in.unread-len(p), in.freed+len(p)
-	return len(p)
-}
-
-// outbound is the way to the peer's ring, through a registered ring of our own.
-type outbound struct {
-	peer            hello
-	peerNext        int // the offset in the peer's ring of the next byte
-	bytes, receives int // credit
-
-	staging      *uverbs.MR
-	next, staged int // the offset of the next byte, and the count not yet acknowledged
-	posted       int // requests not yet completed
-
-	finishing, finished bool // a FIN is wanted, and has been posted
-
-	work   uverbs.Work // kept here, so that posting allocates nothing
-	buffer [1]uverbs.Buffer
-}
-
-// room returns the size of the longest data message that can go now. None wraps
-// round either ring, and each is short enough for several to be in flight.
-func (out *outbound) room() int {
-	if out.receives == 0 || out.posted >= streamSends-1 { // the last is for the FIN
-		return 0
-	}
-	ours, theirs := len(out.staging.Bytes()), int(out.peer.ring.Len)
-	return min(out.bytes, theirs-out.peerNext, ours-out.staged, ours-out.next, min(ours, theirs)/8)
 }
