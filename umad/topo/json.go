@@ -74,6 +74,7 @@ func (g *Graph) WriteJSON(w io.Writer) error {
 		doc.Links = append(doc.Links, jsonLink{end(l.A), end(l.B), l.A.Width, l.A.Speed})
 	}
 	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(doc)
 }

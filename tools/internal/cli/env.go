@@ -4,7 +4,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"strconv"
+	"strings"
 	"sync"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/umad/trace"
@@ -41,10 +45,31 @@ func (e *Env) WriteJSON(v any) error { return e.writeJSON(v, "  ") }
 func (e *Env) WriteJSONLine(v any) error { return e.writeJSON(v, "") }
 
 func (e *Env) writeJSON(v any, indent string) error {
-	enc := json.NewEncoder(e.Stdout)
+	var doc strings.Builder
+	enc := json.NewEncoder(&doc)
 	enc.SetEscapeHTML(false)
 	enc.SetIndent("", indent)
-	return enc.Encode(v)
+	if err := enc.Encode(v); err != nil {
+		return err
+	}
+	_, err := e.Stdout.Write(safeJSON(doc.String()))
+	return err
+}
+
+// safeJSON escapes what JSON allows in a string and a terminal would obey,
+// such as the C1 controls.
+func safeJSON(doc string) []byte {
+	safe := make([]byte, 0, len(doc))
+	for _, r := range doc {
+		if r <= '~' || strconv.IsGraphic(r) {
+			safe = utf8.AppendRune(safe, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			safe = fmt.Appendf(safe, `\u%04x`, unit)
+		}
+	}
+	return safe
 }
 
 // Notef writes one line to Stderr, made [Safe].

@@ -2,7 +2,9 @@
 package discover
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -50,13 +52,23 @@ load in --topology.`,
 		return nil
 	}
 	return manage.Bind(cmd, check, func(ctx context.Context, s *manage.Session) error {
-		g, _, err := s.Discover(ctx)
+		g, flaws, err := s.Discover(ctx)
 		if err != nil {
 			return err
 		}
 		if _, err := s.Port.Active(); err != nil {
 			s.Notef("note: %v", err)
 		}
-		return formats[format](g, s.Stdout)
+		if s.Simulated() && flaws == 0 && len(g.Nodes) < len(s.Fabric.Topology().Nodes) {
+			s.Notef("note: %v reaches %d of the topology's %d nodes; --host starts from another", s.Port, len(g.Nodes), len(s.Fabric.Topology().Nodes))
+		}
+		if format != "json" {
+			return formats[format](g, s.Stdout)
+		}
+		var doc bytes.Buffer
+		if err := g.WriteJSON(&doc); err != nil {
+			return err
+		}
+		return s.WriteJSON(json.RawMessage(doc.Bytes())) // which makes it safe for a terminal
 	})
 }

@@ -2,9 +2,12 @@ package discover_test
 
 import (
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"unicode"
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
@@ -36,12 +39,14 @@ func TestFormats(t *testing.T) {
 }
 
 func TestStartsFromTheChosenPort(t *testing.T) {
-	var doc struct {
-		Links []struct{ A struct{ Port int } }
-	}
-	clitest.Run(t, discover.Command(), "--topology", managetest.Reference(), "--host", "host3", "-i", "2", "--json").JSON(&doc)
-	if len(doc.Links) != 11 {
-		t.Errorf("found %d links", len(doc.Links))
+	for port, leaf := range map[string]string{"1": "leaf1", "2": "leaf2"} {
+		var doc struct {
+			Nodes []struct{ Description string }
+		}
+		clitest.Run(t, discover.Command(), "--topology", managetest.Reference(), "--host", "host3", "-i", port, "--json").JSON(&doc)
+		if len(doc.Nodes) != 10 || doc.Nodes[0].Description != "host3" || doc.Nodes[1].Description != leaf {
+			t.Errorf("port %s finds %v", port, doc.Nodes)
+		}
 	}
 	clitest.Run(t, discover.Command(), "--sim", "-i", "2").Fails(1, "no management port on any device port 2", "mlx5_0 port 1")
 }
@@ -112,4 +117,37 @@ func TestSurvivesNoise(t *testing.T) {
 		})
 		size(t, clitest.Process{Local: local}.Run(t, discover.Command(), "--timeout", "1ms", "--tries", "1").OK())
 	}
+}
+
+func TestDescriptionsStayTextInEveryFormat(t *testing.T) {
+	const name = "é\"\x1b[2J\u009b\x7f\u202e\U000e0001"
+	process := clitest.Process{Local: managetest.New(t, sim.SubnetManager{}).Tamper(func(m mad.Message) mad.Message {
+		managetest.Edit(m, func(d *mad.NodeDescription) { d.Description = mad.MakeText(name) })
+		return m
+	})}
+	for _, format := range []string{"ibnetdiscover", "ports", "json", "dot"} {
+		output := process.Run(t, discover.Command(), "--format", format).OK()
+		if strings.ContainsFunc(output, func(r rune) bool { return !unicode.IsGraphic(r) && r != '\n' && r != '\t' }) {
+			t.Errorf("%s prints %q", format, output)
+		}
+	}
+	var doc struct {
+		Nodes []struct{ Description string }
+	}
+	if process.Run(t, discover.Command(), "--json").JSON(&doc); doc.Nodes[0].Description != name {
+		t.Errorf("JSON turns %q into %q", name, doc.Nodes[0].Description)
+	}
+}
+
+func topology(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "fabric")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return "--topology=" + path
+}
+
+func TestSaysThatATopologyHasIslands(t *testing.T) {
+	islands := topology(t, "CA 1 1 0x10 4x EDR - SW 2 1 0x20 ( 'a' - 'b' )\nCA 3 1 0x30 4x EDR - SW 4 1 0x40 ( 'c' - 'd' )\n")
+	clitest.Run(t, discover.Command(), islands).Fails(0, "reaches 2 of the topology's 4 nodes")
 }
