@@ -134,6 +134,12 @@ func (p *PortInfo) Speed() ib.Speed {
 	return ib.Speed(p.LinkSpeedActive)
 }
 
+// VendorMellanox is the [NodeInfo.VendorID] of nodes that may have a [MellanoxPortInfo].
+const VendorMellanox = 0x2c9
+
+// IsFDR10 reports whether a link that PortInfo calls QDR runs at FDR10.
+func (p *MellanoxPortInfo) IsFDR10() bool { return p.LinkSpeedActive&1 != 0 }
+
 // SetSpeed makes speed the active one, and all up to it supported and enabled.
 // It leaves the capability masks alone.
 func (p *PortInfo) SetSpeed(speed ib.Speed) {

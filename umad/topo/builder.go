@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -124,6 +125,9 @@ func (b *builder) finish() error {
 			p := &n.Ports[i]
 			if p.Peer != nil {
 				p.Width, p.Speed = cmp.Or(p.Width, defaultWidth), cmp.Or(p.Speed, defaultSpeed)
+			}
+			if p.Speed == ib.FDR10 { // only that vendor's nodes can tell it from QDR
+				n.VendorID = cmp.Or(n.VendorID, mad.VendorMellanox)
 			}
 			if !p.needsLID() {
 				continue

@@ -198,13 +198,13 @@ func (d *discovery) follow(p *Port, route mad.Route, r rate) {
 		d.warn(p.Node, fmt.Errorf("port %d has width %v and speed %v; taking 1x SDR", p.Number, r.width, r.speed))
 		r = rate{ib.Width1x, ib.SDR}
 	}
-	if r.speed != ib.QDR || p.Node.VendorID != vendorMellanox {
+	if r.speed != ib.QDR || p.Node.VendorID != mad.VendorMellanox {
 		d.cross(p, route, r)
 		return
 	}
 	vendor := new(mad.MellanoxPortInfo)
 	d.batch.Get(umad.Target{Route: route}, vendor, uint32(p.Number), func(err error) {
-		if err == nil && vendor.LinkSpeedActive&1 != 0 { // chips older than FDR10 refuse
+		if err == nil && vendor.IsFDR10() { // chips older than FDR10 refuse
 			r.speed = ib.FDR10
 		}
 		d.cross(p, route, r)

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -18,7 +19,6 @@ const (
 // Generated nodes are ConnectX-5 adapters and Switch-IB 2 switches, with
 // locally administered GUIDs.
 const (
-	vendorMellanox   = 0x2c9
 	deviceConnectX5  = 0x1017
 	deviceSwitchIB2  = 0xcf08
 	firstAdapterGUID = 0x0200000100000000
@@ -113,13 +113,13 @@ type generator struct{ hosts, switches Graph }
 
 func (b *generator) addHost(name string) *Node {
 	n := b.hosts.AddNode(ib.CA, firstAdapterGUID+2*ib.GUID(len(b.hosts.Nodes)), name, 1)
-	n.VendorID, n.DeviceID = vendorMellanox, deviceConnectX5
+	n.VendorID, n.DeviceID = mad.VendorMellanox, deviceConnectX5
 	return n
 }
 
 func (b *generator) addSwitch(name string, ports int) *Node {
 	n := b.switches.AddNode(ib.Switch, firstSwitchGUID+ib.GUID(len(b.switches.Nodes)), name, ports)
-	n.VendorID, n.DeviceID = vendorMellanox, deviceSwitchIB2
+	n.VendorID, n.DeviceID = mad.VendorMellanox, deviceSwitchIB2
 	return n
 }
 

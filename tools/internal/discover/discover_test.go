@@ -2,8 +2,6 @@ package discover_test
 
 import (
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -139,15 +137,13 @@ func TestDescriptionsStayTextInEveryFormat(t *testing.T) {
 	}
 }
 
-func topology(t *testing.T, text string) string {
-	path := filepath.Join(t.TempDir(), "fabric")
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
+func TestTellsFDR10FromQDR(t *testing.T) {
+	if output := clitest.Run(t, discover.Command(), managetest.Topology(t, managetest.FDR10)).OK(); strings.Count(output, "4xFDR10") != 4 {
+		t.Error(output)
 	}
-	return "--topology=" + path
 }
 
 func TestSaysThatATopologyHasIslands(t *testing.T) {
-	islands := topology(t, "CA 1 1 0x10 4x EDR - SW 2 1 0x20 ( 'a' - 'b' )\nCA 3 1 0x30 4x EDR - SW 4 1 0x40 ( 'c' - 'd' )\n")
+	islands := managetest.Topology(t, "CA 1 1 0x10 4x EDR - SW 2 1 0x20 ( 'a' - 'b' )\nCA 3 1 0x30 4x EDR - SW 4 1 0x40 ( 'c' - 'd' )\n")
 	clitest.Run(t, discover.Command(), islands).Fails(0, "reaches 2 of the topology's 4 nodes")
 }

@@ -88,3 +88,9 @@ func TestRefusals(t *testing.T) {
 	clitest.Run(t, route.Command(), "--sim", "--no-sm", "1").Fails(1, "no subnet manager")
 	clitest.Run(t, route.Command(), "--sim", "99", "1").Fails(1, "on the way from here to LID 99")
 }
+
+func TestTellsFDR10FromQDR(t *testing.T) {
+	if output := clitest.Run(t, route.Command(), managetest.Topology(t, managetest.FDR10), "b").OK(); strings.Count(output, "4xFDR10") != 2 {
+		t.Error(output)
+	}
+}

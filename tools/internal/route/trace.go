@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -15,6 +16,7 @@ import (
 type stop struct {
 	end   // whose Port is the one that the path arrived on
 	route mad.Route
+	node  mad.NodeInfo
 	info  mad.PortInfo // of the port that has the LID
 }
 
@@ -34,15 +36,14 @@ func (t tracer) get(s *stop, a mad.Attribute, modifier uint32) error {
 func (t tracer) visit(route mad.Route) (*stop, error) {
 	var (
 		s    = &stop{route: route}
-		node mad.NodeInfo
 		name mad.NodeDescription
 	)
-	for _, a := range []mad.Attribute{&node, &name, &s.info} {
+	for _, a := range []mad.Attribute{&s.node, &name, &s.info} {
 		if err := t.get(s, a, 0); err != nil {
 			return nil, err
 		}
 	}
-	s.end = end{node.NodeType, node.NodeGUID, name.Description.String(), s.info.LID, node.LocalPort}
+	s.end = end{s.node.NodeType, s.node.NodeGUID, name.Description.String(), s.info.LID, s.node.LocalPort}
 	return s, nil
 }
 
@@ -60,8 +61,8 @@ func (r *report) trace(ctx context.Context, port *umad.Port) error {
 		source.Port = 0
 	}
 	_, err = t.walk(source, r.To, func(from, to *stop, link *mad.PortInfo, out ib.Port) error {
-		h := hop{From: from.end, To: to.end, VL: t.lane(from, out, r.SL), Width: link.LinkWidthActive, Speed: link.Speed()}
-		h.From.Port = out
+		h := hop{From: from.end, To: to.end, VL: t.lane(from, out, r.SL), Width: link.LinkWidthActive}
+		h.From.Port, h.Speed = out, manage.LinkSpeed(ctx, port, umad.Target{Route: from.route}, &from.node, out, link)
 		if r.Hops = append(r.Hops, h); h.VL != nil && *h.VL == ib.ManagementVL {
 			return fmt.Errorf("%v port %d maps SL %d to VL15, and so drops it", from, out, r.SL)
 		}

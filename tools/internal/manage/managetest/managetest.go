@@ -3,6 +3,7 @@
 package managetest
 
 import (
+	"os"
 	"path/filepath"
 	"runtime"
 	"syscall"
@@ -25,6 +26,21 @@ func Reference() string {
 	_, here, _, _ := runtime.Caller(0)
 	return filepath.Join(filepath.Dir(here), "../../../../umad/topo/testdata/reference.topo")
 }
+
+// Topology returns the --topology flag for a file with this text.
+func Topology(t *testing.T, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "fabric")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return "--topology=" + path
+}
+
+// FDR10 is hosts a and b on one switch, in a format that names no vendor.
+const FDR10 = `CA 1 1 0x10 4x FDR10 - SW 3 1 0x30 ( 'a' - 'hub' )
+CA 2 1 0x20 4x FDR10 - SW 3 2 0x30 ( 'b' - 'hub' )
+`
 
 // Fabric is the [Reference] fabric, with a management port on host1.
 type Fabric struct {

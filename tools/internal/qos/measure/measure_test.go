@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
+	"github.com/doorbell-rdma/doorbell/tools/internal/manage/managetest"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -67,6 +68,10 @@ func TestOneFlowFillsTheLink(t *testing.T) {
 	if f := r.Flows[0]; f.Gbps < 95 || f.Gbps > 100 || f.Share != 1 || *f.VL != ib.VL(1) || !r.Modelled {
 		t.Errorf("on a link of 100 Gb/s: %+v", f)
 	}
+}
+
+func TestTellsFDR10FromQDR(t *testing.T) {
+	clitest.Run(t, Command(), managetest.Topology(t, managetest.FDR10), "--duration=200us").Prints(" of 40 Gb/s")
 }
 
 func TestHighPriorityWaitsLess(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
@@ -53,7 +54,7 @@ func trace(ctx context.Context, h host.Host, device string, number ib.Port, lid 
 		} else if len(hops) > 0 {
 			return hops, nil
 		}
-		next, err := readHop(ctx, port, at, node.LocalPort, out)
+		next, err := readHop(ctx, port, at, &node, out)
 		if err != nil {
 			return nil, err
 		}
@@ -62,7 +63,7 @@ func trace(ctx context.Context, h host.Host, device string, number ib.Port, lid 
 	return nil, fmt.Errorf("the path to LID %d runs in a loop", lid)
 }
 
-func readHop(ctx context.Context, port *umad.Port, at umad.Target, in, out ib.Port) (hop, error) {
+func readHop(ctx context.Context, port *umad.Port, at umad.Target, node *mad.NodeInfo, out ib.Port) (hop, error) {
 	var (
 		name  mad.NodeDescription
 		info  mad.PortInfo
@@ -87,10 +88,11 @@ func readHop(ctx context.Context, port *umad.Port, at umad.Target, in, out ib.Po
 	if info.VLCap.Count() == 1 { // it has no tables
 		info.VLArbHighCap, info.VLArbLowCap = 0, 0
 	} else {
-		get(&lanes, mad.SLtoVLModifier(in, out))
+		get(&lanes, mad.SLtoVLModifier(node.LocalPort, out))
 	}
+	speed := manage.LinkSpeed(ctx, port, at, node, out, &info)
 	h := hop{
-		name: fmt.Sprintf("%s port %d", name.Description, out), gbps: dataGbps(info.LinkWidthActive, info.Speed()),
+		name: fmt.Sprintf("%s port %d", name.Description, out), gbps: dataGbps(info.LinkWidthActive, speed),
 		vls: lanes.VLs, highLimit: info.VLHighLimit,
 		high: table(mad.VLArbHighBlock, info.VLArbHighCap), low: table(mad.VLArbLowBlock, info.VLArbLowCap),
 	}
