@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,6 +15,8 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
+
+const maxDuration = 24 * time.Hour
 
 type options struct {
 	levels   []ib.SL
@@ -27,7 +31,7 @@ type options struct {
 func Command() *cobra.Command {
 	var (
 		o      options
-		levels []int
+		levels []string
 		mtu    int
 	)
 	cmd := &cobra.Command{
@@ -46,7 +50,7 @@ On the simulator both ends run at once, and the figures are modelled.`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	flags := cmd.Flags()
-	flags.IntSliceVarP(&levels, "sl", "l", []int{0}, "the service `LEVELS`, such as 0,1,2")
+	flags.StringSliceVarP(&levels, "sl", "l", []string{"0"}, "the service `LEVELS`, such as 0,1,2")
 	flags.DurationVar(&o.duration, "duration", 0, "how long to measure (default 2s; on the simulator, the time that 64 MiB take)")
 	flags.IntVarP(&mtu, "mtu", "m", 0, "path MTU in `BYTES` (default: the largest that both ports have)")
 	flags.StringVarP(&o.device, "ib-dev", "d", "", "use the adapter of this `NAME` (default: the first)")
@@ -54,7 +58,7 @@ On the simulator both ends run at once, and the figures are modelled.`,
 	flags.Uint16VarP(&o.tcpPort, "port", "p", 18516, "the server's TCP `PORT`")
 	return cli.Bind(cmd, cli.Tool{
 		Uses: cli.TwoHosts, JSON: true,
-		Check: func([]string) error { return o.check(levels, mtu) },
+		Check: func([]string) error { return o.check(strings.Join(levels, ","), mtu) },
 		Run: func(ctx context.Context, env *cli.Env, args []string) error {
 			switch {
 			case env.Simulated() && len(args) > 0:
@@ -70,17 +74,32 @@ On the simulator both ends run at once, and the figures are modelled.`,
 	})
 }
 
-func (o *options) check(levels []int, mtu int) (err error) {
-	if o.levels, err = serviceLevels(levels); err != nil {
+func (o *options) check(levels string, mtu int) (err error) {
+	if o.levels, err = parseLevels(levels); err != nil {
 		return fmt.Errorf("--sl: %w", err)
 	}
-	if o.duration < 0 {
-		return errors.New("--duration cannot be negative")
+	switch {
+	case o.duration < 0 || o.duration > maxDuration:
+		return fmt.Errorf("--duration cannot be negative, or above %v", maxDuration)
+	case o.tcpPort == 0:
+		return errors.New("--port is from 1 to 65535")
 	}
 	if mtu != 0 {
 		o.mtu, err = ib.MTUOf(mtu)
 	}
 	return err
+}
+
+func parseLevels(list string) ([]ib.SL, error) {
+	var numbers []int
+	for _, word := range strings.Fields(strings.ReplaceAll(list, ",", " ")) {
+		n, err := strconv.Atoi(word)
+		if err != nil {
+			return nil, fmt.Errorf("%q is not a list of numbers, such as 0,1,2", list)
+		}
+		numbers = append(numbers, n)
+	}
+	return serviceLevels(numbers)
 }
 
 func serviceLevels(numbers []int) (levels []ib.SL, _ error) {

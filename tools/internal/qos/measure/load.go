@@ -26,7 +26,8 @@ const (
 
 // stream is the state of one SL.
 type stream struct {
-	messages   int
+	messages   float64   // moved inside the window
+	lastAt     time.Time // when the last one completed
 	probedAt   time.Time
 	roundTrips []time.Duration
 	failure    string
@@ -37,6 +38,8 @@ type load struct {
 	*end
 	target  uverbs.Remote
 	streams []stream
+
+	start, stop time.Time // the window in which messages count
 }
 
 func (o *options) run(ctx context.Context, env *cli.Env, e *end, server *offer) (*report, error) {
@@ -62,13 +65,12 @@ func (o *options) run(ctx context.Context, env *cli.Env, e *end, server *offer) 
 	l := load{end: e, target: server.Memory, streams: make([]stream, len(o.levels))}
 	progress := env.Progress("measuring", 2)
 	defer progress.Done()
-	messages, err := l.phases(ctx, max(duration/8, settling), duration, progress)
-	if err != nil {
+	if err := l.phases(ctx, max(duration/8, settling), duration, progress); err != nil {
 		return nil, err
 	}
 	r.Seconds = duration.Seconds()
 	for i, sl := range o.levels {
-		f := flow{SL: sl, Error: l.streams[i].failure, Gbps: float64(messages[i]) * messageSize * 8 / float64(duration)}
+		f := flow{SL: sl, Error: l.streams[i].failure, Gbps: l.streams[i].messages * messageSize * 8 / float64(duration)}
 		if trips := l.streams[i].roundTrips; len(trips) > 0 {
 			slices.Sort(trips)
 			f.Latency = &latency{Median: microseconds(trips[len(trips)/2]), P99: microseconds(trips[len(trips)*99/100]), Samples: len(trips)}
@@ -83,24 +85,25 @@ func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Mi
 
 // phases warms up, counts messages, and then times probes. They come last
 // because each takes a turn from the arbiter, which would bend the shares.
-func (l *load) phases(ctx context.Context, warmUp, duration time.Duration, progress *cli.Progress) (messages []int, _ error) {
+func (l *load) phases(ctx context.Context, warmUp, duration time.Duration, progress *cli.Progress) error {
 	for i := range depth * len(l.streams) {
+		l.streams[i%len(l.streams)].lastAt = time.Now()
 		if err := l.post(i % len(l.streams) * qpsPerFlow); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	start := time.Now().Add(warmUp)
-	if err := l.keepUp(ctx, start, start.Add(duration)); err != nil {
-		return nil, err
+	l.start = time.Now().Add(warmUp)
+	l.stop = l.start.Add(duration)
+	if err := l.keepUp(ctx, l.stop); err != nil {
+		return err
 	}
 	progress.Set(1)
 	for i := range l.streams {
-		messages = append(messages, l.streams[i].messages)
 		if err := l.post(i*qpsPerFlow + 1); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return messages, l.keepUp(ctx, time.Now(), time.Now().Add(duration/2))
+	return l.keepUp(ctx, time.Now().Add(duration/2))
 }
 
 func (l *load) post(qp int) error {
@@ -111,8 +114,8 @@ func (l *load) post(qp int) error {
 	return l.qps[qp].Write(uint64(qp), 0, l.target, l.memory.Slice(0, size))
 }
 
-// keepUp replaces each request that completes, until end. It counts those after start.
-func (l *load) keepUp(ctx context.Context, start, end time.Time) error {
+// keepUp replaces each request that completes, until end.
+func (l *load) keepUp(ctx context.Context, end time.Time) error {
 	var completions [depth]uverbs.Completion
 	for now := time.Now(); now.Before(end); {
 		n, err := l.cq.Poll(completions[:])
@@ -121,7 +124,7 @@ func (l *load) keepUp(ctx context.Context, start, end time.Time) error {
 		}
 		now = time.Now()
 		for _, c := range completions[:n] {
-			if !l.record(c, now, now.After(start) && !now.After(end)) {
+			if !l.record(c, now) {
 				continue
 			}
 			if err := l.post(int(c.ID)); err != nil {
@@ -133,7 +136,7 @@ func (l *load) keepUp(ctx context.Context, start, end time.Time) error {
 }
 
 // record takes a completion, and reports whether another request should follow it.
-func (l *load) record(c uverbs.Completion, now time.Time, counts bool) bool {
+func (l *load) record(c uverbs.Completion, now time.Time) bool {
 	qp := int(c.ID)
 	s := &l.streams[qp/qpsPerFlow]
 	switch probe := qp%qpsPerFlow != 0; {
@@ -143,8 +146,19 @@ func (l *load) record(c uverbs.Completion, now time.Time, counts bool) bool {
 	case probe:
 		s.roundTrips = append(s.roundTrips, now.Sub(s.probedAt))
 		return len(s.roundTrips) < maxProbes
-	case counts:
-		s.messages++
 	}
+	s.messages += l.inWindow(s.lastAt, now)
+	s.lastAt = now
 	return true
+}
+
+// inWindow returns how much of the time from one completion to the next lies in
+// the window. Flows complete in step, so counting whole messages could give
+// each one too many, and their sum more than the link carries.
+func (l *load) inWindow(from, to time.Time) float64 {
+	if !from.Before(l.start) && !to.After(l.stop) {
+		return 1
+	}
+	inside := min(to.Sub(l.start), l.stop.Sub(from), l.stop.Sub(l.start))
+	return float64(max(inside, 0)) / float64(max(to.Sub(from), 1))
 }

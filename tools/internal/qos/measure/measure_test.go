@@ -70,6 +70,17 @@ func TestOneFlowFillsTheLink(t *testing.T) {
 	}
 }
 
+func TestFlowsAddUpToWhatTheLinkCarries(t *testing.T) {
+	const payloadGbps = 100.0 * 4096 / (4096 + packetOverhead)
+	for _, duration := range []string{"300us", "450us", "1ms"} {
+		var r report
+		clitest.Run(t, Command(), "--sim", "--sl=0,1,2,3,4,5,6,7", "--json", "--duration", duration).JSON(&r)
+		if r.Gbps > payloadGbps || r.Gbps < payloadGbps-0.5 {
+			t.Errorf("%.2f Gb/s in %s, on a link that carries %.2f", r.Gbps, duration, payloadGbps)
+		}
+	}
+}
+
 func TestTellsFDR10FromQDR(t *testing.T) {
 	clitest.Run(t, Command(), managetest.Topology(t, managetest.FDR10), "--duration=200us").Prints(" of 40 Gb/s")
 }
@@ -85,7 +96,7 @@ func TestHighPriorityWaitsLess(t *testing.T) {
 func TestTableIsTheSameOnEveryRun(t *testing.T) {
 	config := withQoS(t, "qos_vlarb_low 1:65,2:0")
 	run := func() clitest.Result {
-		return clitest.Run(t, Command(), "--sim", "-l", "0,1,2", "--duration=200us", config)
+		return clitest.Run(t, Command(), "--sim", "-l", "0, 1 ,2", "--duration=200us", config)
 	}
 	first := run()
 	first.Prints("(modelled)", "at host0 port 1", "predicted", "50.0%", "████")
@@ -98,6 +109,9 @@ func TestRefusals(t *testing.T) {
 	for args, want := range map[string]string{
 		"--sl 16":        "SL 16 is not from 0 to 15",
 		"--sl 1,1":       "SL 1 is given twice",
+		"--sl 0-3":       "not a list of numbers",
+		"--sl=":          "no SL is given",
+		"--port 0":       "from 1 to 65535",
 		"--mtu 1500":     "MTU",
 		"--duration -1s": "negative",
 		"server":         "--peer",
@@ -106,4 +120,6 @@ func TestRefusals(t *testing.T) {
 	}
 	clitest.Run(t, Command(), "--sim", "--no-sm").Fails(1, "no subnet manager")
 	clitest.Run(t, Command(), "--sim", "--duration=1ns").Fails(1, "--duration is too short")
+	// That the tables block one SL does not explain the silence of another.
+	clitest.Run(t, Command(), "--sim", "--sl=0,1", withQoS(t, "qos_sl2vl 15,1"), "--fault=drop,traffic=data").Fails(1, "no write completed")
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -78,7 +79,7 @@ func (r *report) write(env *cli.Env) error {
 			err = errors.Join(err, fmt.Errorf("SL %d: %s", f.SL, f.Error))
 		}
 	}
-	if err == nil && r.Gbps == 0 && r.Flows[0].Blocked == "" {
+	if err == nil && r.Gbps == 0 && slices.ContainsFunc(r.Flows, func(f flow) bool { return f.Blocked == "" }) {
 		return fmt.Errorf("no write completed in %v: the path is broken, or --duration is too short", r.duration())
 	}
 	return err
