@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"slices"
 	"sync"
 	"syscall"
@@ -155,7 +154,7 @@ func (a *Agent) packet(to Address, m mad.Message, timeout time.Duration) ([]byte
 	}
 	h := to.header(m.Class())
 	h.ID, h.Retries = a.id, uint32(a.port.config.Tries-1)
-	h.TimeoutMs = uint32(min((timeout + time.Millisecond - 1).Milliseconds(), math.MaxInt32))
+	h.TimeoutMs = uint32((timeout + time.Millisecond - 1).Milliseconds())
 	size := len(m)
 	if !m.IsRMPP() {
 		size = max(size, mad.Size)

@@ -65,7 +65,8 @@ func (p *Port) start(to Target, method mad.Method, a mad.Attribute, modifier uin
 	return p.Start(to, m)
 }
 
-// Start sends any request through an agent that the port keeps for its class.
+// Start sends a request through an agent that the port keeps for its class. A
+// class with an OUI needs an agent of your own; see [Port.Register].
 // One that goes by LID takes the default partition and the subnet manager's SL.
 // Of the target it uses only the LID: a directed route is part of the message.
 func (p *Port) Start(to Target, request mad.Message) (*Call, error) {

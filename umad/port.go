@@ -42,6 +42,12 @@ type Config struct {
 	MKey    uint64        // for subnet management, where nodes demand one
 }
 
+// The limits of a [Config].
+const (
+	MaxTimeout = time.Hour
+	MaxTries   = 1000
+)
+
 // Port is the management interface of one local port.
 type Port struct {
 	host   host.Host
@@ -58,8 +64,8 @@ type Port struct {
 // Open finds a port. Its device node is opened once for each [Agent].
 func Open(h host.Host, config Config) (*Port, error) {
 	config.Timeout, config.Tries = cmp.Or(config.Timeout, time.Second), cmp.Or(config.Tries, 3)
-	if config.Timeout < 0 || config.Tries < 0 {
-		return nil, fmt.Errorf("umad: timeout %v and tries %d must not be negative", config.Timeout, config.Tries)
+	if config.Timeout < 0 || config.Tries < 0 || config.Timeout > MaxTimeout || config.Tries > MaxTries {
+		return nil, fmt.Errorf("umad: timeout %v and tries %d must not be negative, or above %v and %d", config.Timeout, config.Tries, MaxTimeout, MaxTries)
 	}
 	all := listPorts(h, config)
 	var best *Port

@@ -73,6 +73,14 @@ func TestUnusablePortsSayWhy(t *testing.T) {
 	}
 }
 
+func TestOpenRefusesPatienceThatWouldWrap(t *testing.T) {
+	for _, config := range []umad.Config{{Tries: -1}, {Tries: umad.MaxTries + 1}, {Timeout: -1}, {Timeout: umad.MaxTimeout + 1}} {
+		if _, err := umad.Open(listed("mlx5_0 1 InfiniBand 4: ACTIVE"), config); err == nil {
+			t.Errorf("%+v was accepted", config)
+		}
+	}
+}
+
 func TestGetByLIDAndByRoute(t *testing.T) {
 	fabric := simtest.New(t)
 	port, peer := open(t, fabric.Host(0), umad.Config{}), must(open(t, fabric.Host(1), umad.Config{}).Status())

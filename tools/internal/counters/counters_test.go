@@ -128,6 +128,7 @@ func TestWatchShowsWhatIsNew(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	for args, want := range map[string]string{
 		"--all 1": "takes no node", "-n 2": "needs --watch", "-w 1s -r": "leave out --reset", "1 x": "not a number", "--tries 0": "above zero",
+		"--tries 1001": "at most",
 	} {
 		clitest.Run(t, counters.Command(), append(strings.Fields(args), "--sim")...).Fails(2, want)
 	}

@@ -4,7 +4,6 @@ package manage
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -30,16 +29,16 @@ type Session struct {
 func Bind(cmd *cobra.Command, check func(args []string) error, run func(context.Context, *Session) error) *cobra.Command {
 	var config umad.Config
 	flags := cmd.Flags()
-	flags.StringVarP(&config.Device, "device", "d", "", "local adapter `NAME` (default: the first with a linked port)")
-	flags.Uint8VarP((*uint8)(&config.Port), "port", "i", 0, "local port `N` (default: the first that is linked)")
+	flags.StringVarP(&config.Device, "ib-dev", "d", "", "local adapter `NAME` (default: the first with a linked port)")
+	flags.Uint8VarP((*uint8)(&config.Port), "ib-port", "i", 0, "local port `N` (default: the first that is linked)")
 	flags.DurationVar(&config.Timeout, "timeout", time.Second, "how long to wait for each try of a request")
 	flags.IntVar(&config.Tries, "tries", 3, "how often to send a request that gets no answer")
 	flags.Uint64Var(&config.MKey, "mkey", 0, "the M_Key, where nodes demand one")
 	return cli.Bind(cmd, cli.Tool{
 		Uses: cli.OneHost, JSON: true, VirtualTime: true,
 		Check: func(args []string) error {
-			if config.Timeout <= 0 || config.Tries <= 0 {
-				return errors.New("--timeout and --tries must be above zero")
+			if config.Timeout <= 0 || config.Tries <= 0 || config.Timeout > umad.MaxTimeout || config.Tries > umad.MaxTries {
+				return fmt.Errorf("--timeout and --tries must be above zero, and at most %v and %d", umad.MaxTimeout, umad.MaxTries)
 			}
 			if check == nil {
 				return nil
@@ -84,7 +83,7 @@ func ParseNode(text string) (Node, error) {
 	if err == nil {
 		return Node{Target: target}, nil
 	}
-	if strings.Trim(text, "0123456789, ") == "" || strings.HasPrefix(text, "0x") && len(text) <= len("0xffff") {
+	if strings.Trim(text, "0123456789, ") == "" || strings.HasPrefix(strings.ToLower(text), "0x") && len(text) <= len("0xffff") {
 		return Node{}, err
 	}
 	return Node{Name: text}, nil

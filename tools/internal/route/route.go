@@ -15,11 +15,12 @@ import (
 )
 
 type report struct {
-	From    ib.LID `json:"from"`
-	To      ib.LID `json:"to"`
+	From    ib.LID `json:"from_lid"`
+	To      ib.LID `json:"to_lid"`
 	SL      ib.SL  `json:"sl"`
 	Hops    []hop  `json:"hops"`
 	Reached bool   `json:"reached"`
+	Error   string `json:"error,omitempty"` // why not
 }
 
 type hop struct {
@@ -76,7 +77,9 @@ hops up to there are printed, and the exit code is 1.
 		if r.To, err = s.ResolveLID(ctx, nodes[1]); err != nil {
 			return err
 		}
-		err = r.trace(ctx, s.Port)
+		if err = r.trace(ctx, s.Port); err != nil {
+			r.Error = err.Error()
+		}
 		if r.Reached = err == nil; s.JSON {
 			return errors.Join(err, s.WriteJSON(r))
 		}

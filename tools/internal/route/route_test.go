@@ -87,6 +87,10 @@ func TestRefusals(t *testing.T) {
 	clitest.Run(t, route.Command(), "--sim", "0xc000").Fails(2, "neither a LID")
 	clitest.Run(t, route.Command(), "--sim", "--no-sm", "1").Fails(1, "no subnet manager")
 	clitest.Run(t, route.Command(), "--sim", "99", "1").Fails(1, "on the way from here to LID 99")
+	r := clitest.Run(t, route.Command(), "--sim", "99", "--json")
+	if r.Fails(1); !regexp.MustCompile(`(?s)"to_lid": 99,.*"reached": false,\s+"error": ".*no route to LID 99"`).MatchString(r.Stdout) {
+		t.Error(r.Stdout)
+	}
 }
 
 func TestTellsFDR10FromQDR(t *testing.T) {

@@ -110,7 +110,7 @@ func TestAnAlteredTableFails(t *testing.T) {
 		}
 	}
 	r = process.Run(t, check.Command(), "--expect", conf, "--json")
-	if r.Fails(1, "differences: 5"); !strings.Contains(r.Stdout, `"ok": false`) || !strings.Contains(r.Stdout, `"entry": "VLHighLimit"`) {
+	if r.Fails(1, "differences: 5"); !strings.Contains(r.Stdout, `"ok": false`) || !strings.Contains(r.Stdout, `"entry": "VLHighLimit"`) || !strings.Contains(r.Stdout, `"description": "host2"`) {
 		t.Error(r.Stdout)
 	}
 }

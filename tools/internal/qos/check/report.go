@@ -39,7 +39,7 @@ type test struct {
 }
 
 type difference struct {
-	Node    string  `json:"node"`
+	Node    string  `json:"description"`
 	GUID    ib.GUID `json:"guid"`
 	LID     ib.LID  `json:"lid"`
 	Port    ib.Port `json:"port"`
