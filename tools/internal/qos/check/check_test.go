@@ -150,7 +150,9 @@ func TestWithQoSOff(t *testing.T) {
 		t.Errorf("got\n%s%s", r.Stdout, r.Stderr)
 	}
 	plain, forgotten := writeConf(t, "lmc 1\n"), writeConf(t, "qos_vlarb_low 0:1,1:9\n")
-	clitest.Run(t, check.Command(), "--sim", "--sm-config", plain, "--expect", plain).Prints("agree with " + plain)
+	r = clitest.Run(t, check.Command(), "--sim", "--sm-config", plain, "--expect", plain)
+	r.Prints("agree with " + plain)
+	r.Fails(0, "only its lmc and max_op_vls are compared")
 	clitest.Run(t, check.Command(), "--sim", "--sm-config", forgotten, "--expect", forgotten).Fails(1, "qos TRUE")
 }
 
@@ -216,6 +218,7 @@ func TestARefusingNodeCostsOnlyItself(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	clitest.Run(t, check.Command(), "--sim", "--no-sm").Fails(1, "no subnet manager")
 	clitest.Run(t, check.Command(), "--sim", "--expect", "missing.conf").Fails(1, "missing.conf")
+	clitest.Run(t, check.Command(), "--sim", "--expect=").Fails(2, "--expect is empty")
 	clitest.Run(t, check.Command(), "--sim", "--out", t.TempDir()).Fails(1, "open ")
 }
 

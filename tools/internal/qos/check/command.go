@@ -4,6 +4,7 @@ package check
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 
 	"github.com/spf13/cobra"
@@ -31,7 +32,15 @@ The exit code is 1 if anything differs or could not be read.`,
 	}
 	cmd.Flags().StringVar(&out, "out", "", "write the SA's records to `FILE`, as osmtest writes qos.txt")
 	cmd.Flags().StringVar(&expect, "expect", "", "the `OPENSM_CONF` that the ports should agree with")
-	return manage.Bind(cmd, nil, func(ctx context.Context, s *manage.Session) error {
+	check := func([]string) error {
+		for name, path := range map[string]string{"out": out, "expect": expect} {
+			if path == "" && cmd.Flags().Changed(name) { // an unset shell variable must not make the check pass
+				return fmt.Errorf("--%s is empty", name)
+			}
+		}
+		return nil
+	}
+	return manage.Bind(cmd, check, func(ctx context.Context, s *manage.Session) error {
 		c := newChecker(s)
 		if expect != "" {
 			if err := c.loadExpectation(expect); err != nil {
@@ -57,6 +66,9 @@ func (c *checker) loadExpectation(path string) error {
 	// A file may leave out "qos TRUE" because OpenSM is started with -Q, or by
 	// mistake. Either way its tables are what was meant.
 	config.QoS = !reflect.DeepEqual(config, smconf.Config{LMC: config.LMC, MaxOpVLs: config.MaxOpVLs})
+	if !config.QoS {
+		c.report.Warnings = append(c.report.Warnings, path+" has no QoS settings, so only its lmc and max_op_vls are compared")
+	}
 	c.expect, c.report.expectName = &config, path
 	return err
 }
