@@ -5,6 +5,7 @@ package decode
 import (
 	"bufio"
 	"cmp"
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,6 @@ import (
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/sim/packet"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
-	"github.com/doorbell-rdma/doorbell/tools/internal/decode/hexdump"
 )
 
 var qpTypes = map[string]mlx.Transport{"rc": mlx.RC, "uc": mlx.UC, "ud": mlx.UD, "eth": mlx.RawPacket}
@@ -89,23 +89,40 @@ func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
 	}
 
 	out := newPrinter(env)
-	err := o.decode(bufio.NewReader(interruptible(ctx, input)), out)
-	if err != nil {
-		err = fmt.Errorf("%s: %w", name, err)
+	faults := o.decode(bufio.NewReaderSize(flushingReader{interruptible(ctx, input), out}, 64<<10), out)
+	var err error
+	for _, fault := range faults {
+		if fault != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", name, fault))
+		}
 	}
 	return errors.Join(err, out.close(err == nil))
 }
 
-func (o *options) decode(input *bufio.Reader, out *printer) error {
+func (o *options) decode(input *bufio.Reader, out *printer) []error {
+	if start, _ := input.Peek(2); string(start) == "\x1f\x8b" { // a rotated log, or a capture
+		unzipped, err := gzip.NewReader(input)
+		if err != nil {
+			return []error{err}
+		}
+		input = bufio.NewReader(unzipped)
+	}
 	if start, _ := input.Peek(4); packet.IsCapture(start) {
-		return o.listCapture(input, out)
+		return []error{o.listCapture(input, out)}
 	}
-	text := &textDecoder{options: o, out: out}
-	err := hexdump.Read(input, text)
-	if err = cmp.Or(err, text.flushStatus()); err == nil && text.found == 0 {
-		return errors.New("found no hex dump, completion status or capture")
-	}
-	return err
+	return (&textDecoder{options: o, out: out}).read(input)
+}
+
+// flushingReader shows what has been decoded before it waits for more, since
+// the input may be a log or a capture that is still growing.
+type flushingReader struct {
+	io.Reader
+	out *printer
+}
+
+func (r flushingReader) Read(p []byte) (int, error) {
+	_ = r.out.w.Flush() // the buffer keeps its error for the next record
+	return r.Reader.Read(p)
 }
 
 // interruptible lets Ctrl-C end a read from a terminal or a quiet pipe.

@@ -1,11 +1,15 @@
 package decode
 
 import (
+	"bufio"
 	"bytes"
+	"compress/gzip"
 	"context"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -14,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/doorbell-rdma/doorbell/sim/packet"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 )
@@ -193,6 +198,62 @@ func TestCutOffDumps(t *testing.T) {
 	}
 }
 
+func TestOtherHexInALogIsPassedOver(t *testing.T) {
+	for _, line := range []string{
+		"[ 2.0] sd 0:0:0:0: [sda] tag#0 CDB: Read(16) 88 00 00 00 00 00 00 12 34 56 00 00 00 08 00 00\n",
+		"[ 2.0] ll header: 00000000: ff ff ff ff ff ff 00 11 22 33 44 55 08 06\n",
+	} {
+		records(t, line+sample(t, "libmlx5.txt"), 1)
+		records(t, line+sample(t, "libmlx5.txt"), 1, "cqe")
+		run(t, line).Fails(1, "line 1")
+	}
+	records(t, sample(t, "smp.txt")+"\nReassembled RPCoRDMA Message (48 bytes):\n"+hex.Dump(make([]byte, 48)), 1)
+}
+
+func TestRefusedDumpHidesNoOther(t *testing.T) {
+	stack := "Stack:\n ffff88003e5c3d28 ffffffff81234567 0000000000000246 ffff88003e5c3d48\n ffff88003e5c3d28\nCall Trace:\n"
+	uneven := strings.Replace(sample(t, "dpdk.txt"), "00000020: 00", "00000020: 00 00", 1)
+	r := run(t, stack+strings.Repeat(uneven, 12)+sample(t, "libmlx5.txt"))
+	r.Fails(1, "input: line 2: these 40 bytes", "input: line 8: ", "3 more dumps were refused")
+	if !strings.Contains(r.Stdout, "remote access error") || strings.Contains(r.Stdout, "local protection") {
+		t.Errorf("want the last dump alone:\n%s", r.Stdout)
+	}
+}
+
+func TestGzippedLog(t *testing.T) {
+	var zipped strings.Builder
+	w := gzip.NewWriter(&zipped)
+	_, _ = io.WriteString(w, sample(t, "kernel.txt"))
+	_ = w.Close()
+	records(t, zipped.String(), 2)
+	run(t, zipped.String()[:zipped.Len()-4]).Fails(1, "unexpected EOF")
+}
+
+// quietPipe notes how much had been shown when its reader came to wait.
+type quietPipe struct {
+	shown *strings.Builder
+	lines int
+}
+
+func (p *quietPipe) Read([]byte) (int, error) {
+	p.lines = strings.Count(p.shown.String(), "\n")
+	return 0, io.EOF
+}
+
+func TestLiveCaptureIsShownAsItComes(t *testing.T) {
+	file, err := os.Open(capture)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	pipe := &quietPipe{shown: new(strings.Builder)}
+	out := newPrinter(&cli.Env{Stdout: pipe.shown})
+	faults := new(options).decode(bufio.NewReader(flushingReader{io.MultiReader(file, pipe), out}), out)
+	if errors.Join(faults...) != nil || pipe.lines != 102 {
+		t.Errorf("%d of 102 packets were shown before the wait: %v", pipe.lines, faults)
+	}
+}
+
 func TestReceiveWQE(t *testing.T) {
 	run(t, "00001000 00000777 00007f00 00001000\n00000000 00000100 00000000 00000000\n", "--receive").Prints("receive, 4096 bytes at 0x7f0000001000 lkey 0x00000777\n")
 }
@@ -208,6 +269,7 @@ func TestCapture(t *testing.T) {
 	}
 	run(t, string(file), "-v").Prints("DestQP", "ICRC", "StartingPSN")
 	records(t, string(file), 10, "mad")
+	run(t, string(file), "cqe").Fails(1, "no CQE")
 	run(t, string(file[:len(file)-1])).Fails(1, "ends inside frame 102")
 
 	for frame := range packet.Read(bytes.NewReader(file)) {

@@ -12,6 +12,9 @@ import (
 )
 
 func (o *options) listCapture(file io.Reader, out *printer) error {
+	if o.kind == kindWQE || o.kind == kindCQE {
+		return fmt.Errorf("this is a capture, which holds packets and no %s", o.kind.title())
+	}
 	number := 0
 	for frame, err := range packet.Read(file) {
 		if err != nil {

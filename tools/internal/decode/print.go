@@ -40,9 +40,6 @@ func (p *printer) print(r record) error {
 	if p.json != nil {
 		return p.json.Encode(r)
 	}
-	if r.Frame == 0 {
-		return p.w.Flush() // the text may be a log that is still growing
-	}
 	_, err := p.w.Write(nil)
 	return err
 }

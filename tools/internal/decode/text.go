@@ -2,56 +2,14 @@ package decode
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
-	"regexp"
-	"slices"
+	"io"
 	"strings"
+	"unicode"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/hexdump"
 )
-
-// title is what the text before a dump says of it.
-type title struct {
-	line     int
-	kind     kind
-	ethernet bool // a WQE of an Ethernet driver
-	receive  bool
-	dataOnly bool // libibmad repeats a MAD's attribute without its header
-}
-
-// titleReach is how many lines a title may come before its dump.
-const titleReach = 4
-
-var (
-	titleWords = regexp.MustCompile(`(?i)(?:\b|_)(cqes?|error cq|completion with error|wqes?|error [sr]q|mad data|mads?|smp|send buf|rcv buf)(?:\b|_dump)`)
-	// The titles of the kernel's mlx5e driver, and of DPDK.
-	ethernetTitle = regexp.MustCompile(`(?i)WQE DUMP: WQ size|MLX5 Error (SQ|WQE)`)
-)
-
-// mentions spares most lines of a log the regular expressions, which are slow.
-func mentions(text string, words ...string) bool {
-	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(text, word) })
-}
-
-func parseTitle(line int, text string) title {
-	if !mentions(strings.ToLower(text), "cq", "wq", "completion", "error ", "mad", "smp", " buf") {
-		return title{}
-	}
-	match := titleWords.FindStringSubmatch(text)
-	if match == nil {
-		return title{}
-	}
-	t := title{line: line, kind: kindMAD, ethernet: ethernetTitle.MatchString(text)}
-	switch word := strings.ToLower(match[1]); {
-	case strings.Contains(word, "cq") || strings.HasPrefix(word, "completion"):
-		t.kind = kindCQE
-	case strings.Contains(word, "q"):
-		t.kind, t.receive = kindWQE, word == "error rq"
-	default:
-		t.dataOnly = word == "mad data"
-	}
-	return t
-}
 
 // textDecoder decodes the dumps and status lines of a text.
 type textDecoder struct {
@@ -62,6 +20,38 @@ type textDecoder struct {
 	title  title
 	status *record // held back, in case the CQE that it reports follows
 	queues queues
+
+	refusals []error // the first few
+	refused  int
+	stray    error // of the first line that only looked like a dump
+}
+
+// shownRefusals is how many dumps are refused by line. The rest are counted.
+const shownRefusals = 10
+
+func (d *textDecoder) Damaged(cause *hexdump.Error) error {
+	d.title = title{}
+	return d.noteRefusal(cause)
+}
+
+// noteRefusal keeps a dump's fault for the end, so that one bad dump hides no other.
+func (d *textDecoder) noteRefusal(cause error) error {
+	if d.refused++; d.refused <= shownRefusals {
+		d.refusals = append(d.refusals, cause)
+	}
+	return d.flushStatus()
+}
+
+// read decodes a whole text, and returns all that was wrong with it.
+func (d *textDecoder) read(text io.Reader) []error {
+	err := cmp.Or(hexdump.Read(text, d), d.flushStatus())
+	if more := d.refused - shownRefusals; more > 0 {
+		d.refusals = append(d.refusals, fmt.Errorf("%d more dumps were refused", more))
+	}
+	if err == nil && d.found+d.refused == 0 {
+		err = cmp.Or(d.stray, errors.New("found no hex dump, completion status or capture"))
+	}
+	return append(d.refusals, err)
 }
 
 func (d *textDecoder) IsTitle(text string) bool { return parseTitle(0, text).kind != "" }
@@ -96,8 +86,13 @@ func (d *textDecoder) Dump(dump hexdump.Dump) error {
 	d.title = title{}
 
 	records, err := d.decodeDump(dump, t)
-	if err != nil {
-		return cmp.Or(d.flushStatus(), err)
+	switch {
+	case err == nil:
+	case t.kind == "" && dump.Line == dump.LastLine && strings.ContainsFunc(dump.Prefix, unicode.IsLetter):
+		d.stray = cmp.Or(d.stray, err) // such as a disk's command, in dmesg
+		return nil
+	default:
+		return d.noteRefusal(err)
 	}
 	for _, r := range records {
 		if d.status != nil && r.Failure != nil && r.Failure.Status == d.status.Failure.Status {
@@ -117,7 +112,7 @@ func (d *textDecoder) Dump(dump hexdump.Dump) error {
 }
 
 func (d *textDecoder) decodeDump(dump hexdump.Dump, t title) (records []record, err error) {
-	if t.dataOnly && d.found > 0 {
+	if t.repeated && d.found > 0 {
 		return nil, nil
 	}
 	k, reason := d.kindOf(dump.Bytes, t)

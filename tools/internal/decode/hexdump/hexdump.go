@@ -53,6 +53,8 @@ type Handler interface {
 	// Text takes a line that is no dump, with single spaces between its words.
 	Text(line int, text string) error
 	Dump(Dump) error
+	// Damaged takes the place of a dump that cannot be read.
+	Damaged(*Error) error
 	// IsTitle reports whether a line announces a new dump.
 	IsTitle(text string) bool
 }
@@ -148,7 +150,7 @@ func (r *reader) squeezed(number int, text string) bool {
 		return false
 	case final.text == "*":
 		r.open.stars[len(r.open.rows)-1] = true
-	case len(final.text) == len(last.offset) && final.hex != "" && len(all) == len(words(last.prefix))+1:
+	case len(last.bytes) > 0 && len(final.text) == len(last.offset) && final.hex != "" && len(all) == len(words(last.prefix))+1:
 		r.open.rows = append(r.open.rows, row{line: number, prefix: last.prefix, first: last.first, offset: final.text})
 	default:
 		return false
@@ -194,11 +196,13 @@ func (r *reader) close() error {
 		return nil
 	}
 	dump, err := r.open.join()
-	if err != nil {
-		return err
-	}
 	r.open = nil
-	if err := r.Dump(dump); err != nil {
+	if damage, ok := errors.AsType[*Error](err); ok {
+		err = r.Damaged(damage)
+	} else {
+		err = r.Dump(dump)
+	}
+	if err != nil {
 		return err
 	}
 	return r.release()

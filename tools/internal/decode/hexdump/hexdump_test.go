@@ -20,6 +20,7 @@ type collector struct {
 
 func (c *collector) Text(_ int, text string) error { c.text = append(c.text, text); return nil }
 func (c *collector) Dump(d Dump) error             { c.dumps = append(c.dumps, d.Bytes); return nil }
+func (*collector) Damaged(e *Error) error          { return e }
 func (*collector) IsTitle(text string) bool        { return strings.Contains(text, "title") }
 
 func read(text string) (*collector, error) {
