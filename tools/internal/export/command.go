@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -57,8 +58,15 @@ func (o *options) check(flags *pflag.FlagSet) error {
 			return fmt.Errorf("--%s applies only with --fabric", name)
 		}
 	}
-	if _, _, err := net.SplitHostPort(o.listen); err != nil {
+	_, port, err := net.SplitHostPort(o.listen)
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
 		return fmt.Errorf("--listen %q is not HOST:PORT or :PORT", o.listen)
+	}
+	switch {
+	case o.once && flags.Changed("listen"):
+		return errors.New("--once prints the metrics, and does not listen")
+	case o.rediscover < 0:
+		return fmt.Errorf("--rediscover is %v, and cannot be below zero", o.rediscover)
 	}
 	return nil
 }
@@ -71,7 +79,7 @@ func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
 		if err != nil {
 			return err
 		}
-		defer f.port.Close()
+		defer f.close()
 		registry.MustRegister(collector(func(out sink) { f.collect(ctx, out) }))
 	} else if devices, _ := env.Host.Devices(); len(devices) == 0 && !env.Simulated() {
 		env.Warnf(cli.NoDeviceHint)
@@ -102,7 +110,7 @@ func serve(ctx context.Context, address string, registry *prometheus.Registry, e
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4}))
 	mux.Handle("GET /{$}", http.RedirectHandler("metrics", http.StatusFound))
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 
 	env.Notef("Serving http://%v/metrics", listener.Addr())

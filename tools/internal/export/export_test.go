@@ -102,6 +102,9 @@ func TestListensOnLoopbackByDefault(t *testing.T) {
 
 func TestErrors(t *testing.T) {
 	clitest.Run(t, export.Command(), "--listen", "9791").Fails(2, "HOST:PORT")
+	clitest.Run(t, export.Command(), "--listen", "127.0.0.1:99999").Fails(2, "HOST:PORT")
+	clitest.Run(t, export.Command(), "--once", "--listen", "127.0.0.1:0").Fails(2, "does not listen")
+	clitest.Run(t, export.Command(), "--once", "--fabric", "--rediscover=-1s").Fails(2, "below zero")
 	clitest.Run(t, export.Command(), "-d", "mlx5_0").Fails(2, "only with --fabric")
 	clitest.Run(t, export.Command(), "--once", "--fabric").Fails(1, "add --sim")
 	clitest.Run(t, export.Command(), "--once").Fails(0, "warning: this machine has no RDMA device")

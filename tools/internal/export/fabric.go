@@ -32,31 +32,58 @@ const (
 // fabric reads the counters of a whole subnet.
 type fabric struct {
 	env        *cli.Env
-	port       *umad.Port
+	through    umad.Config
 	rediscover time.Duration
 
-	mu     sync.Mutex // scrapes take turns
-	graph  *topo.Graph
-	walked time.Time
+	mu      sync.Mutex // scrapes take turns
+	port    *umad.Port // nil after a failure
+	graph   *topo.Graph
+	walked  time.Time
+	failure string // of the last scrape
 }
 
 func openFabric(env *cli.Env, through umad.Config, rediscover time.Duration) (*fabric, error) {
 	through.Timeout, through.Tries = requestTimeout, requestTries
 	port, err := umad.Open(env.Host, through)
-	return &fabric{env: env, port: port, rediscover: rediscover}, err
+	return &fabric{env: env, through: through, port: port, rediscover: rediscover}, err
+}
+
+func (f *fabric) close() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.forget()
+}
+
+// forget has the next scrape start afresh: a port that was open when its driver was reloaded stays dead.
+func (f *fabric) forget() {
+	if f.port != nil {
+		f.port.Close()
+	}
+	f.port, f.graph = nil, nil
 }
 
 func (f *fabric) collect(ctx context.Context, out sink) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	err := f.read(ctx, out)
-	if err != nil && ctx.Err() == nil {
+	out.put(fabricUp, oneIf(err == nil))
+	if err == nil {
+		f.failure = ""
+		return
+	}
+	f.forget()
+	if ctx.Err() == nil && err.Error() != f.failure {
 		f.env.Warnf("%v", err)
 	}
-	out.put(fabricUp, oneIf(err == nil))
+	f.failure = err.Error()
 }
 
-func (f *fabric) read(ctx context.Context, out sink) error {
+func (f *fabric) read(ctx context.Context, out sink) (err error) {
+	if f.port == nil {
+		if f.port, err = umad.Open(f.env.Host, f.through); err != nil {
+			return err
+		}
+	}
 	if _, err := f.port.Active(); err != nil {
 		return err
 	}
