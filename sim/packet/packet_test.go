@@ -3,6 +3,7 @@ package packet_test
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -178,6 +179,25 @@ func TestCapturesReadBack(t *testing.T) {
 		}
 		if _, err := readAll(tc.file[:len(tc.file)-5]); err == nil {
 			t.Errorf("%s: a cut-off file read without error", name)
+		}
+	}
+}
+
+func TestOtherLinkTypes(t *testing.T) {
+	const linuxSLL2, ethernetSize = 276, 14
+	frame := kernelFrames(t)[0]
+	for link, header := range map[uint32][]byte{
+		uint32(layers.LinkTypeRaw):      nil,
+		uint32(layers.LinkTypeLinuxSLL): {14: 0x08, 15: 0},
+		linuxSLL2:                       {0: 0x08, 19: 0},
+	} {
+		other := frame
+		other.Data, other.Length = slices.Concat(header, frame.Data[ethernetSize:]), 0
+		file := write(t, ib.Ethernet, []packet.Frame{other})
+		binary.LittleEndian.PutUint32(file[20:], link)
+		got, err := readAll(file)
+		if err != nil || got[0].String() != frame.String() || packet.Verify(got[0].Decode()) != nil {
+			t.Errorf("link type %d: %v, %v", link, got, err)
 		}
 	}
 }

@@ -95,12 +95,16 @@ func unwrap(link layers.LinkType, data []byte, info gopacket.CaptureInfo) (Frame
 		f.First = LayerTypeLRH
 	case layers.LinkTypeEthernet:
 		f.First = layers.LayerTypeEthernet
+	case layers.LinkTypeRaw, layers.LinkTypeIPv4, layers.LinkTypeIPv6:
+		if f.First = layers.LayerTypeIPv4; len(data) > 0 && data[0]>>4 == 6 {
+			f.First = layers.LayerTypeIPv6
+		}
 	case layers.LinkTypeLinuxSLL:
 		f.First = layers.LayerTypeLinuxSLL
 	case linkTypeLinuxSLL2:
 		return unwrapSLL2(f)
 	default:
-		return Frame{}, fmt.Errorf("link type %d is not InfiniBand, ERF, Ethernet or Linux's cooked capture", link)
+		return Frame{}, fmt.Errorf("link type %d is not InfiniBand, ERF, Ethernet, raw IP or Linux's cooked capture", link)
 	}
 	return f, nil
 }
