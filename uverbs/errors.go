@@ -83,6 +83,18 @@ func within(what string, asked, limit int) error {
 	return nil
 }
 
+// removal returns ErrDeviceFailed if that is what lies behind err. A removed
+// device answers every call with EIO, but mlx5's firmware may also answer one so.
+func (d *Device) removal(err error) error {
+	if !errors.Is(err, syscall.EIO) || errors.Is(err, ErrDeviceFailed) || d.conn == nil {
+		return nil
+	}
+	if _, err := d.conn.QueryPort(1); errors.Is(err, syscall.EIO) {
+		return ErrDeviceFailed
+	}
+	return nil
+}
+
 // creationCause looks for the limit behind a failure to create an object.
 func (d *Device) creationCause(err error, k kind) error {
 	if !errors.Is(err, syscall.ENOMEM) && !errors.Is(err, syscall.EPERM) && !errors.Is(err, syscall.EINVAL) {

@@ -114,3 +114,30 @@ func TestEndsAgreeOnAPartition(t *testing.T) {
 		})
 	}
 }
+
+func TestCallsOnARemovedDeviceSaySo(t *testing.T) {
+	fabric := simtest.New(t)
+	e := newEnd(fabric.Host(0))
+	simtest.Inject(t, fabric, sim.RemoveDevice(fabric.Host(0)))
+	for _, err := range []error{failure(e.dev.AllocPD()), failure(e.dev.Port(1)), e.qp.Flush(), e.cq.Resize(4096)} {
+		wantError(t, err, uverbs.ErrDeviceFailed)
+		wantError(t, err, syscall.EIO)
+	}
+	check(t, errors.Join(e.mr.Close(), e.dev.Close()))
+}
+
+// If Close took this for a removal, the collector would reuse memory that a peer can still write.
+func TestRegionSurvivesOneEIO(t *testing.T) {
+	fabric := simtest.New(t)
+	h := fabric.Host(0)
+	e := newEnd(h)
+	defer e.dev.Close()
+	simtest.Inject(t, fabric, sim.FailCalls(h, syscall.EIO).Nth(1))
+	if err := e.mr.Close(); !errors.Is(err, syscall.EIO) || errors.Is(err, uverbs.ErrDeviceFailed) {
+		t.Errorf("the first Close gave %v, want a bare EIO", err)
+	}
+	check(t, e.mr.Close())
+	if left := try(h.Resources("mlx5_0"))(t)["mr"]; left != 0 {
+		t.Errorf("%d regions are left", left)
+	}
+}

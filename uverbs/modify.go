@@ -30,7 +30,7 @@ func (qp *QP) modify(a QPAttrs, mask QPMask) error {
 		return qp.fail(op, err)
 	}
 	if err := qp.dev.conn.ModifyQP(qp.queue.Handle(), a.request(mask)); err != nil {
-		cause := address.cause(err)
+		cause := cmp.Or(qp.dev.removal(err), address.cause(err))
 		if errors.Is(err, syscall.EINVAL) {
 			cause = qp.transitionCause(a.State, mask)
 		} else if errors.Is(err, syscall.EPERM) && mask&SetQKey != 0 {

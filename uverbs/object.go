@@ -76,7 +76,7 @@ func (o *object) fail(op string, err error) error {
 	if _, named := errors.AsType[*Error](err); named {
 		return err
 	}
-	return &Error{Object: o.label(), Op: op, Err: err}
+	return &Error{Object: o.label(), Op: op, Err: err, Cause: o.dev.removal(err)}
 }
 
 // hold keeps objects open until unhold. Without it, a racing Close could hand
@@ -133,7 +133,7 @@ func (d *Device) create(op string, o *object, k kind, self resource, build func(
 	}
 	*o = object{dev: d, self: self, kind: k, tag: command.Tag(d.lastTag.Add(1)), uses: uses}
 	if err := build(); err != nil {
-		return &Error{Object: d.label(), Op: op, Err: err, Cause: d.creationCause(err, k)}
+		return &Error{Object: d.label(), Op: op, Err: err, Cause: cmp.Or(d.removal(err), d.creationCause(err, k))}
 	}
 
 	d.mu.Lock()
@@ -162,10 +162,10 @@ func (o *object) close() error {
 	for _, user := range users {
 		err = errors.Join(err, user.close())
 	}
-	// Closing the device's file frees all that is left. EIO means that the device
-	// was removed, and the kernel has freed everything already.
+	// Closing the device's file frees all that is left. If the device was
+	// removed, the kernel has freed everything already.
 	if err == nil || o.kind == kindDevice {
-		if refusal := o.self.destroy(); refusal == nil || errors.Is(refusal, syscall.EIO) {
+		if refusal := o.self.destroy(); refusal == nil || o.dev.removal(refusal) != nil {
 			return errors.Join(err, o.fail("close", o.forget()))
 		} else if err == nil {
 			err = o.fail("close", refusal)

@@ -62,7 +62,7 @@ func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
 		// Each test has the device to itself, so that none inherits what another left.
 		r, device, err := o.runTest(ctx, env, t)
 		if err != nil {
-			return fmt.Errorf("%s testing: %w", t.title, err)
+			return err
 		}
 		all.Device, all.Tests = device, append(all.Tests, r)
 		if env.JSON {

@@ -3,6 +3,7 @@ package limits_test
 import (
 	"context"
 	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -11,6 +12,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/limits"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -119,4 +121,32 @@ func TestRefusals(t *testing.T) {
 	for _, size := range []string{"", "0", "-1", "1e9", "12 parsecs", "99999999999999999999T"} {
 		clitest.Run(t, limits.Command(), "--budget", size).Fails(2, "--budget")
 	}
+}
+
+func TestLostDeviceIsNoLimit(t *testing.T) {
+	for _, test := range []string{"-m", "-c", "-r", "-q"} {
+		clitest.Run(t, limits.Command(), "--sim", test, "--fault", "fail-calls=host0,skip=20,errno=EIO").Fails(1, "testing", "failed or was removed")
+	}
+}
+
+// laterABI is a host whose device opens for queries only.
+type laterABI struct{ host.Host }
+
+func (h laterABI) Devices() ([]host.Device, error) {
+	devices, err := h.Host.Devices()
+	devices = slices.Clone(devices)
+	devices[0].DriverABI = abi.MLX5UverbsABIVersion + 1
+	return devices, err
+}
+
+func (h laterABI) Open(string) (host.File, error) { return agreeable{}, nil }
+
+type agreeable struct{ host.BaseFile }
+
+func (agreeable) Ioctl(uint32, []byte, ...[]byte) error { return nil }
+func (agreeable) Adopt(host.FD) (host.File, error)      { return agreeable{}, nil }
+
+func TestDeviceWithNoDataPathIsNotTested(t *testing.T) {
+	clitest.Process{Local: laterABI{limited(t, sim.Limits{})}}.Run(t, limits.Command(), "-c", "-d", "mlx5_0").
+		Fails(1, "mlx5_0 cannot be tested", "ABI version")
 }

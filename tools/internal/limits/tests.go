@@ -126,7 +126,7 @@ func (t *trial) queuePairs() error {
 	t.expect(t.dev.Attrs().MaxQP, qpCost)
 	cq, err := t.dev.CreateCQ(uverbs.CQConfig{Depth: 1})
 	if err != nil {
-		t.fold("ib_create_cq", err)
+		t.fail("ib_create_cq", err)
 		t.stoppedBy(limitBehind(err))
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"runtime"
 	"slices"
@@ -23,6 +24,7 @@ type trial struct {
 	title    string
 	progress *cli.Progress
 	objects  []io.Closer
+	lost     error // the device has failed, which is no limit
 }
 
 func (o *options) runTest(ctx context.Context, env *cli.Env, test test) (_ *result, device string, err error) {
@@ -31,10 +33,16 @@ func (o *options) runTest(ctx context.Context, env *cli.Env, test test) (_ *resu
 	if err != nil {
 		return nil, "", err
 	}
-	defer func() { err = errors.Join(err, dev.Close()) }()
+	defer func() { err = cmp.Or(err, dev.Close()) }()
+	if err := dev.Info().Err; err != nil {
+		return nil, "", fmt.Errorf("%s cannot be tested: %w", dev.Name(), err)
+	}
 	t := &trial{ctx: ctx, dev: dev, env: env, title: test.title, guard: guard{host: env.Host, budget: o.budget}}
 	t.Name, t.Failures = test.name, []failure{}
-	err = cmp.Or(test.run(t), ctx.Err())
+	err = test.run(t)
+	if err = cmp.Or(t.lost, err, ctx.Err()); err != nil {
+		err = fmt.Errorf("%s testing: %w", test.title, err)
+	}
 	if t.progress != nil {
 		t.progress.Done()
 	}
@@ -51,7 +59,7 @@ func (t *trial) expect(advertised int, each byteSize) {
 // forbids it. Each success takes the memory that cost gave beforehand. It
 // returns what stopped the first call that did not succeed.
 func (t *trial) repeat(name string, failures int, cost func() byteSize, call func() error) (first *limit) {
-	for failures > 0 && t.ctx.Err() == nil {
+	for failures > 0 && t.ctx.Err() == nil && t.lost == nil {
 		more := cost()
 		if stop := t.admit(more); stop != nil {
 			return cmp.Or(first, stop)
@@ -59,12 +67,19 @@ func (t *trial) repeat(name string, failures int, cost func() byteSize, call fun
 		t.used += more // before the call, which may itself repeat others
 		if err := call(); err != nil {
 			t.used -= more
-			t.fold(name, err)
+			t.fail(name, err)
 			first = cmp.Or(first, limitBehind(err))
 			failures--
 		}
 	}
 	return first
+}
+
+func (t *trial) fail(call string, err error) {
+	t.fold(call, err)
+	if errors.Is(err, uverbs.ErrDeviceFailed) {
+		t.lost = err
+	}
 }
 
 // fill creates objects of one size and keeps them, as the original does.

@@ -85,7 +85,10 @@ func (o *options) choose(devices []uverbs.DeviceInfo) ([]uverbs.DeviceInfo, erro
 	if i := slices.Index(names, o.device); i >= 0 {
 		return devices[i : i+1], nil
 	}
-	return nil, fmt.Errorf("%w named %q; the host has [%s]", uverbs.ErrNoDevice, o.device, strings.Join(names, ", "))
+	if len(names) == 0 {
+		return nil, fmt.Errorf("%w named %q; the host has none", uverbs.ErrNoDevice, o.device)
+	}
+	return nil, fmt.Errorf("%w named %q; there are %s", uverbs.ErrNoDevice, o.device, strings.Join(names, ", "))
 }
 
 // resetViolations goes through PortInfo, since no verb sets these counters.

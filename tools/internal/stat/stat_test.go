@@ -76,7 +76,8 @@ func TestNoDevice(t *testing.T) {
 	none.Prints("0 HCA found:")
 	none.Fails(0, "--sim")
 	clitest.Run(t, stat.Command(), "--json").Prints(`"adapters": []`)
-	clitest.Run(t, stat.Command(), "--sim", "-d", "mlx5_1").Fails(1, `"mlx5_1"`, "mlx5_0")
+	clitest.Run(t, stat.Command(), "--sim", "-d", "mlx5_1").Fails(1, `"mlx5_1"`, "there are mlx5_0")
+	clitest.Run(t, stat.Command(), "-d", "mlx5_1").Fails(1, "the host has none")
 }
 
 // zoo is a simulated host with odd devices ahead of its own.
