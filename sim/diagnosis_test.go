@@ -413,11 +413,12 @@ func TestDiagnosisStaysSmall(t *testing.T) {
 		f := simtest.New(t)
 		a, b := newPeer(t, f.Host(0), uverbs.QPConfig{Type: uverbs.UD}, 8), newPeer(t, f.Host(1), uverbs.QPConfig{Type: uverbs.UD}, 8)
 		to := got(a.qp.Destination(b.qp.Endpoint(), uverbs.ConnectConfig{}))
-		const round, datagrams = 1100, 2 // more QPs than the adapter keeps closed numbers for
+		deaf := uverbs.Endpoint{LID: b.qp.Endpoint().LID, QPN: b.qp.Number()} // a UD QP answers no RC packet
+		const round, datagrams = 1100, 2                                      // more QPs than the adapter keeps closed numbers for
 		fail := func() (heap uint64) {
 			for range round {
 				qp := got(a.pd.CreateQP(uverbs.QPConfig{SendCQ: a.cq, Sends: 1, Recvs: 1}))
-				check(t, qp.Connect(b.qp.Endpoint(), uverbs.ConnectConfig{Retries: new(0), Timeout: time.Microsecond * 8}))
+				check(t, qp.Connect(deaf, uverbs.ConnectConfig{Retries: new(0), Timeout: time.Microsecond * 8}))
 				check(t, qp.Send(0, 0))
 				a.next(uverbs.RetryExceeded)
 				check(t, qp.Close())
