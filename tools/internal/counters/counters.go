@@ -2,7 +2,6 @@
 package counters
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
-	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -82,21 +80,23 @@ func (o *options) check(args []string) (err error) {
 }
 
 func (o *options) run(ctx context.Context, s *manage.Session) error {
+	m := &meter{Session: s, abilities: map[ib.LID]*mad.ClassPortInfo{}, failed: map[port]bool{}}
 	choose := o.nodePorts
 	if o.all {
 		choose = o.fabricPorts
 	}
-	ports, err := choose(ctx, s)
+	ports, err := choose(ctx, m)
 	if err != nil {
 		return err
 	}
-	m := meter{Session: s, abilities: map[ib.LID]*mad.ClassPortInfo{}}
 	readings, err := m.read(ctx, ports)
 	switch {
 	case err != nil:
 		return err
+	case len(readings) == 0:
+		return m.failure()
 	case o.watch > 0:
-		return o.keepWatching(ctx, &m, readings)
+		return o.keepWatching(ctx, m, readings)
 	}
 	listed := o.filter(readings)
 	if s.JSON {
@@ -142,62 +142,4 @@ func (o *options) keepWatching(ctx context.Context, m *meter, before []*reading)
 		}
 	}
 	return m.failure()
-}
-
-func (o *options) fabricPorts(ctx context.Context, s *manage.Session) (ports []port, err error) {
-	if _, err := s.Port.Active(); err != nil {
-		return nil, err
-	}
-	g, _, err := s.Discover(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, n := range g.Nodes {
-		for i := 1; i <= n.NumPorts(); i++ {
-			switch p := &n.Ports[i]; {
-			case p.Peer == nil && (!o.errors || n.Type != ib.Switch): // a link that has died leaves its errors on the switch
-			case p.Addressed().LID == 0:
-				s.Warnf("%v has no LID, so its counters cannot be read", p)
-			default:
-				ports = append(ports, port{n.Description, n.GUID, p.Addressed().LID, p.Number})
-			}
-		}
-	}
-	return ports, nil
-}
-
-func (o *options) nodePorts(ctx context.Context, s *manage.Session) (ports []port, err error) {
-	lid, err := s.ResolveLID(ctx, o.node)
-	if err != nil {
-		return nil, err
-	}
-	var (
-		node mad.NodeInfo
-		name mad.NodeDescription
-	)
-	for _, a := range []mad.Attribute{&node, &name} {
-		if err := s.Port.Get(ctx, umad.Target{LID: lid}, a, 0); err != nil {
-			return nil, err
-		}
-	}
-	first, last := int(node.LocalPort), int(node.LocalPort)
-	switch {
-	case o.port != nil && uint8(*o.port) > node.NumPorts:
-		return nil, fmt.Errorf("%q has ports up to %d, and no port %d", name.Description, node.NumPorts, *o.port)
-	case o.port != nil:
-		first, last = int(*o.port), int(*o.port)
-	case node.NodeType == ib.Switch:
-		first, last = 1, int(node.NumPorts)
-	}
-	if node.NodeType != ib.Switch && first != int(node.LocalPort) { // each port of an adapter answers for itself
-		var info mad.PortInfo
-		if err := s.Port.Get(ctx, umad.Target{LID: lid}, &info, uint32(first)); err != nil {
-			return nil, err
-		}
-		lid = cmp.Or(info.LID, lid)
-	}
-	for number := first; number <= last; number++ {
-		ports = append(ports, port{name.Description.String(), node.NodeGUID, lid, ib.Port(number)})
-	}
-	return ports, nil
 }

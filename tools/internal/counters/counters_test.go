@@ -125,6 +125,21 @@ func TestWatchShowsWhatIsNew(t *testing.T) {
 	clitest.Run(t, counters.Command(), "--sim", "switch0", "1", "--watch", "1s").Prints("# after 5.0 s", "4.61 kb/s")
 }
 
+func TestAWatchOutlastsASilence(t *testing.T) {
+	r := clitest.Run(t, counters.Command(), "--sim", "1", "2", "-w", "10s", "-n", "3", "--fault=ignore-mads=switch0,after=15s,for=10s")
+	if r.Fails(1, "no answer"); strings.Count(r.Stdout, "# after") != 3 || strings.Count(r.Stdout, `"switch0"`) != 2 {
+		t.Error(r.Stdout)
+	}
+	r = clitest.Run(t, counters.Command(), "--sim", "1", "2", "-w", "10s", "-n", "3", "--fault=remove-device=host0,after=15s")
+	if r.Fails(1, "has failed or was removed"); strings.Count(r.Stdout, "# after") != 1 {
+		t.Error(r.Stdout)
+	}
+}
+
+func TestAFabricIsNotCleanIfANodeIsSilent(t *testing.T) {
+	clitest.Run(t, counters.Command(), "--sim", "--errors", "--fault=ignore-mads=host1").Fails(1, "some ports may not have been read")
+}
+
 func TestRefusals(t *testing.T) {
 	for args, want := range map[string]string{
 		"--all 1": "takes no node", "-n 2": "needs --watch", "-w 1s -r": "leave out --reset", "1 x": "not a number", "--tries 0": "above zero",

@@ -1,11 +1,13 @@
 package counters
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"reflect"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
@@ -13,17 +15,6 @@ import (
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
-
-type port struct {
-	Description string  `json:"description"`
-	GUID        ib.GUID `json:"guid"`
-	LID         ib.LID  `json:"lid"`
-	Number      ib.Port `json:"port"`
-}
-
-func (p port) String() string { return fmt.Sprintf("%q port %d", p.Description, p.Number) }
-
-func (p port) target() umad.Target { return umad.Target{LID: p.LID} }
 
 // reading is a port's counters, or in a watch how far they have moved.
 type reading struct {
@@ -73,11 +64,15 @@ type meter struct {
 	*manage.Session
 	abilities map[ib.LID]*mad.ClassPortInfo // nil for an agent that does not answer
 	failed    map[port]bool
+
+	incomplete bool  // discovery may have missed ports
+	broken     error // the local adapter's failure, after which nothing can be read
 }
 
 func (m *meter) fail(p port, err error) {
-	if m.failed == nil {
-		m.failed = map[port]bool{}
+	if errors.Is(err, syscall.EIO) {
+		m.broken = fmt.Errorf("%v has failed or was removed: %w", m.Port, err)
+		return
 	}
 	if !m.failed[p] && err != nil {
 		m.Warnf("%v: %v", p, err)
@@ -86,10 +81,15 @@ func (m *meter) fail(p port, err error) {
 }
 
 func (m *meter) failure() error {
-	if len(m.failed) == 0 {
-		return nil
+	switch {
+	case m.broken != nil:
+		return m.broken
+	case len(m.failed) > 0:
+		return fmt.Errorf("the counters of %d of the ports were out of reach", len(m.failed))
+	case m.incomplete:
+		return errors.New("discovery had warnings, so some ports may not have been read")
 	}
-	return fmt.Errorf("the counters of %d of the ports were out of reach", len(m.failed))
+	return nil
 }
 
 func (m *meter) learnAbilities(ctx context.Context, ports []port) error {
@@ -136,10 +136,7 @@ func (m *meter) read(ctx context.Context, ports []port) ([]*reading, error) {
 		}
 	}
 	err := batch.Run(ctx)
-	if err == nil && len(readings) == 0 {
-		err = m.failure()
-	}
-	return readings, err
+	return readings, cmp.Or(err, m.broken)
 }
 
 // update brings readings up to date, and returns how far each has moved.

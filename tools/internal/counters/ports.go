@@ -1,0 +1,82 @@
+package counters
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/doorbell-rdma/doorbell/umad"
+	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+type port struct {
+	Description string  `json:"description"`
+	GUID        ib.GUID `json:"guid"`
+	LID         ib.LID  `json:"lid"`
+	Number      ib.Port `json:"port"`
+}
+
+func (p port) String() string { return fmt.Sprintf("%q port %d", p.Description, p.Number) }
+
+func (p port) target() umad.Target { return umad.Target{LID: p.LID} }
+
+func (o *options) fabricPorts(ctx context.Context, m *meter) (ports []port, err error) {
+	if _, err := m.Port.Active(); err != nil {
+		return nil, err
+	}
+	g, flaws, err := m.Discover(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m.incomplete = flaws > 0
+	for _, n := range g.Nodes {
+		for i := 1; i <= n.NumPorts(); i++ {
+			switch p := &n.Ports[i]; {
+			case p.Peer == nil && (!o.errors || n.Type != ib.Switch): // a link that has died leaves its errors on the switch
+			case p.Addressed().LID == 0:
+				m.fail(port{n.Description, n.GUID, 0, p.Number}, errors.New("it has no LID, so its counters cannot be read"))
+			default:
+				ports = append(ports, port{n.Description, n.GUID, p.Addressed().LID, p.Number})
+			}
+		}
+	}
+	return ports, nil
+}
+
+func (o *options) nodePorts(ctx context.Context, m *meter) (ports []port, err error) {
+	lid, err := m.ResolveLID(ctx, o.node)
+	if err != nil {
+		return nil, err
+	}
+	var (
+		node mad.NodeInfo
+		name mad.NodeDescription
+	)
+	for _, a := range []mad.Attribute{&node, &name} {
+		if err := m.Port.Get(ctx, umad.Target{LID: lid}, a, 0); err != nil {
+			return nil, err
+		}
+	}
+	first, last := int(node.LocalPort), int(node.LocalPort)
+	switch {
+	case o.port != nil && uint8(*o.port) > node.NumPorts:
+		return nil, fmt.Errorf("%q has ports up to %d, and no port %d", name.Description, node.NumPorts, *o.port)
+	case o.port != nil:
+		first, last = int(*o.port), int(*o.port)
+	case node.NodeType == ib.Switch:
+		first, last = 1, int(node.NumPorts)
+	}
+	if node.NodeType != ib.Switch && first != int(node.LocalPort) { // each port of an adapter answers for itself
+		var info mad.PortInfo
+		if err := m.Port.Get(ctx, umad.Target{LID: lid}, &info, uint32(first)); err != nil {
+			return nil, err
+		}
+		lid = cmp.Or(info.LID, lid)
+	}
+	for number := first; number <= last; number++ {
+		ports = append(ports, port{name.Description.String(), node.NodeGUID, lid, ib.Port(number)})
+	}
+	return ports, nil
+}
