@@ -3,6 +3,7 @@ package mad
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -27,7 +28,7 @@ func parseUint(s string, bits int) (uint64, error) {
 	digits, isHex := strings.CutPrefix(strings.ToLower(strings.TrimSpace(s)), "0x")
 	n, err := strconv.ParseUint(digits, 10+6*int(bit(isHex)), bits)
 	if err != nil {
-		return 0, fmt.Errorf("%q is not a number from 0 to %#x", s, uint64(1)<<bits-1)
+		return 0, fmt.Errorf("%q is not a number from 0 to %d", s, uint64(1)<<bits-1)
 	}
 	return n, nil
 }
@@ -77,7 +78,15 @@ func (s Selector) Accepts(record, query float64) bool {
 	return s == Best || s == GreaterThan && record > query || s == LessThan && record < query || s == Exactly && record == query
 }
 
-func (s Selector) String() string { return nameAt(s, "greater than", "less than", "exactly", "best") }
+var selectorNames = []string{"greater than", "less than", "exactly", "best"}
+
+func (s Selector) String() string { return nameAt(s, selectorNames...) }
+
+// MarshalText implements [encoding.TextMarshaler].
+func (s Selector) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler]. It also reads the code.
+func (s *Selector) UnmarshalText(text []byte) error { return parseName(s, text, 2, selectorNames) }
 
 // JoinState is a set of ways to belong to a multicast group.
 type JoinState uint8
@@ -105,7 +114,15 @@ const (
 	SMMaster
 )
 
-func (s SMState) String() string { return nameAt(s, "not active", "discovering", "standby", "master") }
+var smStateNames = []string{"not active", "discovering", "standby", "master"}
+
+func (s SMState) String() string { return nameAt(s, smStateNames...) }
+
+// MarshalText implements [encoding.TextMarshaler].
+func (s SMState) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler]. It also reads the code.
+func (s *SMState) UnmarshalText(text []byte) error { return parseName(s, text, 4, smStateNames) }
 
 // RMPPType is the kind of an RMPP packet.
 type RMPPType uint8
@@ -201,6 +218,21 @@ func nameAt[T ~uint8 | ~uint16](code T, names ...string) string {
 		return names[code]
 	}
 	return fmt.Sprintf("unknown(%d)", uint16(code))
+}
+
+// parseName undoes [nameAt], and also reads a bare code of that many bits.
+func parseName[T ~uint8](to *T, text []byte, bits int, names []string) error {
+	word := strings.ReplaceAll(strings.TrimSpace(string(text)), "_", " ")
+	if i := slices.IndexFunc(names, func(name string) bool { return name != "" && strings.EqualFold(name, word) }); i >= 0 {
+		*to = T(i)
+		return nil
+	}
+	code, err := parseUint(strings.TrimSuffix(strings.TrimPrefix(word, "unknown("), ")"), bits)
+	if err != nil {
+		return fmt.Errorf("%q is none of %s", text, strings.TrimPrefix(strings.Join(names, ", "), ", "))
+	}
+	*to = T(code)
+	return nil
 }
 
 // flagNames names the bits of set, from bit 0 up.

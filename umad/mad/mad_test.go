@@ -216,8 +216,23 @@ func TestFieldSet(t *testing.T) {
 	if want := (PathRecord{DLID: 16, DGID: ib.MakeGID(ib.DefaultPrefix, 1), Reversible: true, MTU: ib.MTU2048}); err != nil || path != want {
 		t.Errorf("got %+v, %v", path, err)
 	}
-	if err := set("sl", "16"); err == nil {
-		t.Error("SL 16 was accepted")
+	for name, text := range map[string]string{"sl": "16", "mtu": "unknown(64)", "mtu_selector": "4", "rate_selector": "about"} {
+		if err := set(name, text); err == nil {
+			t.Errorf("%s=%s was accepted", name, text)
+		}
+	}
+	for _, text := range []string{"less than", " Less_Than ", "1"} {
+		if path.MTUSelector = Best; set("mtu_selector", text) != nil || path.MTUSelector != LessThan {
+			t.Errorf("%q gives %v", text, path.MTUSelector)
+		}
+	}
+}
+
+// The code 4 stands for eight VLs, which a number in JSON would hide.
+func TestCodesAreWordsInJSON(t *testing.T) {
+	text, err := json.Marshal([]any{VLs(4), Exactly, SMMaster})
+	if want := `["VL0-7","exactly","master"]`; err != nil || string(text) != want {
+		t.Errorf("got %s, %v; want %s", text, err, want)
 	}
 }
 

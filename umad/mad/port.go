@@ -120,7 +120,15 @@ func (v VLs) Count() int {
 	return min(1<<(v-1), 15)
 }
 
-func (v VLs) String() string { return nameAt(v, "", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14") }
+var vlsNames = []string{"", "VL0", "VL0-1", "VL0-3", "VL0-7", "VL0-14"}
+
+func (v VLs) String() string { return nameAt(v, vlsNames...) }
+
+// MarshalText implements [encoding.TextMarshaler].
+func (v VLs) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler]. It also reads the code.
+func (v *VLs) UnmarshalText(text []byte) error { return parseName(v, text, 4, vlsNames) }
 
 // Speed returns the link's speed, from whichever field holds it. FDR10 reads
 // as QDR; see [MellanoxPortInfo].

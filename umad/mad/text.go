@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding"
 	"fmt"
+	"math/bits"
 	"reflect"
 	"strconv"
 	"strings"
@@ -116,11 +117,15 @@ func (f Field) Set(a Attribute, text string) error {
 
 func (f Field) set(v reflect.Value, text string) error {
 	if parser, ok := v.Addr().Interface().(encoding.TextUnmarshaler); ok {
-		return parser.UnmarshalText([]byte(text))
+		err := parser.UnmarshalText([]byte(text))
+		if err == nil && v.CanUint() && bits.Len64(v.Uint()) > f.Bits {
+			return fmt.Errorf("%q does not fit in %d bits", text, f.Bits)
+		}
+		return err
 	}
 	switch {
 	case v.Kind() == reflect.Bool:
-		set, err := strconv.ParseBool(text)
+		set, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(text)))
 		if err != nil {
 			return fmt.Errorf("%q is neither true nor false", text)
 		}
