@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
@@ -33,7 +32,7 @@ var selectorLimits = map[string]int{
 
 type attributeQuery struct {
 	layout *mad.Layout
-	node   manage.Node
+	node   *manage.Node // nil if none was given
 	given  selection
 }
 
@@ -42,9 +41,11 @@ func parseAttributeQuery(layout *mad.Layout, args []string) (q attributeQuery, e
 	selectors := selectorsOf[layout.Name]
 	for i, arg := range args {
 		name, value, named := strings.Cut(strings.ToLower(arg), "=")
+		name = strings.TrimSpace(name)
 		switch {
 		case !named && i == 0:
-			if q.node, err = manage.ParseNode(arg); err != nil {
+			q.node = new(manage.Node)
+			if *q.node, err = manage.ParseNode(arg); err != nil {
 				return q, err
 			}
 			continue
@@ -55,21 +56,37 @@ func parseAttributeQuery(layout *mad.Layout, args []string) (q attributeQuery, e
 		case !slices.Contains(selectors, name):
 			return q, fmt.Errorf("%s takes %s=, not %q", layout.Name, strings.Join(selectors, "= and "), arg)
 		}
-		limit := cmp.Or(selectorLimits[name], selectorLimits[layout.Name])
-		if q.given[name], err = strconv.Atoi(value); err != nil || q.given[name] < 0 || q.given[name] > limit {
-			return q, fmt.Errorf("%s %q is not a number from 0 to %d", name, value, limit)
+		if _, twice := q.given[name]; twice {
+			return q, fmt.Errorf("%s is given twice", name)
 		}
+		first, last := 0, cmp.Or(selectorLimits[name], selectorLimits[layout.Name])
+		if name == "block" && layout.ID == mad.AttrVLArbitrationTable {
+			first = mad.VLArbLowBlock
+		}
+		var n mad.Hex64 // which reads decimal too
+		if n.UnmarshalText([]byte(value)) != nil || n < mad.Hex64(first) || n > mad.Hex64(last) {
+			return q, fmt.Errorf("%s %q is not a number from %d to %d", name, value, first, last)
+		}
+		q.given[name] = int(n)
 	}
 	return q, nil
 }
 
-func (q attributeQuery) ask(ctx context.Context, s *manage.Session) (results []result, err error) {
-	var target umad.Target
-	if q.layout.Class == mad.ClassSubnet {
-		target, err = s.Resolve(ctx, q.node)
-	} else {
-		target.LID, err = s.ResolveLID(ctx, q.node)
+func (q attributeQuery) target(ctx context.Context, s *manage.Session) (umad.Target, error) {
+	node := *cmp.Or(q.node, new(manage.Node))
+	switch {
+	case q.layout.Class != mad.ClassSubnet:
+		lid, err := s.ResolveLID(ctx, node)
+		return umad.Target{LID: lid}, err
+	case q.layout.ID == mad.AttrSMInfo && q.node == nil:
+		local, err := s.Port.Active()
+		return umad.Target{LID: local.SMLID}, err
 	}
+	return s.Resolve(ctx, node)
+}
+
+func (q attributeQuery) ask(ctx context.Context, s *manage.Session) (results []result, err error) {
+	target, err := q.target(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -140,71 +157,4 @@ func (q attributeQuery) parts(ctx context.Context, port *umad.Port, target umad.
 		parts = longer
 	}
 	return parts, nil
-}
-
-// sizes is what a node says of its own tables.
-type sizes struct {
-	given selection
-	node  mad.NodeInfo
-	port  mad.PortInfo
-	sw    mad.SwitchInfo
-}
-
-func (n *sizes) isSwitch() bool { return n.node.NodeType == ib.Switch }
-
-func (n *sizes) read(ctx context.Context, port *umad.Port, target umad.Target, layout *mad.Layout) error {
-	if err := port.Get(ctx, target, &n.node, 0); err != nil {
-		return err
-	}
-	for _, name := range []string{"port", "in"} {
-		if number := n.given[name]; number > int(n.node.NumPorts) && (number != int(mad.AllPorts) || layout.Class == mad.ClassSubnet) {
-			return fmt.Errorf("the node at %v has ports up to %d, and no port %d", target, n.node.NumPorts, number)
-		}
-	}
-	if n.isSwitch() {
-		if err := port.Get(ctx, target, &n.sw, 0); err != nil {
-			return err
-		}
-	} else if strings.HasSuffix(layout.Name, "ForwardingTable") {
-		return fmt.Errorf("the node at %v is a %v, and only a switch has a %s", target, n.node.NodeType, layout.Name)
-	}
-	if layout.Class != mad.ClassSubnet {
-		return nil
-	}
-	return port.Get(ctx, target, &n.port, uint32(n.given["port"]))
-}
-
-func (n *sizes) values(layout *mad.Layout, selector string) []int {
-	switch {
-	case selector == "port" && n.isSwitch(), selector == "in" && !n.isSwitch():
-		return []int{0}
-	case selector == "port":
-		return []int{int(n.node.LocalPort)}
-	case selector == "in":
-		return blocks(0, int(n.node.NumPorts)+1, 1)
-	case selector == "position":
-		return blocks(0, int(n.node.NumPorts)+1, 16)
-	}
-	switch layout.ID {
-	case mad.AttrGUIDInfo:
-		return blocks(0, int(n.port.GUIDCap), 8)
-	case mad.AttrLinearForwardingTable:
-		return blocks(0, int(n.sw.LinearFDBTop)+1, 64)
-	case mad.AttrMulticastForwardingTable:
-		return blocks(0, int(n.sw.MulticastFDBCap), 32)
-	case mad.AttrVLArbitrationTable:
-		return append(blocks(mad.VLArbLowBlock, int(n.port.VLArbLowCap), 32), blocks(mad.VLArbHighBlock, int(n.port.VLArbHighCap), 32)...)
-	}
-	if n.isSwitch() && n.given["port"] != 0 {
-		return blocks(0, int(n.sw.PartitionEnforcementCap), 32)
-	}
-	return blocks(0, int(n.node.PartitionCap), 32)
-}
-
-// blocks numbers, from first on, the blocks of that size which hold the entries.
-func blocks(first, entries, size int) (numbers []int) {
-	for i := 0; i*size < entries; i++ {
-		numbers = append(numbers, first+i)
-	}
-	return numbers
 }

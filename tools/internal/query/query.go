@@ -26,9 +26,11 @@ func Command() *cobra.Command {
 administrator (SA), as saquery does.
 
 ` + manage.NodeHelp + ` An attribute also takes a directed
-route such as 0,1,7, which needs no subnet manager. The default is the local port.
+route such as 0,1,7, which needs no subnet manager. The default is the local port,
+and for SMInfo the subnet manager.
 
 Attributes, and what selects a part of them. Without a block, all are printed.
+Without a port, a switch gives port 0, and its QoS tables for all other ports.
 ` + attributeHelp() + `
 Records. Any field can be matched, by its printed or its JSON name; NODE stands
 for the record's LID, or for a path's destination.
@@ -65,8 +67,10 @@ for the record's LID, or for a path's destination.
 				Results   []result `json:"results"`
 			}{layout.Name, append([]result{}, results...)})
 		}
-		if len(results) == 0 {
+		if len(results) == 0 && layout.Class == mad.ClassSA {
 			s.Notef("no %s matches", layout.Name)
+		} else if len(results) == 0 {
+			s.Notef("the node reports no room for a %s there", layout.Name)
 		}
 		return writeResults(s.Stdout, results)
 	})

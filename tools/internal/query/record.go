@@ -30,13 +30,16 @@ func parseRecordQuery(layout *mad.Layout, args []string, smKey uint64) (recordQu
 			}
 			continue
 		}
-		field, ok := layout.Field(name)
+		field, ok := layout.Field(strings.TrimSpace(name))
 		if !named || !ok {
 			var names []string
 			for _, f := range layout.Fields {
 				names = append(names, f.Name)
 			}
 			return q, fmt.Errorf("%q is not NAME=VALUE for a field of %s: %s", arg, layout.Name, strings.Join(names, ", "))
+		}
+		if lid, _ := lidField(layout); slices.Contains(q.fields, field.Name) || q.node != nil && field.Name == lid.Name {
+			return q, fmt.Errorf("%s is given twice", field.Name)
 		}
 		if err := field.Set(q.example, value); err != nil {
 			return q, err
