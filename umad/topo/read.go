@@ -68,9 +68,14 @@ func Read(r io.Reader, name string) (*Graph, []Warning, error) {
 		return nil, nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, maxFileSize>>20)
 	}
 	b := newBuilder(name)
-	err := b.readText(tidy(raw.String()))
+	text := tidy(raw.String())
+	err := b.readText(text)
 	if err == nil {
 		err = b.finish()
+	}
+	if before, _, binary := strings.Cut(text, "\x00"); err != nil && binary {
+		b.line = 1 + strings.Count(before, "\n")
+		return nil, nil, b.errorf("the file holds binary data; if it is compressed, unpack it")
 	}
 	slices.SortStableFunc(b.warnings, func(a, b Warning) int { return a.Line - b.Line })
 	if err != nil {

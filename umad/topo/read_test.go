@@ -101,6 +101,7 @@ func TestUnusableFiles(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                              "f:1: the file ends without a node",
 		"hello\nworld\n":                "f:2: the file ends without a node",
+		"\x1f\x8b\x08\x00\n{\x02":       "f:1: the file holds binary data",
 		"[1] \"a\"[1]\n":                "f:1: port 1 comes before",
 		hub + hub:                       "f:2: node \"hub\" already has a record on line 1",
 		hub + "Swich 4 \"x\"":           "f:2: \"Swich 4 \\\"x\\\"\" is not a node",
