@@ -60,7 +60,12 @@ func (mf *madFault) begin() (end func()) {
 			mads.Of(p).Interfere = func(request mad.Message) (mad.Status, bool) { return f.interfere(node, request) }
 		}
 	}
-	return enlist(&f.faults.mads, mf)
+	remove := enlist(&f.faults.mads, mf)
+	return func() {
+		if remove(); mf.hits > 0 {
+			f.manager.recheck()
+		}
+	}
 }
 
 func (f *Fabric) interfere(node *fabric.Node, request mad.Message) (refusal mad.Status, ignore bool) {

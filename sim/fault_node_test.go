@@ -82,7 +82,7 @@ func TestAKilledSwitchComesBackEmptyAndIsProgrammedAgain(t *testing.T) {
 
 func TestAKilledEthernetSwitchOrRouterPartsItsHosts(t *testing.T) {
 	for _, kind := range []ib.NodeType{ib.Switch, ib.Router} {
-		onBench(t, "roce:1+1", func(t *testing.T, f bench) {
+		onBench(t, "roce:1+1", func(_ *testing.T, f bench) {
 			a, b := f.rc(0, 1)
 			kill := f.inject(sim.Kill(slices.Collect(f.Topology().OfType(kind))[0]))
 			_ = sendOver(a, b, 8, uverbs.RetryExceeded)
@@ -288,4 +288,26 @@ func TestTheCMRepeatsWhatIsIgnored(t *testing.T) {
 			t.Errorf("%d were ignored and %d refused", ignore.Hits(), refuse.Hits())
 		}
 	})
+}
+
+func TestTheManagerCatchesUpAfterALongFault(t *testing.T) {
+	for name, fault := range map[string]func(bench) sim.Fault{
+		"traps lost": func(bench) sim.Fault { return sim.Drop(everyPacket) },
+		"host deaf":  func(f bench) sim.Fault { return sim.IgnoreMADs(f.node("host1"), sim.MADs{}) },
+		"table refused": func(f bench) sim.Fault {
+			return sim.RefuseMADs(f.node("switch0"), sim.MADs{Class: mad.ClassSubnet, Attribute: mad.AttrLinearForwardingTable}, mad.StatusBusy)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBench(t, "star:3", func(t *testing.T, f bench) {
+				check(t, f.SetSubnetManager(sim.SubnetManager{Node: "host0"}))
+				cut := f.inject(sim.Cut(f.port(1)))
+				time.Sleep(sweepTime)
+				f.inject(fault(f).For(time.Minute))
+				cut.Stop()
+				time.Sleep(2 * time.Minute)
+				f.worksAgain()
+			})
+		})
+	}
 }

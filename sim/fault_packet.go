@@ -74,6 +74,7 @@ type packetFault struct {
 	which          Packets
 	from, to, link *fabric.Port
 	verdict        fabric.Verdict
+	struckSMP      bool
 }
 
 func (p Packets) fault(name string, verdict fabric.Verdict) Fault {
@@ -126,6 +127,9 @@ func (pf *packetFault) begin() (end func()) {
 		if remove(); len(f.faults.packets) == 0 {
 			f.network.Fault = nil
 		}
+		if pf.struckSMP {
+			f.manager.recheck()
+		}
 	}
 }
 
@@ -135,6 +139,7 @@ func (f *Fabric) judge(c fabric.Crossing) (v fabric.Verdict) {
 		if pf.spent() || !pf.matches(c) || !pf.strikes() {
 			continue
 		}
+		pf.struckSMP = pf.struckSMP || c.Packet.DestQP == 0
 		v.Drop = v.Drop || pf.verdict.Drop
 		v.Corrupt = v.Corrupt || pf.verdict.Corrupt
 		v.Duplicate = v.Duplicate || pf.verdict.Duplicate

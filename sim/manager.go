@@ -108,6 +108,13 @@ func (m *manager) stop() {
 	}
 }
 
+// recheck is for the end of a fault that has struck management.
+func (m *manager) recheck() {
+	if m != nil && m.running != nil {
+		m.running.Recheck()
+	}
+}
+
 // killManager stops the manager, if there is one, until every kill is undone.
 func (f *Fabric) killManager() (revive func()) {
 	m := f.manager

@@ -34,7 +34,7 @@ func firstToWake(t *testing.T, fabric *sim.Fabric) int {
 	}
 	synctest.Wait()
 	for _, closeListener := range wake {
-		closeListener()
+		_ = closeListener()
 	}
 	both.Wait()
 	return <-order

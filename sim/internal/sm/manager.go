@@ -27,7 +27,7 @@ const (
 
 	// trapDelay gathers the traps of one event into one sweep.
 	trapDelay = 100 * time.Microsecond
-	// A sweep that met silence is repeated, but not for ever.
+	// A sweep that met silence or a refusal is repeated, but not for ever.
 	repairDelay    = time.Second
 	repairAttempts = 3
 )
@@ -61,7 +61,7 @@ type Manager struct {
 
 	due      clock.Event
 	queued   bool // a sweep is on the pipeline and has not begun
-	troubled bool // a request of this sweep failed in a way that may pass
+	troubled bool // a request of this sweep failed
 	swept    bool
 	repairs  int
 	warned   map[string]bool
@@ -133,6 +133,14 @@ func (m *Manager) sweepSoon() {
 	m.clock.After(&m.due, trapDelay)
 }
 
+// Recheck has the manager sweep a little later. It stands for the periodic sweep,
+// at a time when that may find something: traps and repairs may have been lost.
+func (m *Manager) Recheck() {
+	if m.repairs = 0; !m.due.Pending() {
+		m.clock.Timeout(&m.due, repairDelay)
+	}
+}
+
 func (m *Manager) receive(from mads.Address, request mad.Message) {
 	status := mad.StatusOK
 	switch {
@@ -167,11 +175,11 @@ func (m *Manager) trapped(trap mad.Message) {
 // failed reports a request that was refused or got no answer.
 func (m *Manager) failed(r *request, err error) {
 	_, refused := errors.AsType[mad.Status](err)
-	m.troubled = m.troubled || !refused || r.attribute == mad.AttrPortInfo
+	m.troubled = true
 	who := "the node"
 	if r.node != nil {
 		who = r.node.String()
-		r.node.silent = r.node.silent || !refused
+		r.node.silent, r.node.doubtful = r.node.silent || !refused, true
 	}
 	what := fmt.Sprintf("%v(%s)", r.method, r.attribute.Name(mad.ClassSubnet))
 	if refused {

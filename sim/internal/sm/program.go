@@ -27,7 +27,7 @@ const (
 func (s *sweep) program(n *Node) {
 	for p := range n.Known {
 		old := s.before.former(p)
-		if p.Info.State != ib.PortActive || p.End().Info.LID == 0 || old != nil && old.Node.silent {
+		if p.Info.State != ib.PortActive || p.End().Info.LID == 0 || old != nil && old.Node.doubtful {
 			old = nil
 		}
 		if p == p.End() && p.lid != 0 {
@@ -130,7 +130,7 @@ func (s *sweep) programQoS(p, old *Port) {
 func (s *sweep) programLinear(n *Node) {
 	var written []ib.Port
 	info, top := n.Switch.Info, ib.LID(len(s.found.byLID)-1)
-	if old := s.before.former(n.Ports[0]); old != nil && !old.Node.silent && old.Node.Switch.Info.LinearFDBTop == info.LinearFDBTop {
+	if old := s.before.former(n.Ports[0]); old != nil && !old.Node.doubtful && old.Node.Switch.Info.LinearFDBTop == info.LinearFDBTop {
 		written, n.Switch.Multicast = old.Node.Switch.Linear, old.Node.Switch.Multicast
 	}
 	if info.LinearFDBTop != top || info.LifeTime != PacketLife {

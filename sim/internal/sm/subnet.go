@@ -30,7 +30,8 @@ type Node struct {
 	Ports  []*Port
 	Switch *Switch // nil unless the node is one
 
-	silent bool // it let a request time out, and gets no more in this sweep
+	silent   bool // it let a request time out, and gets no more in this sweep
+	doubtful bool // a request failed, so its tables may not be what was sent
 }
 
 // Switch is what a switch has been given.
@@ -132,4 +133,14 @@ func (s *Subnet) former(p *Port) *Port {
 		return n.Ports[p.Number]
 	}
 	return nil
+}
+
+// doubt has the next sweep write every table again. s may be nil.
+func (s *Subnet) doubt() {
+	if s == nil {
+		return
+	}
+	for _, n := range s.Nodes {
+		n.doubtful = true
+	}
 }

@@ -61,6 +61,7 @@ func (s *sweep) report(phase string, done, total int) {
 // publish lets the SA answer from the new picture, before any port can ask.
 func (s *sweep) publish() {
 	if s.found.Local == nil || s.found.Local.lid == 0 {
+		s.Subnet.doubt() // this sweep has written tables all the same
 		return
 	}
 	s.Subnet = s.found
