@@ -100,16 +100,15 @@ func physState(p *hca.Port) ib.PhysState {
 }
 
 func queryPort(c *command) {
-	// Linux 6.7 gave two of the reserved bytes to speeds above NDR.
+	// Linux 6.7 gave the last four reserved bytes to speeds above NDR.
 	type response struct {
 		abi.QueryPortResp
-		_     uint16 // port_cap_flags2
-		speed uint16
-		_     [4]byte
+		_     [4]byte // port_cap_flags2, and padding
+		speed uint32
 	}
 	c.needContext()
 	if p := c.port(input[uint64](c, abi.AttrQueryPortPortNum)); p != nil {
-		output(c, abi.AttrQueryPortResp, response{QueryPortResp: portAttributes(p), speed: uint16(p.Speed)})
+		output(c, abi.AttrQueryPortResp, response{QueryPortResp: portAttributes(p), speed: uint32(p.Speed)})
 	}
 }
 
