@@ -76,9 +76,11 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 func (f *sharedFlags) simulated() bool { return f.sim || f.topology != "" || f.uses == Simulator }
 
 func (f *sharedFlags) check(all *pflag.FlagSet) error {
-	// An unset shell variable must not send a command to the real devices.
-	if flag := all.Lookup("topology"); flag != nil && flag.Changed && f.topology == "" {
-		return errors.New("--topology is empty")
+	// An unset shell variable must not send a command to the real devices, or lose its capture.
+	for _, name := range []string{"topology", "sm-config", "capture", "trace"} {
+		if flag := all.Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return fmt.Errorf("--%s is empty", name)
+		}
 	}
 	if f.noSM && f.smConfig != "" {
 		return errors.New("--sm-config configures the subnet manager that --no-sm turns off")
