@@ -46,14 +46,14 @@ privilege. With --fabric it also asks every linked port of the subnet by MADs.`,
 	flags.StringVar(&o.listen, "listen", "127.0.0.1:9791", "serve /metrics on this `ADDRESS`; :9791 is every interface")
 	flags.BoolVar(&o.once, "once", false, "print the metrics and exit")
 	flags.BoolVar(&o.fabric, "fabric", false, "add the counters of every port in the subnet")
-	flags.StringVarP(&o.through.Device, "device", "d", "", "with --fabric, ask through this `DEVICE`")
-	flags.Uint8VarP((*uint8)(&o.through.Port), "port", "i", 0, "with --fabric, ask through this `PORT`")
+	flags.StringVarP(&o.through.Device, "ib-dev", "d", "", "with --fabric, ask through this `DEVICE`")
+	flags.Uint8VarP((*uint8)(&o.through.Port), "ib-port", "i", 0, "with --fabric, ask through this `PORT`")
 	flags.DurationVar(&o.rediscover, "rediscover", 5*time.Minute, "with --fabric, walk the subnet again after this `TIME`")
 	return cli.Bind(cmd, cli.Tool{Check: func([]string) error { return o.check(flags) }, Run: o.run})
 }
 
 func (o *options) check(flags *pflag.FlagSet) error {
-	for _, name := range []string{"device", "port", "rediscover"} {
+	for _, name := range []string{"ib-dev", "ib-port", "rediscover"} {
 		if flags.Changed(name) && !o.fabric {
 			return fmt.Errorf("--%s applies only with --fabric", name)
 		}

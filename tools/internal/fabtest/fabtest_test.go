@@ -1,6 +1,7 @@
 package fabtest_test
 
 import (
+	"bytes"
 	"encoding/xml"
 	"os"
 	"path/filepath"
@@ -93,6 +94,23 @@ func TestForms(t *testing.T) {
 	}
 }
 
+func TestOneSeedGivesOneCapture(t *testing.T) {
+	for _, fabric := range []string{"pair", "roce:2"} {
+		var first []byte
+		for range 3 {
+			path := filepath.Join(t.TempDir(), "all.pcap")
+			clitest.Run(t, fabtest.Command(), append(strings.Fields("all -I 2 -w 0 -W 2 -S 300 --topology "+fabric+" --capture"), path)...).OK()
+			capture, err := os.ReadFile(path)
+			if first == nil {
+				first = capture
+			}
+			if err != nil || !bytes.Equal(capture, first) {
+				t.Fatalf("on %s the captures differ (%v)", fabric, err)
+			}
+		}
+	}
+}
+
 func TestPlot(t *testing.T) {
 	for test, label := range map[string]string{"msg_bw": "MB/sec", "rma_pingpong -S 0": "usec/xfer"} {
 		path := filepath.Join(t.TempDir(), "plot.svg")
@@ -117,6 +135,8 @@ func TestRefusals(t *testing.T) {
 		"msg --sim -S 1t":                     {2, "-S"},
 		"msg --sim -S 1.5":                    {2, "whole bytes"},
 		"--sim":                               {2, "name a test"},
+		"msg --sim --capture=":                {2, "--capture is empty"},
+		"msg --sim --sm-config=":              {2, "--sm-config is empty"},
 		"list msg":                            {2, "no argument"},
 		"msg -b 3001":                         {2, "-b=3001"},
 		"msg -E 3001 node1":                   {2, "-E=3001"},

@@ -93,7 +93,7 @@ func newOptions(set *pflag.FlagSet) *options {
 		set.Lookup(name).NoOptDefVal = fmt.Sprint(o.TCPPort)
 	}
 	set.IntVarP(&o.clients, "clients", "C", 1, "on the server, serve `N` clients in turn")
-	set.StringVarP(&o.Device, "device", "d", "", "use this `DEVICE`")
+	set.StringVarP(&o.Device, "ib-dev", "d", "", "use this `DEVICE`")
 	set.Uint8Var(&o.devicePort, "ib-port", 0, "with -b or -E, use this `PORT` of the device (default the first active one)")
 	set.IntVar(&o.gidIndex, "gid-idx", 0, "with -b or -E, send from the GID at this `INDEX` (default the best on RoCE)")
 	set.IntVar(&o.sl, "sl", 0, "send with this service `LEVEL`, 0 to 15")

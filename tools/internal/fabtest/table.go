@@ -37,7 +37,7 @@ func (o *options) commandLine(test string) string {
 	fmt.Fprintf(&line, "doorbell fabtest %s ", test)
 	o.flags.Visit(func(f *pflag.Flag) {
 		switch {
-		case f.Shorthand == "" || f.Name == "device": // free text could break the YAML
+		case f.Shorthand == "" || f.Name == "ib-dev": // free text could break the YAML
 		case f.Value.Type() == "bool":
 			fmt.Fprintf(&line, "-%s ", f.Shorthand)
 		case f.NoOptDefVal != "":

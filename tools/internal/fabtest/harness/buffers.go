@@ -37,16 +37,17 @@ func (s Slots) At(i uint64) *Slot { return &s[i%uint64(len(s))] }
 
 // NewSlots makes buffers for count requests, each with a prefix and then room for the test's largest message.
 func (t *T) NewSlots(count, prefix int, access uverbs.Access) Slots {
-	size, align := prefix+max(t.Size(), maxControlSize), 64
+	size, align, page := prefix+max(t.Size(), maxControlSize), 64, os.Getpagesize()
 	if t.PageAlign {
-		align = os.Getpagesize()
+		align = page
 	}
 	if !t.Verify {
 		count = min(count, max(2, unverifiedBudget/size))
 	}
 	stride := (size + align - 1) / align * align
-	memory := make([]byte, count*stride+2*align)
-	memory = memory[-(abi.Address(memory)+uint64(prefix))%uint64(align):] // it is the payload that is aligned
+	// The first payload always starts a page, so that a capture's addresses do not depend on Go's allocator.
+	memory := make([]byte, count*stride+page)
+	memory = memory[-(abi.Address(memory)+uint64(prefix))%uint64(page):]
 
 	slots := make(Slots, count)
 	for i := range slots {

@@ -112,13 +112,20 @@ func (t *T) Size() int { return slices.Max(t.Sizes) }
 func (t *T) Count() int { return cmp.Or(t.Iterations, 1000) }
 
 // Swap gives the peer a value over the control connection, and returns the peer's.
+// The ends take turns, so that on the simulator every run makes the same packets.
 func Swap[V any](t *T, ours V) (theirs V) {
-	t.Check(t.session.send(message{Value: Must(json.Marshal(ours))(t)}))
+	m := message{Value: Must(json.Marshal(ours))(t)}
+	if t.Client {
+		t.Check(t.session.send(m))
+	}
 	select {
 	case value := <-t.values:
 		t.Check(json.Unmarshal(value, &theirs))
 	case <-t.Context.Done():
 		t.Check(t.Context.Err())
+	}
+	if !t.Client {
+		t.Check(t.session.send(m))
 	}
 	return theirs
 }
