@@ -252,7 +252,7 @@ func whyNoAccess(k *hca.Key, i incident.Incident) string {
 	case i.Cause == incident.StaleKey && k == nil:
 		return key + " was deregistered"
 	case i.Cause == incident.StaleKey && k.Value() != i.Key:
-		return fmt.Sprintf("%s is out of date: that region or window now has %#x", key, k.Value())
+		return fmt.Sprintf("%s is out of date or mistaken: the region or window at its index has %#x", key, k.Value())
 	case i.Cause == incident.OtherPD:
 		return key + " belongs to another PD"
 	case i.Cause == incident.MissingRight && need&^k.Access != 0:

@@ -147,6 +147,21 @@ func TestTheFirstLossIsBlamedAndNotWhatFollowsIt(t *testing.T) {
 	})
 }
 
+func TestLostAckThatALaterOneCoversHidesNoOtherLoss(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := simtest.New(t)
+		a, b := connectedPeers(t, f, uverbs.RC, uverbs.ConnectConfig{Retries: new(0)}, 8192)
+		simtest.Inject(t, f, sim.Drop(sim.Packets{From: portOf(f, 1)}).Nth(1))
+		simtest.Inject(t, f, sim.Corrupt(sim.Packets{MinSize: 9, MaxSize: 9}))
+		for _, size := range []int{8, 4096, 9} {
+			check(t, a.qp.Write(0, uverbs.More|uverbs.Unsignaled, b.mr.Remote(), a.mr.Slice(0, size)))
+		}
+		check(t, a.qp.Ring())
+		a.next(uverbs.RetryExceeded)
+		blames(t, f, sim.CauseCorrupted, "9 bytes")
+	})
+}
+
 func TestReceiverThatNeverPostsIsNamed(t *testing.T) {
 	for _, shared := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {

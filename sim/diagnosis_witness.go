@@ -36,7 +36,9 @@ type clues struct {
 	served   explanation // for a peer's request that it refused
 	refusal  explanation // for a request that the peer refused
 	notReady loss        // for want of a receive
-	loss     loss        // for any other reason
+	// For any other reason: the first of the latest attempt, and the one that
+	// stands longest, since a later ACK can make up for the first.
+	loss, furthest loss
 }
 
 // loss is a dropped packet, and its place in a requester's progress.
@@ -125,12 +127,19 @@ func (w *witness) droppedReliable(q *hca.QP, d fabric.Drop) {
 		}
 		l.position = progress.Acknowledged
 	}
-	switch c := w.cluesOf(q); {
-	case !l.stands(progress):
-	case d.Reason == fabric.NoReceive:
+	if !l.stands(progress) {
+		return
+	}
+	c := w.cluesOf(q)
+	if d.Reason == fabric.NoReceive {
 		c.notReady = l
-	case !c.loss.stands(progress) || c.loss.attempt != l.attempt || l.position < c.loss.position:
+		return
+	}
+	if !c.loss.stands(progress) || c.loss.attempt != l.attempt || l.position < c.loss.position {
 		c.loss = l
+	}
+	if c.furthest.attempt != l.attempt || l.position >= c.furthest.position {
+		c.furthest = l
 	}
 }
 
@@ -286,6 +295,8 @@ func (w *witness) obstacle(q *hca.QP, path transport.Path) explanation {
 			return w.explainRNR(&c.notReady.drop, q)
 		case c.loss.stands(progress):
 			return w.explainDrop(&c.loss.drop)
+		case c.furthest.stands(progress) && c.furthest.attempt == progress.Attempts:
+			return w.explainDrop(&c.furthest.drop)
 		}
 	}
 	held, end := q.Port().Follow(path.DLID, path.SL)

@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
 // suspect is a program of two connected peers.
@@ -183,6 +185,32 @@ var misuses = []struct {
 		binary.BigEndian.PutUint32(head[4:], config.Number)
 		config.Register.Store((*[4]byte)(config.Record[4:]), 1, head)
 	}},
+	{"an attribute is too wide for the adapter", sim.CheckRings, sim.CauseBadAttribute, "retry_cnt 9, which is too wide and becomes 1", "misuse_test.go", func(s suspect) {
+		dev := got(uverbs.Open(careless{s.fabric.Host(0)}, ""))
+		defer dev.Close()
+		qp := got(got(dev.AllocPD()).CreateQP(uverbs.QPConfig{SendCQ: got(dev.CreateCQ(uverbs.CQConfig{}))}))
+		check(s, qp.Connect(s.b.qp.Endpoint(), uverbs.ConnectConfig{}))
+	}},
+}
+
+// careless is a host whose programs ask for 9 retries, as package uverbs never would.
+type careless struct{ host.Host }
+
+type carelessFile struct{ host.File }
+
+func (h careless) Open(path string) (host.File, error) {
+	f, err := h.Host.Open(path)
+	return carelessFile{f}, err
+}
+
+func (f carelessFile) Ioctl(request uint32, arg []byte, lent ...[]byte) error {
+	const retriesAndRNRRetries = "\x0e\x07\x07" // after the timeout, in struct ib_uverbs_modify_qp
+	for _, b := range append(lent, arg) {
+		if at := bytes.Index(b, []byte(retriesAndRNRRetries)); at >= 0 && len(b) < 4096 {
+			b[at+1] = 9
+		}
+	}
+	return f.File.Ioctl(request, arg, lent...)
 }
 
 func TestEachMisuseIsCaughtByItsOwnCheck(t *testing.T) {

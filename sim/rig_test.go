@@ -45,7 +45,7 @@ func newPeer(t testing.TB, h *sim.Host, config uverbs.QPConfig, size int) *peer 
 	t.Helper()
 	p := &peer{t: t, dev: got(uverbs.Open(h, "")), buf: make([]byte, size)}
 	t.Cleanup(func() { p.dev.Close() })
-	rand.NewChaCha8([32]byte{byte(h.Seed())}).Read(p.buf)
+	got(rand.NewChaCha8([32]byte{byte(h.Seed())}).Read(p.buf))
 	p.pd = got(p.dev.AllocPD())
 	p.mr = got(p.pd.Register(p.buf, everyRight))
 	p.cq = got(p.dev.CreateCQ(uverbs.CQConfig{Depth: 1024}))

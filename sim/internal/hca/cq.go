@@ -118,7 +118,7 @@ func (cq *CQ) Resize(ring CQRing) error {
 		return syscall.EINVAL
 	}
 	cq.adapter.newCQE(cqeResize)
-	cq.write()
+	_ = cq.write() // a program that has unmapped the old ring is not looking for it
 	cq.Ring = ring
 	cq.notified, cq.solicited = cq.notified+1, cq.solicited+1 // the program moves each CQE up by one
 	return nil

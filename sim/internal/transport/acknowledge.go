@@ -19,7 +19,7 @@ const (
 	nak      = 0x60
 
 	plainACK          = positive | 0x1f // says nothing of credits
-	nakSequence       = nak | 0
+	nakSequence       = nak
 	nakInvalidRequest = nak | 1
 	nakAccess         = nak | 2
 	nakOperation      = nak | 3

@@ -14,6 +14,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode"
+	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/pingpong"
 	"github.com/doorbell-rdma/doorbell/umad/smconf"
 	"github.com/doorbell-rdma/doorbell/uverbs"
@@ -33,6 +34,17 @@ func TestLinkThatDropsLargePacketsPassesSmallPingpongs(t *testing.T) {
 	}
 	play("256").Prints("20 iters")
 	play("4096").Fails(1, "transport retry counter exceeded (12)", "send of 4096 bytes", "a fault was injected")
+}
+
+// Loss delays completions, which is when a buffer that is reused early shows.
+func TestToolsRaiseNoMisuseUnderLoss(t *testing.T) {
+	const loss = " --sim --fault drop=0.03"
+	for _, flags := range []string{"rc -c", "rc -c -e", "srq -c"} {
+		clitest.Run(t, pingpong.Command(), strings.Fields(flags+" -n 100"+loss)...).OK()
+	}
+	for _, test := range []string{"msg_pingpong", "msg_bw", "rma_pingpong", "rma_bw"} {
+		clitest.Run(t, fabtest.Command(), strings.Fields(test+" -I 30 -w 1 -W 4 -v -S 300 -c sread"+loss)...).OK()
+	}
 }
 
 func TestPingpongsSLPicksTheVLOfItsOwnSide(t *testing.T) {
