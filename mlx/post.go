@@ -81,7 +81,8 @@ func (q *SendQueue) room() error {
 		return nil
 	case q.Pending() || len(q.ring) == 0:
 		return q.errFull
-	case q.head-atomic.LoadUint32(&q.tail) < uint32(q.config.Layout.Capacity.Sends):
+	}
+	if q.head-atomic.LoadUint32(&q.tail) < uint32(q.config.Layout.Capacity.Sends) {
 		return nil // the poller took the last signalled request just now
 	}
 	return q.errStuck

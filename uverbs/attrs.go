@@ -28,9 +28,11 @@ type DeviceAttrs struct {
 	MaxSRQ, MaxSRQWR, MaxSRQSGE int
 	// Reads and atomics in flight: started by one QP, served by one QP, and served by the device.
 	MaxInitiatorReads, MaxResponderReads, MaxDeviceReads int
-	MaxGroups, MaxGroupQPs, MaxAttachments               int // multicast
-	MaxPKeys                                             int
-	Legacy                                               LegacyAttrs
+	// Multicast: groups, QPs in one group, and QPs in all.
+	MaxGroups, MaxGroupQPs, MaxAttachments int //nolint:revive // QPs is a plural
+
+	MaxPKeys int
+	Legacy   LegacyAttrs
 }
 
 // LegacyAttrs are the limits of features that no current device has.

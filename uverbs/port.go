@@ -80,10 +80,10 @@ func (d *Device) queryPort(port ib.Port) (PortAttrs, error) {
 
 // whyInactive returns nil for an active port, and else what is likely to be wrong.
 func (p *PortAttrs) whyInactive() error {
-	switch {
-	case p.State == ib.PortActive || p.State == ib.PortActiveDefer:
+	switch p.State {
+	case ib.PortActive, ib.PortActiveDefer:
 		return nil
-	case p.State == ib.PortDown:
+	case ib.PortDown:
 		return fmt.Errorf("%w: port %d is down, in physical state %v", syscall.ENETDOWN, p.Port, p.Phys)
 	}
 	return fmt.Errorf("%w: port %d is in state %v: no subnet manager has activated it", syscall.ENETDOWN, p.Port, p.State)

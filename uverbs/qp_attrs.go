@@ -108,7 +108,8 @@ var qpFields = map[QPMask]struct {
 
 // each yields the bits of m, from the lowest.
 func (m QPMask) each(yield func(QPMask) bool) {
-	for ; m != 0 && yield(1<<bits.TrailingZeros32(uint32(m))); m &= m - 1 {
+	for m != 0 && yield(1<<bits.TrailingZeros32(uint32(m))) {
+		m &= m - 1
 	}
 }
 
