@@ -33,13 +33,15 @@ type App struct {
 	Bubble         func(func()) // runs a function in a synctest bubble
 	// Watch, unless nil, sees a simulated fabric before the command runs on it.
 	Watch func(*sim.Fabric)
+	// Exit, unless nil, ends the process.
+	Exit func(code int)
 }
 
 // Main runs the command that the process's arguments name, and exits.
 func Main(root *cobra.Command) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the clean-up
-	app := App{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Local: host.Local(), Bubble: lastBubble}
+	app := App{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Local: host.Local(), Bubble: lastBubble, Exit: os.Exit}
 	os.Exit(app.Run(ctx, root, os.Args))
 }
 
@@ -161,6 +163,17 @@ type invocation struct {
 	App
 	started   bool     // the command line was accepted
 	diagnosis []string // follows the error
+}
+
+// exitOnInterrupt makes Ctrl-C end the process at once, until stop is called.
+// Building a large fabric takes long, cannot be cancelled and leaves nothing to clean up.
+func (a App) exitOnInterrupt(cmd *cobra.Command) (stop func() bool) {
+	return context.AfterFunc(cmd.Context(), func() {
+		if a.Exit != nil {
+			fmt.Fprintf(a.Stderr, "\n%s: interrupted\n", cmd.CommandPath())
+			a.Exit(exitInterrupted)
+		}
+	})
 }
 
 type invocationKey struct{}

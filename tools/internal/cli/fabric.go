@@ -14,8 +14,8 @@ import (
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
-// onFabric builds the fabric that the flags describe, and calls run on it.
-func onFabric(ctx context.Context, flags *sharedFlags, env *Env, run func(context.Context) error) (err error) {
+// onFabric builds the fabric that the flags describe, calls built, and then run on it.
+func onFabric(ctx context.Context, flags *sharedFlags, env *Env, built func() bool, run func(context.Context) error) (err error) {
 	config, err := flags.simConfig(env)
 	if err != nil {
 		return err
@@ -24,6 +24,7 @@ func onFabric(ctx context.Context, flags *sharedFlags, env *Env, run func(contex
 		return err
 	}
 	defer env.Fabric.Close()
+	built()
 	if err := flags.placeHosts(env); err != nil {
 		return err
 	}

@@ -9,6 +9,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -63,5 +66,26 @@ func TestCtrlCReachesIntoTheBubble(t *testing.T) {
 	rest, _ := io.ReadAll(stdout)
 	if err := cmd.Wait(); cmd.ProcessState.ExitCode() != 130 || string(rest) != "cleaned up\n" {
 		t.Errorf("%v: %q", err, rest)
+	}
+}
+
+func TestCtrlCDoesNotWaitForTheFabric(t *testing.T) {
+	endless := filepath.Join(t.TempDir(), "topology")
+	if err := syscall.Mkfifo(endless, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	var stderr strings.Builder
+	cmd := realCommand(t, "--topology", endless)
+	if cmd.Stderr = &stderr; cmd.Start() != nil {
+		t.Fatal("cannot start")
+	}
+	writer, err := os.OpenFile(endless, os.O_WRONLY, 0) // returns once the command reads
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer writer.Close()
+	_ = cmd.Process.Signal(os.Interrupt)
+	if err := cmd.Wait(); cmd.ProcessState.ExitCode() != 130 || !strings.Contains(stderr.String(), "interrupted") {
+		t.Errorf("%v: %q", err, stderr.String())
 	}
 }

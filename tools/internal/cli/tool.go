@@ -74,17 +74,17 @@ func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 			return tool.Run(ctx, env, args)
 		}
 
-		switch {
-		case !flags.simulated():
+		if !flags.simulated() {
 			env.Host = flags.tracer(env)(call.Local)
 			return suggestSimulator(run(cmd.Context()), tool, env)
-		case flags.virtual:
-			return inVirtualTime(cmd.Context(), call.Bubble, func(ctx context.Context) error {
-				return onFabric(ctx, flags, env, run)
-			})
-		default:
-			return onFabric(cmd.Context(), flags, env, run)
 		}
+		built := call.exitOnInterrupt(cmd)
+		defer built()
+		simulate := func(ctx context.Context) error { return onFabric(ctx, flags, env, built, run) }
+		if flags.virtual {
+			return inVirtualTime(cmd.Context(), call.Bubble, simulate)
+		}
+		return simulate(cmd.Context())
 	}
 	return cmd
 }
