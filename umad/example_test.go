@@ -3,7 +3,6 @@ package umad_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/umad"
@@ -15,14 +14,14 @@ func Example() {
 	defer fabric.Close()
 	port, err := umad.Open(fabric.Host(0), umad.Config{}) // or host.Local()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer port.Close()
 
 	var name mad.NodeDescription
 	neighbour := umad.Target{Route: mad.Route{port.Number()}}
 	if err := port.Get(context.Background(), neighbour, &name, 0); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Printf("%v is cabled to %q\n", port, name.Description)
 	// Output: mlx5_0 port 1 is cabled to "switch0"

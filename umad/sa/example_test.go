@@ -3,7 +3,6 @@ package sa_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/umad"
@@ -17,14 +16,14 @@ func Example() {
 	defer fabric.Close()
 	port, err := umad.Open(fabric.Host(0), umad.Config{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer port.Close()
 	ctx, client := context.Background(), &sa.Client{Port: port}
 
 	adapters, err := sa.Table(ctx, client, mad.NodeRecord{NodeInfo: mad.NodeInfo{NodeType: ib.CA}})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for _, node := range adapters {
 		path, err := client.Path(ctx, mad.PathRecord{DLID: node.LID})

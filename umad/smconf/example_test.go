@@ -2,7 +2,6 @@ package smconf_test
 
 import (
 	"fmt"
-	"log"
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/umad/mad"
@@ -15,7 +14,7 @@ func Example() {
 max_op_vls 2
 qos_vlarb_low 0:64,1:300`), "opensm.conf")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(warnings[0])
 

@@ -3,7 +3,6 @@ package topo_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/umad"
@@ -13,7 +12,7 @@ import (
 func ExampleLoad() {
 	g, _, err := topo.Load("fattree:4") // or the name of a file
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	uplink := g.Nodes[0].Port(1)
 	fmt.Println(g.Size())
@@ -28,13 +27,13 @@ func ExampleDiscover() {
 	defer fabric.Close()
 	port, err := umad.Open(fabric.Host(1), umad.Config{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer port.Close()
 
 	g, _, err := topo.Discover(context.Background(), port, topo.DiscoverConfig{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for link := range g.Links() {
 		fmt.Println(link.A, "to", link.B, "at", link.A.Width, link.A.Speed)
