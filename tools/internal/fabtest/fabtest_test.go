@@ -95,7 +95,7 @@ func TestForms(t *testing.T) {
 }
 
 func TestOneSeedGivesOneCapture(t *testing.T) {
-	for _, fabric := range []string{"pair", "roce:2"} {
+	for _, fabric := range []string{"roce:2", "pair --timeout 400ms"} { // the short timeout brings beats
 		var first []byte
 		for range 3 {
 			path := filepath.Join(t.TempDir(), "all.pcap")

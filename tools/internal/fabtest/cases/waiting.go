@@ -13,8 +13,8 @@ import (
 func quiet(t *harness.T, queues ...*harness.Queue) {
 	for range 10 {
 		for _, q := range queues {
-			for t.Check(q.CQ.Arm(false)); q.Poll(); {
-			}
+			t.Check(q.CQ.Arm(false))
+			q.Drain()
 		}
 		ctx, cancel := context.WithTimeout(t.Context, 10*time.Millisecond)
 		_, err := queues[0].Channel.Wait(ctx)

@@ -70,6 +70,13 @@ func (q *Queue) Poll() bool {
 	return n > 0
 }
 
+// Drain passes on completions until there are none.
+func (q *Queue) Drain() {
+	for more := true; more; {
+		more = q.Poll()
+	}
+}
+
 func (q *Queue) dispatch(n int) {
 	t := q.t
 	for i := range q.done[:n] {
@@ -95,8 +102,7 @@ func (t *T) explain(c uverbs.Completion) {
 			continue
 		}
 		if c.ID&idRecv != 0 && c.Status == uverbs.Flushed && e.Sends != e.Inbox.Queue {
-			for e.Sends.Poll() {
-			}
+			e.Sends.Drain()
 		}
 		c.ID &= idCount
 		t.Check(e.QP.Explain(c))

@@ -62,7 +62,11 @@ func (s *Session) Run(ctx context.Context, test Test, out io.Writer, report func
 func (s *Session) supervise(ctx context.Context, t *T, finished <-chan struct{}) (peerErr error) {
 	// The end with the shorter timeout must hear of the other's progress in time.
 	const ticksPerTimeout = 20
-	tick := time.NewTicker(max(min(s.options.Timeout, s.peerTimeout)/ticksPerTimeout, time.Millisecond))
+	period := max(min(s.options.Timeout, s.peerTimeout)/ticksPerTimeout, time.Millisecond)
+	if !t.Client {
+		period++ // or in virtual time it would tick just as the client's beat arrives, and race with it
+	}
+	tick := time.NewTicker(period)
 	defer tick.Stop()
 	in, progressed, expired := s.in, time.Now(), false
 	giveUp := func(err error) {

@@ -35,7 +35,8 @@ type Session struct {
 	in      chan message // closed when the connection has ended
 	readErr error
 	closing chan struct{}
-	broken  error // why no further test can run
+	ended   chan struct{} // read has returned
+	broken  error         // why no further test can run
 }
 
 type message struct {
@@ -90,7 +91,7 @@ func join(name string, port uint16) string { return net.JoinHostPort(name, strco
 
 // NewSession takes over a connection, and checks that the peer was started on the same terms.
 func NewSession(ctx context.Context, h host.Host, o Options, conn net.Conn) (*Session, error) {
-	s := &Session{host: h, options: o, conn: conn, in: make(chan message), closing: make(chan struct{})}
+	s := &Session{host: h, options: o, conn: conn, in: make(chan message), closing: make(chan struct{}), ended: make(chan struct{})}
 	go s.read()
 	if err := s.agree(ctx); err != nil {
 		s.Close()
@@ -100,6 +101,7 @@ func NewSession(ctx context.Context, h host.Host, o Options, conn net.Conn) (*Se
 }
 
 func (s *Session) read() {
+	defer close(s.ended)
 	defer close(s.in)
 	lines := bufio.NewScanner(s.conn)
 	for lines.Scan() {
@@ -171,6 +173,5 @@ func differences(ours, theirs []byte) error {
 func (s *Session) Close() {
 	close(s.closing)
 	_ = s.conn.Close() // every verdict has been heard, or is known to be lost
-	for range s.in {
-	}
+	<-s.ended
 }
