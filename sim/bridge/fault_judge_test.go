@@ -38,8 +38,7 @@ func TestJudgeDeviceIsRemovedAndReturns(t *testing.T) {
 		_ = device.Close()
 		next(true)
 		await(func() bool {
-			state, _ := os.ReadFile("/sys/class/infiniband/mlx5_0/ports/1/state") // which may not be there yet
-			return string(state) == "4: ACTIVE\n"
+			return string(must(os.ReadFile("/sys/class/infiniband/mlx5_0/ports/1/state"))) == "4: ACTIVE\n"
 		})
 		expectTraffic(t)
 		return

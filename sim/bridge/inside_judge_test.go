@@ -319,7 +319,8 @@ func TestJudgeKilledInMidTransfer(t *testing.T) {
 		var peer uverbs.Endpoint
 		lines := bufio.NewScanner(from)
 		next := func() []byte {
-			for lines.Scan() && bytes.HasPrefix(lines.Bytes(), []byte("=== RUN")) {
+			if lines.Scan() && bytes.HasPrefix(lines.Bytes(), []byte("=== RUN")) {
+				lines.Scan()
 			}
 			return lines.Bytes()
 		}
@@ -331,9 +332,12 @@ func TestJudgeKilledInMidTransfer(t *testing.T) {
 	}
 	if isInside() {
 		e := newEnd(t, host.Local(), "")
-		for there := meet(e, os.Stdin, os.Stdout); e.write(there) == mlx.Success; {
+		there := meet(e, os.Stdin, os.Stdout)
+		for {
+			if status := e.write(there); status != mlx.Success {
+				t.Fatalf("a write ends with %v", status)
+			}
 		}
-		t.Fatal("a write fails")
 	}
 
 	fabric := simtest.New(t)

@@ -57,7 +57,12 @@ func (v *view) update() error {
 
 func (v *view) render() {
 	v.stale, v.renderedAt, v.fabricTime = false, time.Now(), v.Clock.Now()
-	if err := errors.Join(v.renderNodes(), v.renderClasses()); err != nil && v.err == nil {
+	var err error
+	if v.nodes == nil { // listsNewestFirst needs them
+		err = v.renderNodes()
+	}
+	// As under udev, a new device has all of its sysfs by the time that its node appears.
+	if err = errors.Join(err, v.renderClasses(), v.renderNodes()); err != nil && v.err == nil {
 		v.err = fmt.Errorf("update the program's /dev and /sys: %w", err)
 	}
 }
@@ -118,7 +123,8 @@ func (v *view) renderClasses() (err error) {
 	}
 	for name := range old {
 		// A directory goes with its last file.
-		for ; strings.Contains(name, "/") && v.child.classes.Remove(name) == nil; name = path.Dir(name) {
+		for strings.Contains(name, "/") && v.child.classes.Remove(name) == nil {
+			name = path.Dir(name)
 		}
 	}
 	return err
