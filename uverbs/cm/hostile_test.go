@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"os"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -131,8 +132,20 @@ func TestPeerThatSendsAnything(t *testing.T) {
 		defer f.Close()
 		h, closeAll := dialByHand(rigOf(f))
 		defer closeAll()
-		read := start(func() ([]byte, error) { return io.ReadAll(h.stream) })
-		claimed := 0
+		claimed, got := 0, 0
+		// A peer that writes without credit races with a Read for the ring's bytes, as
+		// the race detector would rightly say. So the stream is read between bursts.
+		read := func() error {
+			time.Sleep(10 * time.Millisecond)
+			synctest.Wait()
+			must(0, h.stream.SetReadDeadline(time.Now().Add(time.Millisecond)))
+			b, err := io.ReadAll(h.stream)
+			got += len(b)
+			return err
+		}
+		ended := func(err error) bool {
+			return err == nil || errors.Is(err, cm.ErrProtocol) || errors.Is(err, syscall.ECONNABORTED) || errors.Is(err, syscall.ECONNRESET)
+		}
 		for range rapid.IntRange(1, 100).Draw(t, "messages") {
 			m := message{uverbs.OpWriteImm, data, 0, rapid.IntRange(1, ringSize).Draw(t, "size")}
 			if rapid.IntRange(0, 9).Draw(t, "wild") == 0 {
@@ -142,11 +155,15 @@ func TestPeerThatSendsAnything(t *testing.T) {
 			claimed += m.size
 			must(0, h.send(m))
 			time.Sleep(time.Duration(rapid.IntRange(0, 5000).Draw(t, "pause")))
+			if rapid.IntRange(0, 3).Draw(t, "goes on") < 3 {
+				if err := read(); !ended(err) && !errors.Is(err, os.ErrDeadlineExceeded) {
+					t.Fatalf("the stream gave %v", err)
+				}
+			}
 		}
 		h.conn.Close()
-		got, err := read()
-		if len(got) > claimed || err != nil && !errors.Is(err, cm.ErrProtocol) && !errors.Is(err, syscall.ECONNABORTED) && !errors.Is(err, syscall.ECONNRESET) {
-			t.Fatalf("of %d bytes the stream read %d, and then gave %v", claimed, len(got), err)
+		if err := read(); got > claimed || !ended(err) {
+			t.Fatalf("of %d bytes the stream read %d, and then gave %v", claimed, got, err)
 		}
 	})
 }
