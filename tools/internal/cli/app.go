@@ -66,6 +66,7 @@ simulated fabric instead, and need no adapter and no privilege.`,
 }
 
 func init() {
+	cobra.EnableCaseInsensitive = true
 	const noise = "[=true|false]" // which pflag writes after every switch
 	cobra.AddTemplateFunc("plainSwitches", strings.NewReplacer(noise, strings.Repeat(" ", len(noise))).Replace)
 }

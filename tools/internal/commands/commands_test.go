@@ -48,7 +48,7 @@ func TestLinkNames(t *testing.T) {
 }
 
 func TestVersion(t *testing.T) {
-	for _, line := range []string{"doorbell version", "doorbell --version"} {
+	for _, line := range []string{"doorbell version", "doorbell --version", "doorbell VERSION"} {
 		if out, _, code := run(t, line); code != 0 || !strings.HasPrefix(out, "doorbell ") || !strings.Contains(out, " go1.") {
 			t.Errorf("%s: exit code %d, %q", line, code, out)
 		}

@@ -17,7 +17,8 @@ type report struct {
 	Tests []struct {
 		Name, Status, Reason string
 		Results              []struct {
-			Bytes   int
+			Bytes, Iterations int
+
 			MB      float64                          `json:"mb_per_sec"`
 			Micros  float64                          `json:"usec_per_xfer"`
 			Latency *struct{ P50, P99, Max float64 } `json:"latency_usec"`
@@ -58,6 +59,21 @@ func TestAll(t *testing.T) {
 				t.Errorf("%d passed, want %d: %+v", r.Passed, passes, r.Tests)
 			}
 		})
+	}
+}
+
+func TestSimulatedAllIsBrief(t *testing.T) {
+	var r report
+	run(t, "all --sim --json -S 64 -e dgram").JSON(&r)
+	iterations := map[string]int{}
+	for _, test := range r.Tests {
+		for _, result := range test.Results {
+			iterations[test.Name] = result.Iterations
+		}
+	}
+	run(t, "dgram_pingpong --sim --json -S 64").JSON(&r)
+	if all, alone := iterations["dgram_pingpong"], r.Tests[0].Results[0].Iterations; all != 1000 || alone != 10000 {
+		t.Errorf("%d iterations in all, and %d alone", all, alone)
 	}
 }
 

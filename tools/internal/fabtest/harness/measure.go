@@ -23,6 +23,9 @@ func (t *T) iterations(size, factor int) int {
 	} else if size >= 64<<10 {
 		n = 1000
 	}
+	if t.Brief {
+		n /= 10
+	}
 	return cmp.Or(t.Iterations, n*factor)
 }
 

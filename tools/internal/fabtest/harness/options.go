@@ -91,6 +91,7 @@ type Options struct {
 	Prefix      bool // leave room for a GRH before each buffer, as UD always does
 	Inject      int  // sizes below this are sent inline
 	Timeout     time.Duration
+	Brief       bool // benchmarks run a tenth of their default iterations
 }
 
 // Defaults returns fabtests' defaults, but with a timeout.
