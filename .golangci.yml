@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [vm, judge]
+  build-tags: [vm, judge, samples]
 linters:
   default: standard
   enable: [copyloopvar, errorlint, gocritic, intrange, misspell, nilerr, nolintlint, revive, unconvert, usestdlibvars, wastedassign]

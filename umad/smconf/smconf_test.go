@@ -3,7 +3,6 @@ package smconf
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -143,20 +142,6 @@ func TestSavedOtherwiseReadsAlike(t *testing.T) {
 	} {
 		if got, _ := parse(t, text); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: %+v", name, got)
-		}
-	}
-}
-
-func TestPublishedOptions(t *testing.T) {
-	paths, _ := filepath.Glob("../../../shared/public/topologies/qos/options-*.conf")
-	if paths == nil {
-		t.Skip("../shared/public is absent")
-	}
-	for _, path := range paths {
-		config, _, err := Load(path)
-		same := reflect.DeepEqual(config.Tables(ib.CA, 1, &commonPort), new(Config).Tables(ib.CA, 1, &commonPort))
-		if err != nil || same != strings.Contains(path, "default") {
-			t.Errorf("%s: %v; gives the default tables: %v", path, err, same)
 		}
 	}
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -93,38 +91,6 @@ func TestDiscoveryRoundTrips(t *testing.T) {
 		}
 		checkRoundTrip(t, g)
 	})
-}
-
-func TestPublishedSamplesRoundTrip(t *testing.T) {
-	const samples = "../../../shared/public/topologies"
-	if _, err := os.Stat(samples); err != nil {
-		t.Skip("needs the published topologies in", samples)
-	}
-	connected := 0
-	for _, pattern := range []string{"*.topo", "*/*.topo", "*.ports"} {
-		files, _ := filepath.Glob(filepath.Join(samples, pattern))
-		for _, file := range files {
-			if g := load(t, file); isConnected(g) {
-				t.Run(filepath.Base(file), func(t *testing.T) { checkRoundTrip(t, g) })
-				connected++
-			}
-		}
-	}
-	if connected != 14 { // all but the two excerpts
-		t.Errorf("%d samples are connected", connected)
-	}
-}
-
-func isConnected(g *topo.Graph) bool {
-	reached := []*topo.Node{g.Nodes[0]}
-	for i := 0; i < len(reached); i++ {
-		for p := range reached[i].Linked() {
-			if !slices.Contains(reached, p.Peer.Node) {
-				reached = append(reached, p.Peer.Node)
-			}
-		}
-	}
-	return len(reached) == len(g.Nodes)
 }
 
 func TestDiscoveryIgnoresItsWindow(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,8 +15,6 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
-
-const samples = "../../../shared/public/topologies"
 
 func readFile(t testing.TB, path string) string {
 	t.Helper()
@@ -225,42 +222,6 @@ func TestLoad(t *testing.T) {
 		if _, _, err := Load(name); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Load(%q) = %v, want an error with %q", name, err, want)
 		}
-	}
-}
-
-func TestPublishedSamples(t *testing.T) {
-	if _, err := os.Stat(samples); err != nil {
-		t.Skip("needs the published topologies in", samples)
-	}
-	for file, want := range map[string]struct {
-		adapters, switches, links int
-		warnings                  []int
-	}{
-		"topograph-ndr.topo":               {582, 40, 1114, nil},
-		"topograph-lone-ca.topo":           {1, 0, 0, nil},
-		"manpage-2007.topo":                {4, 2, 7, []int{26, 52}},
-		"superbench-hdr.topo":              {10, 8, 17, []int{10}},
-		"ibsim-net.topo":                   {2, 2, 4, nil},
-		"ibsim-net.1.topo":                 {2, 1, 2, nil},
-		"ibsim-net.2sw2path.topo":          {2, 2, 4, nil},
-		"ibsim-net.2sw2path4hca.topo":      {4, 2, 6, nil},
-		"ibsim-net.2sw2path4hca2port.topo": {2, 2, 6, nil},
-		"derived/superbench-grouped.topo":  {10, 8, 17, nil},
-		"hwloc-avakas.ports":               {281, 25, 569, nil},
-		"hwloc-plafrim.ports":              {125, 9, 201, nil},
-		"hwloc-plafrim2-a.ports":           {96, 7, 155, nil},
-		"hwloc-plafrim2-b.ports":           {23, 1, 23, nil},
-		"exporter-edr.ports":               {3, 4, 4, nil},
-		"exporter-hdr.ports":               {2, 5, 2, []int{5}},
-	} {
-		t.Run(file, func(t *testing.T) {
-			text := readFile(t, filepath.Join(samples, file))
-			g, warnings := read(t, text)
-			if got := g.Size(); got != (Size{want.adapters, want.switches, 0, want.links}) || !slices.Equal(warningLines(warnings), want.warnings) {
-				t.Errorf("got %v and warnings %v, want %v", got, warnings, want)
-			}
-			checkVariants(t, text, false)
-		})
 	}
 }
 

@@ -33,14 +33,6 @@ func TestWhatIsDiscoveredCarriesTraffic(t *testing.T) {
 	}
 }
 
-func TestPingpongCrossesThePublishedCluster(t *testing.T) {
-	const cluster = "../../../../shared/public/topologies/topograph-ndr.topo"
-	if _, err := os.Stat(cluster); err != nil {
-		t.Skip("needs", cluster)
-	}
-	pingpongAcross(t, cluster, "a08-p1-dgx-04-c01 mlx5_5", "a08-p1-dgx-04-c08 mlx5_1", 4)
-}
-
 func TestPingpongMissesTheSubnetManager(t *testing.T) {
 	clitest.Run(t, pingpong.Command(), "rc", "--sim", "--no-sm").Fails(1, "no subnet manager")
 }

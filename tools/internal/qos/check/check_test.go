@@ -221,12 +221,3 @@ func TestRefusals(t *testing.T) {
 	clitest.Run(t, check.Command(), "--sim", "--expect=").Fails(2, "--expect is empty")
 	clitest.Run(t, check.Command(), "--sim", "--out", t.TempDir()).Fails(1, "open ")
 }
-
-func TestPublishedCluster(t *testing.T) {
-	const cluster = "../../../../../shared/public/topologies/topograph-ndr.topo"
-	if _, err := os.Stat(cluster); err != nil {
-		t.Skip("needs", cluster)
-	}
-	clitest.Run(t, check.Command(), "--topology", cluster, "--sm-config", conf, "--expect", conf).Prints(
-		"2268 ports are up", fmt.Sprint(582+40*66*66, " SLtoVL records"), "agree with the SA", "agree with "+conf)
-}
