@@ -76,6 +76,9 @@ func (d *Device) CreateCQ(config CQConfig) (*CQ, error) {
 			return err
 		}
 		cq.depth.Store(int64(cq.queue.Depth()))
+		if ring := cq.MLX(); ring != nil {
+			cq.number = ring.Config().Number
+		}
 		if cq.idle == nil {
 			cq.direct.Store(cq.MLX())
 		}

@@ -47,7 +47,7 @@ type object struct {
 	self resource
 	kind kind
 	tag  command.Tag
-	// number is how users know the object: a QPN or a key. Zero means the tag.
+	// number is how users know the object: a key, or a queue's number on the adapter. Zero means the tag.
 	number uint32
 
 	uses    []*object

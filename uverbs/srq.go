@@ -36,7 +36,10 @@ func (pd *PD) CreateSRQ(config SRQConfig) (*SRQ, error) {
 			return err
 		}
 		srq.queue, err = d.provider.CreateSRQ(command.SRQ{Tag: srq.tag, PD: pd.handle, MaxWR: uint32(recvs), MaxSGE: uint32(buffers)})
-		srq.direct.Store(srq.MLX())
+		if ring := srq.MLX(); ring != nil {
+			srq.number = ring.Config().Number
+			srq.direct.Store(ring)
+		}
 		return err
 	}, &pd.object))
 }

@@ -17,7 +17,7 @@ type completionQueue struct {
 	completions, events eventSource
 }
 
-func (cq *completionQueue) String() string { return fmt.Sprintf("CQ 0x%x", cq.Number) }
+func (cq *completionQueue) String() string { return fmt.Sprintf("CQ %#06x", cq.Number) }
 
 func (cq *completionQueue) destroy() {
 	cq.Destroy()

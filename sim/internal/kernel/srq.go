@@ -16,7 +16,7 @@ type sharedQueue struct {
 	maxSGEs uint32
 }
 
-func (srq *sharedQueue) String() string { return fmt.Sprintf("SRQ 0x%x", srq.Number) }
+func (srq *sharedQueue) String() string { return fmt.Sprintf("SRQ %#06x", srq.Number) }
 
 func (srq *sharedQueue) destroy() {
 	srq.Destroy()
