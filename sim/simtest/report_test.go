@@ -83,29 +83,17 @@ func TestLeakCheckCanBeTurnedOff(t *testing.T) {
 	}
 }
 
-// hanging is a test that has reached go test's timeout.
-type hanging struct {
-	inner
-	printed chan string
-}
-
-func (*hanging) Name() string                { return "TestHangs" }
-func (*hanging) Deadline() (time.Time, bool) { return time.Now(), true }
-
-func (h *hanging) Write(p []byte) (int, error) {
-	h.printed <- string(p)
-	return len(p), nil
-}
-
-func TestTestThatHangsIsDiagnosedBeforeTheTimeout(t *testing.T) {
-	test := &hanging{printed: make(chan string, 1)}
-	*simtest.Stderr = test
-	defer func() { *simtest.Stderr = os.Stderr }()
-	simtest.NewWith(test, sim.Config{SubnetManager: sim.SubnetManager{Off: true}})
-	defer test.end()
-	if text := <-test.printed; !strings.Contains(text, "TestHangs is about to time out") || !strings.Contains(text, "no subnet manager") {
-		t.Errorf("stderr has %q", text)
-	}
+func TestFailureThatIsNotTheFabricsSaysSo(t *testing.T) {
+	synctest.Test(t, func(*testing.T) {
+		test := &inner{}
+		a, b := connect(test, simtest.New(test))
+		check(t, a.qp.Write(1, uverbs.Unsignaled, b.mr.Remote(), a.mr.Slice(0, 5)))
+		test.Error(a.wait(time.Second))
+		test.end()
+		if !strings.Contains(test.log, "no request has failed") || !strings.Contains(test.log, "RC Acknowledge") {
+			t.Errorf("the log:\n%s", test.log)
+		}
+	})
 }
 
 // A program sees only a status. The fabric knows why.

@@ -11,25 +11,15 @@
 package simtest
 
 import (
-	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
 )
 
-const (
-	// mostLeaks is how many leaks a failed test lists.
-	mostLeaks = 20
-	// lastWords is how long before go test's timeout a test that hangs is diagnosed.
-	lastWords = time.Second
-)
-
-var stderr io.Writer = os.Stderr
+// mostLeaks is how many leaks a failed test lists.
+const mostLeaks = 20
 
 // New returns a fabric of two hosts and a switch. See [NewWith].
 func New(t testing.TB) *sim.Fabric {
@@ -44,7 +34,8 @@ func New(t testing.TB) *sim.Fabric {
 // only the check for leaks, which costs it no time.
 //
 // A test that fails, for whatever reason, logs the fabric's diagnosis and its
-// last packets. So does one in real time that is about to hit go test's timeout.
+// last packets. One that panics, deadlocks or is about to hit go test's timeout
+// writes them to standard error.
 func NewWith(t testing.TB, config sim.Config) *sim.Fabric {
 	t.Helper()
 	fabric, err := sim.New(config)
@@ -56,7 +47,7 @@ func NewWith(t testing.TB, config sim.Config) *sim.Fabric {
 		checks = sim.CheckLeaks
 	}
 	fabric.SetChecks(checks)
-	diagnoseHang(t, fabric)
+	watchForHang(t, fabric)
 	t.Cleanup(func() {
 		t.Helper()
 		report(t, fabric)
@@ -69,27 +60,49 @@ func NewWith(t testing.TB, config sim.Config) *sim.Fabric {
 
 func report(t testing.TB, fabric *sim.Fabric) {
 	t.Helper()
-	d := fabric.Diagnose()
 	// A test that stopped early had no chance to close things, or to close them in order.
-	if !t.Failed() && !t.Skipped() {
-		for _, f := range d.Findings {
-			if isMisuse(f) {
-				t.Error(f)
-			}
-		}
-		d.Findings = slices.DeleteFunc(d.Findings, isMisuse)
-		if fabric.Checks()&sim.CheckLeaks != 0 {
-			reportLeaks(t, fabric.Leaks())
+	switch {
+	case panicking():
+		sayLastWords(t, fabric, "panicked")
+	case t.Failed():
+		t.Log(describe(fabric.Diagnose()))
+	case !t.Skipped():
+		reportMisuse(t, fabric)
+	}
+}
+
+func reportMisuse(t testing.TB, fabric *sim.Fabric) {
+	t.Helper()
+	d := fabric.Diagnose()
+	for _, f := range d.Findings {
+		if isMisuse(f) {
+			t.Error(f)
 		}
 	}
-	if text := describe(d); t.Failed() && text != "" {
+	if fabric.Checks()&sim.CheckLeaks != 0 {
+		reportLeaks(t, fabric.Leaks())
+	}
+	d.Findings = slices.DeleteFunc(d.Findings, isMisuse)
+	if text := list(d); t.Failed() && text != "" {
 		t.Log(text)
 	}
 }
 
 func isMisuse(f sim.Finding) bool { return f.Outcome == sim.Misused }
 
+// allWell tells whoever waits in vain to look at the program, and not at the fabric.
+const allWell = `the fabric's diagnosis: no request has failed, is held up or was lost
+  if a wait got nothing, it was for an Unsignaled request, for one that nobody posted, for a plain write at its target, or on another CQ
+`
+
 func describe(d sim.Diagnosis) string {
+	if len(d.Findings) == 0 {
+		return strings.TrimSpace(allWell + list(d))
+	}
+	return list(d)
+}
+
+func list(d sim.Diagnosis) string {
 	var parts []string
 	if len(d.Findings) > 0 {
 		parts = append(parts, "the fabric's diagnosis:", indent(d.String()))
@@ -101,21 +114,6 @@ func describe(d sim.Diagnosis) string {
 }
 
 func indent(text string) string { return "  " + strings.ReplaceAll(text, "\n", "\n  ") }
-
-// diagnoseHang writes to stderr, because go test's timeout runs no cleanup and
-// prints no log. A bubble has no deadline.
-func diagnoseHang(t testing.TB, fabric *sim.Fabric) {
-	test, limited := t.(interface{ Deadline() (time.Time, bool) })
-	if now := time.Now(); !limited || now == now.Round(0) { //nolint:staticcheck // only a bubble's time lacks a monotonic reading
-		return
-	}
-	if deadline, set := test.Deadline(); set {
-		timer := time.AfterFunc(time.Until(deadline)-lastWords, func() {
-			fmt.Fprintf(stderr, "%s is about to time out\n%s\n", t.Name(), describe(fabric.Diagnose()))
-		})
-		t.Cleanup(func() { timer.Stop() })
-	}
-}
 
 func reportLeaks(t testing.TB, leaks []sim.Leak) {
 	t.Helper()
