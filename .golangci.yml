@@ -12,6 +12,10 @@ linters:
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # QPs is a plural, and not queries per second.
+      - linters: [revive]
+        text: "var-naming: .*QPs.* should be .*QPS"
 formatters:
   enable: [gofmt, goimports]
 issues:

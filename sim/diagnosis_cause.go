@@ -30,7 +30,8 @@ const (
 
 // Causes at a queue pair.
 const (
-	CauseNoSuchQP       Cause = "no such QP" // or it is of another type, or the peer answers another
+	CauseNoDoorbell     Cause = "no doorbell" // the request is in its ring, and the adapter was never told
+	CauseNoSuchQP       Cause = "no such QP"  // or it is of another type, or the peer answers another
 	CauseQPNotReady     Cause = "QP not ready"
 	CausePKey           Cause = "P_Key mismatch"    // the packet's; the receiver's
 	CauseQKey           Cause = "Q_Key mismatch"    // the packet's; the receiver's

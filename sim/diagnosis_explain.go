@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
@@ -101,8 +102,27 @@ func (w *witness) explainDrop(d *drop) explanation {
 	if d.reason == fabric.PortNotActive && w.unmanaged() {
 		e.cause, why = CauseNoSubnetManager, why+", and there is no subnet manager"
 	}
+	if e.cause == CauseNoRoute && d.Framing == wire.InfiniBand {
+		why += w.whyUnreachable(d.DLID)
+	}
 	e.text = fmt.Sprintf("%v dropped %s for %s: %s", w.fabric.graphPort(d.port), what, to, why)
 	return e
+}
+
+// whyUnreachable tells a LID whose port is out of action from one that is mistaken.
+func (w *witness) whyUnreachable(lid ib.LID) string {
+	for _, h := range w.fabric.hosts {
+		for _, p := range h.adapter.Ports {
+			// A node that was killed or removed has forgotten its LIDs.
+			switch owns := p.LID != 0 && p.LID>>p.LMC == lid>>p.LMC; {
+			case (owns || p.LID == 0 && p.FormerLID == lid) && p.Node.Health.Condition != fabric.Working:
+				return fmt.Sprintf(", since the adapter of %s failed, was removed or has no power", h.name)
+			case owns && p.State == ib.PortDown:
+				return fmt.Sprintf(", since the link of %v is down", w.fabric.graphPort(p.Port))
+			}
+		}
+	}
+	return ""
 }
 
 var stateNames = map[transport.State]string{transport.Reset: "RESET", transport.Init: "INIT", transport.Error: "the error state"}
@@ -140,7 +160,7 @@ func (d *drop) why() string {
 	case fabric.OutOfSequence:
 		switch {
 		case d.cause == CauseNoSuchQP:
-			return "the peer is connected to another, " + qp
+			return "the peer is connected to that port's " + qp + ", and not to this one"
 		case d.Opcode.Transport() == wire.RC:
 			return fmt.Sprintf("this end sends from PSN %d and the peer expects %d", d.got, d.want)
 		}
@@ -150,7 +170,7 @@ func (d *drop) why() string {
 
 func (d *drop) lacksReceive() string {
 	if d.srq != 0 {
-		return fmt.Sprintf(" has no receive posted in its SRQ %#x", d.srq)
+		return fmt.Sprintf(" has no receive posted in its SRQ %#06x", d.srq)
 	}
 	return " has no receive posted"
 }
@@ -175,10 +195,20 @@ func (w *witness) explainRNR(d *drop, q *hca.QP) explanation {
 		uint32(d.DestQP), w.fabric.graphPort(d.port), d.lacksReceive(), d.pause.Duration(), naks)}
 }
 
-func explainTimeout(q *hca.QP) explanation {
+func explainFailedDevice(q *hca.QP) explanation {
+	if p := q.Port().Port; p.Node.Health.Condition != fabric.Working {
+		return explanation{cause: CauseDeviceFailed, port: p, text: "the adapter failed or was removed"}
+	}
+	return explanation{}
+}
+
+func (w *witness) explainTimeout(q *hca.QP) explanation {
 	a := q.Attributes()
-	return explanation{cause: CauseTimeout, text: fmt.Sprintf(
-		"no packet was dropped, but they came late or out of order for a timeout of %v and %d retries", a.Timeout.Duration(), a.Retries)}
+	text := fmt.Sprintf("no packet was dropped, but they came late or out of order for a timeout of %v and %d retries", a.Timeout.Duration(), a.Retries)
+	if slices.ContainsFunc(w.fabric.faults.packets, (*packetFault).hasDelayed) {
+		text += "; an injected fault is delaying packets"
+	}
+	return explanation{cause: CauseTimeout, text: text}
 }
 
 func (w *witness) explainHoldUp(h *fabric.HoldUp, sl ib.SL, what string) explanation {
@@ -222,11 +252,29 @@ func (w *witness) explainIncident(h *Host, q *hca.QP, i incident.Incident) expla
 		e.text = i.Cause.String()
 	default:
 		e.key, e.got, e.want, e.text = i.Key, 0, 0, whyNoAccess(h.adapter.Key(i.Key), i)
+		if i.Cause == incident.OutOfRange {
+			e.text += w.whoseAddress(h, i)
+		}
 	}
 	if i.Responder {
 		e.text = fmt.Sprintf("at QP 0x%06x of %s, %s", uint32(q.Number), h.name, e.text)
 	}
 	return e
+}
+
+// whoseAddress names the two usual ways to miss a region by far. Each host
+// numbers its own keys, so one that is used on the wrong host often exists there.
+func (w *witness) whoseAddress(h *Host, i incident.Incident) string {
+	own := h.adapter.Key(i.Key)
+	if own != nil && i.Address < own.Start && i.Address < own.Length {
+		return "; an address counts from that of the region, and not from 0"
+	}
+	for _, other := range w.fabric.hosts {
+		if k := other.adapter.Key(i.Key); k != nil && k.Value() == i.Key && i.Address-k.Start < k.Length && (own == nil || i.Address-own.Start > own.Length) {
+			return fmt.Sprintf("; that key and address are of a region on %s, and not on %s", other.name, h.name)
+		}
+	}
+	return ""
 }
 
 func wrongField(i incident.Incident) string {

@@ -60,18 +60,20 @@ func TestEachWayToExceedTheRetriesIsToldApart(t *testing.T) {
 		})},
 		{sim.CauseCorrupted, `"switch0" port 1 dropped its packet`, inject(func(*setUp) sim.Fault { return sim.Corrupt(dataPackets) })},
 		{sim.CauseLinkDown, `"host0" port 1 dropped`, inject(func(s *setUp) sim.Fault { return sim.Cut(portOf(s.Fabric, 0)) })},
-		{sim.CauseTimeout, "timeout of 67.108864ms and 7 retries", inject(func(*setUp) sim.Fault { return sim.Delay(dataPackets, time.Second) })},
+		{sim.CauseTimeout, "timeout of 67.108864ms and 7 retries; an injected fault", inject(func(*setUp) sim.Fault { return sim.Delay(dataPackets, time.Second) })},
 		{sim.CauseNoSubnetManager, "not active, and there is no subnet manager", inject(func(s *setUp) sim.Fault {
-			simtest.Inject(s.t, s.Fabric, sim.KillManager())
+			simtest.Inject(s.t, s.Fabric, sim.KillSubnetManager())
 			return sim.Cut(portOf(s.Fabric, 0)).For(time.Millisecond)
 		})},
 		{sim.CauseNoRoute, "for LID 77: the switch has no route", func(s *setUp) { s.toB.LID = 77 }},
+		{sim.CauseNoRoute, `since the link of "host1" port 1 is down`, inject(func(s *setUp) sim.Fault { return sim.Cut(portOf(s.Fabric, 1)) })},
+		{sim.CauseNoRoute, "since the adapter of host1 failed", inject(func(s *setUp) sim.Fault { return sim.Kill(s.Host(1).Node()) })},
 		{sim.CauseNoSuchQP, "there is no QP 0x000100", func(s *setUp) { s.after = func() { check(s.t, s.b.qp.Close()) } }},
 		{sim.CauseNoSuchQP, "the packet is RC and QP 0x000101 is UD", func(s *setUp) {
 			s.toB.QPN = got(s.b.pd.CreateQP(uverbs.QPConfig{Type: uverbs.UD, SendCQ: s.b.cq})).Number()
 		}},
 		{sim.CauseNoSuchQP, "the peer's response for LID 2: there is no QP 0x000777", func(s *setUp) { s.toA.QPN = 0x777 }},
-		{sim.CauseNoSuchQP, "the peer is connected to another, QP 0x000101", func(s *setUp) {
+		{sim.CauseNoSuchQP, "the peer is connected to that port's QP 0x000101", func(s *setUp) {
 			other := got(s.a.pd.CreateQP(uverbs.QPConfig{SendCQ: s.a.cq}))
 			check(s.t, other.Connect(s.toB, s.config))
 			s.toA.QPN = other.Number()
@@ -404,7 +406,7 @@ func TestLostMADs(t *testing.T) {
 			t.Errorf("the finding's fields are %#v", found)
 		}
 		answers.Stop()
-		simtest.Inject(t, f, sim.KillManager())
+		simtest.Inject(t, f, sim.KillSubnetManager())
 		if query() == nil {
 			t.Fatal("an answer came")
 		}

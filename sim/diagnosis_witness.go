@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -176,12 +177,12 @@ func (w *witness) refused(q *hca.QP, why explanation) {
 
 func (w *witness) ruinedCQ(h *Host, cq *hca.CQ, i incident.Incident) {
 	w.past.add(topic{outcome: Failed, cause: causeOfIncident[i.Cause], host: h, object: cq.Number}, func() Finding {
-		why := fmt.Sprintf("it overran its %d entries, since the program did not poll in time", i.Want)
+		why := fmt.Sprintf("it overran its ring of %d entries, since the program did not poll in time", i.Want)
 		if i.Cause != incident.CQOverrun {
 			why = i.Cause.String()
 		}
 		f := Finding{Want: i.Want, CreatedAt: programLine(cq.Origin)}
-		f.sentence = fmt.Sprintf("%s: CQ %#x failed, and its QPs with it: %s", h.name, cq.Number, why)
+		f.sentence = fmt.Sprintf("%s: CQ %#06x failed, and its QPs with it: %s", h.name, cq.Number, why)
 		return f
 	})
 }
@@ -212,7 +213,7 @@ func (w *witness) failed(h *Host, q *hca.QP, work hca.Work, status uverbs.Status
 		why = w.explainRNR(&c.notReady.drop, q)
 	case status == uverbs.RetryExceeded:
 		if why = w.obstacle(q, q.Attributes().Path); why.cause == "" {
-			why = explainTimeout(q)
+			why = w.explainTimeout(q)
 		}
 	}
 	if why.cause == "" { // the answer was meant for another queue pair
@@ -272,10 +273,14 @@ func (w *witness) unmanaged() bool {
 
 func (w *witness) addStuck(j *journal, h *Host, q *hca.QP, verb string) {
 	work, path, exists := q.Oldest()
-	if !exists {
-		return
+	var why explanation
+	if exists {
+		why = w.obstacle(q, path)
+	} else if work, exists = q.Unannounced(); exists {
+		why = cmp.Or(explainFailedDevice(q), explanation{cause: CauseNoDoorbell,
+			text: "no doorbell was rung for it; after a post with More, post without it or call Ring"})
 	}
-	if why := w.obstacle(q, path); why.cause != "" {
+	if why.cause != "" {
 		j.add(topic{Stuck, why.cause, h, uint32(q.Number), opOf(work), why.port, ""}, func() Finding {
 			return w.finding(q, why, fmt.Sprintf("%s: %s %s", h.name, nameWork(q, work), verb))
 		})
@@ -284,8 +289,8 @@ func (w *witness) addStuck(j *journal, h *Host, q *hca.QP, verb string) {
 
 // obstacle says what keeps a queue pair's oldest request from completing, if anything does.
 func (w *witness) obstacle(q *hca.QP, path transport.Path) explanation {
-	if p := q.Port().Port; p.Node.Health.Condition != fabric.Working {
-		return explanation{cause: CauseDeviceFailed, port: p, text: "the adapter failed or was removed"}
+	if why := explainFailedDevice(q); why.cause != "" {
+		return why
 	}
 	if c, progress := w.clues[q], q.Progress(); c != nil && q.Service == transport.RC {
 		switch {

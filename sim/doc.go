@@ -1,4 +1,4 @@
-// Package sim is an InfiniBand fabric in a process: hosts, their kernels,
+// Package sim is an InfiniBand or RoCE fabric in a process: hosts, their kernels,
 // ConnectX adapters, links and switches.
 //
 // It is no mock of the verbs API. A [Host] takes the ioctls that Linux would

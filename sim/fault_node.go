@@ -71,10 +71,10 @@ func (f *Fabric) owns(h *Host) error {
 	return nil
 }
 
-// KillManager ends the subnet manager and its SA. Active ports stay active, but
+// KillSubnetManager ends the subnet manager and its SA. Active ports stay active, but
 // nobody routes around a dead link or activates a new one. When the fault stops
 // it starts again, unless [Fabric.SetSubnetManager] has replaced it.
-func KillManager() Fault {
+func KillSubnetManager() Fault {
 	return newFault("kill the subnet manager", func(in *Injection) (effect, error) {
 		if in.fabric.manager == nil {
 			return nil, errors.New("the fabric has none")

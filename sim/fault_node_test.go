@@ -127,7 +127,7 @@ func TestAKilledHostFallsSilent(t *testing.T) {
 func TestWithoutAManagerNothingNewIsConfigured(t *testing.T) {
 	onBench(t, "star:3", func(t *testing.T, f bench) {
 		a, b := f.rc(0, 1)
-		kill := f.inject(sim.KillManager())
+		kill := f.inject(sim.KillSubnetManager())
 		f.inject(sim.Cut(f.port(2))).Stop()
 		time.Sleep(5 * time.Second)
 		f.stateIs(2, ib.PortInit)
@@ -143,7 +143,7 @@ func TestWithoutAManagerNothingNewIsConfigured(t *testing.T) {
 
 func TestAReplacedManagerStaysDead(t *testing.T) {
 	onBench(t, "star:3", func(t *testing.T, f bench) {
-		kill := f.inject(sim.KillManager())
+		kill := f.inject(sim.KillSubnetManager())
 		check(t, f.SetSubnetManager(sim.SubnetManager{Node: "host2"}))
 		kill.Stop()
 		if f.worksAgain(); f.portFile(0, "sm_lid") != f.portFile(2, "lid") {

@@ -173,3 +173,5 @@ func (pf *packetFault) isAt(c fabric.Crossing) bool {
 	}
 	return c.First
 }
+
+func (pf *packetFault) hasDelayed() bool { return pf.hits > 0 && pf.verdict.Hold+pf.verdict.Delay > 0 }

@@ -31,7 +31,7 @@ func anyFault(f *sim.Fabric, r *rand.Rand) sim.Fault {
 		sim.IgnoreMADs(node, sim.MADs{}), sim.RefuseMADs(node, sim.MADs{}, mad.StatusBusy).Rate(0.5),
 	}
 	if port.Layer == ib.InfiniBand {
-		faults = append(faults, sim.KillManager())
+		faults = append(faults, sim.KillSubnetManager())
 	}
 	return faults[r.IntN(len(faults))].After(soon()).For(soon())
 }

@@ -18,7 +18,7 @@ import (
 // Host is a simulated machine with one adapter, mlx5_0, as one process on it
 // sees it. Pass it wherever a [host.Host] is wanted.
 type Host struct {
-	base
+	base    //nolint:unused // it makes this a host.Host, without an exported field
 	fabric  *Fabric
 	node    *topo.Node
 	name    string
@@ -31,7 +31,7 @@ type Host struct {
 	process process
 }
 
-type base = host.Base
+type base = host.Base //nolint:unused // see Host
 
 var _ host.Host = (*Host)(nil)
 

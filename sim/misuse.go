@@ -115,7 +115,7 @@ func describeMisuse(a *hca.Adapter, i incident.Incident) (object string, origin 
 		return object, origin, "was given a WQE that" + wrongField(i)
 	case incident.BadDoorbell:
 		if cq := a.CQ(i.Queue); cq != nil {
-			object, origin = fmt.Sprintf("CQ %#x", cq.Number), cq.Origin
+			object, origin = fmt.Sprintf("CQ %#06x", cq.Number), cq.Origin
 		}
 		return object, origin, "was rung with a doorbell that" + wrongField(i)
 	case incident.AttributeCut:
@@ -129,7 +129,7 @@ func describeMisuse(a *hca.Adapter, i incident.Incident) (object string, origin 
 	default:
 		return object, origin, "was given a bad queue: " + i.Cause.String()
 	}
-	return fmt.Sprintf("CQ %#x", i.Queue), a.CQ(i.Queue).Origin, what
+	return fmt.Sprintf("CQ %#06x", i.Queue), a.CQ(i.Queue).Origin, what
 }
 
 // addSleepers records the waiters that sleep now on completions.

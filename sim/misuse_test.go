@@ -310,7 +310,7 @@ func TestWhatOnlyLooksLikeMisuse(t *testing.T) {
 func TestOverrunIsDiagnosedWithEveryCheckOff(t *testing.T) {
 	misusesOf(t, 0, func(s suspect) {
 		s.writes(got(s.a.dev.CreateCQ(uverbs.CQConfig{Depth: 4})), 9)
-		if found := blames(s.T, s.fabric, sim.CauseCQOverrun, "CQ 0x401", "overran its 8 entries"); !strings.Contains(found.CreatedAt, "misuse_test.go") {
+		if found := blames(s.T, s.fabric, sim.CauseCQOverrun, "CQ 0x000401", "overran its ring of 8 entries"); !strings.Contains(found.CreatedAt, "misuse_test.go") {
 			s.Errorf("the CQ was made at %q", found.CreatedAt)
 		}
 	})

@@ -40,6 +40,9 @@ func (p *process) install(opened kernel.File) *file {
 func (p *process) Install(opened kernel.File) (host.FD, error) {
 	f := p.install(opened)
 	f.path, f.origin, f.orphan = "event file", callers(), true
+	if kernel.ChannelOf(opened) != nil {
+		f.path = "completion channel"
+	}
 	return f.fd, nil
 }
 

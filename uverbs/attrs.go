@@ -29,7 +29,7 @@ type DeviceAttrs struct {
 	// Reads and atomics in flight: started by one QP, served by one QP, and served by the device.
 	MaxInitiatorReads, MaxResponderReads, MaxDeviceReads int
 	// Multicast: groups, QPs in one group, and QPs in all.
-	MaxGroups, MaxGroupQPs, MaxAttachments int //nolint:revive // QPs is a plural
+	MaxGroups, MaxGroupQPs, MaxAttachments int
 
 	MaxPKeys int
 	Legacy   LegacyAttrs

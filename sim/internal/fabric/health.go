@@ -1,6 +1,10 @@
 package fabric
 
-import "github.com/doorbell-rdma/doorbell/uverbs/ib"
+import (
+	"cmp"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
 
 // Condition is how much of a node works. A worse one is greater.
 type Condition uint8
@@ -95,6 +99,7 @@ func (n *Node) reset() {
 		if !p.IsEndPort() {
 			continue
 		}
+		p.FormerLID = cmp.Or(p.LID, p.FormerLID)
 		p.LID, p.SMLID, p.LMC, p.SMSL, p.PKeyViolations, p.QKeyViolations = 0, 0, 0, 0, 0, 0
 		clear(p.GUIDs[1:])
 		clear(p.PKeys)

@@ -63,6 +63,7 @@ const (
 // switch, whose other ports share it.
 type Address struct {
 	LID, SMLID    ib.LID
+	FormerLID     ib.LID // before the node was last reset, for a diagnosis
 	LMC           uint8
 	SMSL          ib.SL
 	SubnetTimeout ib.Timeout

@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -38,6 +39,31 @@ func (q *QP) Oldest() (w Work, path transport.Path, exists bool) {
 	default:
 		return workOf(r), q.Attributes().Path, true
 	}
+}
+
+// Unannounced returns a request that the program has put into the send ring
+// and rung no doorbell for. It does not look into another process.
+func (q *QP) Unannounced() (w Work, exists bool) {
+	ring, local := q.config.Recv.Memory.(memory.Bytes)
+	slot := q.send.offset + uint64(uint32(q.send.rung)&(q.config.SendBlocks-1))*BlockSize
+	if !local || q.config.SendBlocks == 0 || slot+BlockSize > uint64(len(ring)) || q.send.restarted || q.State() != transport.RTS {
+		return w, false
+	}
+	ctrl := peek(ring[slot:])
+	op := &opcodes[ctrl[ctrlOpcode]]
+	return Work{Operation: op.operation, Extra: op.extra},
+		be.Uint16(ctrl[ctrlIndex:]) == q.send.rung && ib.QPN(be.Uint32(ctrl[ctrlQPN:])>>8) == q.Number
+}
+
+// peek reads the start of a slot that is still the program's, which may be
+// writing it. That is no race of the program's, and a torn value does no harm.
+//
+//go:norace
+func peek(slot []byte) (head [doorbellSize]byte) {
+	for i := range head {
+		head[i] = slot[i]
+	}
+	return head
 }
 
 // AllQPs yields the queue pairs, lowest number first.

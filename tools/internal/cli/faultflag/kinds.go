@@ -42,7 +42,7 @@ var kinds = []kind{
 	}},
 
 	{"kill", "node", false, func(s *spec) sim.Fault { return sim.Kill(required(s, "node", s.findNode)) }},
-	{"kill-sm", "", false, func(*spec) sim.Fault { return sim.KillManager() }},
+	{"kill-sm", "", false, func(*spec) sim.Fault { return sim.KillSubnetManager() }},
 	{"remove-device", "host", false, func(s *spec) sim.Fault { return sim.RemoveDevice(required(s, "host", s.findHost)) }},
 	{"fatal-event", "host", false, func(s *spec) sim.Fault { return sim.FatalEvent(required(s, "host", s.findHost)) }},
 	{"fail-calls", "host", true, func(s *spec) sim.Fault {
