@@ -232,6 +232,12 @@ func TestEachMisuseIsCaughtByItsOwnCheck(t *testing.T) {
 
 func TestWhatOnlyLooksLikeMisuse(t *testing.T) {
 	for name, program := range map[string]func(suspect){
+		"a post and an arm lose their race with Close": func(s suspect) {
+			qp, cq := s.a.qp.MLX(), s.a.cq.MLX()
+			check(s, s.a.cq.Close())
+			check(s, qp.Send.Send(0, 0))
+			cq.Arm(false)
+		},
 		"inline data is reused at once": func(s suspect) {
 			check(s, errors.Join(s.b.qp.Recv(0, s.b.mr.Slice(0, 40)), s.a.qp.SendInline(0, 0, s.a.buf[:40])))
 			clear(s.a.buf)

@@ -116,7 +116,7 @@ func trafficAllocatesNothing(t *testing.T, f *sim.Fabric) {
 	ud := newPeer(t, f.Host(0), uverbs.QPConfig{Type: uverbs.UD, GIDIndex: new(0)}, 1024)
 	self := got(ud.qp.Destination(ud.qp.Endpoint(), uverbs.ConnectConfig{}))
 	add := &uverbs.Work{Op: uverbs.OpFetchAdd, Remote: b.mr.Remote(), Buffers: []uverbs.Buffer{a.mr.Slice(0, 8)}}
-	inline, out := [][]byte{a.buf[:40]}, make([]uverbs.Completion, 1)
+	inline, out := [][]byte{make([]byte, 40)}, make([]uverbs.Completion, 1)
 	traffic := func() {
 		stream(a, b, 100)
 		check(t, b.qp.Recv(0, b.mr.Slice(0, largeMessage)))

@@ -94,6 +94,7 @@ func (cq *CQ) Destroy() {
 	}
 	if cq.uar != nil {
 		cq.uar.cqs.remove(cq)
+		cq.uar.goneCQs[cq.Number] = true
 	}
 	cq.adapter.cqs.remove(cq.Number)
 }

@@ -98,6 +98,7 @@ func (q *QP) Destroy() {
 	q.Modify(transport.Reset, transport.Attributes{})
 	if q.uar != nil {
 		q.uar.qps.remove(q)
+		q.uar.goneQPs[q.Number] = true
 	}
 	q.adapter.qps.remove(uint32(q.Number))
 }

@@ -27,11 +27,15 @@ type UAR struct {
 	adapter *Adapter
 	qps     members[*QP]
 	cqs     members[*CQ]
+
+	// A post or an arm may race with Close, so a doorbell for these is late and not wrong.
+	goneQPs map[ib.QPN]bool
+	goneCQs map[uint32]bool
 }
 
 // AllocUAR allocates a page.
 func (a *Adapter) AllocUAR() (uar *UAR, err error) {
-	uar = &UAR{adapter: a}
+	uar = &UAR{adapter: a, goneQPs: map[ib.QPN]bool{}, goneCQs: map[uint32]bool{}}
 	uar.Index, err = a.uars.add(uar)
 	return uar, err
 }
@@ -54,7 +58,7 @@ func (a *Adapter) findUAR(index uint32) *UAR {
 
 // Page is a UAR as one program has mapped it.
 type Page struct {
-	*UAR
+	uar    *UAR
 	memory []byte
 }
 
@@ -63,8 +67,8 @@ func (u *UAR) Map(memory []byte) Page { return Page{u, memory} }
 
 // Rung takes one store, with its first bytes. Since it sees every store it can
 // go straight to the queue that the value names, and it checks the value.
-func (u *UAR) Rung(offset, length int, head [8]byte) {
-	switch {
+func (p Page) Rung(offset, length int, head [8]byte) {
+	switch u := p.uar; {
 	case u.isFree(), u.adapter.Node.Health.Condition != fabric.Working:
 	case offset == armRegister && length == doorbellSize:
 		u.rungForCQ(be.Uint32(head[:]), be.Uint32(head[4:]))
@@ -82,7 +86,9 @@ func (u *UAR) badDoorbell(qpn ib.QPN, field string, got, want uint64) {
 func (u *UAR) rungForCQ(request, number uint32) {
 	cq := u.adapter.cqs.get(number)
 	if cq == nil || cq.uar != u {
-		u.badDoorbell(0, "CQ number", uint64(number), 0)
+		if !u.goneCQs[number] {
+			u.badDoorbell(0, "CQ number", uint64(number), 0)
+		}
 		return
 	}
 	if recorded := cq.arm(); recorded != request {
@@ -95,7 +101,9 @@ func (u *UAR) rungForQP(length int, head [8]byte) {
 	number := ib.QPN(be.Uint32(head[ctrlQPN:]) >> 8)
 	q := u.adapter.QP(number)
 	if q == nil || q.uar != u {
-		u.badDoorbell(0, "QP number", uint64(number), 0)
+		if !u.goneQPs[number] {
+			u.badDoorbell(0, "QP number", uint64(number), 0)
+		}
 		return
 	}
 	q.ring()
@@ -116,12 +124,12 @@ func (p Page) Poll() bool {
 		sends = p.take(offset) || sends
 	}
 	if sends {
-		for _, q := range p.qps.list {
+		for _, q := range p.uar.qps.list {
 			q.ring()
 		}
 	}
 	if arms {
-		for _, cq := range p.cqs.list {
+		for _, cq := range p.uar.cqs.list {
 			cq.arm()
 		}
 	}
