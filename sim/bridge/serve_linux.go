@@ -18,7 +18,7 @@ const (
 	// fraction of the time since anything happened.
 	napFraction = 8
 	shortestNap = 20 * time.Microsecond
-	longestNap  = 50 * time.Millisecond
+	longestNap  = 125 * time.Millisecond
 
 	// sweepInterval is how often, at most, it looks for closed contexts and signals.
 	sweepInterval = 10 * time.Millisecond

@@ -16,7 +16,7 @@ func TestJudgeCapturesRepeatAndOpenInTshark(t *testing.T) {
 	var all []string
 	for _, line := range []string{
 		"pingpong rc --sim -n 20", "pingpong uc --sim -n 20 -e", "pingpong ud --topology roce:2 -n 20", "pingpong srq --topology fattree:4 -n 40 --seed 5",
-		"discover --topology fattree:4", "counters --sim host1", "route --topology fattree:4 host0 host9",
+		"discover --topology fattree:4", "counters --sim host1", "route --topology fattree:4 host-0-0-0 host-2-0-1",
 	} {
 		var captures [3][]byte
 		name := filepath.Join(t.TempDir(), "run.pcap")
