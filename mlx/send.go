@@ -81,33 +81,24 @@ func (q *SendQueue) Send(id uint64, flags Flags, buffers ...Buffer) error {
 
 // Write posts an RDMA WRITE.
 func (q *SendQueue) Write(id uint64, flags Flags, to Remote, buffers ...Buffer) error {
-	return inlined(func() error {
-		if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) {
-			return q.Post(&Work{ID: id, Op: OpWrite, Flags: flags, Remote: to, Buffers: buffers})
-		}
-		wqe := q.begin()
-		q.control(wqe, OpcodeWrite, 3, flags)
-		to.put(wqe)
-		buffers[0].put((*segment)(wqe[32:]))
-		q.advance(id, OpWrite, flags, 1)
-		if flags&More == 0 {
-			q.ringShort(wqe, blockSize)
-		}
-		return nil
-	})
+	return q.rdma(OpWrite, OpcodeWrite, id, flags, to, buffers)
 }
 
 // Read posts an RDMA READ.
 func (q *SendQueue) Read(id uint64, flags Flags, from Remote, buffers ...Buffer) error {
+	return q.rdma(OpRead, OpcodeRead, id, flags, from, buffers)
+}
+
+func (q *SendQueue) rdma(op Op, opcode Opcode, id uint64, flags Flags, remote Remote, buffers []Buffer) error {
 	return inlined(func() error {
-		if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) || q.config.Layout.Transport != RC {
-			return q.Post(&Work{ID: id, Op: OpRead, Flags: flags, Remote: from, Buffers: buffers})
+		if len(buffers) != 1 || !buffers[0].plain() || !q.below(q.connectedLimit) || op == OpRead && q.config.Layout.Transport != RC {
+			return q.Post(&Work{ID: id, Op: op, Flags: flags, Remote: remote, Buffers: buffers})
 		}
 		wqe := q.begin()
-		q.control(wqe, OpcodeRead, 3, flags)
-		from.put(wqe)
+		q.control(wqe, opcode, 3, flags)
+		remote.put(wqe)
 		buffers[0].put((*segment)(wqe[32:]))
-		q.advance(id, OpRead, flags, 1)
+		q.advance(id, op, flags, 1)
 		if flags&More == 0 {
 			q.ringShort(wqe, blockSize)
 		}

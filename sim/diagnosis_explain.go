@@ -114,7 +114,7 @@ func (w *witness) whyUnreachable(lid ib.LID) string {
 	for _, h := range w.fabric.hosts {
 		for _, p := range h.adapter.Ports {
 			// A node that was killed or removed has forgotten its LIDs.
-			switch owns := p.LID != 0 && p.LID>>p.LMC == lid>>p.LMC; {
+			switch owns := p.Owns(lid); {
 			case (owns || p.LID == 0 && p.FormerLID == lid) && p.Node.Health.Condition != fabric.Working:
 				return fmt.Sprintf(", since the adapter of %s failed, was removed or has no power", h.name)
 			case owns && p.State == ib.PortDown:

@@ -101,7 +101,6 @@ func (pf *packetFault) resolve() (err error) {
 			return err
 		}
 	}
-	const highestQPN = 1<<24 - 1
 	switch {
 	case p.Link != nil && (p.From != nil || p.To != nil):
 		return errors.New("a link means both directions; give it, or the ports from and to")
@@ -109,7 +108,7 @@ func (pf *packetFault) resolve() (err error) {
 		return fmt.Errorf("%v and %v are not the ends of one link", p.From, p.To)
 	case p.Traffic > ManagementTraffic:
 		return fmt.Errorf("there is no traffic class %d", p.Traffic)
-	case max(p.SrcQP, p.DestQP) > highestQPN:
+	case max(p.SrcQP, p.DestQP) > ib.MulticastQPN:
 		return fmt.Errorf("a QP number has 24 bits, and %#x has more", uint32(max(p.SrcQP, p.DestQP)))
 	case min(p.MinSize, p.MaxSize) < 0 || p.MaxSize != 0 && p.MaxSize < p.MinSize:
 		return fmt.Errorf("no payload has from %d to %d bytes", p.MinSize, p.MaxSize)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 )
 
 // A timeout, a deadlock and a panic end the process, and the test's log may be
@@ -36,7 +37,7 @@ func sayLastWords(t testing.TB, fabric *sim.Fabric, state string) {
 }
 
 func watchForHang(t testing.TB, fabric *sim.Fabric) {
-	if now := time.Now(); now == now.Round(0) { //nolint:staticcheck // only a bubble's time lacks a monotonic reading
+	if clock.InBubble() {
 		ended := make(chan struct{})
 		t.Cleanup(func() { close(ended) })
 		go watchBubble(t, fabric, ended)

@@ -58,15 +58,20 @@ type Clock struct {
 
 // New returns a clock at time zero, which is virtual if the caller is in a bubble.
 func New(seed uint64) *Clock {
-	start := time.Now()
 	return &Clock{
-		virtual: start == start.Round(0), //nolint:staticcheck // Equal ignores the monotonic reading, which only a bubble lacks
-		start:   start,
+		virtual: InBubble(),
+		start:   time.Now(),
 		rand:    rand.New(rand.NewPCG(seed, 0)),
 		alarmAt: never,
 		parked:  map[*waiter]struct{}{},
 		work:    make(chan struct{}, 1),
 	}
+}
+
+// InBubble reports whether the caller is in a testing/synctest bubble.
+func InBubble() bool {
+	now := time.Now()
+	return now == now.Round(0) //nolint:staticcheck // Equal ignores the monotonic reading, which only a bubble lacks
 }
 
 // Virtual reports whether the clock runs in virtual time.

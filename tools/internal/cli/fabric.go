@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/hostflag"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
@@ -112,13 +112,9 @@ func findHost(fabric *sim.Fabric, flag, name string) (*sim.Host, error) {
 	if name == "" {
 		return nil, nil
 	}
-	hosts := fabric.Hosts()
-	if i, err := strconv.Atoi(name); err == nil && i >= 0 && i < len(hosts) {
-		return hosts[i], nil
-	}
-	h, err := fabric.FindHost(name)
+	h, err := hostflag.Find(fabric, name)
 	if err != nil {
-		return nil, Usagef("--%s: %w; the hosts are 0 (%s) to %d (%s)", flag, err, hosts[0].Name(), len(hosts)-1, hosts[len(hosts)-1].Name())
+		return nil, Usagef("--%s: %w; the hosts are %s", flag, err, hostflag.Range(fabric))
 	}
 	return h, nil
 }

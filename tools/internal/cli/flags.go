@@ -76,11 +76,8 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 func (f *sharedFlags) simulated() bool { return f.sim || f.topology != "" || f.uses == Simulator }
 
 func (f *sharedFlags) check(all *pflag.FlagSet) error {
-	// An unset shell variable must not send a command to the real devices, or lose its capture.
-	for _, name := range []string{"topology", "sm-config", "capture", "trace"} {
-		if flag := all.Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
-			return fmt.Errorf("--%s is empty", name)
-		}
+	if err := RefuseEmpty(all, "topology", "sm-config", "capture", "trace"); err != nil {
+		return err
 	}
 	if f.noSM && f.smConfig != "" {
 		return errors.New("--sm-config configures the subnet manager that --no-sm turns off")
@@ -110,4 +107,16 @@ func (f *sharedFlags) tracer(env *Env) func(host.Host) host.Host {
 	}
 	watch := trace.Print(env.Stderr)
 	return func(h host.Host) host.Host { return trace.Wrap(h, f.kinds, watch) }
+}
+
+// RefuseEmpty fails if one of the flags was given an empty value. An unset shell
+// variable must not send a command to the real devices, lose its capture, or
+// make a check pass.
+func RefuseEmpty(flags *pflag.FlagSet, names ...string) error {
+	for _, name := range names {
+		if flag := flags.Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return fmt.Errorf("--%s is empty", name)
+		}
+	}
+	return nil
 }

@@ -3,10 +3,10 @@ package faultflag
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/hostflag"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -18,11 +18,7 @@ func (s *spec) findNode(name string) (node *topo.Node, err error) {
 	if s.fabric == nil {
 		return node, nil
 	}
-	hosts := s.fabric.Hosts()
-	if i, err := strconv.Atoi(name); err == nil && i >= 0 && i < len(hosts) {
-		return hosts[i].Node(), nil
-	}
-	if h, err := s.fabric.FindHost(name); err == nil {
+	if h, err := hostflag.Find(s.fabric, name); err == nil {
 		return h.Node(), nil
 	}
 	if node, err = s.fabric.Topology().Find(name); err != nil {
@@ -32,8 +28,7 @@ func (s *spec) findNode(name string) (node *topo.Node, err error) {
 }
 
 func (s *spec) someNames() string {
-	hosts := s.fabric.Hosts()
-	names := fmt.Sprintf("the hosts 0 (%s) to %d (%s)", hosts[0].Name(), len(hosts)-1, hosts[len(hosts)-1].Name())
+	names := "the hosts " + hostflag.Range(s.fabric)
 	for node := range s.fabric.Topology().OfType(ib.Switch) {
 		return fmt.Sprintf("%s, and switches such as %v", names, node)
 	}

@@ -4,11 +4,11 @@ package check
 import (
 	"context"
 	"errors"
-	"fmt"
 	"reflect"
 
 	"github.com/spf13/cobra"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
 	"github.com/doorbell-rdma/doorbell/umad/smconf"
 )
@@ -32,14 +32,7 @@ The exit code is 1 if anything differs or could not be read.`,
 	}
 	cmd.Flags().StringVar(&out, "out", "", "write the SA's records to `FILE`, as osmtest writes qos.txt")
 	cmd.Flags().StringVar(&expect, "expect", "", "the `OPENSM_CONF` that the ports should agree with")
-	check := func([]string) error {
-		for name, path := range map[string]string{"out": out, "expect": expect} {
-			if path == "" && cmd.Flags().Changed(name) { // an unset shell variable must not make the check pass
-				return fmt.Errorf("--%s is empty", name)
-			}
-		}
-		return nil
-	}
+	check := func([]string) error { return cli.RefuseEmpty(cmd.Flags(), "out", "expect") }
 	return manage.Bind(cmd, check, func(ctx context.Context, s *manage.Session) error {
 		c := newChecker(s)
 		if expect != "" {
