@@ -1,9 +1,11 @@
 package conformance_test
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
@@ -108,12 +110,14 @@ func closeRacing(choose func(*side, *uverbs.QP) io.Closer) func(*bench) {
 			}
 			var polled, awaited [4]uverbs.Completion
 			total := 0
-			race(func() error { return qp.Send(1, 0, s.slice(0, 100)) })
-			race(func() error { return qp.Recv(2, s.slice(100, 100)) })
+			sends, recvs := unpolled{qp: qp}, unpolled{qp: qp}
+			race(func() error { return sends.post(func() error { return qp.Send(1, 0, s.slice(0, 100)) }) })
+			race(func() error { return recvs.post(func() error { return qp.Recv(2, s.slice(100, 100)) }) })
 			race(func() error { _, err := qp.Query(); return err })
-			race(func() error { _, err := s.cq.Poll(polled[:]); return err })
+			race(func() error { n, err := s.cq.Poll(polled[:]); sends.count.Add(-int64(n)); return err })
 			race(func() error {
 				n, err := receives.Wait(b.ctx, awaited[:])
+				recvs.count.Add(-int64(n))
 				if total += n; total > 3*round {
 					started()
 				}
@@ -131,6 +135,26 @@ func closeRacing(choose func(*side, *uverbs.QP) io.Closer) func(*bench) {
 			racers.Wait()
 		}
 	}
+}
+
+// unpolled keeps a poster from overrunning its CQ while the poller has no processor.
+// A full queue does that on mlx5, but rxe frees a slot as soon as its request ends.
+type unpolled struct {
+	qp    *uverbs.QP
+	count atomic.Int64
+}
+
+func (u *unpolled) post(call func() error) error {
+	const most = 64 // more than a queue holds, and less than a CQ does
+	if u.count.Load() >= most {
+		_, err := u.qp.Query() // which hears of the Close
+		return cmp.Or(err, uverbs.ErrQueueFull)
+	}
+	err := call()
+	if err == nil {
+		u.count.Add(1)
+	}
+	return err
 }
 
 func (b *bench) untilClosed(call func() error) {
