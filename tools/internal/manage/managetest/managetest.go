@@ -5,7 +5,6 @@ package managetest
 import (
 	"os"
 	"path/filepath"
-	"runtime"
 	"syscall"
 	"testing"
 
@@ -23,9 +22,19 @@ import (
 // to host3 on ports 1 to 3 of leaf1, host4 to host6 and host3's second port on
 // ports 1 to 4 of leaf2, and spine1 and spine2 on ports 7 and 8 of both.
 func Reference() string {
-	_, here, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(here), "../../../../umad/topo/testdata/reference.topo")
+	return filepath.Join(root, "umad/topo/testdata/reference.topo")
 }
+
+// root is the module's folder. A test starts in its package's folder, which is below it.
+var root = func() string {
+	folder, _ := os.Getwd()
+	for ; folder != filepath.Dir(folder); folder = filepath.Dir(folder) {
+		if _, err := os.Stat(filepath.Join(folder, "go.mod")); err == nil {
+			break
+		}
+	}
+	return folder
+}()
 
 // Topology returns the --topology flag for a file with this text.
 func Topology(t *testing.T, text string) string {
