@@ -9,6 +9,7 @@ import (
 	"testing/fstest"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -72,11 +73,11 @@ func (f *nullFile) Ioctl(_ uint32, arg []byte, lent ...[]byte) error {
 
 	switch [2]uint16{header.ObjectID, header.MethodID} {
 	case [2]uint16{abi.ObjectDevice, abi.MethodGetContext}:
-		answer(abi.AttrUHWOut, abi.Bytes(&abi.MLX5AllocUcontextResp{
+		answer(abi.AttrUHWOut, abi.Bytes(&mlx5abi.AllocUcontextResp{
 			BFRegSize: 512, MaxSQDescSz: 1024, MaxRQDescSz: 512, MaxSendWqebb: 32768, MaxRecvWR: 32768, MaxSRQRecvWR: 32768, CQEVersion: 1,
 		}))
-	case [2]uint16{abi.MLX5ObjectUAR, abi.MLX5MethodUARObjAlloc}:
-		answer(abi.MLX5AttrUARObjAllocMmapLength, number(4096))
+	case [2]uint16{mlx5abi.ObjectUAR, mlx5abi.MethodUARObjAlloc}:
+		answer(mlx5abi.AttrUARObjAllocMmapLength, number(4096))
 	case [2]uint16{abi.ObjectDevice, abi.MethodQueryPort}:
 		answer(abi.AttrQueryPortResp, abi.Bytes(&abi.QueryPortResp{
 			State: uint8(ib.PortActive), ActiveMTU: uint8(ib.MTU4096), LID: 1, PKeyTblLen: 1, LinkLayer: uint8(ib.InfiniBand),

@@ -9,12 +9,12 @@ import (
 var prefixes = [][2]string{
 	{"ib_uverbs_", ""}, {"ib_user_verbs_", ""}, {"uverbs_", ""},
 	{"ib_user_mad_", "mad_"}, {"ib_user_", ""},
-	{"mlx5_ib_uapi_", "mlx5_"}, {"mlx5_ib_", "mlx5_"},
+	{"mlx5_ib_uapi_", ""}, {"mlx5_ib_", ""}, {"mlx5_", ""}, {"rxe_", ""},
 	{"rdma_user_cm_", "cm_"}, {"rdma_ucm_", "cm_"}, {"rdma_cm_", "cm_"},
 	{"rdma_ps_", "cm_port_space_"}, {"rdma_option_", "cm_option_"}, {"rdma_mc_", "cm_"},
 	{"rdma_driver_", "driver_"}, {"rdma_verbs_", "verbs_"}, {"rdma_max_", "cm_max_"},
 	{"ibv_qps_", "qp_state_"}, {"ibv_qp_", "qp_attr_"}, {"ibv_", ""},
-	{"ib_path_", "path_"}, {"__kernel_", ""}, {"mminfo", "rxe_mmap_info"},
+	{"ib_path_", "path_"}, {"__kernel_", ""}, {"mminfo", "mmap_info"},
 }
 
 var initialisms = strings.Fields(`abi af ah av bf ca cm cq cqe cqn dc dci dct devx dgid dlid dm dma dmac ece fd fw gid grh

@@ -14,6 +14,8 @@ type structWriter struct {
 	done         []string
 	assertions   []assertion
 	casts        bool
+	vendor       bool // the structs are outside package abi
+	importsABI   bool
 }
 
 // assertion says that a Go expression equals a C expression.
@@ -106,6 +108,10 @@ func (w *structWriter) goType(t dwarf.Type, at place) string {
 	switch t := t.(type) {
 	case *dwarf.TypedefType:
 		if bits, ok := strings.CutPrefix(t.Name, "__be"); ok {
+			if w.vendor {
+				w.importsABI = true
+				return "abi.BE" + bits
+			}
 			return "BE" + bits
 		}
 		if t.Name == "packed_ulong" {
@@ -142,11 +148,14 @@ func (w *structWriter) compositeType(t *dwarf.StructType, at place) string {
 }
 
 func (w *structWriter) text() string {
-	imports := "import \"structs\"\n\n"
+	imports := "import (\n\"structs\"\n"
 	if w.casts {
-		imports = "import (\n\"structs\"\n\"unsafe\"\n)\n\n"
+		imports += "\"unsafe\"\n"
 	}
-	return imports + strings.Join(w.declarations, "")
+	if w.importsABI {
+		imports += "\n\"github.com/doorbell-rdma/doorbell/uverbs/abi\"\n"
+	}
+	return imports + ")\n\n" + strings.Join(w.declarations, "")
 }
 
 func (w *structWriter) assertionsText(cc compiler) (string, error) {

@@ -5,10 +5,19 @@ import "strings"
 // unit is a set of headers that compile together, and what we take from them.
 type unit struct {
 	name    string
+	vendor  bool // it is one driver's, and has a package of its own
 	headers []string
 	structs []string // with the structs that they contain
 	enums   []string // every enumerator that begins with one of these
 	macros  []string // single macros and enumerators
+}
+
+// folder is where the unit's files go, below package abi's folder.
+func (u unit) folder() string {
+	if u.vendor {
+		return u.name + "abi"
+	}
+	return ""
 }
 
 // opaque types are kept as bytes.
@@ -49,6 +58,7 @@ var units = []unit{
 	},
 	{
 		name:    "mlx5",
+		vendor:  true,
 		headers: each("rdma/", "mlx5-abi.h mlx5_user_ioctl_cmds.h mlx5_user_ioctl_verbs.h"),
 		structs: each("mlx5_ib_", `alloc_ucontext_req_v2 alloc_ucontext_resp alloc_pd_resp query_device_resp
 			create_cq create_cq_resp resize_cq create_srq create_srq_resp create_qp create_qp_resp
@@ -59,6 +69,7 @@ var units = []unit{
 	},
 	{
 		name:    "rxe",
+		vendor:  true,
 		headers: []string{"rdma/rdma_user_rxe.h"},
 		structs: each("rxe_", `queue_buf sge send_wqe recv_wqe create_ah_resp create_cq_resp resize_cq_resp create_qp_resp create_srq_resp`),
 		macros:  []string{"RXE_NETWORK_TYPE_IPV4", "RXE_NETWORK_TYPE_IPV6"},

@@ -1,6 +1,9 @@
 package trace
 
-import "github.com/doorbell-rdma/doorbell/uverbs/abi"
+import (
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
+)
 
 type methodID struct{ object, method uint16 }
 
@@ -121,12 +124,12 @@ var methods = map[methodID]method{
 	{abi.ObjectFlow, abi.MethodFlowDestroy}: {name: "FLOW_DESTROY"},
 	{abi.ObjectDM, abi.MethodDMAlloc}:       {name: "DM_ALLOC"},
 	{abi.ObjectDM, abi.MethodDMFree}:        {name: "DM_FREE"},
-	{abi.MLX5ObjectUAR, abi.MLX5MethodUARObjAlloc}: {name: "UAR_ALLOC", attributes: map[uint16]attribute{
-		abi.MLX5AttrUARObjAllocHandle:     {name: "Handle", created: true},
-		abi.MLX5AttrUARObjAllocType:       {name: "Type"},
-		abi.MLX5AttrUARObjAllocMmapOffset: {name: "MmapOffset"},
-		abi.MLX5AttrUARObjAllocMmapLength: {name: "MmapLength"},
-		abi.MLX5AttrUARObjAllocPageID:     {name: "PageID"},
+	{mlx5abi.ObjectUAR, mlx5abi.MethodUARObjAlloc}: {name: "UAR_ALLOC", attributes: map[uint16]attribute{
+		mlx5abi.AttrUARObjAllocHandle:     {name: "Handle", created: true},
+		mlx5abi.AttrUARObjAllocType:       {name: "Type"},
+		mlx5abi.AttrUARObjAllocMmapOffset: {name: "MmapOffset"},
+		mlx5abi.AttrUARObjAllocMmapLength: {name: "MmapLength"},
+		mlx5abi.AttrUARObjAllocPageID:     {name: "PageID"},
 	}},
-	{abi.MLX5ObjectUAR, abi.MLX5MethodUARObjDestroy}: {name: "UAR_DESTROY", attributes: map[uint16]attribute{abi.MLX5AttrUARObjDestroyHandle: {name: "Handle"}}},
+	{mlx5abi.ObjectUAR, mlx5abi.MethodUARObjDestroy}: {name: "UAR_DESTROY", attributes: map[uint16]attribute{mlx5abi.AttrUARObjDestroyHandle: {name: "Handle"}}},
 }

@@ -1,8 +1,11 @@
 // Package abi holds the structs and constants of Linux's RDMA user ABI: uverbs,
-// rdma_cm, umad, and the private parts of the mlx5 and rxe drivers.
+// rdma_cm and umad. Each driver's private part is in a package below this one.
 //
 // The driver and the simulated kernel meet in these bytes. Programs need the
 // package only to implement or inspect the seam in package host.
+//
+// These packages mirror the kernel's headers as far as doorbell uses them. Only
+// the names in the Example are promised; any other may change in any release.
 //
 // The files that begin with z are generated from the C headers. Names lose their
 // prefix: struct ib_uverbs_reg_mr is [RegMR]. Integers are in the machine's

@@ -2,7 +2,9 @@
 
 package abi
 
-import "structs"
+import (
+	"structs"
+)
 
 // MADHdr mirrors struct ib_user_mad_hdr.
 type MADHdr struct {

@@ -8,6 +8,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -91,7 +92,7 @@ func createAH(c *command) {
 	})
 	if c.resolve(ib.Port(a.PortNum), &path); !c.failed() && port.Ethernet != nil {
 		const upToMAC = 4 + 6
-		private := abi.MLX5CreateAHResp{ResponseLength: upToMAC, DMAC: path.DMAC}
+		private := mlx5abi.CreateAHResp{ResponseLength: upToMAC, DMAC: path.DMAC}
 		c.require(c.driverOut.length >= upToMAC, syscall.EINVAL)
 		c.write(c.driverOut.address, abi.Bytes(&private)[:upToMAC])
 	}

@@ -4,6 +4,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -20,16 +21,16 @@ const (
 func (r *rig) getContext() *call {
 	return newCall(abi.ObjectDevice, abi.MethodGetContext,
 		want[uint32](abi.AttrGetContextNumCompVectors), want[uint64](abi.AttrGetContextCoreSupport),
-		pass(abi.AttrUHWIn, abi.MLX5AllocUcontextReqV2{
-			TotalNumBfregs: 16, NumLowLatencyBfregs: 4, MaxCQEVersion: r.cqeVersion, LibCaps: abi.MLX5LibCap4kUAR | abi.MLX5LibCapDynUAR,
+		pass(abi.AttrUHWIn, mlx5abi.AllocUcontextReqV2{
+			TotalNumBfregs: 16, NumLowLatencyBfregs: 4, MaxCQEVersion: r.cqeVersion, LibCaps: mlx5abi.LibCap4kUAR | mlx5abi.LibCapDynUAR,
 		}),
-		want[abi.MLX5AllocUcontextResp](abi.AttrUHWOut))
+		want[mlx5abi.AllocUcontextResp](abi.AttrUHWOut))
 }
 
 func (r *rig) allocUAR() *call {
-	return newCall(abi.MLX5ObjectUAR, abi.MLX5MethodUARObjAlloc,
-		refer(abi.MLX5AttrUARObjAllocHandle, 0), pass[uint64](abi.MLX5AttrUARObjAllocType, abi.MLX5UARAllocTypeBF),
-		want[uint64](abi.MLX5AttrUARObjAllocMmapOffset), want[uint32](abi.MLX5AttrUARObjAllocMmapLength), want[uint32](abi.MLX5AttrUARObjAllocPageID))
+	return newCall(mlx5abi.ObjectUAR, mlx5abi.MethodUARObjAlloc,
+		refer(mlx5abi.AttrUARObjAllocHandle, 0), pass[uint64](mlx5abi.AttrUARObjAllocType, mlx5abi.UARAllocTypeBF),
+		want[uint64](mlx5abi.AttrUARObjAllocMmapOffset), want[uint32](mlx5abi.AttrUARObjAllocMmapLength), want[uint32](mlx5abi.AttrUARObjAllocPageID))
 }
 
 func (r *rig) allocAsync() *call {
@@ -38,7 +39,7 @@ func (r *rig) allocAsync() *call {
 
 func (r *rig) queryDevice() *call {
 	return invoke[abi.ExQueryDevice, abi.ExQueryDeviceResp](abi.CmdFlagExtended|abi.CmdQueryDevice, abi.ExQueryDevice{},
-		want[abi.MLX5QueryDeviceResp](abi.AttrUHWOut))
+		want[mlx5abi.QueryDeviceResp](abi.AttrUHWOut))
 }
 
 func (r *rig) queryPort() *call {
@@ -96,16 +97,16 @@ func (r *rig) createCQ() *call {
 	return newCall(abi.ObjectCQ, abi.MethodCQCreate,
 		refer(abi.AttrCreateCQHandle, 0), pass[uint32](abi.AttrCreateCQCQE, ringEntries-1), pass[uint64](abi.AttrCreateCQUserHandle, cqCookie),
 		pass[uint32](abi.AttrCreateCQCompVector, 0), want[uint32](abi.AttrCreateCQRespCQE),
-		pass(abi.AttrUHWIn, abi.MLX5CreateCQ{
+		pass(abi.AttrUHWIn, mlx5abi.CreateCQ{
 			BufAddr: r.alloc(memory.PageSize, memory.PageSize), DbAddr: r.alloc(8, 64), CQESize: 64,
-			Flags: abi.MLX5CreateCQFlagsUARPageIndex, UARPageIndex: uint16(r.uar),
+			Flags: mlx5abi.CreateCQFlagsUARPageIndex, UARPageIndex: uint16(r.uar),
 		}),
-		want[abi.MLX5CreateCQResp](abi.AttrUHWOut))
+		want[mlx5abi.CreateCQResp](abi.AttrUHWOut))
 }
 
 func (r *rig) resize(cq uint64) *call {
 	return invoke[abi.ResizeCQ, abi.ResizeCQResp](abi.CmdResizeCQ, abi.ResizeCQ{CQHandle: uint32(cq), CQE: 63},
-		pass(abi.AttrUHWIn, abi.MLX5ResizeCQ{BufAddr: r.alloc(memory.PageSize, memory.PageSize), CQESize: 64}))
+		pass(abi.AttrUHWIn, mlx5abi.ResizeCQ{BufAddr: r.alloc(memory.PageSize, memory.PageSize), CQESize: 64}))
 }
 
 func (r *rig) resizeCQ() *call { return r.resize(r.must(r.createCQ()).handle()) }
@@ -116,8 +117,8 @@ func (r *rig) createSRQ() *call {
 		pass[uint64](abi.AttrCreateSRQType, abi.SRQTBasic), pass[uint64](abi.AttrCreateSRQUserHandle, srqCookie),
 		pass[uint32](abi.AttrCreateSRQMaxWR, ringEntries-1), pass[uint32](abi.AttrCreateSRQMaxSGE, 1), pass[uint32](abi.AttrCreateSRQLimit, 0),
 		want[uint32](abi.AttrCreateSRQRespMaxWR), want[uint32](abi.AttrCreateSRQRespMaxSGE),
-		pass(abi.AttrUHWIn, abi.MLX5CreateSRQ{BufAddr: r.alloc(memory.PageSize, memory.PageSize), DbAddr: r.alloc(8, 64)}),
-		want[abi.MLX5CreateSRQResp](abi.AttrUHWOut))
+		pass(abi.AttrUHWIn, mlx5abi.CreateSRQ{BufAddr: r.alloc(memory.PageSize, memory.PageSize), DbAddr: r.alloc(8, 64)}),
+		want[mlx5abi.CreateSRQResp](abi.AttrUHWOut))
 }
 
 func (r *rig) modifySRQ() *call {
@@ -137,11 +138,11 @@ func (r *rig) createQPIn(pd uint32, cq, kind uint64) *call {
 		pass[uint64](abi.AttrCreateQPUserHandle, qpCookie), pass(abi.AttrCreateQPType, kind),
 		pass(abi.AttrCreateQPCap, abi.QPCap{MaxSendWR: 4, MaxRecvWR: ringEntries, MaxSendSGE: 1, MaxRecvSGE: 1}),
 		want[abi.QPCap](abi.AttrCreateQPRespCap), want[uint32](abi.AttrCreateQPRespQPNum),
-		pass(abi.AttrUHWIn, abi.MLX5CreateQP{
+		pass(abi.AttrUHWIn, mlx5abi.CreateQP{
 			BufAddr: r.alloc(memory.PageSize, memory.PageSize), DbAddr: r.alloc(8, 64), SQWQECount: ringEntries, RQWQECount: ringEntries, RQWQEShift: 4,
-			Flags: abi.MLX5QPFlagUARPageIndex | abi.MLX5QPFlagScatterCQE, Uidx: userIndex, BfregIndex: r.uar,
+			Flags: mlx5abi.QPFlagUARPageIndex | mlx5abi.QPFlagScatterCQE, Uidx: userIndex, BfregIndex: r.uar,
 		}),
-		want[abi.MLX5CreateQPResp](abi.AttrUHWOut))
+		want[mlx5abi.CreateQPResp](abi.AttrUHWOut))
 }
 
 func (r *rig) createQPOf(kind uint64) *call {

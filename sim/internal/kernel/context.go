@@ -7,6 +7,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 )
 
 const (
@@ -39,17 +40,17 @@ func getContext(c *command) {
 	output(c, abi.AttrGetContextCoreSupport, uint64(abi.CoreSupportOptionalMRAccess))
 	c.require(c.file.context == nil, syscall.EINVAL)
 	c.require(c.driverIn.length == firstVersionRequestSize || c.driverIn.length >= minRequestSize, syscall.EINVAL)
-	req := read[abi.MLX5AllocUcontextReqV2](c, c.driverIn)
-	c.require(req.Flags&^abi.MLX5AllocUctxDEVX == 0, syscall.EOPNOTSUPP)
+	req := read[mlx5abi.AllocUcontextReqV2](c, c.driverIn)
+	c.require(req.Flags&^mlx5abi.AllocUctxDEVX == 0, syscall.EOPNOTSUPP)
 	c.require(req.CompMask == 0 && req.Reserved0 == 0 && req.Reserved1 == 0 && req.Reserved2 == 0, syscall.EOPNOTSUPP)
 	registers := (req.TotalNumBfregs + 1) &^ 1
 	c.require(req.NumLowLatencyBfregs <= registers-1, syscall.EINVAL) // zero wraps, and passes
-	c.require(req.Flags&abi.MLX5AllocUctxDEVX == 0, syscall.EINVAL)   // as on firmware without DEVX
+	c.require(req.Flags&mlx5abi.AllocUctxDEVX == 0, syscall.EINVAL)   // as on firmware without DEVX
 
 	adapter := c.file.device.Adapter
 	context := &userContext{
 		cqeVersion:  min(req.MaxCQEVersion, adapter.Profile.CQEVersion),
-		dynamicUARs: req.LibCaps&abi.MLX5LibCapDynUAR != 0,
+		dynamicUARs: req.LibCaps&mlx5abi.LibCapDynUAR != 0,
 		mappable:    map[uint64]*hca.UAR{},
 	}
 	if !context.dynamicUARs {
@@ -63,7 +64,7 @@ func getContext(c *command) {
 		}
 	}
 	response := context.describe(adapter)
-	response.ResponseLength = uint32(min(c.driverOut.length, abi.Size[abi.MLX5AllocUcontextResp]()))
+	response.ResponseLength = uint32(min(c.driverOut.length, abi.Size[mlx5abi.AllocUcontextResp]()))
 	if c.writeCut(c.driverOut, abi.Bytes(&response)); c.failed() {
 		context.close()
 		return
@@ -79,12 +80,12 @@ func queryContext(c *command) {
 	output(c, abi.AttrQueryContextNumCompVectors, uint32(completionVectors))
 	output(c, abi.AttrQueryContextCoreSupport, uint64(abi.CoreSupportOptionalMRAccess))
 	response := c.file.context.describe(c.file.device.Adapter)
-	response.ResponseLength = uint32(abi.Size[abi.MLX5AllocUcontextResp]())
+	response.ResponseLength = uint32(abi.Size[mlx5abi.AllocUcontextResp]())
 	output(c, attrQueryContextResponse, response)
 }
 
-func (u *userContext) describe(adapter *hca.Adapter) abi.MLX5AllocUcontextResp {
-	response := abi.MLX5AllocUcontextResp{
+func (u *userContext) describe(adapter *hca.Adapter) mlx5abi.AllocUcontextResp {
+	response := mlx5abi.AllocUcontextResp{
 		QPTabSize:         hca.QPTableSize,
 		TotBfregs:         uint32(len(u.staticUARs) * registersPerUAR),
 		CacheLineSize:     64,
@@ -95,7 +96,7 @@ func (u *userContext) describe(adapter *hca.Adapter) abi.MLX5AllocUcontextResp {
 		MaxSRQRecvWR:      hca.MaxQueueDepth,
 		NumPorts:          uint16(len(adapter.Ports)),
 		CQEVersion:        u.cqeVersion,
-		CmdsSuppUHW:       abi.MLX5UserCmdsSuppUHWQueryDevice | abi.MLX5UserCmdsSuppUHWCreateAH,
+		CmdsSuppUHW:       mlx5abi.UserCmdsSuppUHWQueryDevice | mlx5abi.UserCmdsSuppUHWCreateAH,
 		ClockInfoVersions: 1,
 		LogUARSize:        12,
 		NumUarsPerPage:    1,
@@ -150,8 +151,8 @@ func (u *userContext) newOffset() uint64 {
 
 func allocUAR(c *command) {
 	adapter := c.file.device.Adapter
-	kind := input[uint64](c, abi.MLX5AttrUARObjAllocType)
-	c.require(kind == abi.MLX5UARAllocTypeNC || kind == abi.MLX5UARAllocTypeBF && adapter.Profile.WriteCombining, syscall.EOPNOTSUPP)
+	kind := input[uint64](c, mlx5abi.AttrUARObjAllocType)
+	c.require(kind == mlx5abi.UARAllocTypeNC || kind == mlx5abi.UARAllocTypeBF && adapter.Profile.WriteCombining, syscall.EOPNOTSUPP)
 	if c.failed() {
 		return
 	}
@@ -162,8 +163,8 @@ func allocUAR(c *command) {
 	context := c.file.context
 	o := &uarObject{UAR: uar, context: context, offset: context.newOffset()}
 	context.mappable[o.offset] = uar
-	c.outputHandle(abi.MLX5AttrUARObjAllocHandle, uint64(c.create(abi.MLX5ObjectUAR, o)))
-	output(c, abi.MLX5AttrUARObjAllocMmapOffset, o.offset)
-	output(c, abi.MLX5AttrUARObjAllocMmapLength, uint32(memory.PageSize))
-	output(c, abi.MLX5AttrUARObjAllocPageID, uar.Index)
+	c.outputHandle(mlx5abi.AttrUARObjAllocHandle, uint64(c.create(mlx5abi.ObjectUAR, o)))
+	output(c, mlx5abi.AttrUARObjAllocMmapOffset, o.offset)
+	output(c, mlx5abi.AttrUARObjAllocMmapLength, uint32(memory.PageSize))
+	output(c, mlx5abi.AttrUARObjAllocPageID, uar.Index)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 )
 
 type completionQueue struct {
@@ -46,9 +47,9 @@ func createCQ(c *command) {
 	c.require(input[uint32](c, abi.AttrCreateCQCompVector) < completionVectors, syscall.EINVAL)
 	entries := c.ringEntries(input[uint32](c, abi.AttrCreateCQCQE))
 
-	const knownFlags = abi.MLX5CreateCQFlagsCQE128bPad | abi.MLX5CreateCQFlagsUARPageIndex | abi.MLX5CreateCQFlagsRealTimeTs
-	c.require(c.driverIn.length >= int(unsafe.Offsetof(abi.MLX5CreateCQ{}.Flags)), syscall.EINVAL)
-	private := read[abi.MLX5CreateCQ](c, c.driverIn)
+	const knownFlags = mlx5abi.CreateCQFlagsCQE128bPad | mlx5abi.CreateCQFlagsUARPageIndex | mlx5abi.CreateCQFlagsRealTimeTs
+	c.require(c.driverIn.length >= int(unsafe.Offsetof(mlx5abi.CreateCQ{}.Flags)), syscall.EINVAL)
+	private := read[mlx5abi.CreateCQ](c, c.driverIn)
 	c.require(private.Flags&^knownFlags == 0 && private.Reserved0 == 0 && private.Reserved1 == 0, syscall.EINVAL)
 	c.checkEntrySize(private.CQESize)
 
@@ -57,7 +58,7 @@ func createCQ(c *command) {
 	cq.queueMemory = c.pinQueue(private.BufAddr, uint64(entries)*uint64(private.CQESize), true, private.DbAddr)
 	uar := c.uarOfCQ(private)
 	// The adapter offers no compression, padding or time-of-day stamps.
-	c.require(private.CQECompEn != 1 && private.Flags&^abi.MLX5CreateCQFlagsUARPageIndex == 0, syscall.EOPNOTSUPP)
+	c.require(private.CQECompEn != 1 && private.Flags&^mlx5abi.CreateCQFlagsUARPageIndex == 0, syscall.EOPNOTSUPP)
 	if !c.failed() {
 		cq.CQ, c.err = c.file.device.Adapter.CreateCQ(hca.CQConfig{
 			Ring:          hca.CQRing{Memory: cq.ring.Region, Entries: entries, EntrySize: private.CQESize},
@@ -80,11 +81,11 @@ func createCQ(c *command) {
 	output(c, abi.AttrCreateCQRespCQE, entries-1)
 }
 
-func (c *command) uarOfCQ(private abi.MLX5CreateCQ) uint32 {
+func (c *command) uarOfCQ(private mlx5abi.CreateCQ) uint32 {
 	switch {
 	case c.has(attrCreateCQUARIndex):
 		return input[uint32](c, attrCreateCQUARIndex)
-	case private.Flags&abi.MLX5CreateCQFlagsUARPageIndex != 0:
+	case private.Flags&mlx5abi.CreateCQFlagsUARPageIndex != 0:
 		return uint32(private.UARPageIndex)
 	case c.file.context.dynamicUARs:
 		c.fail(syscall.EINVAL)
@@ -99,7 +100,7 @@ func resizeCQ(c *command) {
 	c.require(req.CQE > 0, syscall.EINVAL)
 	entries := c.ringEntries(req.CQE)
 	if !c.failed() && entries != cq.Ring.Entries {
-		private := read[abi.MLX5ResizeCQ](c, buffer{c.driverIn.address, abi.Size[abi.MLX5ResizeCQ]()})
+		private := read[mlx5abi.ResizeCQ](c, buffer{c.driverIn.address, abi.Size[mlx5abi.ResizeCQ]()})
 		size := uint32(private.CQESize)
 		c.require(private.Reserved0 == 0 && private.Reserved1 == 0, syscall.EINVAL)
 		c.checkEntrySize(size)

@@ -8,6 +8,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -31,7 +32,7 @@ func (k *Kernel) AddDevice(adapter *hca.Adapter) *Device {
 	d := &Device{
 		Device: host.Device{
 			Name: fmt.Sprint("mlx5_", n), Node: fmt.Sprint("/dev/infiniband/uverbs", n),
-			Driver: abi.DriverMLX5, DriverABI: abi.MLX5UverbsABIVersion,
+			Driver: abi.DriverMLX5, DriverABI: mlx5abi.UverbsABIVersion,
 		},
 		Adapter: adapter,
 		objects: map[uint16]int{},

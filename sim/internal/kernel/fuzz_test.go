@@ -9,6 +9,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 )
 
 // A fuzzer's bytes go into the last pages of the arena.
@@ -151,7 +152,7 @@ func windowed(t testing.TB, kind uint8) (*loop, uint32) {
 }
 
 func (l *loop) sendRing() []byte {
-	qp := private[abi.MLX5CreateQP](l.qp)
+	qp := private[mlx5abi.CreateQP](l.qp)
 	return l.at(qp.BufAddr+uint64(qp.RQWQECount)<<qp.RQWQEShift, ringEntries*64)
 }
 
@@ -205,7 +206,7 @@ func FuzzWQE(f *testing.F) {
 	addWQESeeds(f)
 	f.Fuzz(func(t *testing.T, kind uint8, sends, receives []byte) {
 		l, _ := windowed(t, kind)
-		qp := private[abi.MLX5CreateQP](l.qp)
+		qp := private[mlx5abi.CreateQP](l.qp)
 		be.PutUint32(l.at(qp.DbAddr, 4), uint32(copy(l.at(qp.BufAddr, ringEntries*16), receives)/16))
 		l.write(sends[:min(len(sends), ringEntries*64)])
 		before := slices.Clone(l.arena)
@@ -213,7 +214,7 @@ func FuzzWQE(f *testing.F) {
 		if l.page.Doorbells.Poll(); !l.runBriefly() {
 			t.Fatal("the adapter never finishes")
 		}
-		cq := private[abi.MLX5CreateCQ](l.cq).BufAddr
+		cq := private[mlx5abi.CreateCQ](l.cq).BufAddr
 		copy(before[cq-arenaBase:], l.at(cq, ringEntries*64))
 		copy(before[l.start-arenaBase:], l.at(l.start, memory.PageSize))
 		if !bytes.Equal(before, l.arena) {

@@ -8,6 +8,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 )
 
 // register shows a device to programs.
@@ -79,7 +80,7 @@ func outlivesFirmware(id methodID) bool {
 		methodID{abi.ObjectPD, abi.MethodPDDestroy}, methodID{abi.ObjectMR, abi.MethodMRDestroy},
 		methodID{abi.ObjectMW, abi.MethodMWDestroy}, methodID{abi.ObjectAH, abi.MethodAHDestroy},
 		methodID{abi.ObjectCQ, abi.MethodCQDestroy}, methodID{abi.ObjectQP, abi.MethodQPDestroy},
-		methodID{abi.ObjectSRQ, abi.MethodSRQDestroy}, methodID{abi.MLX5ObjectUAR, abi.MLX5MethodUARObjDestroy}:
+		methodID{abi.ObjectSRQ, abi.MethodSRQDestroy}, methodID{mlx5abi.ObjectUAR, mlx5abi.MethodUARObjDestroy}:
 		return true
 	}
 	return false

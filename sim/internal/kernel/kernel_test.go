@@ -14,6 +14,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -49,7 +50,7 @@ func TestContextResponse(t *testing.T) {
 	r.cqeVersion, r.adapter.Profile.WriteCombining = 2, false
 	c := r.getContext()
 	c.resize(abi.AttrUHWOut, 48, 0)
-	got := abi.Decode[abi.MLX5AllocUcontextResp](r.must(c).attr(abi.AttrUHWOut).bytes)
+	got := abi.Decode[mlx5abi.AllocUcontextResp](r.must(c).attr(abi.AttrUHWOut).bytes)
 	if got.CQEVersion != 1 || got.ResponseLength != 48 || got.TotBfregs != 0 || got.BFRegSize != 0 {
 		t.Errorf("response is %+v", got)
 	}
@@ -57,7 +58,7 @@ func TestContextResponse(t *testing.T) {
 
 func TestQueryContextRepeatsTheResponse(t *testing.T) {
 	r := newRig(t)
-	query := newCall(abi.ObjectDevice, abi.MethodQueryContext, want[abi.MLX5AllocUcontextResp](attrQueryContextResponse))
+	query := newCall(abi.ObjectDevice, abi.MethodQueryContext, want[mlx5abi.AllocUcontextResp](attrQueryContextResponse))
 	r.expect("before GET_CONTEXT", r.do(query), syscall.EINVAL)
 	first := r.must(r.getContext()).attr(abi.AttrUHWOut).bytes
 	if again := r.must(query).attr(attrQueryContextResponse).bytes; !bytes.Equal(again, first) {
@@ -160,7 +161,7 @@ func TestMmap(t *testing.T) {
 		r.expect(tc.name+", before the context", err, invalid)
 		context := r.getContext()
 		if tc.static {
-			private[abi.MLX5AllocUcontextReqV2](context).LibCaps = 0
+			private[mlx5abi.AllocUcontextReqV2](context).LibCaps = 0
 		}
 		r.must(context)
 		r.must(r.allocUAR())
@@ -171,7 +172,7 @@ func TestMmap(t *testing.T) {
 }
 
 func TestWhatLinuxAcceptsInSilenceIsReported(t *testing.T) {
-	type qp = abi.MLX5CreateQP
+	type qp = mlx5abi.CreateQP
 	for _, tc := range []struct {
 		cause  incident.Cause
 		valid  func(*rig) *call

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 )
 
 // attrCreateCQUARIndex is MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX, which lies in the
@@ -35,7 +36,7 @@ var methods = map[methodID]method{
 	{abi.ObjectDevice, abi.MethodQueryContext}: {queryContext, []attrSpec{
 		optional(out[uint32](abi.AttrQueryContextNumCompVectors)),
 		optional(out[uint64](abi.AttrQueryContextCoreSupport)),
-		outAtLeast(attrQueryContextResponse, abi.Size[abi.MLX5AllocUcontextResp]()),
+		outAtLeast(attrQueryContextResponse, abi.Size[mlx5abi.AllocUcontextResp]()),
 	}},
 	{abi.ObjectDevice, abi.MethodQueryPort}: {queryPort, []attrSpec{
 		in[uint64](abi.AttrQueryPortPortNum),
@@ -56,12 +57,12 @@ var methods = map[methodID]method{
 	{abi.ObjectAsyncEvent, abi.MethodAsyncEventAlloc}: {allocAsyncFile, []attrSpec{
 		{id: abi.AttrAsyncEventAllocFDHandle, kind: kindNewFD},
 	}},
-	{abi.MLX5ObjectUAR, abi.MLX5MethodUARObjAlloc}: {allocUAR, []attrSpec{
-		{id: abi.MLX5AttrUARObjAllocHandle, kind: kindNewHandle},
-		in[uint64](abi.MLX5AttrUARObjAllocType),
-		out[uint64](abi.MLX5AttrUARObjAllocMmapOffset),
-		out[uint32](abi.MLX5AttrUARObjAllocMmapLength),
-		out[uint32](abi.MLX5AttrUARObjAllocPageID),
+	{mlx5abi.ObjectUAR, mlx5abi.MethodUARObjAlloc}: {allocUAR, []attrSpec{
+		{id: mlx5abi.AttrUARObjAllocHandle, kind: kindNewHandle},
+		in[uint64](mlx5abi.AttrUARObjAllocType),
+		out[uint64](mlx5abi.AttrUARObjAllocMmapOffset),
+		out[uint32](mlx5abi.AttrUARObjAllocMmapLength),
+		out[uint32](mlx5abi.AttrUARObjAllocPageID),
 	}},
 	{abi.ObjectPD, methodQueryPD}: {queryPD, []attrSpec{handleOf(attrQueryPDHandle, abi.ObjectPD), out[uint32](attrQueryPDNumber)}},
 	{abi.ObjectMR, abi.MethodQueryMR}: {queryMR, []attrSpec{
@@ -123,7 +124,7 @@ var methods = map[methodID]method{
 	{abi.ObjectMR, abi.MethodMRDestroy}:              destroyer(abi.AttrDestroyMRHandle, abi.ObjectMR),
 	{abi.ObjectMW, abi.MethodMWDestroy}:              destroyer(abi.AttrDestroyMWHandle, abi.ObjectMW),
 	{abi.ObjectAH, abi.MethodAHDestroy}:              destroyer(abi.AttrDestroyAHHandle, abi.ObjectAH),
-	{abi.MLX5ObjectUAR, abi.MLX5MethodUARObjDestroy}: destroyer(abi.MLX5AttrUARObjDestroyHandle, abi.MLX5ObjectUAR),
+	{mlx5abi.ObjectUAR, mlx5abi.MethodUARObjDestroy}: destroyer(mlx5abi.AttrUARObjDestroyHandle, mlx5abi.ObjectUAR),
 	{abi.ObjectCQ, abi.MethodCQDestroy}: reportingDestroyer(abi.AttrDestroyCQHandle, abi.ObjectCQ, abi.AttrDestroyCQResp,
 		func(cq *completionQueue) abi.DestroyCQResp {
 			return abi.DestroyCQResp{CompEventsReported: cq.completions.reported, AsyncEventsReported: cq.events.reported}

@@ -6,6 +6,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -30,22 +31,22 @@ func (f *uverbsFile) Mmap(call Call, request MapRequest) (Mapping, error) {
 	index, writable := int(number&0xff), request.Access&host.Writable != 0
 	var uar *hca.UAR
 	switch number >> 8 & 0xff {
-	case abi.MLX5MmapAllocWC: // no context is offered registers of this kind
+	case mlx5abi.MmapAllocWC: // no context is offered registers of this kind
 		c.require(f.device.Adapter.Profile.WriteCombining, syscall.EPERM)
 		c.fail(syscall.EINVAL)
-	case abi.MLX5MmapWCPage:
+	case mlx5abi.MmapWCPage:
 		c.require(f.device.Adapter.Profile.WriteCombining, syscall.EPERM)
 		fallthrough
-	case abi.MLX5MmapRegularPage, abi.MLX5MmapNCPage:
+	case mlx5abi.MmapRegularPage, mlx5abi.MmapNCPage:
 		if c.require(index < len(f.context.staticUARs), syscall.EINVAL); !c.failed() {
 			uar = f.context.staticUARs[index]
 		}
-	case abi.MLX5MmapGetContiguousPages:
+	case mlx5abi.MmapGetContiguousPages:
 		c.fail(syscall.ENOSYS)
-	case abi.MLX5MmapCoreClock: // plain memory cannot tick, so no context is told of this page
+	case mlx5abi.MmapCoreClock: // plain memory cannot tick, so no context is told of this page
 		c.require(!writable, syscall.EPERM)
 		c.fail(syscall.EOPNOTSUPP)
-	case abi.MLX5MmapClockInfo:
+	case mlx5abi.MmapClockInfo:
 		c.require(index == 0, syscall.EOPNOTSUPP)
 		c.require(!writable && !request.Executable, syscall.EPERM)
 	default:
@@ -70,10 +71,10 @@ func (f *uverbsFile) Mmap(call Call, request MapRequest) (Mapping, error) {
 
 // clockInfo relates the adapter's cycles to the time of day. Linux renews it
 // often; the multiplier here is small enough to last for most of a day.
-func clockInfo(adapter *hca.Adapter) abi.MLX5ClockInfo {
+func clockInfo(adapter *hca.Adapter) mlx5abi.ClockInfo {
 	const shift = 18
 	cycles, now := adapter.Cycles()
-	return abi.MLX5ClockInfo{
+	return mlx5abi.ClockInfo{
 		Nsec:   uint64(now.UnixNano()),
 		Cycles: cycles,
 		Mult:   (1_000_000<<shift + hca.ClockKHz/2) / hca.ClockKHz,

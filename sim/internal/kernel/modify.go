@@ -8,6 +8,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -50,8 +51,8 @@ func (c *command) modify(req *abi.ModifyQP) {
 		}
 	}
 	if c.driverIn.length > 0 {
-		c.require(c.driverIn.length >= abi.Size[abi.MLX5ModifyQP](), syscall.EINVAL)
-		private := readExtensible[abi.MLX5ModifyQP](c, c.driverIn)
+		c.require(c.driverIn.length >= abi.Size[mlx5abi.ModifyQP](), syscall.EINVAL)
+		private := readExtensible[mlx5abi.ModifyQP](c, c.driverIn)
 		c.require(private.CompMask == 0 && private.BurstInfo.Reserved == 0, syscall.EOPNOTSUPP)
 	}
 

@@ -8,6 +8,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 )
 
 type protectionDomain struct {
@@ -146,7 +147,7 @@ func allocMW(c *command) {
 	req := request[abi.AllocMW](c)
 	pd := find[*protectionDomain](c, abi.ObjectPD, req.PDHandle)
 	c.require(req.MWType == abi.MWType1 || req.MWType == abi.MWType2, syscall.EINVAL)
-	private := readExtensible[abi.MLX5AllocMW](c, c.driverIn)
+	private := readExtensible[mlx5abi.AllocMW](c, c.driverIn)
 	c.require(private.CompMask == 0 && private.Reserved1 == 0 && private.Reserved2 == 0, syscall.EOPNOTSUPP)
 	if c.failed() {
 		return

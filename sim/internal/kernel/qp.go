@@ -12,6 +12,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -79,15 +80,15 @@ func (c *command) createFlags(service transport.Service) uint64 {
 	return flags
 }
 
-func (c *command) privateQPRequest() abi.MLX5CreateQP {
+func (c *command) privateQPRequest() mlx5abi.CreateQP {
 	const (
-		shortest   = int(unsafe.Offsetof(abi.MLX5CreateQP{}.ECEOptions))
-		understood = int(unsafe.Offsetof(abi.MLX5CreateQP{}.Reserved))
-		knownFlags = abi.MLX5QPFlagSignature | abi.MLX5QPFlagScatterCQE | abi.MLX5QPFlagAllowScatterCQE |
-			abi.MLX5QPFlagBfregIndex | abi.MLX5QPFlagUARPageIndex
+		shortest   = int(unsafe.Offsetof(mlx5abi.CreateQP{}.ECEOptions))
+		understood = int(unsafe.Offsetof(mlx5abi.CreateQP{}.Reserved))
+		knownFlags = mlx5abi.QPFlagSignature | mlx5abi.QPFlagScatterCQE | mlx5abi.QPFlagAllowScatterCQE |
+			mlx5abi.QPFlagBfregIndex | mlx5abi.QPFlagUARPageIndex
 	)
 	c.require(c.driverIn.length >= shortest && c.isZero(c.driverIn.from(understood)), syscall.EINVAL)
-	private := read[abi.MLX5CreateQP](c, c.driverIn)
+	private := read[mlx5abi.CreateQP](c, c.driverIn)
 	c.require(private.Flags&^knownFlags == 0, syscall.EINVAL)
 	if c.file.context.cqeVersion == 0 {
 		c.require(private.Uidx == hca.NoUserIndex, syscall.EINVAL)
@@ -98,9 +99,9 @@ func (c *command) privateQPRequest() abi.MLX5CreateQP {
 }
 
 // uarOfQP returns the queue pair's UAR page, and its register if the kernel chose.
-func (c *command) uarOfQP(private abi.MLX5CreateQP) (register, page uint32) {
-	switch choice := private.Flags & (abi.MLX5QPFlagUARPageIndex | abi.MLX5QPFlagBfregIndex); {
-	case choice == abi.MLX5QPFlagUARPageIndex:
+func (c *command) uarOfQP(private mlx5abi.CreateQP) (register, page uint32) {
+	switch choice := private.Flags & (mlx5abi.QPFlagUARPageIndex | mlx5abi.QPFlagBfregIndex); {
+	case choice == mlx5abi.QPFlagUARPageIndex:
 		return noRegister, private.BfregIndex
 	case choice == 0 && !c.file.context.dynamicUARs:
 		return c.file.context.takeRegister()
@@ -110,7 +111,7 @@ func (c *command) uarOfQP(private abi.MLX5CreateQP) (register, page uint32) {
 }
 
 // layOutQP checks the sizes of both rings, and returns that of their buffer.
-func (c *command) layOutQP(config *hca.QPConfig, private abi.MLX5CreateQP, caps *abi.QPCap) uint64 {
+func (c *command) layOutQP(config *hca.QPConfig, private mlx5abi.CreateQP, caps *abi.QPCap) uint64 {
 	c.require(caps.MaxRecvWR <= hca.MaxQueueDepth && private.RQWQEShift < 31, syscall.EINVAL)
 	c.require(private.SQWQECount <= hca.MaxQueueDepth && bits.OnesCount32(private.SQWQECount) <= 1, syscall.EINVAL)
 	if config.SRQ != nil || caps.MaxRecvWR == 0 {
@@ -147,7 +148,7 @@ func createQP(c *command) {
 		events:    c.asyncSource(abi.AttrCreateQPEventFD, abi.AttrCreateQPUserHandle),
 		signalAll: flags&abi.QPCreateSQSigAll != 0,
 	}
-	scatter := private.Flags&abi.MLX5QPFlagScatterCQE != 0
+	scatter := private.Flags&mlx5abi.QPFlagScatterCQE != 0
 	config := hca.QPConfig{
 		Service:          service,
 		Origin:           c.Origin,
@@ -155,9 +156,9 @@ func createQP(c *command) {
 		SendCQ:           sendCQ.CQ,
 		RecvCQ:           recvCQ.CQ,
 		UserIndex:        private.Uidx,
-		Signature:        private.Flags&abi.MLX5QPFlagSignature != 0,
+		Signature:        private.Flags&mlx5abi.QPFlagSignature != 0,
 		ScatterReceives:  scatter && service != transport.UD,
-		ScatterResponses: scatter && (qp.signalAll || private.Flags&abi.MLX5QPFlagAllowScatterCQE != 0),
+		ScatterResponses: scatter && (qp.signalAll || private.Flags&mlx5abi.QPFlagAllowScatterCQE != 0),
 		BlockLoopback:    flags&abi.QPCreateBlockMulticastLoopback != 0,
 		Notify:           func(e transport.Event) { qp.events.raise(uint32(e)) },
 	}
@@ -166,7 +167,7 @@ func createQP(c *command) {
 		config.SRQ, parents = srq.SRQ, append(parents, srq)
 	}
 	size := c.layOutQP(&config, private, &caps)
-	var response abi.MLX5CreateQPResp
+	var response mlx5abi.CreateQPResp
 	response.BfregIndex, config.UAR = c.uarOfQP(private)
 	if size == 0 {
 		private.BufAddr = 0

@@ -9,6 +9,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -62,7 +63,7 @@ func queryDeviceExtended(c *command) {
 	c.require(c.driverOut.length == 0 || c.driverOut.length >= driverHeaderSize, syscall.EINVAL)
 	c.require(c.isZero(c.driverIn), syscall.EINVAL)
 	// No offload is offered, so the driver's part is all zeros.
-	private := abi.MLX5QueryDeviceResp{ResponseLength: uint32(min(c.driverOut.length, abi.Size[abi.MLX5QueryDeviceResp]()))}
+	private := mlx5abi.QueryDeviceResp{ResponseLength: uint32(min(c.driverOut.length, abi.Size[mlx5abi.QueryDeviceResp]()))}
 	c.writeCut(c.driverOut, abi.Bytes(&private))
 
 	base := c.file.device.attributes()

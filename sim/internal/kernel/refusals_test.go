@@ -8,6 +8,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -102,7 +103,7 @@ func TestWriteCommands(t *testing.T) {
 }
 
 func TestContext(t *testing.T) {
-	type request = abi.MLX5AllocUcontextReqV2
+	type request = mlx5abi.AllocUcontextReqV2
 	static := func(total uint32) func(*rig, *call) {
 		return inDriver(func(q *request) { q.LibCaps, q.TotalNumBfregs, q.NumLowLatencyBfregs = 0, total, 0 })
 	}
@@ -117,10 +118,10 @@ func TestContext(t *testing.T) {
 		variant{"all low latency", invalid, inDriver(func(q *request) { q.NumLowLatencyBfregs = 16 })},
 		variant{"total rounds up", ok, inDriver(func(q *request) { q.TotalNumBfregs, q.NumLowLatencyBfregs = 3, 3 })},
 		variant{"dynamic with none", ok, inDriver(func(q *request) { q.TotalNumBfregs = 0 })},
-		variant{"DEVX", invalid, inDriver(func(q *request) { q.Flags = abi.MLX5AllocUctxDEVX })},
+		variant{"DEVX", invalid, inDriver(func(q *request) { q.Flags = mlx5abi.AllocUctxDEVX })},
 		variant{"after DEVX was refused", ok, func(r *rig, _ *call) {
 			devx := r.getContext()
-			private[request](devx).Flags = abi.MLX5AllocUctxDEVX
+			private[request](devx).Flags = mlx5abi.AllocUctxDEVX
 			r.expect("DEVX", r.do(devx), invalid)
 		}},
 		variant{"static with none", invalid, static(0)},
@@ -131,9 +132,9 @@ func TestContext(t *testing.T) {
 
 func TestUARs(t *testing.T) {
 	vary(t, (*rig).allocUAR, append(required(0x1000, 0x1001, 0x1002, 0x1003, 0x1004),
-		variant{"type", unsupported, to[uint64](abi.MLX5AttrUARObjAllocType, 2)},
+		variant{"type", unsupported, to[uint64](mlx5abi.AttrUARObjAllocType, 2)},
 		variant{"BlueFlame without write combining", unsupported, noWriteCombining},
-		variant{"non-cached without write combining", ok, both(noWriteCombining, to[uint64](abi.MLX5AttrUARObjAllocType, abi.MLX5UARAllocTypeNC))},
+		variant{"non-cached without write combining", ok, both(noWriteCombining, to[uint64](mlx5abi.AttrUARObjAllocType, mlx5abi.UARAllocTypeNC))},
 	)...)
 }
 
@@ -187,13 +188,13 @@ func TestRegions(t *testing.T) {
 	)
 	vary(t, (*rig).allocMW,
 		variant{"type", invalid, inCore(func(q *abi.AllocMW) { q.MWType = 3 })},
-		variant{"comp_mask", unsupported, with(pass(abi.AttrUHWIn, abi.MLX5AllocMW{CompMask: 1}))},
+		variant{"comp_mask", unsupported, with(pass(abi.AttrUHWIn, mlx5abi.AllocMW{CompMask: 1}))},
 		exhausted((*rig).register),
 	)
 }
 
 func TestCQs(t *testing.T) {
-	type request = abi.MLX5CreateCQ
+	type request = mlx5abi.CreateCQ
 	noUAR := inDriver(func(q *request) { q.Flags = 0 })
 	vary(t, (*rig).createCQ, append(
 		required(abi.AttrCreateCQHandle, abi.AttrCreateCQCQE, abi.AttrCreateCQUserHandle, abi.AttrCreateCQCompVector, abi.AttrCreateCQRespCQE),
@@ -218,8 +219,8 @@ func TestCQs(t *testing.T) {
 		variant{"no UAR", invalid, noUAR},
 		variant{"UAR by attribute", ok, both(noUAR, func(r *rig, c *call) { c.add(pass(attrCreateCQUARIndex, r.uar)) })},
 		variant{"compression", unsupported, inDriver(func(q *request) { q.CQECompEn = 1 })},
-		variant{"padding", unsupported, inDriver(func(q *request) { q.Flags |= abi.MLX5CreateCQFlagsCQE128bPad })},
-		variant{"padding of 128-byte CQEs", unsupported, inDriver(func(q *request) { q.CQESize, q.Flags = 128, q.Flags|abi.MLX5CreateCQFlagsCQE128bPad })},
+		variant{"padding", unsupported, inDriver(func(q *request) { q.Flags |= mlx5abi.CreateCQFlagsCQE128bPad })},
+		variant{"padding of 128-byte CQEs", unsupported, inDriver(func(q *request) { q.CQESize, q.Flags = 128, q.Flags|mlx5abi.CreateCQFlagsCQE128bPad })},
 		variant{"misaligned ring", invalid, inDriver(func(q *request) { q.BufAddr += 32 })},
 		variant{"read-only ring", syscall.EFAULT, func(r *rig, c *call) { private[request](c).BufAddr = r.readOnly }},
 		variant{"unmapped record", syscall.EFAULT, inDriver(func(q *request) { q.DbAddr = 8 })},
@@ -229,13 +230,13 @@ func TestCQs(t *testing.T) {
 	vary(t, (*rig).resizeCQ,
 		variant{"to nothing", invalid, inCore(func(q *abi.ResizeCQ) { q.CQE = 0 })},
 		variant{"above the maximum", invalid, inCore(func(q *abi.ResizeCQ) { q.CQE = 256 })},
-		variant{"reserved", invalid, inDriver(func(q *abi.MLX5ResizeCQ) { q.Reserved0 = 1 })},
-		variant{"unmapped", syscall.EFAULT, inDriver(func(q *abi.MLX5ResizeCQ) { q.BufAddr = 64 })},
+		variant{"reserved", invalid, inDriver(func(q *mlx5abi.ResizeCQ) { q.Reserved0 = 1 })},
+		variant{"unmapped", syscall.EFAULT, inDriver(func(q *mlx5abi.ResizeCQ) { q.BufAddr = 64 })},
 	)
 }
 
 func TestQPs(t *testing.T) {
-	type request = abi.MLX5CreateQP
+	type request = mlx5abi.CreateQP
 	kind := func(k uint64) func(*rig, *call) { return to(abi.AttrCreateQPType, k) }
 	noRecvRing := inDriver(func(q *request) { q.RQWQECount, q.RQWQEShift = 0, 0 })
 	noRecvs := set(abi.AttrCreateQPCap, func(c *abi.QPCap) { c.MaxRecvWR = 0 })
@@ -257,7 +258,7 @@ func TestQPs(t *testing.T) {
 		variant{"byte 54", invalid, inDriver(func(q *request) { q.Reserved = 1 })},
 		variant{"a tail", invalid, sized(abi.AttrUHWIn, 64, 1)},
 		variant{"unknown flag", invalid, inDriver(func(q *request) { q.Flags |= 1 << 20 })},
-		variant{"both ways to name a UAR", invalid, inDriver(func(q *request) { q.Flags |= abi.MLX5QPFlagBfregIndex })},
+		variant{"both ways to name a UAR", invalid, inDriver(func(q *request) { q.Flags |= mlx5abi.QPFlagBfregIndex })},
 		variant{"no UAR", invalid, inDriver(func(q *request) { q.Flags = 0 })},
 		variant{"user index", invalid, inDriver(func(q *request) { q.Uidx = hca.NoUserIndex })},
 		variant{"too many receives", invalid, set(abi.AttrCreateQPCap, func(c *abi.QPCap) { c.MaxRecvWR = hca.MaxQueueDepth + 1 })},
@@ -283,7 +284,7 @@ func TestSRQs(t *testing.T) {
 	vary(t, (*rig).createSRQ,
 		variant{"too deep", invalid, to[uint32](abi.AttrCreateSRQMaxWR, hca.MaxQueueDepth)},
 		variant{"33 buffers", invalid, to[uint32](abi.AttrCreateSRQMaxSGE, 33)},
-		variant{"reserved", invalid, inDriver(func(q *abi.MLX5CreateSRQ) { q.Reserved0 = 1 })},
+		variant{"reserved", invalid, inDriver(func(q *mlx5abi.CreateSRQ) { q.Reserved0 = 1 })},
 		variant{"tail", invalid, sized(abi.AttrUHWIn, 40, 1)},
 		variant{"XRC", unsupported, to[uint64](abi.AttrCreateSRQType, abi.SRQTXRC)},
 		variant{"128 entries of 32 bytes", ok, both(memlock(2), to[uint32](abi.AttrCreateSRQMaxWR, 127))},
@@ -327,8 +328,8 @@ func TestModify(t *testing.T) {
 		variant{"privileged Q_Key", syscall.EPERM, secretKey},
 		variant{"privileged Q_Key and process", ok, both(secretKey, func(r *rig, _ *call) { r.process.NetRaw = true })},
 		variant{"15 bytes of driver input", invalid, with(pass(abi.AttrUHWIn, [15]byte{}))},
-		variant{"driver comp_mask", unsupported, with(pass(abi.AttrUHWIn, abi.MLX5ModifyQP{CompMask: 1}))},
-		variant{"driver reserved", unsupported, with(pass(abi.AttrUHWIn, abi.MLX5ModifyQP{BurstInfo: abi.MLX5BurstInfo{Reserved: 1}}))},
+		variant{"driver comp_mask", unsupported, with(pass(abi.AttrUHWIn, mlx5abi.ModifyQP{CompMask: 1}))},
+		variant{"driver reserved", unsupported, with(pass(abi.AttrUHWIn, mlx5abi.ModifyQP{BurstInfo: mlx5abi.BurstInfo{Reserved: 1}}))},
 		variant{"extended", ok, extended},
 	)
 	gid := func(index uint8) func(*rig, *call) {
@@ -376,7 +377,7 @@ func TestBusyObjects(t *testing.T) {
 	r := newRig(t).start()
 	srq, qp := r.must(r.createSRQ()), r.createQP()
 	qp.add(refer(abi.AttrCreateQPSRQHandle, srq.handle()))
-	private[abi.MLX5CreateQP](qp).RQWQECount, private[abi.MLX5CreateQP](qp).RQWQEShift = 0, 0
+	private[mlx5abi.CreateQP](qp).RQWQECount, private[mlx5abi.CreateQP](qp).RQWQEShift = 0, 0
 	r.must(qp)
 	parents := []*call{destroyPD(qp.attr(abi.AttrCreateQPPDHandle).Data), destroyCQ(qp.attr(abi.AttrCreateQPSendCQHandle).Data), destroySRQ(srq.handle())}
 	for _, c := range parents {

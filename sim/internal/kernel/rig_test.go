@@ -12,6 +12,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -82,7 +83,7 @@ func (r *rig) reopen() {
 // start does what libmlx5 does on opening a device.
 func (r *rig) start() *rig {
 	r.must(r.getContext())
-	r.uar = *value[uint32](r.must(r.allocUAR()), abi.MLX5AttrUARObjAllocPageID)
+	r.uar = *value[uint32](r.must(r.allocUAR()), mlx5abi.AttrUARObjAllocPageID)
 	r.must(r.allocAsync())
 	return r
 }

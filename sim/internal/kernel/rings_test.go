@@ -10,6 +10,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -54,7 +55,7 @@ func newLoop(r *rig, kind uint64, changeCQ, changeQP func(*rig, *call)) *loop {
 	l.cq = r.createCQ()
 	l.cq.add(refer(abi.AttrCreateCQCompChannel, uint64(r.must(r.createChannel()).reply())))
 	changeCQ(r, l.cq)
-	copy(r.at(private[abi.MLX5CreateCQ](l.cq).BufAddr, memory.PageSize), bytes.Repeat([]byte{0xf0}, memory.PageSize))
+	copy(r.at(private[mlx5abi.CreateCQ](l.cq).BufAddr, memory.PageSize), bytes.Repeat([]byte{0xf0}, memory.PageSize))
 	l.qp = r.createQPIn(l.pd, r.must(l.cq).handle(), kind)
 	changeQP(r, l.qp)
 	r.must(l.qp)
@@ -85,7 +86,7 @@ func (l *loop) wqe(opcode, flags byte, immediate uint32, segments ...[]byte) []b
 
 // write puts a WQE into the ring and announces it in the record.
 func (l *loop) write(wqe []byte) {
-	qp := private[abi.MLX5CreateQP](l.qp)
+	qp := private[mlx5abi.CreateQP](l.qp)
 	for block := range slices.Chunk(wqe, 64) {
 		copy(l.at(qp.BufAddr+uint64(qp.RQWQECount)<<qp.RQWQEShift+uint64(l.blocks%ringEntries)*64, 64), block)
 		l.blocks++
@@ -109,7 +110,7 @@ func (l *loop) post(opcode, flags byte, segments ...[]byte) {
 }
 
 func (l *loop) recv(offset, length int) {
-	qp := private[abi.MLX5CreateQP](l.qp)
+	qp := private[mlx5abi.CreateQP](l.qp)
 	copy(l.at(qp.BufAddr+uint64(l.recvs%ringEntries)*16, 16), l.data(offset, length))
 	l.recvs++
 	be.PutUint32(l.at(qp.DbAddr, 4), uint32(l.recvs))
@@ -117,7 +118,7 @@ func (l *loop) recv(offset, length int) {
 
 // poll returns the next entry, of which the CQE is the last 64 bytes, or nil.
 func (l *loop) poll() (entry, cqe []byte) {
-	cq := private[abi.MLX5CreateCQ](l.cq)
+	cq := private[mlx5abi.CreateCQ](l.cq)
 	entry = l.at(cq.BufAddr+uint64(l.consumed%ringEntries*cq.CQESize), int(cq.CQESize))
 	if cqe = entry[len(entry)-64:]; cqe[63]>>4 == 0xf || uint32(cqe[63]&1) != l.consumed/ringEntries%2 {
 		return nil, nil
@@ -138,7 +139,7 @@ func (l *loop) completes(what string, syndrome byte) {
 
 func (l *loop) arm(events, flags uint32) {
 	request := be.AppendUint32(nil, events%4<<28|flags|l.consumed)
-	copy(l.at(private[abi.MLX5CreateCQ](l.cq).DbAddr+4, 4), request)
+	copy(l.at(private[mlx5abi.CreateCQ](l.cq).DbAddr+4, 4), request)
 	l.store(0x20, be.AppendUint32(request, *value[uint32](l.cq, abi.AttrUHWOut)))
 }
 
@@ -173,7 +174,7 @@ func TestShortMessagesArriveInTheCQE(t *testing.T) {
 		flag      byte
 		offset    int
 	}{{64, 32, 4, 0}, {64, 33, 0, 0}, {128, 32, 4, 64}, {128, 64, 8, 0}, {128, 65, 0, 0}} {
-		l := newLoop(newRig(t), abi.QPTRC, inDriver(func(q *abi.MLX5CreateCQ) { q.CQESize = tc.entrySize }),
+		l := newLoop(newRig(t), abi.QPTRC, inDriver(func(q *mlx5abi.CreateCQ) { q.CQESize = tc.entrySize }),
 			with(pass[uint32](abi.AttrCreateQPFlags, abi.QPCreateSQSigAll)))
 		l.recv(1024, 100)
 		l.post(opSend, 0, l.data(1, tc.length))
@@ -403,7 +404,7 @@ func TestResetClearsNeitherRecordNorCQEs(t *testing.T) {
 	l.recv(0, 8)
 	l.post(opNOP, signaled)
 	l.must(step(l.qp, abi.QPStateReset))
-	if record := l.at(private[abi.MLX5CreateQP](l.qp).DbAddr, 8); be.Uint64(record) != 1<<32|1 {
+	if record := l.at(private[mlx5abi.CreateQP](l.qp).DbAddr, 8); be.Uint64(record) != 1<<32|1 {
 		t.Errorf("the record is %x", record)
 	}
 	l.completes("the request from before the reset", 0)

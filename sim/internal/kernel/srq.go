@@ -6,6 +6,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 )
 
 type sharedQueue struct {
@@ -36,9 +37,9 @@ func createSRQ(c *command) {
 	entries := roundUpToPowerOfTwo(uint64(depth) + 1)
 	stride := max(32, roundUpToPowerOfTwo(hca.SegmentSize*(1+uint64(sges))))
 
-	private := read[abi.MLX5CreateSRQ](c, c.driverIn)
+	private := read[mlx5abi.CreateSRQ](c, c.driverIn)
 	c.require(private.Reserved0 == 0 && private.Reserved1 == 0, syscall.EINVAL)
-	c.require(c.isZero(c.driverIn.from(abi.Size[abi.MLX5CreateSRQ]())), syscall.EINVAL)
+	c.require(c.isZero(c.driverIn.from(abi.Size[mlx5abi.CreateSRQ]())), syscall.EINVAL)
 
 	srq := &sharedQueue{events: c.asyncSource(abi.AttrCreateSRQEventFD, abi.AttrCreateSRQUserHandle), maxSGEs: sges}
 	srq.queueMemory = c.pinQueue(private.BufAddr, entries*stride, false, private.DbAddr)
@@ -55,7 +56,7 @@ func createSRQ(c *command) {
 		return
 	}
 	c.outputHandle(abi.AttrCreateSRQHandle, uint64(c.create(abi.ObjectSRQ, srq, pd)))
-	c.writeCut(c.driverOut, abi.Bytes(&abi.MLX5CreateSRQResp{SRQN: srq.Number}))
+	c.writeCut(c.driverOut, abi.Bytes(&mlx5abi.CreateSRQResp{SRQN: srq.Number}))
 	output(c, abi.AttrCreateSRQRespMaxWR, uint32(entries-1))
 	output(c, abi.AttrCreateSRQRespMaxSGE, sges)
 }

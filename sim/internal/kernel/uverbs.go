@@ -8,6 +8,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 )
 
 // uverbsFile is an open /dev/infiniband/uverbsN and the objects made through it.
@@ -122,7 +123,7 @@ func (f *uverbsFile) remove(o object) {
 // Release destroys what the program left, users before what they use.
 func (f *uverbsFile) Release() {
 	for _, kind := range [...]uint16{
-		abi.ObjectQP, abi.ObjectAH, abi.ObjectMW, abi.ObjectMR, abi.ObjectSRQ, abi.ObjectCQ, abi.ObjectPD, abi.MLX5ObjectUAR,
+		abi.ObjectQP, abi.ObjectAH, abi.ObjectMW, abi.ObjectMR, abi.ObjectSRQ, abi.ObjectCQ, abi.ObjectPD, mlx5abi.ObjectUAR,
 	} {
 		for _, o := range f.objects {
 			if o != nil && o.header().kind == kind {
@@ -154,7 +155,7 @@ func Objects(f File) []Object {
 	}
 	var all []Object
 	for _, o := range uverbs.objects {
-		if o != nil && o.header().kind != abi.MLX5ObjectUAR {
+		if o != nil && o.header().kind != mlx5abi.ObjectUAR {
 			all = append(all, Object{o.String(), o.header().origin})
 		}
 	}

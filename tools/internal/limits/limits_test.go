@@ -12,7 +12,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/limits"
-	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -135,7 +135,7 @@ type laterABI struct{ host.Host }
 func (h laterABI) Devices() ([]host.Device, error) {
 	devices, err := h.Host.Devices()
 	devices = slices.Clone(devices)
-	devices[0].DriverABI = abi.MLX5UverbsABIVersion + 1
+	devices[0].DriverABI = mlx5abi.UverbsABIVersion + 1
 	return devices, err
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
@@ -26,7 +27,7 @@ func (c *Context) CreateAH(r provider.AHRequest) (provider.AH, error) {
 	if !c.kernelAH {
 		return provider.AH{}, fmt.Errorf("%w: this kernel does not resolve RoCE addresses for mlx5", errors.ErrUnsupported)
 	}
-	var out abi.MLX5CreateAHResp
+	var out mlx5abi.CreateAHResp
 	handle, err := c.conn.CreateAH(r.PD, r.Attr, command.Private{Out: abi.Bytes(&out)})
 	if err != nil {
 		return provider.AH{}, err

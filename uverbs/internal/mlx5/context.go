@@ -8,12 +8,13 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 )
 
 // ABI is the version of the driver's private commands that we speak.
-const ABI = abi.MLX5UverbsABIVersion
+const ABI = mlx5abi.UverbsABIVersion
 
 // Context is a ConnectX device context.
 type Context struct {
@@ -34,10 +35,10 @@ var errTooOld = errors.New("the kernel or firmware lacks dynamic UARs or CQE ver
 // Open creates the context, and returns its number of completion vectors.
 func Open(conn *command.Conn) (*Context, int, error) {
 	// The counts of registers mean nothing with dynamic UARs, but are still checked.
-	request := abi.MLX5AllocUcontextReqV2{
-		TotalNumBfregs: 16, NumLowLatencyBfregs: 4, MaxCQEVersion: 1, LibCaps: abi.MLX5LibCap4kUAR | abi.MLX5LibCapDynUAR,
+	request := mlx5abi.AllocUcontextReqV2{
+		TotalNumBfregs: 16, NumLowLatencyBfregs: 4, MaxCQEVersion: 1, LibCaps: mlx5abi.LibCap4kUAR | mlx5abi.LibCapDynUAR,
 	}
-	var r abi.MLX5AllocUcontextResp
+	var r mlx5abi.AllocUcontextResp
 	vectors, err := conn.GetContext(command.Private{In: abi.Bytes(&request), Out: abi.Bytes(&r)})
 	if err != nil {
 		return nil, 0, err
@@ -48,7 +49,7 @@ func Open(conn *command.Conn) (*Context, int, error) {
 	c := &Context{
 		conn:     conn,
 		hooks:    conn.File.Hooks(),
-		kernelAH: r.CmdsSuppUHW&abi.MLX5UserCmdsSuppUHWCreateAH != 0,
+		kernelAH: r.CmdsSuppUHW&mlx5abi.UserCmdsSuppUHWCreateAH != 0,
 		limits: mlx.Limits{
 			SendWQE: int(r.MaxSQDescSz), RecvWQE: int(r.MaxRQDescSz),
 			SendBlocks: int(r.MaxSendWqebb), Recvs: int(r.MaxRecvWR), SRQRecvs: int(r.MaxSRQRecvWR),

@@ -3,6 +3,7 @@ package mlx5
 import (
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
@@ -26,9 +27,9 @@ func (c *Context) CreateCQ(r command.CQ) (provider.CQ, error) {
 	mlx.FormatCQ(m.ring[:size])
 
 	shared := c.registers.shared
-	in := abi.MLX5CreateCQ{CQESize: cqeSize, Flags: abi.MLX5CreateCQFlagsUARPageIndex, UARPageIndex: uint16(shared.uar)}
+	in := mlx5abi.CreateCQ{CQESize: cqeSize, Flags: mlx5abi.CreateCQFlagsUARPageIndex, UARPageIndex: uint16(shared.uar)}
 	in.BufAddr, in.DbAddr = m.addresses()
-	var out abi.MLX5CreateCQResp
+	var out mlx5abi.CreateCQResp
 	handle, _, err := c.conn.CreateCQ(r, command.Private{In: abi.Bytes(&in), Out: abi.Bytes(&out), Lent: m.lent()})
 	if err := m.pin(err); err != nil {
 		return nil, err
@@ -56,7 +57,7 @@ func (c *CQ) Resize(depth int) error {
 	m := &queueMemory{ring: pages(size), record: c.memory.record, page: c.memory.page}
 	mlx.FormatCQ(m.ring[:size])
 	return c.Ring.Resize(m.ring[:size], func() error {
-		in := abi.MLX5ResizeCQ{BufAddr: abi.Address(m.ring), CQESize: cqeSize}
+		in := mlx5abi.ResizeCQ{BufAddr: abi.Address(m.ring), CQESize: cqeSize}
 		_, err := c.conn.ResizeCQ(c.handle, uint32(depth), command.Private{In: abi.Bytes(&in), Lent: m.lent()})
 		if err := m.pin(err); err != nil {
 			return err

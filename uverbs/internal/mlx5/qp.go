@@ -6,6 +6,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
@@ -33,15 +34,15 @@ func (c *Context) CreateQP(r provider.QPRequest) (provider.QP, error) {
 	qp.register = c.registers.take()
 	c.mu.Unlock()
 
-	in := abi.MLX5CreateQP{
+	in := mlx5abi.CreateQP{
 		SQWQECount: uint32(layout.SendBlocks), RQWQECount: uint32(layout.Capacity.Recvs),
 		RQWQEShift: uint32(bits.Len(uint(layout.RecvStride >> 1))),
-		Flags:      abi.MLX5QPFlagUARPageIndex, Uidx: qp.userIndex, BfregIndex: qp.register.uar,
+		Flags:      mlx5abi.QPFlagUARPageIndex, Uidx: qp.userIndex, BfregIndex: qp.register.uar,
 	}
 	in.BufAddr, in.DbAddr = qp.memory.addresses()
 	asked := r.Capacity
 	asked.Inline = layout.Capacity.Inline
-	private := command.Private{In: abi.Bytes(&in), Out: abi.Bytes(new(abi.MLX5CreateQPResp)), Lent: qp.memory.lent()}
+	private := command.Private{In: abi.Bytes(&in), Out: abi.Bytes(new(mlx5abi.CreateQPResp)), Lent: qp.memory.lent()}
 	handle, number, err := c.conn.CreateQP(r.Command(asked), private)
 	if err := qp.memory.pin(err); err != nil {
 		qp.giveBack()

@@ -5,6 +5,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 )
@@ -37,7 +38,7 @@ type registers struct {
 }
 
 func (r *registers) open() error {
-	mapping, uar, err := r.mapPage(abi.MLX5UARAllocTypeNC)
+	mapping, uar, err := r.mapPage(mlx5abi.UARAllocTypeNC)
 	if err == nil {
 		r.shared = register{mlx.Register{Page: mapping.Bytes, Offset: firstRegister, Rung: mapping.Rung, Owner: mapping}, uar}
 	}
@@ -47,17 +48,17 @@ func (r *registers) open() error {
 func (r *registers) mapPage(kind uint64) (*host.Mapping, uint32, error) {
 	var offset uint64
 	var length, uar uint32
-	handle, err := r.conn.Method(abi.MLX5ObjectUAR, abi.MLX5MethodUARObjAlloc).New(abi.MLX5AttrUARObjAllocHandle).
-		In64(abi.MLX5AttrUARObjAllocType, kind).
-		Out(abi.MLX5AttrUARObjAllocMmapOffset, abi.Bytes(&offset)).
-		Out(abi.MLX5AttrUARObjAllocMmapLength, abi.Bytes(&length)).
-		Out(abi.MLX5AttrUARObjAllocPageID, abi.Bytes(&uar)).Create()
+	handle, err := r.conn.Method(mlx5abi.ObjectUAR, mlx5abi.MethodUARObjAlloc).New(mlx5abi.AttrUARObjAllocHandle).
+		In64(mlx5abi.AttrUARObjAllocType, kind).
+		Out(mlx5abi.AttrUARObjAllocMmapOffset, abi.Bytes(&offset)).
+		Out(mlx5abi.AttrUARObjAllocMmapLength, abi.Bytes(&length)).
+		Out(mlx5abi.AttrUARObjAllocPageID, abi.Bytes(&uar)).Create()
 	if err != nil {
 		return nil, 0, err
 	}
 	mapping, err := r.conn.File.Mmap(offset, int(length), host.Writable)
 	if err != nil {
-		destroy := r.conn.Method(abi.MLX5ObjectUAR, abi.MLX5MethodUARObjDestroy).Object(abi.MLX5AttrUARObjDestroyHandle, handle)
+		destroy := r.conn.Method(mlx5abi.ObjectUAR, mlx5abi.MethodUARObjDestroy).Object(mlx5abi.AttrUARObjDestroyHandle, handle)
 		return nil, 0, errors.Join(err, destroy.Run())
 	}
 	r.mappings = append(r.mappings, mapping)
@@ -78,7 +79,7 @@ func (r *registers) take() register {
 }
 
 func (r *registers) grow() {
-	mapping, first, err := r.mapPage(abi.MLX5UARAllocTypeBF)
+	mapping, first, err := r.mapPage(mlx5abi.UARAllocTypeBF)
 	if err != nil {
 		r.made = maxBlueFlame // no write combining, or no page left: BlueFlame is only faster
 		return

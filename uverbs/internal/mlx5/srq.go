@@ -3,6 +3,7 @@ package mlx5
 import (
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
@@ -26,9 +27,9 @@ func (c *Context) CreateSRQ(r command.SRQ) (provider.SRQ, error) {
 	layout.Format(m.ring)
 	r.MaxWR, r.MaxSGE = uint32(layout.Entries-1), uint32(layout.Buffers) // the kernel derives the layout from these
 
-	var in abi.MLX5CreateSRQ
+	var in mlx5abi.CreateSRQ
 	in.BufAddr, in.DbAddr = m.addresses()
-	var out abi.MLX5CreateSRQResp
+	var out mlx5abi.CreateSRQResp
 	handle, err := c.conn.CreateSRQ(&r, command.Private{In: abi.Bytes(&in), Out: abi.Bytes(&out), Lent: m.lent()})
 	if err := m.pin(err); err != nil {
 		return nil, err

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/rxeabi"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
@@ -26,7 +27,7 @@ func (*Context) Close() error { return nil }
 
 // CreateAH creates an address handle. Its AV holds the kernel's number for it.
 func (c *Context) CreateAH(r provider.AHRequest) (provider.AH, error) {
-	var out abi.RXECreateAHResp
+	var out rxeabi.CreateAHResp
 	handle, err := c.conn.CreateAH(r.PD, r.Attr, command.Private{Out: abi.Bytes(&out)})
 	ah := provider.AH{Handle: &handle}
 	binary.NativeEndian.PutUint32(ah.AV[:], out.AHNum)

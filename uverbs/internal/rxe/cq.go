@@ -7,6 +7,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/rxeabi"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
@@ -22,7 +23,7 @@ type CQ struct {
 
 // CreateCQ creates a completion queue.
 func (c *Context) CreateCQ(r command.CQ) (provider.CQ, error) {
-	var out abi.RXECreateCQResp
+	var out rxeabi.CreateCQResp
 	handle, depth, err := c.conn.CreateCQ(r, command.Private{Out: abi.Bytes(&out)})
 	if err != nil {
 		return nil, err
@@ -42,7 +43,7 @@ func (c *CQ) Depth() int { return c.depth }
 
 // Resize has the kernel move the queue to a new ring, and maps that.
 func (c *CQ) Resize(depth int) error {
-	var out abi.RXEResizeCQResp
+	var out rxeabi.ResizeCQResp
 	granted, err := c.conn.ResizeCQ(c.handle, uint32(depth), command.Private{Out: abi.Bytes(&out)})
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/rxeabi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
@@ -27,7 +28,7 @@ type QP struct {
 // CreateQP creates a queue pair.
 func (c *Context) CreateQP(r provider.QPRequest) (provider.QP, error) {
 	request := r.Command(r.Capacity)
-	var out abi.RXECreateQPResp
+	var out rxeabi.CreateQPResp
 	handle, number, err := c.conn.CreateQP(request, command.Private{Out: abi.Bytes(&out)})
 	if err != nil {
 		return nil, err

@@ -5,6 +5,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/rxeabi"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
@@ -29,17 +30,17 @@ func (q *RecvQueue) Recv(id uint64, buffers []mlx.Buffer) error {
 	if slot == nil {
 		return q.errFull
 	}
-	*view[abi.RXERecvWQE](slot) = abi.RXERecvWQE{WRID: id, DMA: putBuffers(slot[abi.Size[abi.RXERecvWQE]():], buffers)}
+	*view[rxeabi.RecvWQE](slot) = rxeabi.RecvWQE{WRID: id, DMA: putBuffers(slot[abi.Size[rxeabi.RecvWQE]():], buffers)}
 	q.ring.produce()
 	return nil
 }
 
 // putBuffers writes the list that follows a WQE. Empty buffers are left out, as on mlx5.
-func putBuffers(list []byte, buffers []mlx.Buffer) (dma abi.RXEDMAInfo) {
+func putBuffers(list []byte, buffers []mlx.Buffer) (dma rxeabi.DMAInfo) {
 	for _, b := range buffers {
 		if b.Len > 0 {
-			*view[abi.RXESGE](list) = abi.RXESGE{Addr: b.Addr, Length: b.Len, LKey: b.Key}
-			list = list[abi.Size[abi.RXESGE]():]
+			*view[rxeabi.SGE](list) = rxeabi.SGE{Addr: b.Addr, Length: b.Len, LKey: b.Key}
+			list = list[abi.Size[rxeabi.SGE]():]
 			dma.Length += b.Len
 			dma.NumSGE++
 		}
@@ -56,7 +57,7 @@ type SRQ struct {
 
 // CreateSRQ creates a shared receive queue.
 func (c *Context) CreateSRQ(r command.SRQ) (provider.SRQ, error) {
-	var out abi.RXECreateSRQResp
+	var out rxeabi.CreateSRQResp
 	handle, err := c.conn.CreateSRQ(&r, command.Private{Out: abi.Bytes(&out)})
 	if err != nil {
 		return nil, err

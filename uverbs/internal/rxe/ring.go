@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/rxeabi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -14,18 +15,18 @@ import (
 // the header reads as zeros once the mapping is released.
 type ring struct {
 	mapping *host.Mapping
-	header  *abi.RXEQueueBuf
+	header  *rxeabi.QueueBuf
 	slots   []byte
 	shift   uint32
 	mask    uint32
 }
 
-func mapRing(file host.File, info abi.RXEMmapInfo) (*ring, error) {
+func mapRing(file host.File, info rxeabi.MmapInfo) (*ring, error) {
 	mapping, err := file.Mmap(info.Offset, int(info.Size), host.Readable|host.Writable)
 	if err != nil {
 		return nil, err
 	}
-	header := view[abi.RXEQueueBuf](mapping.Bytes)
+	header := view[rxeabi.QueueBuf](mapping.Bytes)
 	return &ring{mapping, header, mapping.Bytes[unsafe.Sizeof(*header):], header.Log2ElemSize, header.IndexMask}, nil
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/rxeabi"
 )
 
 var opcodes = [...]uint32{
@@ -26,10 +27,10 @@ func (qp *QP) Post(w *mlx.Work) error {
 		}
 		return err
 	}
-	wqe := view[abi.RXESendWQE](slot)
-	*wqe = abi.RXESendWQE{WR: abi.RXESendWR{WRID: w.ID, Opcode: opcodes[w.Op], SendFlags: sendFlags(w.Flags)}}
+	wqe := view[rxeabi.SendWQE](slot)
+	*wqe = rxeabi.SendWQE{WR: rxeabi.SendWR{WRID: w.ID, Opcode: opcodes[w.Op], SendFlags: sendFlags(w.Flags)}}
 	putOperation(wqe, w)
-	putData(wqe, slot[abi.Size[abi.RXESendWQE]():], w)
+	putData(wqe, slot[abi.Size[rxeabi.SendWQE]():], w)
 	qp.sends.produce()
 	qp.held = true
 	if w.Flags&mlx.More != 0 {
@@ -60,7 +61,7 @@ func sendFlags(f mlx.Flags) (flags uint32) {
 	return flags
 }
 
-func putOperation(wqe *abi.RXESendWQE, w *mlx.Work) {
+func putOperation(wqe *rxeabi.SendWQE, w *mlx.Work) {
 	wr := &wqe.WR
 	switch w.Op {
 	case mlx.OpSendImm, mlx.OpWriteImm:
@@ -70,17 +71,17 @@ func putOperation(wqe *abi.RXESendWQE, w *mlx.Work) {
 	}
 	switch w.Op {
 	case mlx.OpWrite, mlx.OpWriteImm, mlx.OpRead:
-		*wr.RDMA() = abi.RXESendWRRDMA{RemoteAddr: w.Remote.Addr, RKey: w.Remote.Key}
+		*wr.RDMA() = rxeabi.SendWRRDMA{RemoteAddr: w.Remote.Addr, RKey: w.Remote.Key}
 		wqe.IOVA = w.Remote.Addr
 	case mlx.OpCompareSwap:
-		*wr.Atomic() = abi.RXESendWRAtomic{RemoteAddr: w.Remote.Addr, RKey: w.Remote.Key, CompareAdd: w.Compare, Swap: w.Operand}
+		*wr.Atomic() = rxeabi.SendWRAtomic{RemoteAddr: w.Remote.Addr, RKey: w.Remote.Key, CompareAdd: w.Compare, Swap: w.Operand}
 		wqe.IOVA = w.Remote.Addr
 	case mlx.OpFetchAdd:
-		*wr.Atomic() = abi.RXESendWRAtomic{RemoteAddr: w.Remote.Addr, RKey: w.Remote.Key, CompareAdd: w.Operand}
+		*wr.Atomic() = rxeabi.SendWRAtomic{RemoteAddr: w.Remote.Addr, RKey: w.Remote.Key, CompareAdd: w.Operand}
 		wqe.IOVA = w.Remote.Addr
 	case mlx.OpBind:
 		b := w.Buffers[0]
-		*wr.MW() = abi.RXESendWRMW{Addr: b.Addr, Length: uint64(b.Len), MRLKey: b.Key, MWRKey: w.Key, RKey: w.NewKey, Access: uint32(w.Access)}
+		*wr.MW() = rxeabi.SendWRMW{Addr: b.Addr, Length: uint64(b.Len), MRLKey: b.Key, MWRKey: w.Key, RKey: w.NewKey, Access: uint32(w.Access)}
 	}
 	if w.To.AV != nil {
 		ud := wr.UD()
@@ -88,7 +89,7 @@ func putOperation(wqe *abi.RXESendWQE, w *mlx.Work) {
 	}
 }
 
-func putData(wqe *abi.RXESendWQE, rest []byte, w *mlx.Work) {
+func putData(wqe *rxeabi.SendWQE, rest []byte, w *mlx.Work) {
 	switch {
 	case w.Op == mlx.OpBind || w.Op == mlx.OpInvalidate:
 	case w.Op == mlx.OpCompareSwap || w.Op == mlx.OpFetchAdd:
