@@ -62,9 +62,9 @@ func TestBubbleThatRetriesForEverIsDiagnosedBeforeTheTimeout(t *testing.T) {
 	setTimeout(t, time.Nanosecond)
 	synctest.Test(t, func(t *testing.T) {
 		test := newHanging(t)
-		a, _ := connect(test, simtest.New(test))
+		a, _ := simtest.Pair(test, simtest.New(test))
 		defer test.end()
-		check(t, a.qp.Send(1, 0, a.mr.Slice(0, 5)))
+		check(t, a.QP.Send(1, 0, a.MR.Slice(0, 5)))
 		test.says(t, "is about to time out", "has no receive posted")
 	})
 }

@@ -10,8 +10,6 @@ import (
 func Inject(t testing.TB, fabric *sim.Fabric, fault sim.Fault) *sim.Injection {
 	t.Helper()
 	injection, err := fabric.Inject(fault)
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	return injection
 }

@@ -46,7 +46,7 @@ func TestGuideIsTrue(t *testing.T) {
 		t.Fatal("the guide has no examples")
 	}
 	for _, block := range blocks {
-		for part := range strings.SplitSeq(block[2], "...\n") {
+		for part := range strings.SplitSeq(block[2], "...") {
 			if !strings.Contains(sources[block[1]], part) {
 				t.Errorf("the guide has:\n%s\nwhich is not in:\n%s", part, sources[block[1]])
 			}
@@ -58,9 +58,9 @@ func TestOnlyAFailedTestIsDiagnosed(t *testing.T) {
 	for _, fails := range []bool{false, true} {
 		synctest.Test(t, func(*testing.T) {
 			test := &inner{}
-			a, _ := connect(test, simtest.New(test))
-			check(t, a.qp.Write(1, 0, uverbs.Remote{Key: 7}, a.mr.Slice(0, 5)))
-			if err := a.wait(time.Minute); fails {
+			a, _ := simtest.Pair(test, simtest.New(test))
+			check(t, a.QP.Write(1, 0, uverbs.Remote{Key: 7}, a.MR.Slice(0, 5)))
+			if err := simtest.Wait(t, a.CQ).Err(); fails {
 				test.Error(err)
 			}
 			test.end()
@@ -86,9 +86,10 @@ func TestLeakCheckCanBeTurnedOff(t *testing.T) {
 func TestFailureThatIsNotTheFabricsSaysSo(t *testing.T) {
 	synctest.Test(t, func(*testing.T) {
 		test := &inner{}
-		a, b := connect(test, simtest.New(test))
-		check(t, a.qp.Write(1, uverbs.Unsignaled, b.mr.Remote(), a.mr.Slice(0, 5)))
-		test.Error(a.wait(time.Second))
+		a, b := simtest.Pair(test, simtest.New(test))
+		check(t, a.QP.Write(1, uverbs.Unsignaled, b.MR.Remote(), a.MR.Slice(0, 5)))
+		time.Sleep(time.Second)
+		test.Error("the program is wrong")
 		test.end()
 		if !strings.Contains(test.log, "no request has failed") || !strings.Contains(test.log, "RC Acknowledge") {
 			t.Errorf("the log:\n%s", test.log)
@@ -100,11 +101,11 @@ func TestFailureThatIsNotTheFabricsSaysSo(t *testing.T) {
 func Example_diagnosis() {
 	runInner(func(t testing.TB) { // in a real test, t is the *testing.T
 		fabric := simtest.New(t)
-		a, b := connect(t, fabric)
-		remote := b.mr.Remote()
-		check(t, b.mr.Close())
-		check(t, a.qp.Write(1, 0, remote, a.mr.Slice(0, 5)))
-		fmt.Println(a.wait(time.Minute) != nil)
+		a, b := simtest.Pair(t, fabric)
+		remote := b.MR.Remote()
+		check(t, b.MR.Close())
+		check(t, a.QP.Write(1, 0, remote, a.MR.Slice(0, 5)))
+		fmt.Println(simtest.Wait(t, a.CQ).Err() != nil)
 
 		for _, found := range fabric.Diagnose().Findings {
 			fmt.Println(found.Outcome, found.Cause == sim.CauseStaleKey, found.Key == remote.Key)

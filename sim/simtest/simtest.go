@@ -6,6 +6,8 @@
 //		...
 //	}
 //
+// [Pair] also opens two devices and connects them, and [Wait] takes a completion.
+//
 // It needs no root, no device and no environment. Called inside a
 // testing/synctest bubble, it gives a fabric in virtual time.
 package simtest
@@ -39,9 +41,7 @@ func New(t testing.TB) *sim.Fabric {
 func NewWith(t testing.TB, config sim.Config) *sim.Fabric {
 	t.Helper()
 	fabric, err := sim.New(config)
-	if err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
 	checks := sim.AllChecks
 	if _, measures := t.(*testing.B); measures {
 		checks = sim.CheckLeaks
