@@ -38,7 +38,7 @@ func newTracer(m *machine.Machine, config Config) *tracer {
 	for i, device := range m.Kernel.Devices {
 		hostOf[device.Name+"\n"] = config.Hosts[i].Name()
 		if t.kinds&(trace.WQE|trace.CQE) != 0 {
-			device.Adapter.Watch = func(s hca.Sighting) { t.sighted(path.Base(device.Node), s) }
+			device.Adapter.Watch = func(s hca.RingEvent) { t.trace(path.Base(device.Node), s) }
 			t.watched = append(t.watched, device.Adapter)
 		}
 	}
@@ -65,18 +65,18 @@ func (t *tracer) emit(node string, e trace.Event) {
 }
 
 var (
-	eventKinds = map[hca.SightingKind]mlx.EventKind{
-		hca.SawSendWQE: mlx.EventSendWQE, hca.SawRecvWQE: mlx.EventRecvWQE, hca.SawSRQWQE: mlx.EventSRQWQE, hca.SawCQE: mlx.EventCQE,
+	eventKinds = map[hca.RingEventKind]mlx.EventKind{
+		hca.SendWQERead: mlx.EventSendWQE, hca.RecvWQERead: mlx.EventRecvWQE, hca.SRQWQERead: mlx.EventSRQWQE, hca.CQEWritten: mlx.EventCQE,
 	}
 	transports = map[transport.Service]mlx.Transport{transport.RC: mlx.RC, transport.UC: mlx.UC, transport.UD: mlx.UD}
 )
 
-func (t *tracer) sighted(node string, s hca.Sighting) {
+func (t *tracer) trace(node string, s hca.RingEvent) {
 	e := trace.Event{Kind: trace.WQE, Queue: mlx.Event{Kind: eventKinds[s.Kind], Queue: s.Queue, Index: s.Index, Bytes: s.Bytes}}
 	switch s.Kind {
-	case hca.SawCQE:
+	case hca.CQEWritten:
 		e.Kind = trace.CQE
-	case hca.SawSendWQE:
+	case hca.SendWQERead:
 		e.Queue.Transport = transports[s.Service]
 	}
 	t.emit(node, e)

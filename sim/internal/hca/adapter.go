@@ -77,7 +77,7 @@ type Adapter struct {
 	// Audit, unless nil, looks for misuse, which OnIncident hears of.
 	Audit *Audit
 	// Watch, unless nil, sees each WQE and CQE.
-	Watch func(Sighting)
+	Watch func(RingEvent)
 	// PortWatchers take the interrupt for port events.
 	PortWatchers []func(*Port, fabric.Change)
 

@@ -158,7 +158,7 @@ func (cq *CQ) write() error {
 		entry[len(entry)-1] |= cqeOwnerBit
 	}
 	offset, body := uint64(cq.produced&(ring.Entries-1))*uint64(ring.EntrySize), len(entry)-4
-	cq.adapter.saw(Sighting{Kind: SawCQE, Queue: cq.Number, Index: cq.produced & indexMask, Bytes: entry[len(entry)-cqeSize:]})
+	cq.adapter.emit(RingEvent{Kind: CQEWritten, Queue: cq.Number, Index: cq.produced & indexMask, Bytes: entry[len(entry)-cqeSize:]})
 	cq.produced++
 	if err := ring.Memory.Write(offset, entry[:body]); err != nil {
 		return err

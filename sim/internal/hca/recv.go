@@ -72,7 +72,7 @@ func (q *QP) NextReceive(r *transport.Receive) bool {
 	}
 	skip := q.signatureSize()
 	wqe := q.adapter.readReceive(r, &q.config.Recv, r.Index, skip)
-	q.adapter.saw(Sighting{Kind: SawRecvWQE, Queue: uint32(q.Number), Index: uint32(r.Index), Bytes: wqe[min(skip, len(wqe)):]})
+	q.adapter.emit(RingEvent{Kind: RecvWQERead, Queue: uint32(q.Number), Index: uint32(r.Index), Bytes: wqe[min(skip, len(wqe)):]})
 	return true
 }
 
@@ -120,7 +120,7 @@ func (s *SRQ) next(r *transport.Receive) bool {
 	}
 	r.Index = s.head & uint16(s.Ring.Entries-1)
 	wqe := s.adapter.readReceive(r, &s.Ring, r.Index, SegmentSize)
-	s.adapter.saw(Sighting{Kind: SawSRQWQE, Queue: s.Number, Index: uint32(r.Index), Bytes: wqe})
+	s.adapter.emit(RingEvent{Kind: SRQWQERead, Queue: s.Number, Index: uint32(r.Index), Bytes: wqe})
 	s.head = be.Uint16(wqe[srqNext:])
 	if s.Limit > 0 {
 		if s.refresh(s.Record, recvWord); uint32(s.posted-s.fetched) < s.Limit {

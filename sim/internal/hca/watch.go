@@ -2,29 +2,29 @@ package hca
 
 import "github.com/doorbell-rdma/doorbell/sim/internal/transport"
 
-// Sighting is a ring entry, at the moment when the adapter reads
+// RingEvent is a ring entry, at the moment when the adapter reads
 // or writes it. It is how a program that cannot be instrumented is traced.
-type Sighting struct {
-	Kind    SightingKind
+type RingEvent struct {
+	Kind    RingEventKind
 	Service transport.Service // of a send WQE
 	Queue   uint32            // the number of the QP, SRQ or CQ
 	Index   uint32            // in the ring
 	Bytes   []byte            // valid only during the call
 }
 
-// SightingKind says what a Sighting is of.
-type SightingKind uint8
+// RingEventKind says what a RingEvent is of.
+type RingEventKind uint8
 
-// The kinds of sighting.
+// The kinds of event.
 const (
-	SawSendWQE SightingKind = iota
-	SawRecvWQE
-	SawSRQWQE
-	SawCQE
+	SendWQERead RingEventKind = iota
+	RecvWQERead
+	SRQWQERead
+	CQEWritten
 )
 
-func (a *Adapter) saw(s Sighting) {
+func (a *Adapter) emit(e RingEvent) {
 	if a.Watch != nil {
-		a.Watch(s)
+		a.Watch(e)
 	}
 }

@@ -111,7 +111,7 @@ func (q *QP) NextRequest(r *transport.Request) bool {
 	q.send.fetched += min(blocks, posted)
 
 	r.Opcode = wqe[ctrlOpcode]
-	q.adapter.saw(Sighting{SawSendWQE, q.Service, uint32(q.Number), uint32(r.Index), wqe})
+	q.adapter.emit(RingEvent{SendWQERead, q.Service, uint32(q.Number), uint32(r.Index), wqe})
 	switch {
 	case err != nil:
 		q.send.fetched = q.send.posted

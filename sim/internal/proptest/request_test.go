@@ -1,4 +1,4 @@
-package proof_test
+package proptest_test
 
 import (
 	"encoding/binary"

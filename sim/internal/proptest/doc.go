@@ -1,4 +1,4 @@
-// Package proof holds the tests that check the simulator as a whole: properties
+// Package proptest holds the tests that check the simulator as a whole: properties
 // of its transports under random work and random faults, its behaviour at
 // scale, and fuzzers for the device nodes that need a fabric behind them.
 //
@@ -7,4 +7,4 @@
 // against a model that knows nothing of packets (model_test.go, inbox_test.go).
 //
 // hack/soak runs the properties for long, with fresh seeds.
-package proof
+package proptest
