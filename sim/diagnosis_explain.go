@@ -252,7 +252,7 @@ func (w *witness) explainIncident(h *Host, q *hca.QP, i incident.Incident) expla
 		e.text = i.Cause.String()
 	default:
 		e.key, e.got, e.want, e.text = i.Key, 0, 0, whyNoAccess(h.adapter.Key(i.Key), i)
-		if i.Cause == incident.OutOfRange {
+		if i.Cause == incident.OutOfRange || i.Cause == incident.UnknownKey {
 			e.text += w.whoseAddress(h, i)
 		}
 	}
@@ -262,8 +262,7 @@ func (w *witness) explainIncident(h *Host, q *hca.QP, i incident.Incident) expla
 	return e
 }
 
-// whoseAddress names the two usual ways to miss a region by far. Each host
-// numbers its own keys, so one that is used on the wrong host often exists there.
+// whoseAddress names the two usual ways to miss a region by far.
 func (w *witness) whoseAddress(h *Host, i incident.Incident) string {
 	own := h.adapter.Key(i.Key)
 	if own != nil && i.Address < own.Start && i.Address < own.Length {

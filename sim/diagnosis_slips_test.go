@@ -66,7 +66,7 @@ func TestAddressThatMissesItsRegionByFar(t *testing.T) {
 		connect(t, a.qp, b.qp, uverbs.ConnectConfig{})
 		check(t, a.qp.Write(1, 0, target(a, b), a.mr.Slice(0, 8)))
 		a.next(uverbs.RemoteAccessError)
-		blames(t, f, sim.CauseOutOfRange, words)
+		blames(t, f, sim.CauseUnknownKey, words)
 	}
 }
 

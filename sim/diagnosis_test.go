@@ -68,8 +68,8 @@ func TestEachWayToExceedTheRetriesIsToldApart(t *testing.T) {
 		{sim.CauseNoRoute, "for LID 77: the switch has no route", func(s *setUp) { s.toB.LID = 77 }},
 		{sim.CauseNoRoute, `since the link of "host1" port 1 is down`, inject(func(s *setUp) sim.Fault { return sim.Cut(portOf(s.Fabric, 1)) })},
 		{sim.CauseNoRoute, "since the adapter of host1 failed", inject(func(s *setUp) sim.Fault { return sim.Kill(s.Host(1).Node()) })},
-		{sim.CauseNoSuchQP, "there is no QP 0x000100", func(s *setUp) { s.after = func() { check(s.t, s.b.qp.Close()) } }},
-		{sim.CauseNoSuchQP, "the packet is RC and QP 0x000101 is UD", func(s *setUp) {
+		{sim.CauseNoSuchQP, "there is no QP 0x800100", func(s *setUp) { s.after = func() { check(s.t, s.b.qp.Close()) } }},
+		{sim.CauseNoSuchQP, "the packet is RC and QP 0x800101 is UD", func(s *setUp) {
 			s.toB.QPN = got(s.b.pd.CreateQP(uverbs.QPConfig{Type: uverbs.UD, SendCQ: s.b.cq})).Number()
 		}},
 		{sim.CauseNoSuchQP, "the peer's response for LID 2: there is no QP 0x000777", func(s *setUp) { s.toA.QPN = 0x777 }},

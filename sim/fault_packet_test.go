@@ -20,7 +20,7 @@ import (
 var everyPacket sim.Packets
 
 func TestAFaultStrikesWhatItChooses(t *testing.T) {
-	const firstQP = 0x100
+	const firstQP, peersQP = 0x100, 0x800100
 	all, none := []int{1, 2, 3, 4, 5}, []int(nil)
 	dropping := func(which sim.Packets) func(bench) sim.Fault { return func(bench) sim.Fault { return sim.Drop(which) } }
 	just := func(fault sim.Fault) func(bench) sim.Fault { return func(bench) sim.Fault { return fault } }
@@ -41,9 +41,9 @@ func TestAFaultStrikesWhatItChooses(t *testing.T) {
 		"size":          {dropping(sim.Packets{MinSize: 2, MaxSize: 3}), []int{1, 4, 5}, 2},
 		"opcode":        {dropping(sim.Packets{Opcodes: []packet.Opcode{packet.UD | packet.SendOnly}}), none, 5},
 		"other opcode":  {dropping(sim.Packets{Opcodes: []packet.Opcode{packet.RC | packet.SendOnly}}), all, 0},
-		"QPs":           {dropping(sim.Packets{SrcQP: firstQP, DestQP: firstQP, Traffic: sim.DataTraffic}), none, 5},
+		"QPs":           {dropping(sim.Packets{SrcQP: firstQP, DestQP: peersQP, Traffic: sim.DataTraffic}), none, 5},
 		"other source":  {dropping(sim.Packets{SrcQP: firstQP + 1}), all, 0},
-		"other target":  {dropping(sim.Packets{DestQP: firstQP + 1}), all, 0},
+		"other target":  {dropping(sim.Packets{DestQP: peersQP + 1}), all, 0},
 		"management":    {dropping(sim.Packets{Traffic: sim.ManagementTraffic}), all, 0},
 		"match":         {dropping(sim.Packets{MaxSize: 4, Match: func(c sim.Crossing) bool { return c.To.Node.Type == ib.Switch }}), []int{5}, 4},
 		"no match":      {dropping(sim.Packets{Match: func(sim.Crossing) bool { return false }}), all, 0},

@@ -44,7 +44,9 @@ func open(h host.Host, device host.Device, info DeviceInfo) (*Device, error) {
 	d := &Device{host: h, info: info, tagged: map[command.Tag]resource{}}
 	d.object = object{dev: d, self: d, kind: kindDevice}
 	d.changed.L = &d.mu
-	d.psns.Store(h.Seed())
+	seed := h.Seed()
+	d.psns.Store(seed)
+	d.nextIOVA.Store(seed >> 44 << 32) // so that an address of one device means nothing on another
 
 	file, err := openNode(h, device)
 	if err != nil {

@@ -115,5 +115,5 @@ func Example_diagnosis() {
 	// Output:
 	// true
 	// failed true true
-	// host0: RDMA write of 5 bytes on RC QP 0x000100 failed with "remote access error": at QP 0x000100 of host1, rkey 0x100001 was deregistered
+	// host0: RDMA write of 5 bytes on RC QP 0x000100 failed with "remote access error": at QP 0x800100 of host1, rkey 0x80100001 was deregistered
 }

@@ -13,7 +13,6 @@ package hca
 
 import (
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
@@ -106,18 +105,19 @@ type Adapter struct {
 }
 
 // New puts an adapter behind a node's ports. Among events of one instant,
-// those of a lower rank come first.
+// those of a lower rank come first. The rank also decides where the adapter's
+// keys and queue numbers start.
 func New(node *fabric.Node, rank int, profile Profile) *Adapter {
 	c := node.Fabric.Clock
 	a := &Adapter{
 		Profile: profile, Node: node,
 		clock: c, epoch: time.Now().Add(-c.Now()), order: uint64(rank+1) << 32,
 		// The first numbers belong to the firmware and the kernel.
-		keys: table[Key]{first: 0x1000, limit: profile.MaxKeys},
-		cqs:  table[CQ]{first: 0x400, limit: profile.MaxCQs},
-		srqs: table[SRQ]{first: 0x40, limit: MaxSRQs},
-		qps:  table[QP]{first: 0x100, limit: profile.MaxQPs},
-		uars: table[UAR]{first: 0x10, limit: MaxUARs},
+		keys: newTable[Key](0x1000, rank, profile.MaxKeys),
+		cqs:  newTable[CQ](0x400, rank, profile.MaxCQs),
+		srqs: newTable[SRQ](0x40, rank, MaxSRQs),
+		qps:  newTable[QP](0x100, rank, profile.MaxQPs),
+		uars: newTable[UAR](0x10, 0, MaxUARs),
 	}
 	a.overrun = clock.Event{Fire: a.failOverrunQPs, Order: a.order}
 	for p := range node.AllPorts {
@@ -162,46 +162,6 @@ func (a *Adapter) cycles() uint64 {
 
 // QP returns the queue pair with that number, or nil.
 func (a *Adapter) QP(number ib.QPN) *QP { return a.qps.get(uint32(number)) }
-
-// table numbers the objects of one kind. A freed number waits behind others
-// before it is used again, so that late packets and stale keys miss.
-type table[T any] struct {
-	first uint32
-	limit int
-	slots []*T
-	free  []uint32 // oldest first
-}
-
-const quarantine = 1024
-
-func (t *table[T]) add(v *T) (uint32, error) {
-	if len(t.slots)-len(t.free) >= t.limit {
-		return 0, syscall.ENOMEM
-	}
-	if len(t.free) < quarantine {
-		t.slots = append(t.slots, v)
-		return t.first + uint32(len(t.slots)-1), nil
-	}
-	number := t.free[0]
-	t.free = t.free[1:]
-	t.slots[number-t.first] = v
-	return number, nil
-}
-
-func (t *table[T]) remove(number uint32) {
-	t.slots[number-t.first] = nil
-	t.free = append(t.free, number)
-}
-
-func (t *table[T]) get(number uint32) *T {
-	if i := number - t.first; i < uint32(len(t.slots)) {
-		return t.slots[i]
-	}
-	return nil
-}
-
-// wasUsed reports whether a number has ever been given out.
-func (t *table[T]) wasUsed(number uint32) bool { return number-t.first < uint32(len(t.slots)) }
 
 // members is a set whose order does not depend on chance, as a map's would.
 type members[T comparable] struct {
