@@ -33,10 +33,16 @@ func extentOf(b []byte) extent {
 
 // bytesAt is nil for the memory of another process, which is not checked.
 func bytesAt(span transport.Span, length uint32) []byte {
-	if b, local := span.Memory.(memory.Bytes); local {
+	if b, local := memory.Local(span.Memory); local {
 		return b[span.Offset:][:length]
 	}
 	return nil
+}
+
+// sum is zero for memory that the program has unmapped.
+func (a *Audit) sum(b []byte) (sum uint64) {
+	_ = memory.Guard(func() { sum = maphash.Bytes(a.seed, b) })
+	return sum
 }
 
 func (a *Audit) wrote(b []byte) {
@@ -97,7 +103,7 @@ func (q *QP) borrow(from, to uint16) {
 			if span, cause := q.Translate(l.Segment, 0, false); cause == 0 && l.Length > 0 {
 				if audit.Buffers && op.operation < transport.Read {
 					l.bytes, audit.sealed = bytesAt(span, l.Length), audit.written
-					l.sum = maphash.Bytes(audit.seed, l.bytes)
+					l.sum = audit.sum(l.bytes)
 				}
 				q.loans.list = append(q.loans.list, l)
 			}
@@ -112,7 +118,7 @@ func (q *QP) giveBack(r *transport.Request, status transport.Status) {
 	for ; ls.head < len(ls.list) && int16(ls.list[ls.head].index-r.Index) <= 0; ls.head++ {
 		l := &ls.list[ls.head]
 		if l.bytes != nil && status == transport.Success && audit != nil && audit.Buffers &&
-			maphash.Bytes(audit.seed, l.bytes) != l.sum && !audit.mayHaveWritten(l.bytes, l.since) {
+			audit.sum(l.bytes) != l.sum && !audit.mayHaveWritten(l.bytes, l.since) {
 			q.Report(incident.Incident{Cause: incident.BufferChanged, QPN: q.Number, Key: l.Key, Address: l.Address, Length: uint64(l.Length)})
 		}
 	}

@@ -44,15 +44,21 @@ func (l Lent) Write(address Address, p []byte) error {
 }
 
 // Pin implements [Space]. The Region keeps the slice alive.
-func (l Lent) Pin(address Address, length uint64, _ bool) (Region, error) {
+func (l Lent) Pin(address Address, length uint64, writable bool) (Region, error) {
 	b, err := l.find(address, length)
 	if err != nil {
 		return nil, err
 	}
-	return b, nil
+	if len(b) == 0 || ownedByGo(b) {
+		return b, nil
+	}
+	if err := Guard(func() { touchPages(b, writable) }); err != nil {
+		return nil, err
+	}
+	return Mapped{b}, nil
 }
 
-// Bytes is a [Region] in this process. Its ordered words use sync/atomic, so
+// Bytes is a [Region] of this process's Go memory, which stays mapped. Its ordered words use sync/atomic, so
 // the race detector sees the order that a correct program relies on.
 type Bytes []byte
 
