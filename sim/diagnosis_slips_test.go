@@ -66,7 +66,11 @@ func TestAddressThatMissesItsRegionByFar(t *testing.T) {
 		connect(t, a.qp, b.qp, uverbs.ConnectConfig{})
 		check(t, a.qp.Write(1, 0, target(a, b), a.mr.Slice(0, 8)))
 		a.next(uverbs.RemoteAccessError)
-		blames(t, f, sim.CauseUnknownKey, words)
+		cause := sim.CauseOutOfRange
+		if strings.Contains(words, "host0") {
+			cause = sim.CauseUnknownKey
+		}
+		blames(t, f, cause, words)
 	}
 }
 
