@@ -1,9 +1,9 @@
 package sim
 
 import (
-	"errors"
 	"fmt"
-	"slices"
+	"net/netip"
+	"strconv"
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
@@ -24,8 +24,13 @@ type Fabric struct {
 	network *fabric.Fabric
 	manager *manager // nil without a subnet manager
 
-	hosts  []*Host
-	byName map[string]*Host
+	computers []*computer
+	hosts     []*Host // one for each adapter, in the topology's order
+	numbered  []*Host // the same, and a stand-in for each aggregation node
+	hostOf    map[*topo.Node]*Host
+	byName    map[string]*Host // in lower case
+	byAddress map[netip.Addr]*Host
+
 	side   *sidenet.Network
 	cm     rdmacm.Network
 	faults faults
@@ -47,7 +52,10 @@ func New(config Config) (*Fabric, error) {
 		config.Topology = topo.Pair()
 	}
 	c := clock.New(config.Seed)
-	f := &Fabric{config: config, clock: c, network: fabric.New(c), byName: map[string]*Host{}, side: sidenet.New(c)}
+	f := &Fabric{
+		config: config, clock: c, network: fabric.New(c), side: sidenet.New(c),
+		hostOf: map[*topo.Node]*Host{}, byName: map[string]*Host{}, byAddress: map[netip.Addr]*Host{},
+	}
 	c.Lock()
 	defer c.Unlock()
 	if err := f.build(profile); err != nil {
@@ -60,48 +68,56 @@ func New(config Config) (*Fabric, error) {
 }
 
 func (f *Fabric) build(profile hca.Profile) error {
-	graph := f.config.Topology
-	if err := subnet.Build(f.network, graph); err != nil {
+	if err := subnet.Build(f.network, f.config.Topology); err != nil {
 		return err
 	}
-	for i, node := range graph.Nodes {
-		if node.Type == ib.CA && node.NumPorts() > 0 {
-			f.addHost(node, hca.New(f.network.Nodes[i], len(f.hosts), profile))
-		}
-	}
-	if len(f.hosts) == 0 {
-		return errors.New("the topology has no adapter, so there is no host to run on")
+	if err := f.addHosts(profile); err != nil {
+		return err
 	}
 	return f.manage(f.config.SubnetManager)
 }
 
-// Host returns the host of the topology's i-th adapter. It panics if there is
-// none, as a slice would.
+// Host returns the host of the topology's i-th adapter, with that adapter
+// selected. An aggregation node has no host, so its number stands for an adapter
+// from the end of the topology. Host panics if i is out of range, as a slice would.
 func (f *Fabric) Host(i int) *Host {
-	if i < 0 || i >= len(f.hosts) {
-		panic(fmt.Sprintf("sim: no host %d in a fabric of %d hosts", i, len(f.hosts)))
+	if i < 0 || i >= len(f.numbered) {
+		panic(fmt.Sprintf("sim: no host %d in a fabric of %d adapters", i, len(f.numbered)))
 	}
-	return f.hosts[i]
+	return f.numbered[i]
 }
 
-// Hosts returns every host, in the topology's order.
-func (f *Fabric) Hosts() []*Host { return slices.Clone(f.hosts) }
+// Hosts returns every host once, in the topology's order. Each has selected the
+// adapter that the topology lists first.
+func (f *Fabric) Hosts() []*Host {
+	hosts := make([]*Host, len(f.computers))
+	for i, c := range f.computers {
+		hosts[i] = c.first
+	}
+	return hosts
+}
 
-// FindHost returns the host with that name, or whose adapter has that
-// description or GUID.
+// FindHost returns the host with that name. It also takes an adapter's number,
+// IP address, description or GUID, or a host's name and a device as in
+// "gpu3 mlx5_1", and then selects that adapter.
 func (f *Fabric) FindHost(name string) (*Host, error) {
-	if h := f.byName[strings.ToLower(strings.TrimSpace(name))]; h != nil {
+	name = strings.TrimSpace(name)
+	if i, err := strconv.Atoi(name); err == nil && strconv.Itoa(i) == name && i >= 0 && i < len(f.numbered) {
+		return f.numbered[i], nil
+	}
+	if h := f.named(name); h != nil {
 		return h, nil
 	}
 	node, err := f.config.Topology.Find(name)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, fmt.Errorf("sim: %w", err)
+	case f.hostOf[node] != nil:
+		return f.hostOf[node], nil
+	case node.Type == ib.CA:
+		return nil, fmt.Errorf("sim: %v is part of a switch, not a host", node)
 	}
-	i := slices.IndexFunc(f.hosts, func(h *Host) bool { return h.node == node })
-	if i < 0 {
-		return nil, fmt.Errorf("sim: %v is a %s, not a host", node, strings.ToLower(node.Type.String()))
-	}
-	return f.hosts[i], nil
+	return nil, fmt.Errorf("sim: %v is a %s, not a host", node, strings.ToLower(node.Type.String()))
 }
 
 // Close stops the fabric. Whatever waits on it returns an error that matches

@@ -3,7 +3,6 @@ package sim
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
@@ -14,8 +13,9 @@ import (
 // manager that runs there. Its links go down. When the fault stops, it starts
 // again with nothing configured and its counters at zero.
 //
-// A host's goroutines live on. They find the device removed and their
-// [Host.Dial] connections broken, while the other ends hear only silence.
+// An adapter stands for its whole host, whose goroutines live on. They find every
+// device removed and their [Host.Dial] connections broken, while the other ends
+// hear only silence.
 func Kill(node *topo.Node) Fault {
 	return newFault("kill", func(in *Injection) (effect, error) {
 		f := in.fabric
@@ -23,24 +23,32 @@ func Kill(node *topo.Node) Fault {
 		if err != nil {
 			return nil, err
 		}
-		i := slices.IndexFunc(f.hosts, func(h *Host) bool { return h.node == node })
+		h := f.hostOf[node]
 		return func() func() {
-			mend := f.impair(n, fabric.Absent)
-			if i < 0 {
-				return mend
+			if h == nil {
+				return f.impair(n, fabric.Absent)
 			}
-			reboot := f.side.Crash(f.hosts[i].address)
-			return func() { reboot(); mend() }
+			var mends []func()
+			for _, each := range h.adapters {
+				mends = append(mends, f.impair(each.adapter.Node, fabric.Absent))
+			}
+			reboot := f.side.Crash(h.first.address)
+			return func() {
+				reboot()
+				for _, mend := range mends {
+					mend()
+				}
+			}
 		}, nil
 	})
 }
 
-// RemoveDevice unplugs a host's adapter. As on Linux, programs get a fatal event
-// and rdma_cm's removal event, calls on open files give EIO, and the device is
+// RemoveDevice unplugs a host's selected adapter. As on Linux, programs get a fatal
+// event and rdma_cm's removal event, calls on open files give EIO, and the device is
 // gone from sysfs. When the fault stops it can be opened again.
 func RemoveDevice(h *Host) Fault { return h.impairment("remove device", fabric.Absent) }
 
-// FatalEvent halts a host's adapter, as an error in its firmware does. Its links
+// FatalEvent halts a host's selected adapter, as an error in its firmware does. Its links
 // go down, programs get a fatal event, nothing completes any more, and each verb
 // that does not destroy something gives EIO. When the fault stops the driver
 // recovers, which removes the device and adds it again.
@@ -102,13 +110,15 @@ type callFault struct {
 
 func (cf *callFault) begin() (end func()) {
 	faults := &cf.fabric.faults
-	cf.host.adapter.Node.Health.RefuseCall = cf.host.refuseCall
+	for _, h := range cf.host.adapters {
+		h.adapter.Node.Health.RefuseCall = h.refuseCall
+	}
 	return enlist(&faults.calls, cf)
 }
 
 func (h *Host) refuseCall() (err error) {
 	for _, cf := range h.fabric.faults.calls {
-		if cf.host == h && cf.strikes() && err == nil {
+		if cf.host.computer == h.computer && cf.strikes() && err == nil {
 			err = cf.errno
 		}
 	}

@@ -13,9 +13,6 @@ import (
 // fabric's. It must not be changed.
 func (f *Fabric) Topology() *topo.Graph { return f.config.Topology }
 
-// Node returns the host's adapter in [Fabric.Topology].
-func (h *Host) Node() *topo.Node { return h.node }
-
 // graphPort returns the topology's name for a simulated port.
 func (f *Fabric) graphPort(p *fabric.Port) *topo.Port {
 	return f.config.Topology.Nodes[p.Node.Index].Port(p.Number)

@@ -5,61 +5,60 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
-	"github.com/doorbell-rdma/doorbell/sim/internal/madfile"
+	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-// Host is a simulated machine with one adapter, mlx5_0, as one process on it
-// sees it. Pass it wherever a [host.Host] is wanted.
+// Host is a simulated machine, as one process on it sees it. Pass it wherever a
+// [host.Host] is wanted.
+//
+// A machine may have several adapters, and a Host has one of them selected:
+// the one that a program gets if it names no device, and that [Host.Node],
+// [Host.Addr] and [Host.Interface] speak of. [Host.Adapters] selects the others.
 type Host struct {
-	base    //nolint:unused // it makes this a host.Host, without an exported field
-	fabric  *Fabric
-	node    *topo.Node
-	name    string
-	address netip.Addr
-	seeds   rand.PCG
+	base //nolint:unused // it makes this a host.Host, without an exported field
+	slot
+	*computer
+	fabric *Fabric
+	seeds  rand.PCG
 
+	// The selected adapter.
+	number  int
+	device  string
+	node    *topo.Node
 	adapter *hca.Adapter
-	kernel  kernel.Kernel
-	device  *kernel.Device
-	process process
+	address netip.Addr
 }
 
-type base = host.Base //nolint:unused // see Host
+type (
+	base = host.Base //nolint:unused // see Host
+	slot = machine.Slot
+)
 
 var _ host.Host = (*Host)(nil)
 
-func (f *Fabric) addHost(node *topo.Node, adapter *hca.Adapter) {
-	index := len(f.hosts)
-	h := &Host{fabric: f, node: node, adapter: adapter}
-	h.seeds.Seed(f.config.Seed, uint64(index)+1)
-	h.device = h.kernel.AddDevice(h.adapter)
-	for i, port := range adapter.Ports {
-		madfile.Add(&h.kernel, i, h.device.Name, port.Port)
-	}
-	h.process.init(f.clock, f.config.Limits.memlock())
-	f.christen(h, index)
-	h.installCM()
-	f.hosts = append(f.hosts, h)
-}
-
-// Name returns the host's name: the first word of its adapter's description,
+// Name returns the host's name: the first word of its adapters' descriptions,
 // or host<i> if that is not a name or is taken.
 func (h *Host) Name() string { return h.name }
 
-// Devices lists the host's adapter.
+// Devices lists the host's adapters, the selected one first.
 func (h *Host) Devices() ([]host.Device, error) {
 	h.fabric.clock.Lock()
 	defer h.fabric.clock.Unlock()
 	var devices []host.Device
 	for _, d := range h.kernel.Devices {
-		if d.Present() {
+		switch {
+		case !d.Present():
+		case d.Name == h.device:
+			devices = slices.Insert(devices, 0, d.Device)
+		default:
 			devices = append(devices, d.Device)
 		}
 	}

@@ -24,11 +24,11 @@ import (
 
 func TestHostsHaveNamesOfTheirOwn(t *testing.T) {
 	graph := got(topo.Star(5))
-	for i, description := range []string{"node7 mlx5_0", "NODE7 mlx5_1", "", "\x1b[2J", "host2"} {
+	for i, description := range []string{"node7 mlx5_0", "NODE7 mlx5_0", "", "\x1b[2J", "host2"} {
 		graph.Nodes[i].Description = description
 	}
 	f := simtest.NewWith(t, sim.Config{Topology: graph})
-	for i, want := range []string{"node7", "host1", "host2", "host3", "host4"} {
+	for i, want := range []string{"node7", "host1", "host3", "host4", "host2"} {
 		h := f.Host(i)
 		if h.Name() != want || got(f.Host(0).LookupIP(t.Context(), strings.ToUpper(want)))[0] != h.Addr() {
 			t.Errorf("host %d is %q at %v, want %q", i, h.Name(), h.Addr(), want)

@@ -32,7 +32,7 @@ func (f *Fabric) Leaks() []Leak {
 	f.clock.Lock()
 	defer f.clock.Unlock()
 	var leaks []Leak
-	for _, h := range f.hosts {
+	for _, h := range f.computers {
 		for _, fd := range slices.Sorted(maps.Keys(h.process.files)) {
 			open := h.process.files[fd]
 			name := open.path

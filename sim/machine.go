@@ -1,42 +1,106 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
-	"github.com/doorbell-rdma/doorbell/sim/internal/madfile"
-	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-func init() { machine.Join = join }
+// computer is what the adapters of one host share.
+type computer struct {
+	name     string
+	first    *Host   // as the topology orders them; its address is the computer's on the TCP network
+	adapters []*Host // in the order of their devices
+	kernel   *kernel.Kernel
+	process  process
+}
 
-func join(hosts []host.Host) (*machine.Machine, error) {
-	f := hosts[0].(*Host).fabric
-	f.clock.Lock()
-	defer f.clock.Unlock()
-	m := &machine.Machine{Clock: f.clock, Kernel: new(kernel.Kernel)}
-	ports, cm := 0, f.cm.Install(m.Kernel, f.clock)
-	for _, each := range hosts {
-		h := each.(*Host)
+// addHosts gives each adapter of the topology a card, and each host a kernel.
+func (f *Fabric) addHosts(profile hca.Profile) error {
+	described := f.config.Topology.Hosts()
+	if len(described) == 0 {
+		return errors.New("the topology has no adapter, so there is no host to run on")
+	}
+	for _, host := range described {
+		c := &computer{name: host.Name}
+		for _, a := range host.Adapters {
+			h := &Host{computer: c, fabric: f, node: a.Node, device: a.Device}
+			c.adapters, f.hostOf[a.Node] = append(c.adapters, h), h
+		}
+		c.first = c.adapters[0]
+		slices.SortFunc(c.adapters, func(a, b *Host) int { // mlx5_9 is before mlx5_10
+			return cmp.Or(cmp.Compare(len(a.device), len(b.device)), cmp.Compare(a.device, b.device))
+		})
+		f.computers = append(f.computers, c)
+	}
+	f.numberAdapters(profile)
+	f.assignNames()
+	f.assignAddresses()
+	for _, c := range f.computers {
+		f.boot(c)
+	}
+	return nil
+}
+
+// numberAdapters makes the cards, in the topology's order.
+func (f *Fabric) numberAdapters(profile hca.Profile) {
+	var aggregationNodes []int
+	for i, node := range f.config.Topology.Nodes {
+		h := f.hostOf[node]
 		switch {
-		case h.fabric != f:
-			return nil, errors.New("the hosts belong to different fabrics")
-		case slices.Contains(m.Adapters, h.adapter):
-			return nil, fmt.Errorf("%s is named twice", h.name)
-		}
-		cm.AddAdapter(h.adapter, len(m.Adapters))
-		m.Adapters = append(m.Adapters, h.adapter)
-		device := m.Kernel.AddDevice(h.adapter)
-		if len(m.Adapters) == 1 {
-			cm.AttachLoopback(device)
-		}
-		for _, port := range h.adapter.Ports {
-			madfile.Add(m.Kernel, ports, device.Name, port.Port)
-			ports++
+		case h != nil:
+			h.number = len(f.numbered)
+			h.adapter = hca.New(f.network.Nodes[i], h.number, profile)
+			h.seeds.Seed(f.config.Seed, uint64(h.number)+1)
+			f.hosts, f.numbered = append(f.hosts, h), append(f.numbered, h)
+		case node.Type == ib.CA && node.NumPorts() > 0:
+			aggregationNodes, f.numbered = append(aggregationNodes, len(f.numbered)), append(f.numbered, nil)
 		}
 	}
-	return m, nil
+	for i, number := range aggregationNodes {
+		f.numbered[number] = f.hosts[len(f.hosts)-1-i%len(f.hosts)]
+	}
+}
+
+// boot starts a computer's kernel, and this program's process on it.
+func (f *Fabric) boot(c *computer) {
+	m := machine.New(f.clock, &f.cm)
+	interfaces := 0
+	for i, h := range c.adapters {
+		m.Add(h.adapter, c.name, h.device)
+		h.slot = m.Slot(i)
+		for _, port := range h.adapter.Ports {
+			if nic := port.Ethernet; nic != nil {
+				nic.Name, nic.Index = fmt.Sprint("eth", interfaces), interfaces+2 // lo has index 1
+				interfaces++
+			}
+		}
+	}
+	c.kernel = m.Kernel
+	c.process.init(f.clock, f.config.Limits.memlock())
+}
+
+// Adapters returns this host once for each of its adapters, in the order of
+// their device names. Each result has that adapter selected.
+func (h *Host) Adapters() []*Host { return slices.Clone(h.adapters) }
+
+// Device returns the name of the selected adapter, such as mlx5_0.
+func (h *Host) Device() string { return h.device }
+
+// Node returns the selected adapter in [Fabric.Topology].
+func (h *Host) Node() *topo.Node { return h.node }
+
+// String returns the host's name and, if it has several adapters, the selected device.
+func (h *Host) String() string {
+	if len(h.adapters) == 1 {
+		return h.name
+	}
+	return h.name + " " + h.device
 }

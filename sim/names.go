@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/sidenet"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 var (
@@ -18,22 +20,106 @@ var (
 	loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 )
 
-// christen gives a host a name and an IP address that no other has. Both lead
-// to it in byName.
-func (f *Fabric) christen(h *Host, index int) {
-	h.name, _, _ = strings.Cut(strings.TrimSpace(h.node.Description), " ")
-	for n := index; !hostName.MatchString(h.name) || f.byName[strings.ToLower(h.name)] != nil; n++ {
-		h.name = fmt.Sprint("host", n)
+// otherPorts is where the addresses of adapters' second and later ports start.
+const otherPorts = 128 << 16
+
+// assignNames gives each host a name that no other has. The names in the
+// topology come first, so that none is lost to one that is made up.
+func (f *Fabric) assignNames() {
+	claim := func(name string, h *Host) bool {
+		key := strings.ToLower(name)
+		free := hostName.MatchString(name) && f.byName[key] == nil
+		if free {
+			f.byName[key] = h
+		}
+		return free
 	}
-	h.address = h.node.Ports[1].Address.Addr()
-	for n := index + 1; !h.address.IsValid() || f.byName[h.address.String()] != nil; n++ {
-		h.address = netip.AddrFrom4([4]byte{10, byte(n >> 16), byte(n >> 8), byte(n)})
+	for _, c := range f.computers {
+		if !claim(c.name, c.first) {
+			c.name = ""
+		}
 	}
-	f.byName[strings.ToLower(h.name)], f.byName[h.address.String()] = h, h
+	next := 0
+	for _, h := range f.hosts {
+		if h == h.first && h.name != "" {
+			continue
+		}
+		// Every other adapter answers to host<i>, and to its first word if that is free.
+		word, _, _ := strings.Cut(strings.TrimSpace(h.node.Description), " ")
+		claim(word, h)
+		next = max(next, h.number)
+		for !claim(fmt.Sprint("host", next), h) {
+			next++
+		}
+		h.name = cmp.Or(h.name, fmt.Sprint("host", next))
+	}
 }
 
-// Addr returns the host's IP address: that of its first port if the topology
-// gives one, and otherwise 10.0.0.1 for the first host and so on.
+// assignAddresses gives each adapter an IP address, and each further InfiniBand
+// port that has a cable another. Those in the topology come first.
+func (f *Fabric) assignAddresses() {
+	for _, h := range f.hosts {
+		for _, p := range h.node.Ports[1:] {
+			if given := p.Address.Addr(); given.IsValid() && f.byAddress[given] == nil {
+				f.byAddress[given], h.address = h, cmp.Or(h.address, given)
+			}
+		}
+	}
+	makeUp := func(h *Host, last *int) (address netip.Addr) {
+		for !address.IsValid() || f.byAddress[address] != nil {
+			*last++
+			address = netip.AddrFrom4([4]byte{10, byte(*last >> 16), byte(*last >> 8), byte(*last)})
+		}
+		f.byAddress[address] = h
+		return address
+	}
+	lastMain, lastOther := 0, otherPorts
+	for _, h := range f.hosts {
+		var unplaced netip.Addr
+		if !h.address.IsValid() {
+			lastMain = max(lastMain, h.number)
+			h.address = makeUp(h, &lastMain)
+			unplaced = h.address
+		}
+		for _, port := range h.adapter.Ports {
+			address := h.node.Ports[port.Number].Address
+			switch {
+			case port.LinkLayer() == ib.Ethernet:
+				continue // its interface has what the topology gives
+			case f.byAddress[address.Addr()] == h:
+			case port.Link == nil && (!unplaced.IsValid() || int(port.Number) < len(h.adapter.Ports)):
+				continue
+			case unplaced.IsValid():
+				address, unplaced = netip.PrefixFrom(unplaced, 24), netip.Addr{}
+			default:
+				address = netip.PrefixFrom(makeUp(h, &lastOther), 24)
+			}
+			f.cm.Address(port, address)
+		}
+	}
+}
+
+// named returns the adapter that an IP address, a host's name, or a host's name
+// and a device lead to, or nil.
+func (f *Fabric) named(text string) *Host {
+	if address, err := netip.ParseAddr(text); err == nil {
+		return f.byAddress[address]
+	}
+	name, device, _ := strings.Cut(strings.ToLower(text), " ")
+	h := f.byName[name]
+	if h == nil || device == "" {
+		return h
+	}
+	for _, other := range h.adapters {
+		if other.device == strings.TrimSpace(device) && strings.EqualFold(h.name, name) {
+			return other
+		}
+	}
+	return nil
+}
+
+// Addr returns the selected adapter's IP address: the first that the topology
+// gives its ports, and otherwise 10.0.0.1 for adapter 0 and so on.
 func (h *Host) Addr() netip.Addr { return h.address }
 
 // LookupIP resolves the names of the fabric's hosts, localhost, and literals.
@@ -41,16 +127,17 @@ func (h *Host) LookupIP(_ context.Context, name string) ([]netip.Addr, error) {
 	if address, err := netip.ParseAddr(name); err == nil {
 		return []netip.Addr{address.Unmap()}, nil
 	}
-	if other := h.fabric.byName[strings.ToLower(name)]; other != nil {
-		return []netip.Addr{other.address}, nil
-	}
 	if strings.EqualFold(name, "localhost") {
 		return []netip.Addr{loopback}, nil
+	}
+	if other := h.fabric.named(name); other != nil {
+		return []netip.Addr{other.address}, nil
 	}
 	return nil, &net.DNSError{Err: "no such host", Name: name, IsNotFound: true}
 }
 
-// resolve reads host:port. Every way to say "here" gives the host's own address.
+// resolve reads host:port for the TCP network, on which a host has one address
+// that all its others stand for.
 func (h *Host) resolve(ctx context.Context, address string) (netip.AddrPort, error) {
 	name, service, err := net.SplitHostPort(address)
 	if err != nil {
@@ -70,6 +157,9 @@ func (h *Host) resolve(ctx context.Context, address string) (netip.AddrPort, err
 			ip = found[0]
 		}
 	}
+	if owner := h.fabric.byAddress[ip]; owner != nil {
+		ip = owner.first.address
+	}
 	return netip.AddrPortFrom(ip, uint16(port)), ctx.Err()
 }
 
@@ -77,19 +167,19 @@ func (h *Host) resolve(ctx context.Context, address string) (netip.AddrPort, err
 // in memory, behaves as TCP does, and does not cross the fabric.
 func (h *Host) Dial(ctx context.Context, address string) (net.Conn, error) {
 	to, err := h.resolve(ctx, address)
-	if err == nil && h.fabric.byName[to.Addr().String()] == nil {
+	if err == nil && h.fabric.byAddress[to.Addr()] == nil {
 		err = syscall.EHOSTUNREACH
 	}
 	if err != nil {
 		return nil, sidenet.Failure("dial", to, err)
 	}
-	return h.fabric.side.Dial(h.address, to)
+	return h.fabric.side.Dial(h.first.address, to)
 }
 
 // Listen accepts what [Host.Dial] sends. Port 0 picks a free one.
 func (h *Host) Listen(ctx context.Context, address string) (net.Listener, error) {
 	at, err := h.resolve(ctx, address)
-	if err == nil && at.Addr() != h.address {
+	if err == nil && at.Addr() != h.first.address {
 		err = syscall.EADDRNOTAVAIL
 	}
 	if err != nil {

@@ -22,13 +22,15 @@ import (
 	"github.com/doorbell-rdma/doorbell/umad/trace"
 )
 
-// maxHosts is how many adapters libibumad can list.
-const maxHosts = 32
+// maxAdapters is how many adapters libibumad can list.
+const maxAdapters = 32
 
 // Config describes a run.
 type Config struct {
-	// Hosts are from 1 to 32 hosts of one fabric, made outside a synctest
-	// bubble. The program sees their adapters as mlx5_0, mlx5_1 and so on.
+	// Hosts are of one fabric, made outside a synctest bubble. The program sees
+	// all their adapters, 32 at most. Those of a single host keep their names.
+	// Otherwise the selected adapters are mlx5_0, mlx5_1 and so on, and the
+	// hosts' other adapters follow.
 	Hosts []*sim.Host
 
 	// Signals go to the program or, once it has ended, to what it left running.
@@ -48,8 +50,17 @@ type Config struct {
 // Run needs Linux 5.19 or later on amd64 or arm64; on other systems the error
 // matches [errors.ErrUnsupported]. If Linux refuses a step, the error names it.
 func Run(ctx context.Context, cmd *exec.Cmd, config Config) error {
-	if n := len(config.Hosts); n == 0 || n > maxHosts {
-		return fmt.Errorf("a program can be given from 1 to %d simulated hosts, not %d", maxHosts, n)
+	if n := len(config.Hosts); n == 0 || n > maxAdapters {
+		return fmt.Errorf("a program can be given from 1 to %d simulated hosts, not %d", maxAdapters, n)
+	}
+	adapters := map[*sim.Host]bool{}
+	for _, h := range config.Hosts {
+		for _, a := range h.Adapters() {
+			adapters[a] = true
+		}
+	}
+	if len(adapters) > maxAdapters {
+		return fmt.Errorf("a program can be given %d simulated adapters, and these hosts have %d", maxAdapters, len(adapters))
 	}
 	if err := ctx.Err(); err != nil {
 		return err

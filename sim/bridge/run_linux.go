@@ -17,7 +17,6 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
-	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
 func run(ctx context.Context, cmd *exec.Cmd, config Config) error {
@@ -25,11 +24,7 @@ func run(ctx context.Context, cmd *exec.Cmd, config Config) error {
 		return fmt.Errorf("running programs on the simulator needs pages of %d bytes, and this kernel's have %d: %w",
 			memory.PageSize, size, errors.ErrUnsupported)
 	}
-	var hosts []host.Host
-	for _, h := range config.Hosts {
-		hosts = append(hosts, h)
-	}
-	m, err := machine.Join(hosts)
+	m, err := machine.Join(config.Hosts)
 	if err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ func newTracer(m *machine.Machine, config Config) *tracer {
 	t := &tracer{kinds: config.Trace, watch: config.Watch, hosts: map[string]string{}}
 	hostOf := map[string]string{} // by the text of an ibdev file
 	for i, device := range m.Kernel.Devices {
-		hostOf[device.Name+"\n"] = config.Hosts[i].Name()
+		hostOf[device.Name+"\n"] = m.Owners[i]
 		if t.kinds&(trace.WQE|trace.CQE) != 0 {
 			device.Adapter.Watch = func(s hca.RingEvent) { t.trace(path.Base(device.Node), s) }
 			t.watched = append(t.watched, device.Adapter)

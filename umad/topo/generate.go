@@ -29,17 +29,28 @@ const (
 )
 
 // ErrNotSpec is returned by [Generate] for text that names no generator.
-var ErrNotSpec = errors.New("not one of pair, star:N, fattree:K and roce:N")
+var ErrNotSpec = errors.New("not one of pair, star:N, fattree:K, rail:HxR and roce:N")
 
 // Generate builds the fabric that a spec names: pair, star:N, fattree:K,
-// roce:N, or roce:N+M for subnets behind a router.
+// rail:HxR, roce:N, or roce:N+M for subnets behind a router.
 func Generate(spec string) (*Graph, error) {
 	name, size, sized := strings.Cut(strings.ToLower(strings.TrimSpace(spec)), ":")
 	if name == "pair" && !sized {
 		return Pair(), nil
 	}
 	if strings.TrimSpace(name) == "roce" && strings.Contains(size, "+") {
-		return generateRouted(spec, size)
+		sizes, err := readSizes(size, "+")
+		if err != nil {
+			return nil, fmt.Errorf("topology %q needs a size for each subnet, as in roce:2+2", spec)
+		}
+		return RoutedRoCE(sizes...)
+	}
+	if strings.TrimSpace(name) == "rail" {
+		sizes, err := readSizes(size, "x")
+		if err != nil || len(sizes) != 2 {
+			return nil, fmt.Errorf("topology %q needs the numbers of hosts and of rails, as in rail:4x8", spec)
+		}
+		return Rail(sizes[0], sizes[1])
 	}
 	generate := map[string]func(int) (*Graph, error){"star": Star, "fattree": FatTree, "roce": RoCE}[strings.TrimSpace(name)]
 	if generate == nil {
@@ -50,6 +61,17 @@ func Generate(spec string) (*Graph, error) {
 		return nil, fmt.Errorf("topology %q needs a size, as in %s:4", spec, name)
 	}
 	return generate(n)
+}
+
+func readSizes(list, separator string) (sizes []int, err error) {
+	for size := range strings.SplitSeq(list, separator) {
+		n, err := strconv.Atoi(strings.TrimSpace(size))
+		if err != nil {
+			return nil, err
+		}
+		sizes = append(sizes, n)
+	}
+	return sizes, nil
 }
 
 // Pair returns host0 and host1, joined by one switch.

@@ -1,7 +1,7 @@
 // Package topo describes a fabric as a graph of nodes, ports and links.
 //
-// A [Graph] comes from a generator ([Pair], [Star], [FatTree], [RoCE]), from a
-// file, or from walking a live fabric; the simulator builds a fabric from one.
+// A [Graph] comes from a generator ([Pair], [Star], [FatTree], [Rail], [RoCE]),
+// from a file, or from walking a live fabric; the simulator builds a fabric from one.
 // A Graph is plain data: any number of goroutines may read it, as long as none
 // changes it.
 package topo

@@ -3,8 +3,6 @@ package topo
 import (
 	"fmt"
 	"net/netip"
-	"strconv"
-	"strings"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -55,19 +53,6 @@ func RoutedRoCE(sizes ...int) (*Graph, error) {
 		cable(hub, hub.NumPorts(), router, s+1)
 	}
 	return overEthernet(g), nil
-}
-
-// generateRouted reads the sizes of roce:N+M.
-func generateRouted(spec, list string) (*Graph, error) {
-	var sizes []int
-	for size := range strings.SplitSeq(list, "+") {
-		n, err := strconv.Atoi(strings.TrimSpace(size))
-		if err != nil {
-			return nil, fmt.Errorf("topology %q needs a size for each subnet, as in roce:2+2", spec)
-		}
-		sizes = append(sizes, n)
-	}
-	return RoutedRoCE(sizes...)
 }
 
 func addressIn(subnet, host int) netip.Prefix {

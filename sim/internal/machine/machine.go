@@ -1,21 +1,99 @@
-// Package machine is how package sim hands its insides to package bridge,
-// without exporting them.
+// Package machine puts a simulated computer together: one kernel, with the
+// verbs, MAD and rdma_cm device nodes of any number of adapters.
 package machine
 
 import (
+	"errors"
+	"fmt"
+	"slices"
+
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
-	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/sim/internal/madfile"
+	"github.com/doorbell-rdma/doorbell/sim/internal/rdmacm"
 )
 
-// Machine is one kernel with the adapters of several hosts.
+// Machine is a kernel and its adapters. Kernel.Devices[i] drives Adapters[i].
 type Machine struct {
 	Clock    *clock.Clock
 	Kernel   *kernel.Kernel
 	Adapters []*hca.Adapter
+	// Owners has, for each adapter, the name of the host that it belongs to.
+	Owners []string
+
+	network *rdmacm.Network
+	cm      *rdmacm.Stack
+	ports   int
 }
 
-// Join makes a machine of one or more simulated hosts, which stay usable.
-// Package sim sets it.
-var Join func([]host.Host) (*Machine, error)
+// New returns a machine that has no adapter yet. It needs the clock's lock, as Add does.
+func New(c *clock.Clock, network *rdmacm.Network) *Machine {
+	m := &Machine{Clock: c, Kernel: new(kernel.Kernel), network: network}
+	m.cm = network.Install(m.Kernel, c)
+	return m
+}
+
+// Add plugs in an adapter of the host called owner, as the named device.
+func (m *Machine) Add(adapter *hca.Adapter, owner, device string) {
+	m.Kernel.AddDevice(adapter).Name = device
+	for _, port := range adapter.Ports {
+		madfile.Add(m.Kernel, m.ports, device, port.Port)
+		m.ports++
+	}
+	m.cm.AddAdapter(adapter, len(m.Adapters))
+	m.Adapters, m.Owners = append(m.Adapters, adapter), append(m.Owners, owner)
+}
+
+// Slot is one adapter's place in a machine. A sim.Host embeds one, which lets
+// [Join] reach the host's insides while package sim exports none of them.
+type Slot struct {
+	machine *Machine
+	index   int
+}
+
+// Slot returns the place of the adapter at that index.
+func (m *Machine) Slot(index int) Slot { return Slot{m, index} }
+
+func (s Slot) slot() Slot { return s }
+
+// Join makes the machine on which an outside program runs. It has all the
+// adapters of one or more hosts, which stay usable.
+//
+// With one host, the devices keep their names. With several they are numbered
+// from mlx5_0: first the adapters that select the hosts, and then their others.
+func Join[H interface{ slot() Slot }](hosts []H) (*Machine, error) {
+	first := hosts[0].slot().machine
+	var slots []Slot
+	for _, h := range hosts {
+		s := h.slot()
+		switch {
+		case s.machine.network != first.network:
+			return nil, errors.New("the hosts belong to different fabrics")
+		case slices.Contains(slots, s):
+			return nil, fmt.Errorf("%s is named twice", s.machine.Owners[s.index])
+		}
+		slots = append(slots, s)
+	}
+	for _, h := range hosts {
+		owner := h.slot().machine
+		for i := range owner.Adapters {
+			if s := owner.Slot(i); !slices.Contains(slots, s) {
+				slots = append(slots, s)
+			}
+		}
+	}
+
+	first.Clock.Lock()
+	defer first.Clock.Unlock()
+	m := New(first.Clock, first.network)
+	for i, s := range slots {
+		device := fmt.Sprint("mlx5_", i)
+		if len(hosts) == 1 {
+			device = first.Kernel.Devices[s.index].Name
+		}
+		m.Add(s.machine.Adapters[s.index], s.machine.Owners[s.index], device)
+	}
+	m.cm.AttachLoopback(m.Kernel.Devices[0])
+	return m, nil
+}

@@ -26,13 +26,7 @@ func must[T any](v T, err error) T {
 }
 
 // insides returns one machine with all of a fabric's adapters.
-func insides(f *sim.Fabric) *machine.Machine {
-	var hosts []host.Host
-	for _, h := range f.Hosts() {
-		hosts = append(hosts, h)
-	}
-	return must(machine.Join(hosts))
-}
+func insides(f *sim.Fabric) *machine.Machine { return must(machine.Join(f.Hosts())) }
 
 // A script is a series of system calls. Each is a byte of these flags, a length
 // of two bytes, and that many bytes for the call.

@@ -40,10 +40,8 @@ func (s *spec) findHost(name string) (*sim.Host, error) {
 	if node == nil {
 		return nil, err
 	}
-	for _, h := range s.fabric.Hosts() {
-		if h.Node() == node {
-			return h, nil
-		}
+	if h, err := s.fabric.FindHost(name); err == nil {
+		return h, nil
 	}
 	return nil, fmt.Errorf("%v is not a host", node)
 }

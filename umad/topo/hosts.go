@@ -1,0 +1,89 @@
+package topo
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// Host is one machine, as its adapters' descriptions show it.
+type Host struct {
+	// Name is the first word of the descriptions. It is empty if they name no host.
+	Name string
+	// Adapters is in the graph's order.
+	Adapters []Adapter
+}
+
+// Adapter is one of a host's adapters.
+type Adapter struct {
+	Node *Node
+	// Device is the name that the host's kernel gives the adapter. It is mlx5_0
+	// unless the description says otherwise.
+	Device string
+}
+
+var (
+	// Until its host sets a description, an adapter gives its part number or
+	// its maker, or the name of a host that has not been given one.
+	namesNoHost = regexp.MustCompile(`(?i)^(MT\d{4,5}( |$)|Mellanox Technologies|QLogic Infiniband|localhost([ .]|$))`)
+	// rdma-ndd(8) sets "HOST DEVICE". Older start-up scripts count from HCA-1.
+	deviceName   = regexp.MustCompile(`^[a-z][a-z0-9_]{0,30}[0-9][a-z0-9_]{0,30}$`)
+	deviceNumber = regexp.MustCompile(`(?i)^HCA-([1-9][0-9]{0,3})$`)
+)
+
+// Hosts says which adapters belong to one machine: those that are described by
+// the same host name and a device, as "node7 mlx5_0" and "node7 HCA-2" are.
+// HCA-2 is a host's second device, mlx5_1.
+//
+// Any other adapter is a host by itself. So is one whose host has a device of
+// that name already. An aggregation node belongs to no host.
+func (g *Graph) Hosts() []Host {
+	var hosts []Host
+	byName := map[string]int{}
+	for n := range g.OfType(ib.CA) {
+		if n.NumPorts() == 0 || n.isAggregationNode() {
+			continue
+		}
+		name, device := parseDescription(n.Description)
+		adapter, key := Adapter{n, device}, strings.ToLower(name)
+		i, known := byName[key]
+		switch {
+		case device == "":
+			adapter.Device = "mlx5_0"
+		case known && !slices.ContainsFunc(hosts[i].Adapters, func(a Adapter) bool { return a.Device == device }):
+			hosts[i].Adapters = append(hosts[i].Adapters, adapter)
+			continue
+		case !known && name != "":
+			byName[key] = len(hosts)
+		}
+		hosts = append(hosts, Host{name, []Adapter{adapter}})
+	}
+	return hosts
+}
+
+// parseDescription returns the host and the device that a description names.
+// Each is empty if it names none.
+func parseDescription(description string) (host, device string) {
+	words := strings.Fields(description)
+	if len(words) > 0 && !namesNoHost.MatchString(strings.Join(words, " ")) {
+		host = words[0]
+	}
+	if len(words) != 2 {
+		return host, ""
+	}
+	if match := deviceNumber.FindStringSubmatch(words[1]); match != nil {
+		number, _ := strconv.Atoi(match[1]) // it is at most four digits
+		return host, fmt.Sprint("mlx5_", number-1)
+	}
+	return host, deviceName.FindString(words[1])
+}
+
+// isAggregationNode reports whether the node is the part of a switch that does
+// SHARP's arithmetic. It has an adapter's type, but runs no programs.
+func (n *Node) isAggregationNode() bool {
+	return strings.HasSuffix(strings.TrimSpace(n.Description), " Aggregation Node")
+}
