@@ -32,6 +32,11 @@ type Config struct {
 	// NoWriteCombining makes hosts that cannot use BlueFlame, as many virtual
 	// machines cannot.
 	NoWriteCombining bool
+	// Kind is the kind of machine and adapter that each host has.
+	Kind HostKind
+	// KindOf gives single hosts a kind in place of Kind, by their numbers in [Fabric.Host].
+	// All adapters of a machine are of one kind.
+	KindOf map[int]HostKind
 }
 
 // Limits is what a host allows. A zero field means its default.

@@ -40,7 +40,10 @@ func (f *Fabric) addHosts(profile hca.Profile) error {
 		})
 		f.computers = append(f.computers, c)
 	}
-	f.numberAdapters(profile)
+	f.numberAdapters()
+	if err := f.makeAdapters(profile); err != nil {
+		return err
+	}
 	f.assignNames()
 	f.assignAddresses()
 	for _, c := range f.computers {
@@ -49,15 +52,14 @@ func (f *Fabric) addHosts(profile hca.Profile) error {
 	return nil
 }
 
-// numberAdapters makes the cards, in the topology's order.
-func (f *Fabric) numberAdapters(profile hca.Profile) {
+// numberAdapters numbers the cards in the topology's order.
+func (f *Fabric) numberAdapters() {
 	var aggregationNodes []int
-	for i, node := range f.config.Topology.Nodes {
+	for _, node := range f.config.Topology.Nodes {
 		h := f.hostOf[node]
 		switch {
 		case h != nil:
 			h.number = len(f.numbered)
-			h.adapter = hca.New(f.network.Nodes[i], h.number, profile)
 			h.seeds.Seed(f.config.Seed, uint64(h.number)+1)
 			f.hosts, f.numbered = append(f.hosts, h), append(f.numbered, h)
 		case node.Type == ib.CA && node.NumPorts() > 0:
@@ -67,6 +69,21 @@ func (f *Fabric) numberAdapters(profile hca.Profile) {
 	for i, number := range aggregationNodes {
 		f.numbered[number] = f.hosts[len(f.hosts)-1-i%len(f.hosts)]
 	}
+}
+
+// makeAdapters makes the cards, each of its computer's kind.
+func (f *Fabric) makeAdapters(profile hca.Profile) error {
+	kinds, err := f.kinds()
+	if err != nil {
+		return err
+	}
+	for i, node := range f.config.Topology.Nodes {
+		if h := f.hostOf[node]; h != nil {
+			profile.Kind = hca.Kind(kinds[h.computer])
+			h.adapter = hca.New(f.network.Nodes[i], h.number, profile)
+		}
+	}
+	return nil
 }
 
 // boot starts a computer's kernel, and this program's process on it.

@@ -56,7 +56,9 @@ func (p *process) Lookup(fd host.FD) kernel.File {
 
 // Page implements [kernel.FrontEnd]. Each mapping gets memory of its own, since
 // the adapter is told of doorbells and never reads it.
-func (*process) Page(kernel.File, uint64) ([]byte, error) { return make([]byte, memory.PageSize), nil }
+func (*process) Page(f kernel.File, _ uint64) ([]byte, error) {
+	return make([]byte, kernel.DeviceOf(f).Adapter.Profile.PageSize), nil
+}
 
 // enter starts a system call that may touch the given slices and no others.
 func (p *process) enter(origin kernel.Origin, arg []byte, lent [][]byte) kernel.Call {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/mlx"
@@ -102,7 +101,7 @@ func (d *Device) creationCause(err error, k kind) error {
 	}
 	limits := d.host.Limits()
 	if pin, ok := errors.AsType[*provider.PinError](err); ok && limits.Memlock != host.Unlimited && !errors.Is(err, syscall.EINVAL) {
-		page := uint64(os.Getpagesize())
+		page := uint64(d.host.PageSize())
 		if size := uint64(pin.Bytes); limits.Pinned+size > limits.Memlock&^(page-1) {
 			return &MemlockError{Limit: limits.Memlock, Pinned: limits.Pinned, Request: size}
 		}

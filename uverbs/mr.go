@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"runtime"
 	"syscall"
 
@@ -57,7 +56,7 @@ func (pd *PD) Register(bytes []byte, access Access) (*MR, error) {
 // own, whose alignment lets the adapter map it with huge pages.
 func (d *Device) place(bytes []byte) (iova, span uint64) {
 	const large, first = 32 << 20, 1 << 32
-	page, address := uint64(os.Getpagesize()), abi.Address(bytes)
+	page, address := uint64(d.host.PageSize()), abi.Address(bytes)
 	span = (address%page + uint64(len(bytes)) + page - 1) &^ (page - 1)
 	if len(bytes) >= large {
 		return address, span

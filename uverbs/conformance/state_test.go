@@ -36,11 +36,9 @@ func stateQuery(b *bench) {
 	equal(b, "RNRTimer", a.RNRTimer, 20)
 	if b.near.port.LinkLayer == ib.InfiniBand {
 		equal(b, "LID", a.Address.LID, b.far.port.LID)
+		equal(b, "SL", a.Address.SL, 1) // on RoCE, neither mlx5_ib nor rxe gives it back
 	} else {
 		equal(b, "GID", a.Address.GID, far.Endpoint().GID)
-	}
-	if !b.onRXE("keeps no SL") {
-		equal(b, "SL", a.Address.SL, 1)
 	}
 }
 

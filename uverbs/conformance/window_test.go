@@ -68,11 +68,15 @@ var windowCases = []testCase{
 		b.bind(far, window, b.far.slice(0, 8), uverbs.RemoteWrite)
 		b.far.expectLocalFailure(bindID, uverbs.BindError)
 	}},
-	{"window/needs a region that allows it", func(b *bench) {
+	{"window/on a region that does not allow windows", func(b *bench) {
 		_, far := b.rc()
 		plain := b.far.register(make([]byte, 64), uverbs.LocalWrite)
 		b.bind(far, try(b.far.pd.AllocMW()).on(b), plain.Slice(0, 64), uverbs.RemoteWrite)
-		b.far.expectLocalFailure(bindID, uverbs.BindError)
+		if b.onRXE("checks the region's right, of which Linux never tells a ConnectX") {
+			b.far.expectLocalFailure(bindID, uverbs.BindError)
+		} else {
+			b.far.expect(outcome{ID: bindID, Op: uverbs.OpBind})
+		}
 	}},
 }
 

@@ -15,6 +15,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"os"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -40,7 +41,11 @@ type Host interface {
 	Resources(device string) (map[string]uint64, error)
 	// Limits returns what this process may pin and map.
 	Limits() Limits
+	// PageSize returns the size of a page of memory, in bytes.
+	PageSize() int
 
+	// Addrs returns the IP addresses of this process's network namespace.
+	Addrs() ([]netip.Addr, error)
 	// LookupIP resolves a host name or an address literal.
 	LookupIP(ctx context.Context, name string) ([]netip.Addr, error)
 	// Dial opens a TCP connection to host:port, for use as a side channel.
@@ -105,6 +110,12 @@ func (Base) Resources(string) (map[string]uint64, error) { return nil, errors.Er
 
 // Limits sets none.
 func (Base) Limits() Limits { return Limits{Memlock: Unlimited, MaxMappings: Unlimited} }
+
+// PageSize returns that of the machine that this process runs on.
+func (Base) PageSize() int { return os.Getpagesize() }
+
+// Addrs lists no addresses.
+func (Base) Addrs() ([]netip.Addr, error) { return nil, nil }
 
 // LookupIP is unsupported.
 func (Base) LookupIP(context.Context, string) ([]netip.Addr, error) {

@@ -23,6 +23,17 @@ func (local) Name() string {
 	return name
 }
 
+func (local) Addrs() ([]netip.Addr, error) {
+	subnets, err := net.InterfaceAddrs()
+	var addrs []netip.Addr
+	for _, subnet := range subnets {
+		if prefix, err := netip.ParsePrefix(subnet.String()); err == nil {
+			addrs = append(addrs, prefix.Addr())
+		}
+	}
+	return addrs, err
+}
+
 func (local) LookupIP(ctx context.Context, name string) ([]netip.Addr, error) {
 	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", name)
 	for i, addr := range addrs {

@@ -26,6 +26,8 @@ type GID struct {
 type slot struct {
 	entry GID
 	users int // queue pairs and address handles
+	// ofNode marks an address of the network namespace round a container.
+	ofNode bool
 }
 
 func (s slot) free() bool { return s == slot{} }
@@ -58,7 +60,7 @@ func (i *Interface) set(index int, entry GID) {
 	if missing := index + 1 - len(i.gids); missing > 0 {
 		i.gids = append(i.gids, make([]slot, missing)...)
 	}
-	i.gids[index].entry = entry
+	i.gids[index].entry, i.gids[index].ofNode = entry, false
 	i.Port.Changed(fabric.GIDsChanged)
 }
 
@@ -104,7 +106,9 @@ func (i *Interface) MoveGID(from, to int) error {
 	case !i.slot(to).free():
 		return fmt.Errorf("GID index %d of %s is filled, or still used by a QP or AH: %w", to, i.Name, syscall.EBUSY)
 	}
+	ofNode := i.gids[from].ofNode
 	i.set(from, GID{})
 	i.set(to, entry)
+	i.gids[to].ofNode = ofNode
 	return nil
 }

@@ -92,6 +92,8 @@ func (i *Interface) resolve(index uint8, gid ib.GID, stale bool) (Hop, error) {
 		return Hop{MAC: macIn(gid)}, nil
 	case source.GID.Addr().Is4() != to.Is4():
 		return Hop{}, syscall.EINVAL
+	case i.slot(int(index)).ofNode: // Linux routes in the namespace of the source GID
+		return Hop{}, syscall.ETIMEDOUT
 	case i.Owns(to):
 		return Hop{i.MAC, i.HopLimit}, nil
 	}

@@ -35,6 +35,7 @@ const (
 	NoNeighbour
 
 	NoSuchQP
+	MissingGRH
 	WrongQPState
 	WrongTransport
 	BadPKey
@@ -69,6 +70,7 @@ var reasons = [...]string{
 	LinkLocalAtRouter:  "a link-local address does not cross a router",
 	NoNeighbour:        "no port in the subnet answers for its IP address",
 	NoSuchQP:           "its destination QP does not exist",
+	MissingGRH:         "it has no GRH, and its destination is a virtual function that is found by GID",
 	WrongQPState:       "its destination QP is not ready to receive",
 	WrongTransport:     "its destination QP is of another type",
 	BadPKey:            "its P_Key does not match",

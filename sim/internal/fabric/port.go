@@ -71,6 +71,8 @@ type Address struct {
 	GUIDs         [GUIDCap]ib.GUID
 	PKeys         []ib.PKey
 	Capabilities  uint32 // PortInfo's CapabilityMask
+	// NeedsGRH marks a virtual function, which shares its LID and is found by GID.
+	NeedsGRH bool
 
 	PKeyViolations, QKeyViolations uint16
 

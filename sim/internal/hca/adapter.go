@@ -49,6 +49,7 @@ const (
 
 // Profile is what differs between adapters.
 type Profile struct {
+	Kind
 	// WriteCombining says that the machine can map BlueFlame registers.
 	WriteCombining bool
 	CQEVersion     uint8
@@ -125,6 +126,7 @@ func New(node *fabric.Node, rank int, profile Profile) *Adapter {
 		p.Adapter = port
 		a.Ports = append(a.Ports, port)
 	}
+	a.applyKind(rank)
 	return a
 }
 

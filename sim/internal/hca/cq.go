@@ -130,6 +130,9 @@ func (cq *CQ) Resize(ring CQRing) error {
 func (cq *CQ) push(solicited bool) {
 	switch entries := cq.Ring.Entries; {
 	case cq.overran:
+		if a := cq.adapter; a.Profile.LateOverrun {
+			a.clock.After(&a.overrun, 0)
+		}
 		return
 	case !cq.IgnoreOverrun && cq.since(cq.consumed) >= entries && cq.Outstanding() >= entries:
 		cq.fail(incident.CQOverrun)
@@ -178,10 +181,19 @@ func (cq *CQ) fail(cause incident.Cause) {
 
 func (a *Adapter) failOverrunQPs() {
 	for _, q := range a.qps.slots {
-		if q != nil && (q.config.SendCQ.overran || q.config.RecvCQ.overran) {
+		if q == nil || !q.config.SendCQ.overran && !q.config.RecvCQ.overran {
+			continue
+		}
+		if q.lostCQE || !a.Profile.LateOverrun {
 			q.Fail()
 		}
 	}
+}
+
+// push adds the CQE that the queue pair has built to one of its CQs.
+func (q *QP) push(cq *CQ, solicited bool) {
+	cq.push(solicited)
+	q.lostCQE = q.lostCQE || cq.overran
 }
 
 // arm obeys the request in the record, and returns it. A request counts only if

@@ -87,7 +87,7 @@ func (q *QP) newCQE(kind, opcode uint8, index uint16) *cqe {
 func (q *QP) pushError(cq *CQ, kind, opcode uint8, index uint16, status transport.Status) {
 	e := q.newCQE(kind, opcode, index)
 	e[cqeSyndrome], e[cqeVendorSyndrome] = syndromes[status].standard, syndromes[status].vendor
-	cq.push(true)
+	q.push(cq, true)
 }
 
 // succeed adds the length, the time, and any data that goes into the CQE itself.
@@ -121,7 +121,7 @@ func (q *QP) Complete(r *transport.Request, status transport.Status) {
 			}
 		}
 		q.adapter.succeed(q.newCQE(cqeRequester, r.Opcode, r.Index), uint32(r.Length), data)
-		q.config.SendCQ.push(false)
+		q.push(q.config.SendCQ, false)
 	}
 }
 
@@ -155,7 +155,7 @@ func (q *QP) Deliver(r *transport.Receive, p *wire.Packet, length uint32, inline
 		}
 	}
 	q.adapter.succeed(e, length, data)
-	q.config.RecvCQ.push(p.Solicited)
+	q.push(q.config.RecvCQ, p.Solicited)
 }
 
 // networkHeader is what a RoCE CQE has in place of the SL.

@@ -141,12 +141,13 @@ func (q *QP) Translate(s transport.Segment, need transport.Access, responder boo
 
 // reachThroughWindow checks the region under a window that grants some rights.
 // The region need not grant them itself, but it must be writable for writes.
+// mlx5_ib never tells the adapter whether a region allows windows.
 func (q *QP) reachThroughWindow(pd PD, s transport.Segment, granted transport.Access) (*Key, uint64, incident.Cause) {
 	var need transport.Access
 	if granted&^transport.RemoteRead != 0 {
 		need = transport.LocalWrite
 	}
-	k, offset, cause := q.reach(pd, s, need|transport.Bind)
+	k, offset, cause := q.reach(pd, s, need)
 	if cause == 0 && k.window {
 		cause = incident.NotAWindow
 	}

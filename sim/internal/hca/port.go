@@ -131,6 +131,8 @@ func (p *Port) Receive(packet *wire.Packet) {
 		return
 	}
 	switch q := p.adapter.QP(packet.DestQP); {
+	case !packet.Global && p.NeedsGRH:
+		p.Drop(packet, fabric.MissingGRH)
 	case packet.Global && !p.isDestination(packet):
 		p.Drop(packet, fabric.WrongDestination)
 	case q == nil || q.port != p:

@@ -64,6 +64,7 @@ type QP struct {
 	loans loans // empty without an audit
 
 	responseInlineLimit int
+	lostCQE             bool // to a CQ that has overrun
 }
 
 // CreateQP makes a queue pair in the Reset state.
@@ -73,7 +74,7 @@ func (a *Adapter) CreateQP(config QPConfig) (*QP, error) {
 	if err != nil {
 		return nil, err
 	}
-	protocol := transport.Config{Number: ib.QPN(number), Service: config.Service, Order: a.order | uint64(number)}
+	protocol := transport.Config{Number: ib.QPN(number), Service: config.Service, Order: a.order | uint64(number), TimeoutFloor: a.Profile.TimeoutFloor}
 	if config.ScatterReceives {
 		protocol.InlineLimit = config.RecvCQ.inlineLimit()
 	}

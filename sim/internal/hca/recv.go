@@ -50,9 +50,10 @@ func (a *Adapter) readReceive(r *transport.Receive, ring *RecvRing, slot uint16,
 	if ring.Memory.Read(uint64(uint32(slot)&(ring.Entries-1))*uint64(ring.Stride), wqe) != nil {
 		a.Report(incident.Incident{Cause: incident.MemoryGone, Field: "receive ring"})
 		clear(wqe)
+		return wqe
 	}
 	for offset := skip; offset+SegmentSize <= len(wqe); offset += SegmentSize {
-		s := parseSegment(wqe[offset:])
+		s := parseBuffer(wqe[offset:])
 		if s.Key == endOfList {
 			break
 		}

@@ -17,12 +17,19 @@ const (
 	endRegisters  = firstRegister + 2*RegisterSize
 
 	doorbellSize = 8
+
+	// uarSize is the same on every machine, so a larger page holds several UARs.
+	uarSize = 4096
 )
+
+// UARsPerPage returns how many numbers one allocation takes.
+func (a *Adapter) UARsPerPage() int { return a.Profile.PageSize / uarSize }
 
 // UAR is a page of doorbell registers. A store only says where to look; the
 // doorbell records say what to do.
 type UAR struct {
-	Index uint32
+	Index uint32 // of the page's first 4 KiB; each further 4 KiB has the next number
+	slot  uint32 // in the adapter's table
 
 	adapter *Adapter
 	qps     members[*QP]
@@ -36,20 +43,21 @@ type UAR struct {
 // AllocUAR allocates a page.
 func (a *Adapter) AllocUAR() (uar *UAR, err error) {
 	uar = &UAR{adapter: a, goneQPs: map[ib.QPN]bool{}, goneCQs: map[uint32]bool{}}
-	uar.Index, err = a.uars.add(uar)
+	uar.slot, err = a.uars.add(uar)
+	uar.Index = uar.slot * uint32(a.UARsPerPage())
 	return uar, err
 }
 
 // Free gives the page back. Doorbells on it are ignored from now on.
 func (u *UAR) Free() {
-	u.adapter.uars.remove(u.Index)
+	u.adapter.uars.remove(u.slot)
 	u.qps, u.cqs = members[*QP]{}, members[*CQ]{}
 }
 
-func (u *UAR) isFree() bool { return u.adapter.uars.get(u.Index) != u }
+func (u *UAR) isFree() bool { return u.adapter.uars.get(u.slot) != u }
 
 func (a *Adapter) findUAR(index uint32) *UAR {
-	uar := a.uars.get(index)
+	uar := a.uars.get(index / uint32(a.UARsPerPage()))
 	if uar == nil {
 		a.Report(incident.Incident{Cause: incident.UnknownUAR, Queue: index})
 	}
@@ -68,14 +76,16 @@ func (u *UAR) Map(memory []byte) Page { return Page{u, memory} }
 // Rung takes one store, with its first bytes. Since it sees every store it can
 // go straight to the queue that the value names, and it checks the value.
 func (p Page) Rung(offset, length int, head [8]byte) {
+	index := p.uar.Index + uint32(offset/uarSize)
+	offset %= uarSize
 	switch u := p.uar; {
 	case u.isFree(), u.adapter.Node.Health.Condition != fabric.Working:
 	case offset == armRegister && length == doorbellSize:
-		u.rungForCQ(be.Uint32(head[:]), be.Uint32(head[4:]))
+		u.rungForCQ(index, be.Uint32(head[:]), be.Uint32(head[4:]))
 	case offset < firstRegister || offset >= endRegisters || offset%halfRegister != 0:
 		u.badDoorbell(0, "offset", uint64(offset), firstRegister)
 	default:
-		u.rungForQP(length, head)
+		u.rungForQP(index, length, head)
 	}
 }
 
@@ -83,9 +93,9 @@ func (u *UAR) badDoorbell(qpn ib.QPN, field string, got, want uint64) {
 	u.adapter.Report(incident.Incident{Cause: incident.BadDoorbell, QPN: qpn, Field: field, Got: got, Want: want})
 }
 
-func (u *UAR) rungForCQ(request, number uint32) {
+func (u *UAR) rungForCQ(uar, request, number uint32) {
 	cq := u.adapter.cqs.get(number)
-	if cq == nil || cq.uar != u {
+	if cq == nil || cq.UAR != uar {
 		if !u.goneCQs[number] {
 			u.badDoorbell(0, "CQ number", uint64(number), 0)
 		}
@@ -97,10 +107,10 @@ func (u *UAR) rungForCQ(request, number uint32) {
 }
 
 // rungForQP takes the start of the last WQE posted, or with BlueFlame all of it.
-func (u *UAR) rungForQP(length int, head [8]byte) {
+func (u *UAR) rungForQP(uar uint32, length int, head [8]byte) {
 	number := ib.QPN(be.Uint32(head[ctrlQPN:]) >> 8)
 	q := u.adapter.QP(number)
-	if q == nil || q.uar != u {
+	if q == nil || q.config.UAR != uar {
 		if !u.goneQPs[number] {
 			u.badDoorbell(0, "QP number", uint64(number), 0)
 		}

@@ -121,12 +121,7 @@ func (q *QP) changeKey(k Key, wqe []byte) (Key, incident.Cause) {
 	if be.Uint16(wqe[umrOctowords:]) > 0 {
 		k.target = parseSegment(wqe[umrTranslated:])
 	}
-	if k.free {
-		return k, 0
-	}
-	if k.Length > uint64(k.target.Length) {
-		return k, incident.OutOfRange
-	}
-	_, _, cause := q.reachThroughWindow(k.PD, k.target, k.Access)
-	return k, cause
+	// The adapter does not look at the region now: neither its range nor its
+	// rights (google/rdma-unit-test, introspection_mlx5.h). Each access does.
+	return k, 0
 }

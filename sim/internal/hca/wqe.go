@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"cmp"
 	"encoding/binary"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
@@ -168,6 +169,8 @@ func (q *QP) parse(r *transport.Request, wqe []byte) {
 		q.malformed(r, "QP number", uint64(qpn), uint64(q.Number))
 	case op.needs == 0 || op.needs > reachOf(q.Service):
 		q.malformed(r, "opcode", uint64(r.Opcode), 0)
+	case (r.Opcode == opCompareSwap || r.Opcode == opFetchAdd) && q.adapter.Profile.NoAtomics:
+		q.malformed(r, "opcode", uint64(r.Opcode), 0)
 	case len(wqe) < SegmentSize+header:
 		q.malformed(r, "size", uint64(len(wqe)), uint64(SegmentSize+header))
 	case r.Opcode == opUMR:
@@ -215,6 +218,14 @@ func parseSegment(b []byte) transport.Segment {
 	return transport.Segment{Length: be.Uint32(b), Key: be.Uint32(b[4:]), Address: be.Uint64(b[8:])}
 }
 
+// parseBuffer reads a data segment of a send or a receive. The adapter takes a
+// length of zero for 2 GiB, which is why libmlx5 leaves empty buffers out.
+func parseBuffer(b []byte) transport.Segment {
+	s := parseSegment(b)
+	s.Length = cmp.Or(s.Length, 2<<30)
+	return s
+}
+
 // parseData reads the list of data segments, or the one inline segment.
 func (q *QP) parseData(r *transport.Request, data []byte) {
 	const inlineHeader, atomicSize = 4, 8
@@ -222,6 +233,7 @@ func (q *QP) parseData(r *transport.Request, data []byte) {
 	for first := true; len(data) > 0; first = false {
 		s := parseSegment(data)
 		if s.Length&inlineBit == 0 {
+			s = parseBuffer(data)
 			r.Segments, r.Length = append(r.Segments, s), r.Length+uint64(s.Length)
 			data = data[SegmentSize:]
 			continue

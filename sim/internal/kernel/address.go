@@ -28,7 +28,7 @@ func (c *command) path(d abi.QPDest) transport.Path {
 	if c.failed() {
 		return p
 	}
-	c.require(p.Global || port.LinkLayer() == ib.InfiniBand, syscall.EINVAL)
+	c.require(p.Global || !needsGRH(port), syscall.EINVAL)
 	if p.Global {
 		p.DGID, p.SGIDIndex = d.DGID, d.SGIDIndex
 		p.FlowLabel, p.HopLimit, p.TrafficClass = d.FlowLabel&0xfffff, d.HopLimit, d.TrafficClass

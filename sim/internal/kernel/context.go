@@ -5,7 +5,6 @@ import (
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
-	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 )
@@ -99,7 +98,7 @@ func (u *userContext) describe(adapter *hca.Adapter) mlx5abi.AllocUcontextResp {
 		CmdsSuppUHW:       mlx5abi.UserCmdsSuppUHWQueryDevice | mlx5abi.UserCmdsSuppUHWCreateAH,
 		ClockInfoVersions: 1,
 		LogUARSize:        12,
-		NumUarsPerPage:    1,
+		NumUarsPerPage:    uint32(adapter.UARsPerPage()),
 	}
 	if adapter.Profile.WriteCombining {
 		response.BFRegSize = hca.RegisterSize
@@ -138,7 +137,7 @@ func (u *uarObject) destroy() {
 
 // newOffset returns an unused mmap offset. Its slot number's low byte is the
 // index of the mmap command, and the rest counts up from the first free command.
-func (u *userContext) newOffset() uint64 {
+func (u *userContext) newOffset(pageSize uint64) uint64 {
 	if last := len(u.freeSlots) - 1; last >= 0 {
 		offset := u.freeSlots[last]
 		u.freeSlots = u.freeSlots[:last]
@@ -146,7 +145,7 @@ func (u *userContext) newOffset() uint64 {
 	}
 	slot := u.slotsGiven
 	u.slotsGiven++
-	return (firstFreeCommand<<8 | slot&0xff | slot>>8<<16) * memory.PageSize
+	return (firstFreeCommand<<8 | slot&0xff | slot>>8<<16) * pageSize
 }
 
 func allocUAR(c *command) {
@@ -161,10 +160,10 @@ func allocUAR(c *command) {
 		return
 	}
 	context := c.file.context
-	o := &uarObject{UAR: uar, context: context, offset: context.newOffset()}
+	o := &uarObject{UAR: uar, context: context, offset: context.newOffset(c.pageSize())}
 	context.mappable[o.offset] = uar
 	c.outputHandle(mlx5abi.AttrUARObjAllocHandle, uint64(c.create(mlx5abi.ObjectUAR, o)))
 	output(c, mlx5abi.AttrUARObjAllocMmapOffset, o.offset)
-	output(c, mlx5abi.AttrUARObjAllocMmapLength, uint32(memory.PageSize))
+	output(c, mlx5abi.AttrUARObjAllocMmapLength, uint32(c.pageSize()))
 	output(c, mlx5abi.AttrUARObjAllocPageID, uar.Index)
 }

@@ -55,6 +55,7 @@ func createCQ(c *command) {
 
 	cq := &completionQueue{events: c.asyncSource(abi.AttrCreateCQEventFD, abi.AttrCreateCQUserHandle)}
 	cq.completions = eventSource{file: c.attr(abi.AttrCreateCQCompChannel).events, element: cq.events.element}
+	c.checkCQRing(private.BufAddr)
 	cq.queueMemory = c.pinQueue(private.BufAddr, uint64(entries)*uint64(private.CQESize), true, private.DbAddr)
 	uar := c.uarOfCQ(private)
 	// The adapter offers no compression, padding or time-of-day stamps.
@@ -104,6 +105,7 @@ func resizeCQ(c *command) {
 		size := uint32(private.CQESize)
 		c.require(private.Reserved0 == 0 && private.Reserved1 == 0, syscall.EINVAL)
 		c.checkEntrySize(size)
+		c.checkCQRing(private.BufAddr)
 		unused := c.pinRing(private.BufAddr, uint64(entries)*uint64(size), true)
 		if !c.failed() {
 			c.fail(cq.Resize(hca.CQRing{Memory: unused.Region, Entries: entries, EntrySize: size}))

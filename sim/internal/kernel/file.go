@@ -95,11 +95,11 @@ type Process struct {
 	// NetRaw is CAP_NET_RAW, which a Q_Key with its top bit set needs.
 	NetRaw bool
 
-	pinnedPages uint64
+	pinned uint64
 }
 
 // Pinned returns the bytes that count against Memlock.
-func (p *Process) Pinned() uint64 { return p.pinnedPages * memory.PageSize }
+func (p *Process) Pinned() uint64 { return p.pinned }
 
 // Readiness says whether a file is readable.
 type Readiness struct {

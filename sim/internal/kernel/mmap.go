@@ -4,7 +4,6 @@ import (
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
-	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
@@ -21,13 +20,13 @@ func (f *uverbsFile) Mmap(call Call, request MapRequest) (Mapping, error) {
 	}
 	c := &command{Call: call, file: f}
 	c.needContext()
-	c.require(!request.Private && request.Offset%memory.PageSize == 0, syscall.EINVAL)
-	c.require(request.Length > 0 && request.Length <= memory.PageSize, syscall.EINVAL)
+	c.require(!request.Private && request.Offset%c.pageSize() == 0, syscall.EINVAL)
+	c.require(request.Length > 0 && uint64(request.Length) <= c.pageSize(), syscall.EINVAL)
 	if c.failed() {
 		return Mapping{}, c.err
 	}
 
-	number := request.Offset / memory.PageSize
+	number := request.Offset / c.pageSize()
 	index, writable := int(number&0xff), request.Access&host.Writable != 0
 	var uar *hca.UAR
 	switch number >> 8 & 0xff {

@@ -164,6 +164,9 @@ func queryQP(c *command) {
 	if qp.Service != transport.UD {
 		response.Dest = describePath(a.Path, a.Port)
 	}
+	if qp.Port().Ethernet != nil { // mlx5_ib writes the priority to eth_prio, but reads sl
+		response.Dest.SL = 0
+	}
 	respond(c, response)
 }
 

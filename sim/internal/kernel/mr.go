@@ -5,7 +5,6 @@ import (
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
-	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
@@ -69,11 +68,11 @@ func (c *command) pinRegion(config *hca.RegionConfig, start uint64) charge {
 	return p.charge
 }
 
-func sameWithinPage(a, b uint64) bool { return a%memory.PageSize == b%memory.PageSize }
+func (c *command) sameWithinPage(a, b uint64) bool { return a%c.pageSize() == b%c.pageSize() }
 
 func registerMR(c *command) {
 	req := request[abi.RegMR](c)
-	c.require(sameWithinPage(req.Start, req.HCAVA), syscall.EINVAL)
+	c.require(c.sameWithinPage(req.Start, req.HCAVA), syscall.EINVAL)
 	access := c.checkAccess(req.AccessFlags)
 	pd := find[*protectionDomain](c, abi.ObjectPD, req.PDHandle)
 	if c.failed() {
@@ -96,7 +95,7 @@ func reregisterMR(c *command) {
 	moves := req.Flags&abi.ReregMRChangeTranslation != 0
 	c.require(req.Flags != 0, syscall.EINVAL)
 	c.require(req.Flags&^(abi.ReregMRChangeTranslation|abi.ReregMRChangePD|abi.ReregMRChangeAccess) == 0, syscall.EOPNOTSUPP)
-	c.require(!moves || sameWithinPage(req.Start, req.HCAVA), syscall.EINVAL)
+	c.require(!moves || c.sameWithinPage(req.Start, req.HCAVA), syscall.EINVAL)
 	mr := find[*memoryRegion](c, abi.ObjectMR, req.MRHandle)
 	if c.failed() {
 		return

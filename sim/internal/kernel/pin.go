@@ -15,12 +15,12 @@ const (
 // charge is pages that count against a process's memlock limit.
 type charge struct {
 	process *Process
-	pages   uint64
+	bytes   uint64
 }
 
 func (ch charge) release() {
 	if ch.process != nil {
-		ch.process.pinnedPages -= ch.pages
+		ch.process.pinned -= ch.bytes
 	}
 }
 
@@ -30,17 +30,19 @@ type pinned struct {
 	charge
 }
 
+func (c *command) pageSize() uint64 { return uint64(c.file.device.Adapter.Profile.PageSize) }
+
 // charge counts a range against the limit, even if its pages are pinned already.
 func (c *command) charge(address memory.Address, length uint64) charge {
-	p, pages := c.Process, memory.Pages(address, length)
+	p, pages := c.Process, memory.Pages(address, length, c.pageSize())
 	c.require(pages > 0 && pages < 1<<32, syscall.EINVAL)
 	c.require(p.Memlock > 0, syscall.EPERM)
-	c.require(p.pinnedPages+pages <= p.Memlock/memory.PageSize, syscall.ENOMEM)
+	c.require(p.pinned+pages*c.pageSize() <= p.Memlock, syscall.ENOMEM)
 	if c.failed() {
 		return charge{}
 	}
-	p.pinnedPages += pages
-	return charge{p, pages}
+	p.pinned += pages * c.pageSize()
+	return charge{p, pages * c.pageSize()}
 }
 
 func (c *command) reach(address memory.Address, length uint64, writable bool) memory.Region {
@@ -62,6 +64,12 @@ func (c *command) pinRing(address, length uint64, writable bool) pinned {
 	ring := c.pin(address, length, writable)
 	c.require(address%ringAlignment == 0, syscall.EINVAL)
 	return ring
+}
+
+// checkCQRing refuses a ring that starts inside a large page, as Linux did
+// until commit 4fbc3a52cd4d. Linux 5.10 took it, and wrote to the page's start.
+func (c *command) checkCQRing(address uint64) {
+	c.require(c.pageSize() == memory.PageSize || address%c.pageSize() == 0, syscall.EINVAL)
 }
 
 // recordPage is a page of doorbell records. It is charged once per context.
@@ -86,9 +94,9 @@ func (c *command) pinQueue(ring, length uint64, writable bool, record uint64) (q
 	if c.failed() {
 		return q
 	}
-	address := memory.Address(record) &^ (memory.PageSize - 1)
+	address := memory.Address(record) &^ memory.Address(c.pageSize()-1)
 	if q.page = c.file.recordPages[address]; q.page == nil {
-		q.page = &recordPage{charge: c.charge(address, memory.PageSize), file: c.file, address: address}
+		q.page = &recordPage{charge: c.charge(address, c.pageSize()), file: c.file, address: address}
 		c.file.recordPages[address] = q.page
 	}
 	q.page.users++

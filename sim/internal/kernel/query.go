@@ -47,7 +47,10 @@ func (d *Device) attributes() abi.QueryDeviceResp {
 
 		MaxPKeys: uint16(len(d.Adapter.Ports[0].PKeys)), LocalCAAckDelay: 16, PhysPortCnt: uint8(len(d.Adapter.Ports)),
 	}
-	a.NodeGUID.Set(uint64(d.Adapter.Node.GUID))
+	if profile.NoAtomics {
+		a.AtomicCap = 0
+	}
+	a.NodeGUID.Set(uint64(d.Adapter.NodeGUID()))
 	a.SysImageGUID.Set(uint64(d.Adapter.Node.SystemGUID))
 	return a
 }
@@ -87,10 +90,15 @@ func portAttributes(p *hca.Port) abi.QueryPortResp {
 		BadPKeyCntr: uint32(p.PKeyViolations), QKeyViolCntr: uint32(p.QKeyViolations),
 	}
 	if p.Ethernet != nil {
-		a.Flags, a.MaxVLNum = abi.QPFGRHRequired, 0
+		a.MaxVLNum = 0
+	}
+	if needsGRH(p) {
+		a.Flags = abi.QPFGRHRequired
 	}
 	return a
 }
+
+func needsGRH(p *hca.Port) bool { return p.LinkLayer() == ib.Ethernet || p.NeedsGRH }
 
 // physState calls an Ethernet port with no carrier disabled, as mlx5_ib does.
 func physState(p *hca.Port) ib.PhysState {

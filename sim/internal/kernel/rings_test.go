@@ -319,8 +319,10 @@ func TestWindowOfType1(t *testing.T) {
 			l.completes("read", refused)
 		},
 		incident.OutOfRange: func(l *loop, key uint32) {
-			l.bind(key, 4090, 16)
-			l.completes("a bind past the region", bindError)
+			key = l.bind(key, 4090, 16)
+			l.completes("a bind past the region", 0)
+			l.post(opWrite, 0, remote(l.start+4090, key), l.data(0, 8))
+			l.completes("a write past the region", refused)
 		},
 		incident.NotAWindow: func(l *loop, _ uint32) {
 			l.bind(l.key, 0, 16)

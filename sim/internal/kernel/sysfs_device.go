@@ -32,7 +32,7 @@ func (d *Device) describe(root *Dir, node Node) {
 		dir.Dir("device/net").Dir(d.Interface).Text("dev_port", "0")
 	}
 	dir.Text("node_type", "1: CA")
-	dir.Text("node_guid", n.GUID.Grouped())
+	dir.Text("node_guid", d.Adapter.NodeGUID().Grouped())
 	dir.Text("sys_image_guid", n.SystemGUID.Grouped())
 	dir.Show("node_desc", func() string { return n.Description })
 	dir.Text("fw_ver", fmt.Sprintf("%d.%d.%04d", firmwareMajor, firmwareMinor, firmwarePatch))
@@ -102,7 +102,7 @@ func describeGIDs(dir *Dir, p *hca.Port) {
 			if p.Ethernet == nil || gidAt(p, i).gid.IsZero() {
 				return "", syscall.EINVAL
 			}
-			return p.Ethernet.Name, nil
+			return p.Ethernet.NameAt(i), nil
 		})
 	}
 }

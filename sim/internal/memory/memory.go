@@ -14,7 +14,7 @@ import (
 // Address is a place in a program's address space.
 type Address uint64
 
-// PageSize is the simulated machine's page size, whatever the real one's is.
+// PageSize is a simulated machine's usual page size, whatever the real one's is.
 const PageSize = 4096
 
 // ErrFault is the error of every access that fails.
@@ -54,11 +54,11 @@ func BigEndian(v uint32) uint32 {
 }
 
 // Pages returns how many pages a range touches. It is zero if the range wraps.
-func Pages(address Address, length uint64) uint64 {
+func Pages(address Address, length, pageSize uint64) uint64 {
 	end := uint64(address) + length
-	roundedEnd := end + PageSize - 1
+	roundedEnd := end + pageSize - 1
 	if end < length || roundedEnd < end {
 		return 0
 	}
-	return roundedEnd/PageSize - uint64(address)/PageSize
+	return roundedEnd/pageSize - uint64(address)/pageSize
 }

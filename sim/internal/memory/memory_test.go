@@ -50,7 +50,7 @@ func TestPages(t *testing.T) {
 	for _, tc := range []struct{ address, length, want uint64 }{
 		{4096, 0, 0}, {4096, 4096, 1}, {4095, 2, 2}, {1, 8192, 3}, {math.MaxUint64 - 9, 20, 0}, {math.MaxUint64 - 9, 5, 0},
 	} {
-		if got := Pages(Address(tc.address), tc.length); got != tc.want {
+		if got := Pages(Address(tc.address), tc.length, PageSize); got != tc.want {
 			t.Errorf("Pages(%#x, %d) = %d, want %d", tc.address, tc.length, got, tc.want)
 		}
 	}

@@ -18,6 +18,7 @@ const (
 	workDelay                 = 5 * time.Microsecond // until a kernel worker has run
 	probeInterval             = time.Second          // of neighbour solicitations
 	rocePacketLife ib.Timeout = 16
+	globalHopLimit            = 2 // the least that makes packets carry a GRH
 )
 
 func (i *id) later(f func()) {
@@ -109,6 +110,9 @@ func (i *id) resolveRoute(timeout time.Duration) (err error) {
 			i.state = addressResolved
 			i.report(abi.CMEventRouteError, err)
 		default:
+			if peer := i.network.owners[i.remote.Addr()]; i.NeedsGRH || peer != nil && peer.NeedsGRH {
+				record.HopLimit = globalHopLimit // as an SA that knows of virtual ports answers
+			}
 			i.setPath(record)
 		}
 	}

@@ -114,14 +114,15 @@ func (q *QP) progress() {
 	if q.next.Sub(q.unacked) < 0 { // an ACK has overtaken a retry
 		q.next = q.unacked
 	}
-	q.retries, q.rnrRetries = q.attrs.Retries, q.attrs.RNRRetries
+	q.rnrRetries = q.attrs.RNRRetries
+	q.renewRetries(q.attrs.Retries)
 	q.recovering, q.waitingForReceiver = false, false
 	q.restartTimer()
 }
 
 func (q *QP) restartTimer() {
 	if q.attrs.Timeout != 0 && q.awaited.Sub(q.unacked) > 0 {
-		q.fabric.Clock.Timeout(&q.timer, q.attrs.Timeout.Duration())
+		q.fabric.Clock.Timeout(&q.timer, q.ackWait())
 	} else {
 		q.fabric.Clock.Cancel(&q.timer)
 	}
@@ -169,7 +170,7 @@ func (q *QP) waitForReceiver(wait ib.RNRTimer) {
 	if q.rnrRetries != endlessRNRRetries {
 		q.rnrRetries--
 	}
-	q.retries = q.attrs.Retries // the peer is there
+	q.renewRetries(q.attrs.Retries) // the peer is there
 	q.waitingForReceiver = true
 	q.goBack()
 	q.fabric.Clock.Timeout(&q.timer, wait.Duration())
@@ -179,7 +180,7 @@ func (q *QP) expire() {
 	if q.waitingForReceiver {
 		q.waitingForReceiver, q.recovering = false, false
 	} else {
-		q.retry(incident.AckTimeout, AckTimeouts)
+		q.timedOut()
 	}
 	q.Wake()
 }

@@ -140,6 +140,8 @@ type Config struct {
 	InlineLimit int
 	// Order ranks the queue pair's timer among events of the same instant.
 	Order uint64
+	// TimeoutFloor selects the retry schedule of timeout.go.
+	TimeoutFloor bool
 }
 
 // QP is one queue pair's protocol state. It must not be copied after Init.
@@ -194,7 +196,8 @@ func (q *QP) Modify(to State, a Attributes) {
 		q.expected = a.RecvPSN
 	case q.state == RTR && to == RTS:
 		q.startAt(a.SendPSN)
-		q.retries, q.rnrRetries = a.Retries, a.RNRRetries
+		q.rnrRetries = a.RNRRetries
+		q.renewRetries(a.Retries)
 	}
 	q.state, q.attrs = to, a
 	q.Wake()

@@ -1,6 +1,8 @@
 package transport
 
 import (
+	"time"
+
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -19,6 +21,8 @@ const (
 
 // requester is the sending half of a queue pair.
 type requester struct {
+	earlyWaits time.Duration // spent since the last progress, under a timeout floor
+
 	// The requests that are not complete, oldest first. cursor is the one
 	// being sent, or nil if all have been.
 	head, cursor, tail *Request
