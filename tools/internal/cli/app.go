@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"testing"
 
 	"github.com/spf13/cobra"
 
@@ -29,8 +30,8 @@ import (
 type App struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
-	Local          host.Host    // the machine, when the simulator is not chosen
-	Bubble         func(func()) // runs a function in a synctest bubble
+	Local          host.Host  // the machine, when the simulator is not chosen
+	Test           *testing.T // in a test, the one that virtual time belongs to
 	// Watch, unless nil, sees a simulated fabric before the command runs on it.
 	Watch func(*sim.Fabric)
 	// Exit, unless nil, ends the process.
@@ -41,7 +42,7 @@ type App struct {
 func Main(root *cobra.Command) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the clean-up
-	app := App{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Local: host.Local(), Bubble: lastBubble, Exit: os.Exit}
+	app := App{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Local: host.Local(), Exit: os.Exit}
 	os.Exit(app.Run(ctx, root, os.Args))
 }
 

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,16 +15,20 @@ import (
 // End is one side of a two-sided tool.
 type End func(ctx context.Context, env *Env) error
 
-// headStart lets one end act before the other. Virtual time passes only once
+// headStart lets the server act before the client. Virtual time passes only once
 // every goroutine waits, so any amount is enough to fix their order.
 const headStart = time.Microsecond
+
+// ErrPeerLeft marks a failure that only follows from the other end's.
+var ErrPeerLeft = errors.New("hung up")
 
 // BothEnds runs server on e.Peer and, once that waits, client on e.Host. The
 // client reaches the server by the name e.Peer.Name().
 //
 // The output is the same on every run: the client's is the command's, the
-// server's Stdout is dropped, and its Stderr follows at the end. An end that
-// fails cancels the other.
+// server's Stdout is dropped, and its Stderr follows at the end. The end that
+// fails first cancels the other, and only its error is returned. If both fail at
+// one instant the server's error counts, unless it is [ErrPeerLeft].
 func (e *Env) BothEnds(ctx context.Context, server, client End) error {
 	var serverNotes bytes.Buffer
 	serverEnv := *e
@@ -33,14 +38,15 @@ func (e *Env) BothEnds(ctx context.Context, server, client End) error {
 	both, cancel := context.WithCancel(ctx)
 	defer cancel()
 	run := func(end End, env *Env) error {
+		if both.Err() != nil {
+			return nil
+		}
 		err := end(both, env)
-		if stopped := both.Err() != nil; stopped && errors.Is(err, context.Canceled) {
-			err = nil
+		if err == nil || both.Err() != nil {
+			return nil
 		}
-		if err != nil {
-			time.Sleep(headStart) // the other end may fail at this same instant
-			cancel()
-		}
+		time.Sleep(time.Nanosecond) // the other end may be failing at this same instant
+		cancel()
 		return err
 	}
 
@@ -54,11 +60,8 @@ func (e *Env) BothEnds(ctx context.Context, server, client End) error {
 	for line := range strings.Lines(serverNotes.String()) {
 		fmt.Fprint(e.Stderr, "server: ", line)
 	}
-	switch {
-	case serverErr == nil && clientErr == nil:
-		return ctx.Err()
-	case serverErr == nil, clientErr != nil && clientErr.Error() == serverErr.Error():
-		return clientErr
+	if serverErr == nil || clientErr != nil && errors.Is(serverErr, ErrPeerLeft) {
+		return cmp.Or(clientErr, ctx.Err())
 	}
-	return errors.Join(clientErr, fmt.Errorf("server: %w", serverErr))
+	return fmt.Errorf("server: %w", serverErr)
 }

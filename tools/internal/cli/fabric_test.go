@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -52,14 +53,22 @@ func TestWhereTheEndsRun(t *testing.T) {
 func TestAFailedEndStopsTheOther(t *testing.T) {
 	fail := func(text string) cli.End { return func(context.Context, *cli.Env) error { return errors.New(text) } }
 	wait := func(ctx context.Context, _ *cli.Env) error { <-ctx.Done(); return ctx.Err() }
-	for want, cmd := range map[string]*cobra.Command{
-		"doorbell probe: a\n":                            twoEnds(wait, fail("a")),
-		"doorbell probe: server: b\n":                    twoEnds(fail("b"), wait),
-		"doorbell probe: c\n":                            twoEnds(fail("c"), fail("c")),
-		"doorbell probe: e\ndoorbell probe: server: d\n": twoEnds(fail("d"), fail("e")),
+	at := func(delay time.Duration, err error) cli.End { // the client starts a microsecond late
+		return func(context.Context, *cli.Env) error { time.Sleep(delay); return err }
+	}
+	for want, ends := range map[string][2]cli.End{
+		"a":                                {wait, fail("a")},
+		"server: b":                        {fail("b"), wait},
+		"server: before the client starts": {fail("before the client starts"), fail("connection refused")},
+		"server: at one instant":           {at(time.Second, errors.New("at one instant")), at(time.Second-time.Microsecond, cli.ErrPeerLeft)},
+		"server: a tie":                    {at(time.Second, errors.New("a tie")), at(time.Second-time.Microsecond, errors.New("c"))},
+		"the cause":                        {at(time.Second, cli.ErrPeerLeft), at(time.Second-time.Microsecond, errors.New("the cause"))},
+		"the first":                        {at(time.Minute, errors.New("d")), at(time.Second, errors.New("the first"))},
 	} {
-		if r := clitest.Run(t, cmd, "--sim"); r.Code != 1 || r.Stderr != want {
-			t.Errorf("exit code %d and %q, want %q", r.Code, r.Stderr, want)
+		for range 10 {
+			if r := clitest.Run(t, twoEnds(ends[0], ends[1]), "--sim"); r.Code != 1 || r.Stderr != "doorbell probe: "+want+"\n" {
+				t.Fatalf("exit code %d and %q, want %q", r.Code, r.Stderr, want)
+			}
 		}
 	}
 }

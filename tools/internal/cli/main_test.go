@@ -5,6 +5,7 @@ package cli_test
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -16,15 +17,20 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/virtualtime"
 )
 
-const beDoorbell = "DOORBELL_TEST_MAIN"
+const beDoorbell, beBubbles = "DOORBELL_TEST_MAIN", "DOORBELL_TEST_BUBBLES"
 
 // TestMain lets a test run this binary as a real command, whose bubble comes
 // from testing.Main and not from a test.
 func TestMain(m *testing.M) {
 	if os.Getenv(beDoorbell) != "" {
 		cli.Main(cli.Root(command(cli.Tool{VirtualTime: true, Run: sleepThenWait})))
+	}
+	if os.Getenv(beBubbles) != "" {
+		runBubbles()
+		return
 	}
 	os.Exit(m.Run())
 }
@@ -48,6 +54,26 @@ func realCommand(t *testing.T, args ...string) *exec.Cmd {
 
 func TestMainRunsInVirtualTime(t *testing.T) {
 	if out, err := realCommand(t).CombinedOutput(); err != nil || string(out) != "1m0s\ncleaned up\n" {
+		t.Errorf("%v: %q", err, out)
+	}
+}
+
+// runBubbles prints how long a day is in each of three bubbles, which all leave a goroutine behind.
+func runBubbles() {
+	for range 3 {
+		fmt.Println(virtualtime.Run(context.Background(), nil, func(context.Context) error {
+			go time.Sleep(1000 * time.Hour)
+			start := time.Now()
+			time.Sleep(24 * time.Hour)
+			return errors.New(time.Since(start).String())
+		}))
+	}
+}
+
+func TestAProcessHasManyBubbles(t *testing.T) {
+	cmd := exec.CommandContext(t.Context(), os.Args[0])
+	cmd.Env = append(os.Environ(), beBubbles+"=1")
+	if out, err := cmd.CombinedOutput(); err != nil || string(out) != strings.Repeat("24h0m0s\n", 3) {
 		t.Errorf("%v: %q", err, out)
 	}
 }
@@ -76,7 +102,8 @@ func TestCtrlCDoesNotWaitForTheFabric(t *testing.T) {
 	}
 	var stderr strings.Builder
 	cmd := realCommand(t, "--topology", endless)
-	if cmd.Stderr = &stderr; cmd.Start() != nil {
+	cmd.Stderr = &stderr
+	if cmd.Start() != nil {
 		t.Fatal("cannot start")
 	}
 	writer, err := os.OpenFile(endless, os.O_WRONLY, 0) // returns once the command reads

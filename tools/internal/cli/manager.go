@@ -39,7 +39,8 @@ func phaseBars(env *Env) func(phase string, done, total int) {
 			bar.Done()
 			shown, bar = phase, env.Progress("subnet manager: "+phase, total)
 		}
-		if bar.Set(done); done == total {
+		bar.Set(done)
+		if done == total {
 			bar.Done()
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/virtualtime"
 )
 
 // Uses says where a tool runs, and so which shared flags it has.
@@ -82,7 +84,7 @@ func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 		defer built()
 		simulate := func(ctx context.Context) error { return onFabric(ctx, flags, env, built, run) }
 		if flags.virtual {
-			return inVirtualTime(cmd.Context(), call.Bubble, simulate)
+			return virtualtime.Run(cmd.Context(), call.Test, simulate)
 		}
 		return simulate(cmd.Context())
 	}

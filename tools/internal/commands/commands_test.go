@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/spf13/cobra"
 
@@ -16,8 +15,7 @@ import (
 
 func run(t *testing.T, line string) (stdout, stderr string, code int) {
 	var out, errs strings.Builder
-	bubble := func(f func()) { synctest.Test(t, func(*testing.T) { f() }) }
-	code = cli.App{Stdout: &out, Stderr: &errs, Local: host.Base{}, Bubble: bubble}.Run(t.Context(), commands.Root(), strings.Fields(line))
+	code = cli.App{Stdout: &out, Stderr: &errs, Local: host.Base{}, Test: t}.Run(t.Context(), commands.Root(), strings.Fields(line))
 	return out.String(), errs.String(), code
 }
 

@@ -52,6 +52,7 @@ func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
 	case env.Simulated() && o.clients > 1:
 		return cli.Usagef("on the simulator there is one client, so -C does not apply")
 	case env.Simulated():
+		o.Budget.Simulate()
 		o.Brief = o.all // modelled times have no noise to average out
 		return withExitCode(env.BothEnds(ctx, o.serve, func(ctx context.Context, client *cli.Env) error {
 			return o.call(ctx, client, env.Peer.Name())

@@ -165,7 +165,7 @@ func TestRefusals(t *testing.T) {
 		"shared_ctx --sim -S 1g":              {61, "up to 64 MiB"},
 		"rdm_atomic":                          {61, "atomic does this"},
 		"msg --sim -W 0":                      {2, "window"},
-		"msg_bw --sim -v -S 1g":               {2, "lower -W"},
+		"msg_bw --sim -v -S 1g":               {12, "lower -W"},
 		"msg --sim -b -E":                     {2, "give one"},
 		"msg --sim node1":                     {2, "--peer"},
 		"msg --sim --plot a.svg":              {2, "benchmark"},

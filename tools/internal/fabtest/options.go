@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
 	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/cases"
 	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/harness"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -24,8 +24,6 @@ const (
 	maxSize   = 1 << 30
 	maxWindow = 4096
 	maxInject = 4096
-	// maxBuffers bounds one set of buffers: with -v, each request of a window has its own.
-	maxBuffers = 2 << 30
 )
 
 type options struct {
@@ -35,7 +33,7 @@ type options struct {
 	tests                []harness.Test
 	all, list            bool
 	server               string
-	size, source, plot   string
+	source, plot         string
 	completion           string
 	outOfBand, addresses uint16
 	devicePort           uint8
@@ -64,12 +62,38 @@ func (c choice[T]) Set(s string) error {
 	return nil
 }
 
+// sizesFlag is -S: one size, or all.
+type sizesFlag struct {
+	sizes *[]int
+	text  string
+}
+
+func (f *sizesFlag) String() string { return f.text }
+func (f *sizesFlag) Type() string   { return "SIZE" }
+
+func (f *sizesFlag) Set(text string) error {
+	f.text = text
+	if strings.EqualFold(strings.TrimSpace(text), "all") {
+		*f.sizes = harness.AllSizes()
+		return nil
+	}
+	n, err := bytesize.Parse(text)
+	if err != nil {
+		return fmt.Errorf("%w, or all", err)
+	}
+	if n > maxSize {
+		return fmt.Errorf("the limit is %s", bytesize.Format(maxSize))
+	}
+	*f.sizes = []int{int(n)}
+	return nil
+}
+
 func newOptions(set *pflag.FlagSet) *options {
 	o := &options{Options: harness.Defaults(), flags: set, completion: "queue"}
 	set.IntVarP(&o.Iterations, "iterations", "I", 0, "repeat `N` times (default 1000; in a benchmark 100 to 20000, by size)")
 	set.IntVarP(&o.Warmup, "warmup", "w", o.Warmup, "repeat `N` times before measuring")
 	set.IntVarP(&o.Window, "window", "W", o.Window, "keep `N` transfers in flight")
-	set.StringVarP(&o.size, "size", "S", "", "transfer `BYTES`, such as 512 or 4k, or all for 46 sizes (default 1k; in a benchmark six sizes)")
+	set.VarP(&sizesFlag{sizes: &o.Sizes}, "size", "S", "transfer this `SIZE`, such as 512 or 4k, or all for 46 sizes (default 1k; in a benchmark six sizes)")
 	set.VarP(oneOf(&o.Type, harness.Msg, harness.Dgram, harness.RDM), "endpoint", "e", "endpoint type: msg or dgram (default msg, unless the test is of datagrams)")
 	set.VarP(oneOf(&o.Operation, harness.Read, harness.Write, harness.WriteData, harness.Base, harness.Fetch, harness.Compare),
 		"operation", "o", "RMA by read, write or writedata; atomics by base, fetch or compare")
@@ -81,7 +105,8 @@ func newOptions(set *pflag.FlagSet) *options {
 	set.BoolVar(&o.MRPerBuffer, "mr-per-buffer", false, "register each buffer by itself")
 	set.BoolVarP(&o.PageAlign, "align", "l", false, "start each buffer on a page")
 	set.BoolVarP(&o.Prefix, "prefix", "k", false, "leave 40 bytes before each receive buffer, as datagrams always need")
-	set.IntVarP(&o.Inject, "inject", "j", o.Inject, "send inline below this many `BYTES`")
+	set.VarP(bytesize.Flag(&o.Inject), "inject", "j", "send inline below this `SIZE`")
+	o.Budget.AddFlag(set)
 	set.DurationVar(&o.Timeout, "timeout", o.Timeout, "fail when neither end makes progress for this `TIME`")
 
 	set.StringVarP(&o.source, "source", "s", "", "use this local IP `ADDRESS`, and so its device")
@@ -110,7 +135,7 @@ func (o *options) vet(args []string) error {
 	}
 	name := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(args[0])), "fi_")
 	o.all, o.list, o.Tests, o.Counters = name == "all", name == "list", []string{name}, o.completion == "counter"
-	if err := cmp.Or(o.vetNumbers(), o.vetSize(), o.vetSetup(), o.vetServer(args[1:])); err != nil || o.list {
+	if err := cmp.Or(o.vetNumbers(), o.vetSetup(), o.vetServer(args[1:])); err != nil || o.list {
 		return err
 	}
 	o.tests = slices.DeleteFunc(cases.All(), func(t harness.Test) bool { return !o.all && t.Name != name })
@@ -168,29 +193,6 @@ func (o *options) vetNumbers() error {
 	}
 	if o.Timeout <= 0 {
 		return fmt.Errorf("--timeout is %v, and must be above zero", o.Timeout)
-	}
-	return nil
-}
-
-func (o *options) vetSize() error {
-	text := strings.ToLower(strings.TrimSpace(o.size))
-	largest := slices.Max(harness.DefaultSizes())
-	switch text {
-	case "":
-	case "all":
-		o.Sizes = harness.AllSizes()
-	default:
-		n, ok := cli.ParseSize(text)
-		if !ok || n > maxSize || n != math.Trunc(n) {
-			return fmt.Errorf("-S is %q, and takes all, or 0 to 1g whole bytes such as 512 or 1.5k", o.size)
-		}
-		o.Sizes = []int{int(n)}
-	}
-	if o.Sizes != nil {
-		largest = slices.Max(o.Sizes)
-	}
-	if o.Verify && int64(largest)*int64(o.Window) > maxBuffers {
-		return fmt.Errorf("-v needs a buffer for each of a window's %d transfers of %d bytes, which is above the limit of 2 GiB; lower -W", o.Window, largest)
 	}
 	return nil
 }

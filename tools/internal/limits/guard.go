@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -13,6 +14,11 @@ const (
 	// mappingsPerCall is more than any call here makes.
 	mappingsPerCall = 4
 )
+
+// byteSize is an amount of memory.
+type byteSize int64
+
+func (s byteSize) String() string { return bytesize.Format(int64(s)) }
 
 // guard ends a test before it harms the host.
 type guard struct {

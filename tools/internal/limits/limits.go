@@ -4,12 +4,14 @@ package limits
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
 )
 
 type options struct {
@@ -39,8 +41,15 @@ With no test chosen, all four run.`,
 	}
 	set.BoolVarP(&o.verbose, "verbose", "v", false, "describe the host's limits, and the failures in full")
 	set.StringVarP(&o.device, "ib-dev", "d", "", "test this `DEVICE` (default the first with an active port)")
-	set.Var(&o.budget, "budget", "use at most this much memory in each test, such as 64M or 4G")
-	return cli.Bind(cmd, cli.Tool{JSON: true, Link: "ib_limits", Run: o.run})
+	set.Var(bytesize.Flag(&o.budget), "budget", "use at most this `SIZE` of memory in each test")
+	return cli.Bind(cmd, cli.Tool{JSON: true, Link: "ib_limits", Check: o.check, Run: o.run})
+}
+
+func (o *options) check([]string) error {
+	if o.budget == 0 {
+		return errors.New("--budget must be above zero")
+	}
+	return nil
 }
 
 // report is the command's JSON.

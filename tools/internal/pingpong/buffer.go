@@ -35,17 +35,23 @@ func (e *end) newBuffer(pd *uverbs.PD) (b *buffer, err error) {
 	if e.transport == uverbs.UD {
 		b.header = uverbs.GRHSize
 	}
-	slots := 1
+	slots, advice := 1, "lower -s"
 	if b.checked {
 		b.depth = min(b.depth, 2*e.qps)
 		slots += b.depth
+		advice = fmt.Sprintf("-c keeps %d messages, so lower -s", slots)
 	}
-	if b.mr, err = pd.Register(make([]byte, max(slots*(b.header+b.size), 1)), uverbs.LocalWrite); err != nil {
+	own := e.budget // each end has a budget to itself
+	memory, err := own.Alloc(max(int64(slots)*int64(b.header+b.size), 1), advice)
+	if err != nil {
+		return nil, err
+	}
+	if b.mr, err = pd.Register(memory, uverbs.LocalWrite); err != nil {
 		return nil, err
 	}
 	switch {
 	case b.checked:
-		copy(b.payload(0), pattern(b.size))
+		writePattern(b.payload(0))
 	case !e.shared:
 		fill(b.payload(0), stockFill)
 	}
@@ -107,7 +113,7 @@ func (b *buffer) received(c *uverbs.Completion) error {
 	}
 	slot := int(c.ID >> slotShift)
 	if !b.settled {
-		copy(b.payload(0), likeliest(b.payload(slot)))
+		writeLikeliest(b.payload(0), b.payload(slot))
 		b.settled = true
 	}
 	if err := compare(b.payload(slot), b.payload(0)); err != nil {

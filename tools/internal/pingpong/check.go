@@ -14,45 +14,48 @@ const (
 	pageSize  = 4096 // a stock server with -c wants the first byte of each page zero
 )
 
-// pattern returns a message in which a block moved by any MTU differs.
-func pattern(size int) []byte {
-	message := make([]byte, size)
+// writePattern writes a message in which a block moved by any MTU differs.
+func writePattern(message []byte) {
 	for i := range message {
 		message[i] = byte(uint32(i) * 0x9e3779b1 >> 24)
 	}
-	return zeroPageHeads(message)
+	zeroPageHeads(message)
 }
 
-func zeroPageHeads(message []byte) []byte {
+func zeroPageHeads(message []byte) {
 	for i := 0; i < len(message); i += pageSize {
 		message[i] = 0
 	}
-	return message
 }
 
-func fill(b []byte, with byte) []byte {
+func fill(b []byte, with byte) {
 	for i := range b {
 		b[i] = with
 	}
-	return b
 }
 
-// likeliest returns which of the messages that clients send is nearest to first.
-func likeliest(first []byte) []byte {
-	size := len(first)
-	var best []byte
-	fewest := size + 1
-	for _, known := range [][]byte{
-		pattern(size),
-		fill(make([]byte, size), stockFill),
-		zeroPageHeads(fill(make([]byte, size), stockFill)),
-		make([]byte, size),
-	} {
-		if _, wrong := differences(first, known); wrong < fewest {
-			best, fewest = known, wrong
+// knownMessages each write one of the messages that clients send.
+var knownMessages = []func([]byte){
+	writePattern,
+	func(b []byte) { fill(b, stockFill) },
+	func(b []byte) { fill(b, stockFill); zeroPageHeads(b) },
+	func(b []byte) { clear(b) },
+}
+
+// writeLikeliest writes to expected the known message that is nearest to first.
+func writeLikeliest(expected, first []byte) {
+	best, fewest := knownMessages[0], len(first)+1
+	for _, write := range knownMessages {
+		write(expected)
+		_, wrong := differences(first, expected)
+		if wrong == 0 {
+			return
+		}
+		if wrong < fewest {
+			best, fewest = write, wrong
 		}
 	}
-	return best
+	best(expected)
 }
 
 // differences returns where two messages of one size first differ, and in how many bytes.

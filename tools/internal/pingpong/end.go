@@ -42,7 +42,7 @@ func (o *options) end(server string) cli.End {
 		if err := e.setUp(dev); err != nil {
 			return err
 		}
-		return e.play(ctx)
+		return e.run(ctx)
 	}
 }
 
@@ -55,6 +55,13 @@ func (e *end) setUp(dev *uverbs.Device) error {
 	}
 	if err := e.vetPort(dev.Name(), &port); err != nil {
 		return err
+	}
+	most := dev.Attrs().MaxQPWR
+	if e.shared {
+		most = dev.Attrs().MaxSRQWR
+	}
+	if e.receives > most { // refused here, before a CQ of that depth takes memory
+		return fmt.Errorf("--rx-depth is %d, and %s's limit is %d receives in a queue", e.receives, dev.Name(), most)
 	}
 	pd, err := dev.AllocPD()
 	if err != nil {
@@ -116,7 +123,7 @@ func (e *end) addLane(qp *uverbs.QP, withGID bool) {
 // stockRetries is how long a stock RC peer may need to repeat its last message: three ACK timeouts.
 const stockRetries = 3 * 67 * time.Millisecond
 
-func (e *end) play(ctx context.Context) error {
+func (e *end) run(ctx context.Context) error {
 	e.printLocal()
 	var side *sideChannel
 	var err error
@@ -135,7 +142,7 @@ func (e *end) play(ctx context.Context) error {
 		return err
 	}
 	e.printRemote()
-	if err := e.rally(ctx); err != nil {
+	if err := e.runLoop(ctx); err != nil {
 		return err
 	}
 	if e.transport == uverbs.RC {

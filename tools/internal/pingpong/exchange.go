@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -95,7 +96,7 @@ func (s *sideChannel) explain(step string, err error) error {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return fmt.Errorf("couldn't %s: %v was silent for %v"+hint, step, s.conn.RemoteAddr(), s.timeout)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return fmt.Errorf("couldn't %s: %v hung up"+hint, step, s.conn.RemoteAddr())
+		return fmt.Errorf("couldn't %s: %v %w"+hint, step, s.conn.RemoteAddr(), cli.ErrPeerLeft)
 	}
 	return fmt.Errorf("couldn't %s: %w"+hint, step, err)
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/budget"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -52,6 +54,7 @@ type options struct {
 	sl, gidIndex              int
 	events, check, timestamps bool
 	timeout                   time.Duration
+	budget                    budget.Budget
 }
 
 func (v variant) command() *cobra.Command {
@@ -82,12 +85,12 @@ func (o *options) addFlags() {
 	set.IntVarP(&o.port, "port", "p", 18515, "exchange addresses on this TCP `PORT`")
 	set.StringVarP(&o.device, "ib-dev", "d", "", "use this `DEVICE` (default the first with an active port)")
 	set.IntVarP(&o.devicePort, "ib-port", "i", 1, "use this `PORT` of the device")
-	size := 1024
+	o.size = 1024
 	if o.transport != uverbs.UD {
-		size = 4096
-		set.IntVarP(&o.mtu, "mtu", "m", 1024, "path MTU in `BYTES`: 256, 512, 1024, 2048 or 4096")
+		o.size, o.mtu = 4096, 1024
+		set.VarP(bytesize.Flag(&o.mtu), "mtu", "m", "the path MTU, a `SIZE` of 256, 512, 1K, 2K or 4K")
 	}
-	set.IntVarP(&o.size, "size", "s", size, "`BYTES` in a message")
+	set.VarP(bytesize.Flag(&o.size), "size", "s", "the `SIZE` of a message")
 	if o.shared {
 		set.IntVarP(&o.qps, "num-qp", "q", 16, "use `N` queue pairs")
 	}
@@ -101,6 +104,7 @@ func (o *options) addFlags() {
 		set.BoolVarP(&o.timestamps, "ts", "t", false, "report the adapter's clock cycles between receives")
 	}
 	set.DurationVar(&o.timeout, "timeout", 10*time.Second, "fail when the peer is silent for this `TIME`")
+	o.budget.AddFlag(set)
 	for _, name := range absent {
 		set.BoolP(name[0], name[1], false, "")
 		set.Lookup(name[0]).Hidden = true
@@ -155,6 +159,7 @@ func (o *options) run(ctx context.Context, env *cli.Env, args []string) error {
 	case env.Simulated() && len(args) > 0:
 		return cli.Usagef("the simulator runs both ends, so it takes no SERVER; choose their hosts with --host and --peer")
 	case env.Simulated():
+		o.budget.Simulate()
 		return env.BothEnds(ctx, o.end(""), o.end(env.Peer.Name()))
 	case len(args) == 0:
 		return o.end("")(ctx, env)

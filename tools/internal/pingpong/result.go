@@ -37,7 +37,8 @@ func (r *result) stamp(now uint64) {
 		r.ReceiveGaps = &gaps{}
 		return
 	}
-	if g.count++; g.count == 1 {
+	g.count++
+	if g.count == 1 {
 		g.Min = gap
 	}
 	g.Min, g.Max = min(g.Min, gap), max(g.Max, gap)

@@ -103,7 +103,8 @@ func resetViolations(ctx context.Context, env *cli.Env, adapters []adapter) erro
 			if err == nil {
 				err = errors.Join(port.ResetViolations(ctx, umad.PKeyViolations|umad.QKeyViolations), port.Close())
 			}
-			if results = append(results, err); err == nil {
+			results = append(results, err)
+			if err == nil {
 				env.Notef("%s port %d: violation counters reset", a.name, p.number)
 			}
 		}

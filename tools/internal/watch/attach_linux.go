@@ -90,7 +90,7 @@ func describe(o *options, types *btf.Cache, warnf func(string, ...any)) (*ebpf.C
 	}
 	spec := &ebpf.CollectionSpec{
 		Maps: map[string]*ebpf.MapSpec{
-			eventsMap:  {Type: ebpf.RingBuf, MaxEntries: o.bufferMiB << 20},
+			eventsMap:  {Type: ebpf.RingBuf, MaxEntries: uint32(o.buffer)},
 			startedMap: {Type: ebpf.Hash, KeySize: 8, ValueSize: 8, MaxEntries: 1 << 14},
 			lostMap:    {Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: 1},
 		},

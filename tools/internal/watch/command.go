@@ -7,24 +7,27 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/doorbell-rdma/doorbell/sim/packet"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 type options struct {
-	pid       uint32
-	capture   string
-	bufferMiB uint32
+	pid     uint32
+	capture string
+	buffer  int
 }
 
 // Command returns the command.
 func Command() *cobra.Command {
-	var o options
+	o := options{buffer: 16 << 20}
 	cmd := &cobra.Command{
 		Use:   "trace",
 		Short: "Watch other processes' MADs and verbs calls",
@@ -38,13 +41,23 @@ pass through the kernel: to see doorbell's own, add --trace to another command.`
 	}
 	cmd.Flags().Uint32Var(&o.pid, "pid", 0, "watch only process `N`, as the host numbers it")
 	cmd.Flags().StringVar(&o.capture, "capture", "", "write the MADs to a pcap `FILE`")
-	cmd.Flags().Uint32Var(&o.bufferMiB, "buffer", 16, "queue up to this many `MiB` of events, a power of two")
+	cmd.Flags().Var(bufferFlag{bytesize.Flag(&o.buffer)}, "buffer", "queue up to this `SIZE` of events, a power of two; a number up to 1024 counts MiB")
 	return cli.Bind(cmd, cli.Tool{Uses: cli.NoHost, JSON: true, Check: o.check, Run: o.run})
 }
 
+// bufferFlag takes a number that is too small for bytes as MiB.
+type bufferFlag struct{ pflag.Value }
+
+func (f bufferFlag) Set(text string) error {
+	if n, err := strconv.Atoi(text); err == nil && n <= 1024 {
+		text += "M"
+	}
+	return f.Value.Set(text)
+}
+
 func (o *options) check([]string) error {
-	if n := o.bufferMiB; n == 0 || n > 1024 || n&(n-1) != 0 {
-		return fmt.Errorf("--buffer %d is not a power of two from 1 to 1024", n)
+	if n := o.buffer; n < os.Getpagesize() || n > 1<<30 || n&(n-1) != 0 {
+		return fmt.Errorf("--buffer is %s, and must be a power of two from one page to 1 GiB", bytesize.Format(int64(n)))
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/spf13/cobra"
 
@@ -55,8 +54,7 @@ func (p Process) Run(t *testing.T, cmd *cobra.Command, args ...string) Result {
 	}
 	var stdout, stderr strings.Builder
 	app := cli.App{
-		Stdin: strings.NewReader(p.Stdin), Stdout: &stdout, Stderr: &stderr, Local: p.Local,
-		Bubble: func(f func()) { synctest.Test(t, func(*testing.T) { f() }) },
+		Stdin: strings.NewReader(p.Stdin), Stdout: &stdout, Stderr: &stderr, Local: p.Local, Test: t,
 	}
 	var fabric *sim.Fabric
 	app.Watch = func(f *sim.Fabric) { fabric = f; f.SetChecks(sim.AllChecks) }

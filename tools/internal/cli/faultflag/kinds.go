@@ -74,8 +74,8 @@ func (s *spec) packets() sim.Packets {
 		DestQP:  valueOr(s, "qp", 0, readQPN),
 		SrcQP:   valueOr(s, "src-qp", 0, readQPN),
 		Opcodes: valueOr(s, "opcode", nil, readOpcodes),
-		MinSize: valueOr(s, "min-size", 0, readCount),
-		MaxSize: valueOr(s, "max-size", 0, readMaxSize),
+		MinSize: valueOr(s, "min-size", 0, readSize(0)),
+		MaxSize: valueOr(s, "max-size", 0, readSize(1)), // to the simulator, zero is no limit
 		Traffic: valueOr(s, "traffic", sim.AllTraffic, named(traffics)),
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/packet"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -80,10 +81,14 @@ func readCount(text string) (int, error) {
 	return int(n), err
 }
 
-// readMaxSize refuses zero, which the simulator takes for no limit.
-func readMaxSize(text string) (int, error) {
-	n, err := readNumber(text, 1, math.MaxInt32)
-	return int(n), err
+func readSize(least int64) func(string) (int, error) {
+	return func(text string) (int, error) {
+		n, err := bytesize.Parse(text)
+		if err != nil || n < least || n > math.MaxInt32 {
+			return 0, fmt.Errorf("%q is not a number from %d to %d, or a size such as 4K", text, least, math.MaxInt32)
+		}
+		return int(n), nil
+	}
 }
 
 func readQPN(text string) (ib.QPN, error) {

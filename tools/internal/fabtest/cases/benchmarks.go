@@ -5,8 +5,8 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
-// volley is one round trip of sends.
-func volley(t *harness.T, e *harness.Endpoint, size int) {
+// roundTrip sends one message each way, the client first.
+func roundTrip(t *harness.T, e *harness.Endpoint, size int) {
 	if !t.Client {
 		e.Recv(size)
 	}
@@ -19,7 +19,7 @@ func volley(t *harness.T, e *harness.Endpoint, size int) {
 
 func sendLatency(t *harness.T) {
 	e := t.Connect()
-	t.Latency(e, 2, true, func(size int) { volley(t, e, size) })
+	t.Latency(e, 2, true, func(size int) { roundTrip(t, e, size) })
 }
 
 // burst is a window of sends from the client, and the server's reply.
@@ -156,7 +156,8 @@ func rmaLatency(t *harness.T) {
 	}
 	// A plain write completes nothing at its target, so an empty send follows it.
 	hit := func(size int) {
-		if r.post(0, size, true); t.Operation == harness.Write {
+		r.post(0, size, true)
+		if t.Operation == harness.Write {
 			r.e.Post(uverbs.Work{Op: uverbs.OpSend}, r.e.Slot(), 0, true)
 		}
 	}

@@ -35,7 +35,8 @@ func multicast(t *harness.T) {
 		if t.Client == clientsTurn {
 			route := harness.Must(cm.Resolve(t.Context, t.Host, group.String(), config))(t)
 			member := harness.Must(route.Join(t.Context, e.QP))(t)
-			if t.CloseLater(member); t.Client {
+			t.CloseLater(member)
+			if t.Client {
 				e.To = member.Destination
 			}
 		}
@@ -45,7 +46,7 @@ func multicast(t *harness.T) {
 
 	e.Patterned = true
 	for range t.Count() {
-		volley(t, e, t.Size())
+		roundTrip(t, e, t.Size())
 	}
 	e.To = unicast
 	e.Finish()

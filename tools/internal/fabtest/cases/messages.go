@@ -75,7 +75,8 @@ func outrun(t *harness.T) {
 func injectAndReuse(t *harness.T) {
 	e := t.Connect()
 	size := min(t.Size(), t.Inject-1)
-	if size = min(size, harness.Swap(t, size)); size <= 0 {
+	size = min(size, harness.Swap(t, size))
+	if size <= 0 {
 		t.Skipf("-j leaves nothing to inject")
 	}
 	for i := range t.Count() {

@@ -34,7 +34,7 @@ func datagramWaitset(t *harness.T) {
 	quiet(t, e.Sends, e.Inbox.Queue)
 	e.Patterned = true
 	for range t.Count() {
-		volley(t, e, t.Size())
+		roundTrip(t, e, t.Size())
 	}
 	e.Finish()
 	t.Printf("the wait set timed out when idle, and woke for %d round trips", t.Count())

@@ -46,7 +46,11 @@ func (t *T) NewSlots(count, prefix int, access uverbs.Access) Slots {
 	}
 	stride := (size + align - 1) / align * align
 	// The first payload always starts a page, so that a capture's addresses do not depend on Go's allocator.
-	memory := make([]byte, count*stride+page)
+	advice := "lower -S"
+	if t.Verify && t.Window > 1 {
+		advice = "-v gives each transfer of a window its own, so lower -W or -S"
+	}
+	memory := Must(t.Budget.Alloc(int64(count)*int64(stride)+int64(page), advice))(t)
 	memory = memory[-(abi.Address(memory)+uint64(prefix))%uint64(page):]
 
 	slots := make(Slots, count)

@@ -14,7 +14,8 @@ func (t *T) NewEndpoint(shared *Inbox) *Endpoint {
 	if shared == nil {
 		e.Inbox = t.newInbox(t.NewQueue(2*depth), depth)
 	}
-	if e.Sends = e.Inbox.Queue; !t.SharedCQ {
+	e.Sends = e.Inbox.Queue
+	if !t.SharedCQ {
 		e.Sends = t.NewQueue(depth)
 	}
 	config := uverbs.QPConfig{

@@ -80,7 +80,8 @@ func (in *Inbox) repost() {
 
 // Next waits for a message.
 func (in *Inbox) Next() Message {
-	for in.repost(); in.first == in.next; {
+	in.repost()
+	for in.first == in.next {
 		in.Queue.Advance()
 	}
 	c := &in.arrived[in.first%len(in.arrived)]

@@ -46,7 +46,8 @@ func (t *T) Latency(e *Endpoint, transfers int, takesPart bool, round func(size 
 			t.Check(r.Latency.RecordValue(int64(min(now-r.Elapsed, time.Hour)) / int64(transfers)))
 			r.Elapsed = now
 		}
-		if e.Patterned = false; takesPart {
+		e.Patterned = false
+		if takesPart {
 			t.report(r)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/budget"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -91,7 +92,8 @@ type Options struct {
 	Prefix      bool // leave room for a GRH before each buffer, as UD always does
 	Inject      int  // sizes below this are sent inline
 	Timeout     time.Duration
-	Brief       bool // benchmarks run a tenth of their default iterations
+	Budget      budget.Budget // of each test's buffers
+	Brief       bool          // benchmarks run a tenth of their default iterations
 }
 
 // Defaults returns fabtests' defaults, but with a timeout.

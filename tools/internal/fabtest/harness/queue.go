@@ -48,7 +48,8 @@ func (q *Queue) Advance() {
 		return
 	}
 	for armed := false; !q.Poll(); armed = q.Channel != nil && !armed {
-		switch t.Check(t.Context.Err()); {
+		t.Check(t.Context.Err())
+		switch {
 		case t.Method == Yield:
 			runtime.Gosched()
 		case q.Channel == nil:

@@ -93,11 +93,13 @@ func (s *Session) supervise(ctx context.Context, t *T, finished <-chan struct{})
 				giveUp(timeoutError(s.options.Timeout))
 			}
 		case m, ok := <-in:
-			switch progressed, expired = time.Now(), false; {
+			progressed, expired = time.Now(), false
+			switch {
 			case !ok:
 				giveUp(s.readErr)
 			case m.Verdict != nil:
-				if in, peerErr = nil, m.Verdict.err(); peerErr != nil {
+				in, peerErr = nil, m.Verdict.err()
+				if peerErr != nil {
 					t.cancel(peerErr)
 				}
 			case m.Value != nil && len(t.values) == cap(t.values):

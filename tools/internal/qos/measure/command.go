@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -52,7 +53,7 @@ On the simulator both ends run at once, and the figures are modelled.`,
 	flags := cmd.Flags()
 	flags.StringSliceVarP(&levels, "sl", "l", []string{"0"}, "the service `LEVELS`, such as 0,1,2")
 	flags.DurationVar(&o.duration, "duration", 0, "how long to measure (default 2s; on the simulator, the time that 64 MiB take)")
-	flags.IntVarP(&mtu, "mtu", "m", 0, "path MTU in `BYTES` (default: the largest that both ports have)")
+	flags.VarP(bytesize.Flag(&mtu), "mtu", "m", "the path MTU, a `SIZE` from 256 to 4K (default: the largest that both ports have)")
 	flags.StringVarP(&o.device, "ib-dev", "d", "", "use the adapter of this `NAME` (default: the first)")
 	flags.Uint8VarP((*uint8)(&o.ibPort), "ib-port", "i", 0, "use port `N` of the adapter (default: the first active one)")
 	flags.Uint16VarP(&o.tcpPort, "port", "p", 18516, "the server's TCP `PORT`")

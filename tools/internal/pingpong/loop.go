@@ -9,17 +9,17 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
-// score counts an end's messages.
-type score struct{ posted, sent, received int }
+// tally counts an end's messages.
+type tally struct{ posted, sent, received int }
 
-// rally is the timed part. The client serves once on each lane; after that each
+// runLoop is the timed part. The client sends once on each lane; after that each
 // end sends on a lane when its last send there has completed and an answer has come.
-func (e *end) rally(ctx context.Context) error {
+func (e *end) runLoop(ctx context.Context) error {
 	var dog watchdog
 	ctx, stop := dog.watch(ctx, e.timeout)
 	defer stop()
 
-	var s score
+	var s tally
 	start := time.Now()
 	if e.isClient() {
 		for _, l := range e.lanes {
@@ -62,7 +62,7 @@ func (e *end) next(ctx context.Context, out []uverbs.Completion) (n int, err err
 	return n, err
 }
 
-func (e *end) completed(c *uverbs.Completion, s *score) error {
+func (e *end) completed(c *uverbs.Completion, s *tally) error {
 	l, id := e.byQPN[c.QPN], c.ID&(recvID|sendID)
 	switch {
 	case l == nil:
@@ -84,13 +84,14 @@ func (e *end) completed(c *uverbs.Completion, s *score) error {
 			return fmt.Errorf("message %d: %w", s.received, err)
 		}
 	}
-	if l.pending &^= id; l.pending != 0 {
+	l.pending &^= id
+	if l.pending != 0 {
 		return nil
 	}
 	return e.send(l, s)
 }
 
-func (e *end) send(l *lane, s *score) error {
+func (e *end) send(l *lane, s *tally) error {
 	if s.posted == e.iterations {
 		return nil
 	}
@@ -99,7 +100,7 @@ func (e *end) send(l *lane, s *score) error {
 	return l.qp.Post(&l.send)
 }
 
-func (e *end) silence(s score) error {
+func (e *end) silence(s tally) error {
 	cause := "it has stopped, or was given a lower -n"
 	if e.transport != uverbs.RC {
 		cause = fmt.Sprintf("a message was lost, which %v does not repair; or the peer has stopped, or was given another -n, -s or -m", e.transport)
