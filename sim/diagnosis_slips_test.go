@@ -31,7 +31,7 @@ func TestForgottenDoorbell(t *testing.T) {
 	})
 }
 
-func TestWQEFromBeforeAResetAwaitsNoDoorbell(t *testing.T) {
+func TestOnlyWQEsFromAfterAResetAwaitADoorbell(t *testing.T) {
 	f := simtest.New(t)
 	a, b := connectedPeers(t, f, uverbs.RC, uverbs.ConnectConfig{}, 8)
 	check(t, a.qp.Write(1, 0, b.mr.Remote(), a.mr.Slice(0, 8)))
@@ -39,6 +39,8 @@ func TestWQEFromBeforeAResetAwaitsNoDoorbell(t *testing.T) {
 	check(t, a.qp.Reset())
 	check(t, a.qp.Connect(b.qp.Endpoint(), uverbs.ConnectConfig{}))
 	nothingIsWrong(t, f)
+	check(t, a.qp.Write(2, uverbs.More, b.mr.Remote(), a.mr.Slice(0, 8)))
+	blames(t, f, sim.CauseNoDoorbell)
 }
 
 // It is for the race detector.

@@ -121,7 +121,8 @@ func (f *Fabric) FindHost(name string) (*Host, error) {
 }
 
 // Close stops the fabric. Whatever waits on it returns an error that matches
-// [io/fs.ErrClosed]; what was opened on its hosts can still be closed.
+// [io/fs.ErrClosed]; what was opened on its hosts can still be closed, and
+// if it is not, the garbage collector frees it with the fabric.
 func (f *Fabric) Close() error {
 	f.clock.Lock()
 	defer f.clock.Unlock()

@@ -142,6 +142,7 @@ func (f *file) Hooks() host.Hooks {
 	c, adapter := f.process.clock, device.Adapter
 	var seen uint64
 	return host.Hooks{
+		KeepsMemory: true,
 		Idle: func() {
 			c.Lock()
 			defer c.Unlock()

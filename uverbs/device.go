@@ -58,7 +58,9 @@ func open(h host.Host, device host.Device, info DeviceInfo) (*Device, error) {
 		return nil, errors.Join(failure, d.closeFiles())
 	}
 	d.events.start(d)
-	openDevices.Store(d, nil)
+	if !d.hooks.KeepsMemory {
+		openDevices.Store(d, nil)
+	}
 	return d, nil
 }
 

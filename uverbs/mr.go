@@ -45,7 +45,9 @@ func (pd *PD) Register(bytes []byte, access Access) (*MR, error) {
 			return &provider.PinError{Bytes: int(span), Err: err}
 		}
 		mr.handle, mr.lkey, mr.rkey, mr.number = command.Handle(r.MRHandle), r.LKey, r.RKey, r.LKey
-		mr.pinner.Pin(&bytes[0])
+		if !pd.dev.hooks.KeepsMemory {
+			mr.pinner.Pin(&bytes[0])
+		}
 		return nil
 	}, &pd.object))
 }

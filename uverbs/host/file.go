@@ -73,7 +73,7 @@ type Mapping struct {
 }
 
 // Hooks stand in for what an adapter does by running beside the processor.
-// Each is nil on Linux, unless a wrapper sets it.
+// Each is zero on Linux, unless a wrapper sets it.
 type Hooks struct {
 	// Idle is called when a poll finds no completion. The driver polls once
 	// more after it.
@@ -84,6 +84,10 @@ type Hooks struct {
 	// Trace is called for each WQE, doorbell and CQE of a ConnectX queue, on
 	// the goroutine that posts or polls.
 	Trace func(mlx.Event)
+	// KeepsMemory says that the host itself refers to rings and regions for as
+	// long as its adapter can use them. The driver then does not hide them from
+	// the garbage collector, so a device that is left open is freed with its host.
+	KeepsMemory bool
 }
 
 // BaseFile is a [File] that refuses every call. Embed it and override what

@@ -46,7 +46,7 @@ func (q *QP) Oldest() (w Work, path transport.Path, exists bool) {
 func (q *QP) Unannounced() (w Work, exists bool) {
 	ring, local := q.config.Recv.Memory.(memory.Bytes)
 	slot := q.send.offset + uint64(uint32(q.send.rung)&(q.config.SendBlocks-1))*BlockSize
-	if !local || q.config.SendBlocks == 0 || slot+BlockSize > uint64(len(ring)) || q.send.restarted || q.State() != transport.RTS {
+	if !local || q.config.SendBlocks == 0 || slot+BlockSize > uint64(len(ring)) || q.State() != transport.RTS {
 		return w, false
 	}
 	ctrl := peek(ring[slot:])

@@ -55,10 +55,9 @@ type QP struct {
 
 	send struct {
 		counter
-		offset    uint64 // of the ring
-		rung      uint16 // the count at the last doorbell
-		doorbell  clock.Event
-		restarted bool // by a reset, so the ring may hold old WQEs that look new
+		offset   uint64 // of the ring
+		rung     uint16 // the count at the last doorbell
+		doorbell clock.Event
 	}
 	recv  counter
 	loans loans // empty without an audit
@@ -109,7 +108,7 @@ func (q *QP) Port() *Port { return q.port }
 
 // Modify enters a state. The caller has checked that it may.
 func (q *QP) Modify(to transport.State, attrs transport.Attributes) {
-	a, wasReady := q.adapter, q.State() != transport.Reset && q.State() != transport.Init
+	a := q.adapter
 	if a.OnStop != nil && (to == transport.Reset || to == transport.Error) {
 		a.OnStop(q, to)
 	}
@@ -127,7 +126,6 @@ func (q *QP) Modify(to transport.State, attrs transport.Attributes) {
 	q.unschedule()
 	a.clock.Cancel(&q.send.doorbell)
 	q.pace.stop(a.clock)
-	q.send.restarted = q.send.restarted || wasReady
 	q.send.counter, q.send.rung, q.recv, q.loans = counter{}, 0, counter{}, loans{}
 	a.flushing.remove(q)
 	a.anyFlushing.Store(len(a.flushing.list) > 0)

@@ -35,13 +35,14 @@ type queueMemory struct {
 	ring   []byte
 	record *[mlx.RecordSize]byte
 	page   []byte // holds the record; the kernel pins all of it
+	kept   bool   // by the host, so it needs no pin
 	pinner runtime.Pinner
 }
 
 // allocate never hands out a record twice, since a late post to a closed queue
 // still writes its own. A page is collected with the last of its queues.
 func (c *Context) allocate(size int) *queueMemory {
-	m := &queueMemory{ring: pages(size)}
+	m := &queueMemory{ring: pages(size), kept: c.hooks.KeepsMemory}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.records) == 0 {
@@ -64,7 +65,9 @@ func (m *queueMemory) pin(err error) error {
 	if err != nil {
 		return &provider.PinError{Bytes: len(m.ring) + len(m.page), Err: err}
 	}
-	m.pinner.Pin(&m.ring[0])
-	m.pinner.Pin(&m.page[0])
+	if !m.kept {
+		m.pinner.Pin(&m.ring[0])
+		m.pinner.Pin(&m.page[0])
+	}
 	return nil
 }

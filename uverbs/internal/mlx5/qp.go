@@ -75,6 +75,7 @@ func (qp *QP) Capacity() mlx.Capacity { return qp.Rings.Load().Config().Layout.C
 func (qp *QP) Reset() {
 	old := qp.Rings.Load()
 	old.Retire()
+	clear(qp.memory.ring) // indexes start again, so an old WQE would look new to whoever inspects the ring
 	qp.Rings.Store(mlx.NewQP(old.Config()))
 }
 
