@@ -27,9 +27,9 @@ func TestClosedFabricIsFreedWhateverWasLeftOpen(t *testing.T) {
 		},
 		"a MAD port": func(f *sim.Fabric) { got(umad.Open(f.Host(0), umad.Config{})) },
 		"a connection": func(f *sim.Fabric) {
-			listener := got(cm.Listen(t.Context(), f.Host(1), ":7", cm.Config{}))
+			listener := got(cm.Listen(context.Background(), f.Host(1), ":7", cm.Config{}))
 			go listener.Accept(context.Background()) //nolint:errcheck // Dial shows the result
-			got(cm.Dial(t.Context(), f.Host(0), "host1:7", cm.Config{}))
+			got(cm.Dial(context.Background(), f.Host(0), "host1:7", cm.Config{}))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

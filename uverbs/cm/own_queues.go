@@ -3,7 +3,9 @@ package cm
 import (
 	"errors"
 	"reflect"
+	"runtime"
 	"sync"
+	"weak"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
@@ -66,9 +68,11 @@ type deviceKey struct {
 	name string
 }
 
+// The pointers are weak, so that a connection that was never closed does not
+// keep its simulated fabric in memory.
 var (
 	sharing       sync.Mutex
-	sharedDevices = map[deviceKey]*sharedDevice{}
+	sharedDevices = map[deviceKey]weak.Pointer[sharedDevice]{}
 )
 
 func shareDevice(h host.Host, name string) (*sharedDevice, error) {
@@ -78,7 +82,7 @@ func shareDevice(h host.Host, name string) (*sharedDevice, error) {
 	}
 	sharing.Lock()
 	defer sharing.Unlock()
-	d := sharedDevices[key]
+	d := sharedDevices[key].Value()
 	if d != nil {
 		if _, err := d.Port(1); err != nil { // it was removed, and this is its successor
 			d = nil
@@ -90,17 +94,26 @@ func shareDevice(h host.Host, name string) (*sharedDevice, error) {
 			return nil, err
 		}
 		d = &sharedDevice{Device: device, key: key}
-		sharedDevices[key] = d
+		sharedDevices[key] = weak.Make(d)
+		runtime.AddCleanup(d, forgetDevice, key)
 	}
 	d.users++
 	return d, nil
+}
+
+func forgetDevice(key deviceKey) {
+	sharing.Lock()
+	defer sharing.Unlock()
+	if sharedDevices[key].Value() == nil {
+		delete(sharedDevices, key)
+	}
 }
 
 func (d *sharedDevice) release() error {
 	sharing.Lock()
 	d.users--
 	last := d.users == 0
-	if last && sharedDevices[d.key] == d {
+	if last && sharedDevices[d.key].Value() == d {
 		delete(sharedDevices, d.key)
 	}
 	sharing.Unlock()
