@@ -1,0 +1,5 @@
+package inner
+
+type Work struct{ ID uint64 }
+
+func (*Work) Reset() {}
