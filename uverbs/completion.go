@@ -1,6 +1,7 @@
 package uverbs
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -42,7 +43,9 @@ type CompletionError struct {
 	// QP.Explain sets the rest, for a connected QP.
 	Peer   Endpoint
 	Source GIDEntry      // set if packets carry a GID
-	Budget time.Duration // how long the QP tries before RetryExceeded
+	Budget time.Duration // how long the QP tries, at least, before RetryExceeded
+
+	roceBudget time.Duration // zero on InfiniBand
 }
 
 var usualCauses = map[Status]string{
@@ -80,7 +83,10 @@ func (e *CompletionError) Error() string {
 		text.WriteString(": " + cause)
 	}
 	if c.Status == RetryExceeded && e.Budget > 0 {
-		fmt.Fprintf(&text, " within %v", e.Budget.Round(time.Microsecond))
+		fmt.Fprintf(&text, " for at least %v", e.Budget.Round(time.Microsecond))
+	}
+	if c.Status == RetryExceeded && e.roceBudget > e.Budget {
+		fmt.Fprintf(&text, " (on RoCE an adapter may try for %v)", e.roceBudget.Round(time.Millisecond))
 	}
 	if c.Status == RetryExceeded && e.Source.Type != ib.GIDInfiniBand && !e.Source.routable() {
 		text.WriteString("; " + e.Source.Reach())
@@ -103,7 +109,17 @@ func (qp *QP) Explain(c Completion) error {
 		e.Source = qp.source
 		if a.Timeout != 0 {
 			e.Budget = time.Duration(a.Retries+1) * a.Timeout.Duration()
+			if e.Source.Type != ib.GIDInfiniBand {
+				e.roceBudget = roceBudget(a.Timeout, a.Retries)
+			}
 		}
 	}
 	return e
+}
+
+// roceBudget returns how long a ConnectX-6 on RoCE was measured to try
+// (unionxic/rdma-fault-characterization, harness/ack_timeout/NOTES.md).
+func roceBudget(timeout ib.Timeout, retries int) time.Duration {
+	const floor, retriesForZero = 16, 4
+	return time.Duration(cmp.Or(retries, retriesForZero)) * 2 * max(timeout, floor).Duration()
 }

@@ -24,11 +24,17 @@ type ConnectConfig struct {
 
 	// The rest is for RC.
 
-	// Timeout is the wait for an acknowledgement, rounded up to 4.096 µs times a
-	// power of two. It is 67 ms if zero, and endless if negative. It is not
+	// Timeout is the least wait for an acknowledgement, rounded up to 4.096 µs
+	// times a power of two. It is 67 ms if zero, and endless if negative. It is not
 	// libibverbs' exponent: like an RNRDelay, one under a microsecond is refused.
+	//
+	// An adapter may wait longer. A ConnectX-6 on RoCE was measured to spend twice
+	// the timeout on each retry, and no less than 537 ms. With the defaults it
+	// gives up after 3.8 s. To fail sooner, give the wait a context with a deadline.
 	Timeout time.Duration
 	// Retries is how often a request is sent again after a timeout, from new(0) to new(7); 7 if nil.
+	// That ConnectX-6 adds early tries of its own, and takes zero for about four. So
+	// do not count on a request being sent only once.
 	Retries *int
 	// RNRRetries is the same for a peer that has no receive posted; RetryForever if nil.
 	RNRRetries *int
@@ -58,6 +64,14 @@ func (qp *QP) start() error {
 		return err
 	}
 	local := Endpoint{LID: port.LID, GID: source.GID, QPN: qp.Number(), PSN: d.nextPSN(), MTU: port.ActiveMTU, PKey: key}
+	local.NeedsGRH = port.NeedsGRH && port.LinkLayer != ib.Ethernet
+	if c.GIDIndex == nil && source.Type == ib.GIDRoCEv2 && source.GID.Addr().Is4() {
+		second, err := d.routableIPv6(&port, source)
+		if err != nil {
+			return err
+		}
+		local.IPv6 = second.GID
+	}
 	attrs := QPAttrs{Port: port.Port, PKeyIndex: index, SendPSN: local.PSN, Access: RemoteWrite}
 	last := QPInit
 	switch qp.transport {
@@ -144,6 +158,7 @@ func (qp *QP) Destination(peer Endpoint, config ConnectConfig) (to Destination, 
 	return to, err
 }
 
+// pathTo returns the QP's port as it is now, and the address of a peer from there.
 func (qp *QP) pathTo(peer *Endpoint, c *ConnectConfig) (PortAttrs, Address, error) {
 	qp.mu.Lock()
 	number, chosen := qp.attrs.Port, qp.chosen
@@ -152,27 +167,44 @@ func (qp *QP) pathTo(peer *Endpoint, c *ConnectConfig) (PortAttrs, Address, erro
 	if err = cmp.Or(err, port.whyInactive()); err != nil {
 		return port, Address{}, err
 	}
-	if peer.QPN == 0 {
+	switch {
+	case peer.QPN == 0:
 		return port, Address{}, fmt.Errorf("%w: the peer's endpoint has no QPN", syscall.EINVAL)
+	case peer.NeedsGRH && peer.GID.IsZero():
+		return port, Address{}, fmt.Errorf("%w: the peer's endpoint asks for a GRH, but has no GID", syscall.EINVAL)
 	}
 	a := Address{Port: number, SL: c.SL, Rate: c.Rate}
 	if port.LinkLayer != ib.Ethernet {
 		a.LID = peer.LID
 	}
 	otherSubnet := peer.GID.Prefix() != chosen.GID.Prefix()
-	if !peer.GID.IsZero() && (port.NeedsGRH || qp.config.GIDIndex != nil || otherSubnet) {
-		// The entry may have moved since the endpoint was made.
-		source, err := qp.dev.locateGID(&port, chosen)
-		// A datagram, unlike a connection, need not come from the endpoint's GID.
-		if qp.transport == UD && qp.config.GIDIndex == nil && !chosen.canAddress(peer.GID) {
-			source, err = qp.dev.sourceFor(&port, peer.GID, chosen.Type)
-		}
-		if err != nil {
-			return port, Address{}, err
-		}
-		a.GID, a.GIDIndex, a.HopLimit, a.TrafficClass, a.FlowLabel = peer.GID, source.Index, c.HopLimit, c.TrafficClass, c.FlowLabel
+	global := port.NeedsGRH || peer.NeedsGRH || qp.config.GIDIndex != nil || otherSubnet
+	if !global || peer.GID.IsZero() {
+		return port, a, nil
 	}
-	return port, a, nil
+	source, to, err := qp.gidsFor(&port, chosen, peer)
+	a.GID, a.GIDIndex, a.HopLimit, a.TrafficClass, a.FlowLabel = to, source.Index, c.HopLimit, c.TrafficClass, c.FlowLabel
+	return port, a, err
+}
+
+// gidsFor returns the source and the destination of packets to a peer. They are
+// the two endpoints' GIDs, unless one is IPv4 and the other IPv6. Then both ends
+// of a connection take the second address of the endpoint that has IPv4.
+func (qp *QP) gidsFor(port *PortAttrs, source GIDEntry, peer *Endpoint) (GIDEntry, ib.GID, error) {
+	to, second := peer.GID, qp.Endpoint().IPv6
+	switch {
+	case source.canAddress(to):
+	case isRoutableIPv6(source.GID) && !peer.IPv6.IsZero():
+		to = peer.IPv6
+	case isRoutableIPv6(to) && !second.IsZero():
+		source.GID = second
+	case qp.transport == UD && qp.config.GIDIndex == nil:
+		// A datagram, unlike a connection, need not come from a GID of the endpoint.
+		source, err := qp.dev.sourceFor(port, to, source.Type)
+		return source, to, err
+	}
+	source, err := qp.dev.locateGID(port, source) // the entry may have moved since the endpoint was made
+	return source, to, err
 }
 
 // connection returns all attributes of a connection but its address.

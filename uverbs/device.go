@@ -23,6 +23,7 @@ type Device struct {
 	hooks    host.Hooks
 	provider provider.Context // nil if the device only answers queries
 	events   eventQueue
+	pkeys    pkeyChoices
 	closeErr error
 
 	lastTag  atomic.Uint64

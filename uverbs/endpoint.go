@@ -18,11 +18,25 @@ type Endpoint struct {
 	PKey  ib.PKey
 	QKey  ib.QKey // UD
 	Reads uint8   // reads and atomics that it serves at once; taken as 1 if zero
+
+	// NeedsGRH asks the peer to put GID into each packet, since the LID alone does
+	// not reach the QP. It is set on an InfiniBand virtual function.
+	NeedsGRH bool
+	// IPv6, unless zero, is a second address beside an IPv4 GID. It serves a
+	// RoCE peer that has no IPv4 address.
+	IPv6 ib.GID
 }
 
 func (e Endpoint) String() string {
-	return fmt.Sprintf("lid=%#x gid=%v qpn=%#x psn=%#x mtu=%d pkey=%#x qkey=%#x reads=%d",
+	text := fmt.Sprintf("lid=%#x gid=%v qpn=%#x psn=%#x mtu=%d pkey=%#x qkey=%#x reads=%d",
 		uint16(e.LID), e.GID, uint32(e.QPN), uint32(e.PSN), e.MTU.Bytes(), uint16(e.PKey), uint32(e.QKey), e.Reads)
+	if e.NeedsGRH {
+		text += " grh=1"
+	}
+	if !e.IPv6.IsZero() {
+		text += " ipv6=" + e.IPv6.String()
+	}
+	return text
 }
 
 func (e *Endpoint) place() string {
@@ -41,7 +55,12 @@ func (e *Endpoint) UnmarshalText(text []byte) error {
 	err := parseFields(text, []string{"lid", "gid", "qpn", "psn"}, map[string]func(string) error{
 		"lid": number(&v.LID, 16), "qpn": number(&v.QPN, 24), "psn": number(&v.PSN, 24),
 		"pkey": number(&v.PKey, 16), "qkey": number(&v.QKey, 32), "reads": number(&v.Reads, 8),
-		"gid": func(s string) error { return v.GID.UnmarshalText([]byte(s)) },
+		"gid":  func(s string) error { return v.GID.UnmarshalText([]byte(s)) },
+		"ipv6": func(s string) error { return v.IPv6.UnmarshalText([]byte(s)) },
+		"grh": func(s string) (err error) {
+			v.NeedsGRH, err = strconv.ParseBool(s)
+			return err
+		},
 		"mtu": func(s string) error {
 			bytes, err := strconv.Atoi(s)
 			if err == nil && bytes != 0 {

@@ -177,6 +177,7 @@ func (d *Device) dispatch(t EventType, element uint64) {
 		d.failCQs(ErrDeviceFailed)
 	case t >= EventPortActive && t <= EventSMChange, t == EventClientReregister, t == EventGIDChange:
 		event.Port = ib.Port(element)
+		d.pkeys.forget()
 	case t > EventGIDChange: // of a later kernel, so its element may be a port and not a tag
 	default:
 		switch about := d.find(command.Tag(element)).(type) {

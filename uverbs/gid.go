@@ -105,7 +105,8 @@ func (e *GIDEntry) rank() int {
 }
 
 // chooseGID returns the entry at *index or, for nil, the one most likely to
-// reach a peer: RoCE v2 before v1, and IPv4 before global and link-local IPv6.
+// reach a peer. Among this process's own addresses, that is RoCE v2 before v1,
+// and IPv4 before global and link-local IPv6.
 func (d *Device) chooseGID(port *PortAttrs, index *int) (GIDEntry, error) {
 	entries, err := d.queryGIDs(port)
 	if err != nil {
@@ -123,13 +124,44 @@ func (d *Device) chooseGID(port *PortAttrs, index *int) (GIDEntry, error) {
 		}
 		chosen = entries[i]
 	case port.LinkLayer == ib.Ethernet:
-		chosen = furthest(entries)
+		chosen = furthest(d.inOwnNamespace(entries))
 	default:
 		chosen = entries[0]
 	}
 	d.nameInterface(&chosen)
 	return chosen, nil
 }
+
+// inOwnNamespace returns the entries whose addresses this process's network
+// namespace holds. A device that containers share lists the GIDs of them all
+// (rdma_query_gid_table in Linux), and routes each in its own namespace. A
+// process that holds none of the addresses, or cannot list its own, gets all.
+func (d *Device) inOwnNamespace(entries []GIDEntry) []GIDEntry {
+	held, _ := d.host.Addrs()
+	own := slices.DeleteFunc(slices.Clone(entries), func(e GIDEntry) bool { return !slices.Contains(held, e.GID.Addr()) })
+	if len(own) == 0 {
+		return entries
+	}
+	return own
+}
+
+// routableIPv6 returns the entry from which a QP whose GID is IPv4 reaches a peer
+// that has only IPv6. It is zero if the same interface has no such address.
+func (d *Device) routableIPv6(port *PortAttrs, beside GIDEntry) (GIDEntry, error) {
+	entries, err := d.queryGIDs(port)
+	for _, e := range d.inOwnNamespace(entries) {
+		if e.Type != ib.GIDRoCEv2 || !isRoutableIPv6(e.GID) {
+			continue
+		}
+		d.nameInterface(&e)
+		if e.Interface == beside.Interface {
+			return e, nil
+		}
+	}
+	return GIDEntry{}, err
+}
+
+func isRoutableIPv6(gid ib.GID) bool { return gid.Addr().Is6() && gid.Addr().IsGlobalUnicast() }
 
 func furthest(entries []GIDEntry) GIDEntry {
 	return slices.MinFunc(entries, func(a, b GIDEntry) int { return cmp.Compare(a.rank(), b.rank()) })
@@ -140,6 +172,9 @@ func (d *Device) sourceFor(port *PortAttrs, to ib.GID, kind ib.GIDType) (GIDEntr
 	entries, err := d.queryGIDs(port)
 	if err != nil {
 		return GIDEntry{}, err
+	}
+	if port.LinkLayer == ib.Ethernet {
+		entries = d.inOwnNamespace(entries)
 	}
 	entries = slices.DeleteFunc(entries, func(e GIDEntry) bool { return e.Type != kind || !e.canAddress(to) })
 	if len(entries) == 0 {
@@ -171,7 +206,8 @@ func (d *Device) locateGID(port *PortAttrs, wanted GIDEntry) (GIDEntry, error) {
 		if e.GID != wanted.GID || e.Type != wanted.Type {
 			continue
 		}
-		if d.nameInterface(&e); wanted.Interface == "" || e.Interface == wanted.Interface {
+		d.nameInterface(&e)
+		if wanted.Interface == "" || e.Interface == wanted.Interface {
 			return e, nil
 		}
 	}

@@ -56,6 +56,9 @@ func describe(h host.Host, device host.Device) DeviceInfo {
 	known, supported := map[host.Driver]int{abi.DriverMLX5: mlx5.ABI, abi.DriverRXE: rxe.ABI}[device.Driver]
 	var reason string
 	switch {
+	case device.Node == "":
+		info.Err = missingNode(h)
+		return info
 	case !supported && info.Driver == "":
 		reason = "its driver is unknown; only mlx5 and rxe have a data path"
 	case !supported:
@@ -76,9 +79,18 @@ type unsupportedError string
 func (e unsupportedError) Error() string { return string(e) }
 func (unsupportedError) Unwrap() error   { return errors.ErrUnsupported }
 
+// missingNode says why a device has no uverbs node. With ib_uverbs loaded, Linux
+// leaves out only the devices that have no verbs (ib_uverbs_add_one).
+func missingNode(h host.Host) error {
+	if _, err := fs.Stat(h.Sysfs(), "class/infiniband_verbs"); err != nil {
+		return fmt.Errorf("it has no uverbs node: %w; load the ib_uverbs module", fs.ErrNotExist)
+	}
+	return unsupportedError("it has no uverbs node, and serves only management tools")
+}
+
 func openNode(h host.Host, device host.Device) (host.File, error) {
 	if device.Node == "" {
-		return nil, fmt.Errorf("it has no uverbs node: %w; load the ib_uverbs module", fs.ErrNotExist)
+		return nil, missingNode(h)
 	}
 	file, err := h.Open(device.Node)
 	switch {

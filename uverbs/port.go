@@ -2,7 +2,6 @@ package uverbs
 
 import (
 	"fmt"
-	"io/fs"
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
@@ -87,54 +86,4 @@ func (p *PortAttrs) whyInactive() error {
 		return fmt.Errorf("%w: port %d is down, in physical state %v", syscall.ENETDOWN, p.Port, p.Phys)
 	}
 	return fmt.Errorf("%w: port %d is in state %v: no subnet manager has activated it", syscall.ENETDOWN, p.Port, p.State)
-}
-
-// PKeys returns a port's P_Key table. Empty slots are zero.
-func (d *Device) PKeys(port ib.Port) (table []ib.PKey, err error) {
-	err = d.do("read P_Keys", func() error {
-		attrs, err := d.queryPort(port)
-		if err != nil {
-			return err
-		}
-		_, _, err = d.findPKey(&attrs, func(key ib.PKey) bool {
-			table = append(table, key)
-			return false
-		})
-		return err
-	})
-	return table, err
-}
-
-// findPKey returns the first entry that match accepts, or an index of -1.
-func (d *Device) findPKey(port *PortAttrs, match func(ib.PKey) bool) (int, ib.PKey, error) {
-	for i := range port.PKeys {
-		text, err := fs.ReadFile(d.host.Sysfs(), fmt.Sprintf("class/infiniband/%s/ports/%d/pkeys/%d", d.info.Name, port.Port, i))
-		if err != nil {
-			return -1, 0, err
-		}
-		key, err := ib.ParsePKey(string(text))
-		if err != nil || match(key) {
-			return i, key, err
-		}
-	}
-	return -1, 0, nil
-}
-
-// choosePKey finds the port's best key of a partition, or of any for zero. Index
-// 0 is not assumed: it is often a limited membership, which cannot reach another.
-func (d *Device) choosePKey(port *PortAttrs, partition ib.PKey) (int, ib.PKey, error) {
-	member := func(key ib.PKey) bool {
-		return key.Partition() != 0 && (partition == 0 || key.Partition() == partition.Partition())
-	}
-	index, key, err := d.findPKey(port, func(key ib.PKey) bool { return member(key) && key.IsFull() })
-	if err == nil && index < 0 {
-		index, key, err = d.findPKey(port, member)
-	}
-	switch {
-	case err != nil || index >= 0:
-		return index, key, err
-	case partition == 0:
-		return 0, 0, nil // no subnet manager has filled the table yet
-	}
-	return 0, 0, fmt.Errorf("%w: port %d is no member of partition %v", syscall.EINVAL, port.Port, partition.Partition())
 }

@@ -169,7 +169,7 @@ func failRetries(b *bench) {
 		uverbs.ConnectConfig{Timeout: 4 * time.Millisecond, Retries: new(2)})
 	b.ok(far.Close())
 	c := b.fails(near, b.work(uverbs.OpWrite, b.far.mr.Remote()), uverbs.RetryExceeded)
-	b.refused(near.Explain(c), uverbs.RetryExceeded, "did not answer within 12.583ms")
+	b.refused(near.Explain(c), uverbs.RetryExceeded, "did not answer for at least 12.583ms")
 }
 
 func failRNR(b *bench) {

@@ -24,7 +24,8 @@ type Handle uint32
 // Private is the driver's own part of a command.
 type Private struct {
 	In, Out []byte
-	Lent    [][]byte // memory that In gives the address of
+	Lent    [][]byte    // memory that In gives the address of
+	More    func(*Call) // unless nil, adds the driver's own attributes
 }
 
 // Call is one ioctl: a header, then attributes. Whatever it takes the address
@@ -104,6 +105,9 @@ func (c *Call) Private(p Private) *Call {
 	}
 	if len(p.Out) > 0 {
 		c.Out(abi.AttrUHWOut, p.Out)
+	}
+	if p.More != nil {
+		p.More(c)
 	}
 	c.lent = slices.Concat(c.lent, p.Lent)
 	return c

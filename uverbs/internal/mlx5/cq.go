@@ -14,9 +14,10 @@ const cqeSize = 64
 type CQ struct {
 	Ring *mlx.CQ
 
-	conn   *command.Conn
-	handle command.Handle
-	memory *queueMemory
+	context *Context
+	conn    *command.Conn
+	handle  command.Handle
+	memory  *queueMemory
 }
 
 // CreateCQ creates a completion queue. The kernel is told the depth as it was
@@ -27,10 +28,11 @@ func (c *Context) CreateCQ(r command.CQ) (provider.CQ, error) {
 	mlx.FormatCQ(m.ring[:size])
 
 	shared := c.registers.shared
-	in := mlx5abi.CreateCQ{CQESize: cqeSize, Flags: mlx5abi.CreateCQFlagsUARPageIndex, UARPageIndex: uint16(shared.uar)}
+	in := mlx5abi.CreateCQ{CQESize: cqeSize}
+	more := shared.nameInCQ(&in)
 	in.BufAddr, in.DbAddr = m.addresses()
 	var out mlx5abi.CreateCQResp
-	handle, _, err := c.conn.CreateCQ(r, command.Private{In: abi.Bytes(&in), Out: abi.Bytes(&out), Lent: m.lent()})
+	handle, _, err := c.conn.CreateCQ(r, command.Private{In: abi.Bytes(&in), Out: abi.Bytes(&out), Lent: m.lent(), More: more})
 	if err := m.pin(err); err != nil {
 		return nil, err
 	}
@@ -38,7 +40,7 @@ func (c *Context) CreateCQ(r command.CQ) (provider.CQ, error) {
 		Memory: m.ring[:size], Record: m.record, Register: shared.Register,
 		Number: out.CQN, Directory: &c.directory, Trace: c.hooks.Trace,
 	})
-	return &CQ{Ring: ring, conn: c.conn, handle: handle, memory: m}, nil
+	return &CQ{Ring: ring, context: c, conn: c.conn, handle: handle, memory: m}, nil
 }
 
 // Handle returns the kernel's name for the queue.
@@ -54,7 +56,7 @@ func (c *CQ) Resize(depth int) error {
 		_, err := c.conn.ResizeCQ(c.handle, uint32(depth), command.Private{})
 		return err
 	}
-	m := &queueMemory{ring: pages(size), record: c.memory.record, page: c.memory.page}
+	m := &queueMemory{ring: c.context.pages(size), record: c.memory.record, page: c.memory.page}
 	mlx.FormatCQ(m.ring[:size])
 	return c.Ring.Resize(m.ring[:size], func() error {
 		in := mlx5abi.ResizeCQ{BufAddr: abi.Address(m.ring), CQESize: cqeSize}

@@ -8,21 +8,22 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
 
-const (
-	pageSize = 4096
-	// recordStride gives each doorbell record a cache line of its own.
-	recordStride = 64
-)
+// recordStride gives each doorbell record a cache line of its own.
+const recordStride = 64
 
 // pages returns zeroed Go heap that starts on a page and fills whole pages.
 // Unlike a mapping, it stays valid for a call that races with Close.
-func pages(size int) []byte {
-	size = (max(size, 1) + pageSize - 1) &^ (pageSize - 1)
-	if b := heapBytes(size); abi.Address(b)%pageSize == 0 { // as the allocator's size classes make it
+//
+// The page is the system's, as in libmlx5's mlx5_alloc_buf. Linux 5.10 takes a
+// CQ to begin at the start of its page (create_cq_user), whatever lies there.
+func (c *Context) pages(size int) []byte {
+	page := c.registers.pageSize
+	size = (max(size, 1) + page - 1) &^ (page - 1)
+	if b := heapBytes(size); abi.Address(b)%uint64(page) == 0 { // as the allocator's size classes make it
 		return b
 	}
-	b := heapBytes(size + pageSize)
-	return b[-abi.Address(b)%pageSize:][:size:size]
+	b := heapBytes(size + page)
+	return b[-abi.Address(b)%uint64(page):][:size:size]
 }
 
 // heapBytes is not inlined, so that its result cannot be placed on a stack.
@@ -42,11 +43,11 @@ type queueMemory struct {
 // allocate never hands out a record twice, since a late post to a closed queue
 // still writes its own. A page is collected with the last of its queues.
 func (c *Context) allocate(size int) *queueMemory {
-	m := &queueMemory{ring: pages(size), kept: c.hooks.KeepsMemory}
+	m := &queueMemory{ring: c.pages(size), kept: c.hooks.KeepsMemory}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.records) == 0 {
-		c.page = pages(pageSize)
+		c.page = c.pages(1)
 		c.records = c.page
 	}
 	m.record, m.page = (*[mlx.RecordSize]byte)(c.records), c.page

@@ -2,6 +2,7 @@ package mlx5
 
 import (
 	"errors"
+	"math"
 
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
@@ -14,9 +15,11 @@ const (
 	uarSize         = 4096
 	firstRegister   = 0x800
 	registersPerUAR = 2
-	// maxBlueFlame bounds the UAR pages that one context takes from the
-	// adapter's small stock. Later queue pairs share the non-cached register.
-	maxBlueFlame = 64
+	// maxBlueFlame holds a context to the nine UAR pages that libmlx5 takes
+	// (mlx5_get_qp_uar). All programs on a host draw from one small stock, and
+	// none can open the device once that is gone. Later queue pairs share the
+	// non-cached register.
+	maxBlueFlame = 16
 )
 
 // register is a doorbell register and the number by which the kernel knows its UAR.
@@ -30,6 +33,7 @@ type registers struct {
 	conn        *command.Conn
 	size        int // of a BlueFlame register; zero without write combining
 	uarsPerPage int
+	pageSize    int // the system's, which is the length of each mapping
 
 	shared   register // non-cached; also takes the doorbells of CQs
 	free     []register
@@ -40,6 +44,7 @@ type registers struct {
 func (r *registers) open() error {
 	mapping, uar, err := r.mapPage(mlx5abi.UARAllocTypeNC)
 	if err == nil {
+		r.pageSize = len(mapping.Bytes)
 		r.shared = register{mlx.Register{Page: mapping.Bytes, Offset: firstRegister, Rung: mapping.Rung, Owner: mapping}, uar}
 	}
 	return err
@@ -63,6 +68,22 @@ func (r *registers) mapPage(kind uint64) (*host.Mapping, uint32, error) {
 	}
 	r.mappings = append(r.mappings, mapping)
 	return mapping, uar, nil
+}
+
+// attrCreateCQUARIndex is MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX, which is newer than
+// the headers that package mlx5abi is generated from.
+const attrCreateCQUARIndex = 0x1002
+
+// nameInCQ puts the register's UAR into the request for a CQ. The request has 16
+// bits for it. A higher number goes into an attribute of its own, which a kernel
+// that lacks it refuses.
+func (reg register) nameInCQ(request *mlx5abi.CreateCQ) (more func(*command.Call)) {
+	if reg.uar > math.MaxUint16 {
+		return func(call *command.Call) { call.In32(attrCreateCQUARIndex, reg.uar) }
+	}
+	request.Flags |= mlx5abi.CreateCQFlagsUARPageIndex
+	request.UARPageIndex = uint16(reg.uar)
+	return nil
 }
 
 // take returns a BlueFlame register of the caller's own if there is one, else the shared one.
