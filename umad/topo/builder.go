@@ -16,10 +16,12 @@ type builder struct {
 	graph    *Graph
 	warnings []Warning
 
-	byGUID     map[ib.GUID]*Node
-	nodeLines  map[*Node]int
-	linkLines  map[*Port]int // where each end was first mentioned
-	totalPorts int
+	byGUID    map[ib.GUID]*Node
+	nodeLines map[*Node]int
+	linkLines map[*Port]int // where each end was first mentioned
+
+	totalPorts, adapterPorts  int
+	skippedLines, skippedSize int
 }
 
 func newBuilder(file string) *builder {
@@ -38,8 +40,13 @@ func (b *builder) tooManyNodes() error {
 	return b.errorf("the fabric needs more than the %d LIDs that a subnet has", MaxNodes)
 }
 
+// addNode leaves the GUIDs of ports at zero, for the file to give or finish to
+// make up. The node's own may be zero too.
 func (b *builder) addNode(kind ib.NodeType, guid ib.GUID, description string, ports int) (*Node, error) {
 	b.totalPorts += ports
+	if kind != ib.Switch {
+		b.adapterPorts += ports
+	}
 	switch first := b.byGUID[guid]; {
 	case len(b.graph.Nodes) == MaxNodes:
 		return nil, b.tooManyNodes()
@@ -47,11 +54,16 @@ func (b *builder) addNode(kind ib.NodeType, guid ib.GUID, description string, po
 		return nil, b.errorf("a node has 1 to %d ports, not %d", MaxPorts, ports)
 	case b.totalPorts > maxTotalPorts:
 		return nil, b.errorf("the fabric has more than the limit of %d ports", maxTotalPorts)
-	case first != nil:
+	case b.adapterPorts > maxAdapterPorts:
+		return nil, b.errorf("the fabric has more than the limit of %d adapter ports", maxAdapterPorts)
+	case first != nil && guid != 0:
 		return nil, b.errorf("GUID %v already belongs to %v on line %d", guid, first, b.nodeLines[first])
 	}
 	// The clone lets the file's text be freed.
 	n := b.graph.AddNode(kind, guid, strings.Clone(description), ports)
+	for i := range n.Ports {
+		n.Ports[i].GUID = 0
+	}
 	b.byGUID[guid], b.nodeLines[n] = n, b.line
 	return n, nil
 }
@@ -62,12 +74,6 @@ func (b *builder) outerPort(n *Node, number int) (*Port, error) {
 		return nil, b.errorf("%v has ports 1 to %d, and no port %d", n, n.NumPorts(), number)
 	}
 	return &n.Ports[number], nil
-}
-
-func (n *Node) setSwitchPortGUID(guid ib.GUID) {
-	for i := range n.Ports {
-		n.Ports[i].GUID = guid
-	}
 }
 
 // rate is a link's width and speed as one end gives them. Zero is not given.
@@ -118,6 +124,7 @@ func (b *builder) finish() error {
 		b.line = max(b.line, 1)
 		return b.errorf("the file ends without a node; expected the output of ibnetdiscover or of doorbell discover")
 	}
+	b.graph.makeUpGUIDs()
 	addressed := make(map[ib.GUID]*Port, len(b.graph.Nodes))
 	for _, n := range b.graph.Nodes {
 		b.line = b.nodeLines[n]
@@ -135,7 +142,8 @@ func (b *builder) finish() error {
 			if first := addressed[p.GUID]; first != nil {
 				return b.errorf("%v has the GUID of %v on line %d: %v", p, first, b.nodeLines[first.Node], p.GUID)
 			}
-			if addressed[p.GUID] = p; len(addressed) > MaxNodes {
+			addressed[p.GUID] = p
+			if len(addressed) > MaxNodes {
 				return b.tooManyNodes()
 			}
 		}

@@ -20,7 +20,8 @@ type cursor struct {
 func (c *cursor) skipBlanks() { c.rest = strings.TrimLeftFunc(c.rest, unicode.IsSpace) }
 
 func (c *cursor) fail(what string) {
-	if c.skipBlanks(); c.err != nil {
+	c.skipBlanks()
+	if c.err != nil {
 		return
 	}
 	if c.rest == "" {
@@ -140,7 +141,8 @@ func (c *cursor) remarks() (r remarks) {
 			options.setOption(word, c.number("a number", 8))
 		default:
 			if lanes, speed, ok := strings.Cut(word, "x"); ok && lanes != "" && strings.Trim(lanes, "0123456789?") == "" && lanes != "0" {
-				if r.rate, ok = parseRate(lanes+"x", cmp.Or(speed, c.speedWord())); !ok {
+				r.rate, ok = parseRate(lanes+"x", cmp.Or(speed, c.speedWord()))
+				if !ok {
 					r.odd = word
 				}
 			}

@@ -187,7 +187,9 @@ func (g *Graph) Find(name string) (*Node, error) {
 	}
 	for _, fits := range []func(*Node) bool{
 		func(n *Node) bool { return strings.TrimSpace(n.Description) == name },
-		func(n *Node) bool { return err == nil && n.hasGUID(guid) },
+		func(n *Node) bool { return err == nil && (n.GUID == guid || n.hasPort(guid, (*Port).needsLID)) },
+		// The GUID of a port with no link may be a guess, so it must not hide another's.
+		func(n *Node) bool { return err == nil && n.hasPort(guid, func(*Port) bool { return true }) },
 		func(n *Node) bool { return strings.EqualFold(strings.TrimSpace(n.Description), name) },
 		func(n *Node) bool { return strings.HasPrefix(strings.TrimSpace(n.Description), name+" ") },
 	} {
@@ -207,13 +209,13 @@ func (g *Graph) Find(name string) (*Node, error) {
 	return nil, fmt.Errorf("no node has the description or GUID %q", name)
 }
 
-func (n *Node) hasGUID(guid ib.GUID) bool {
+func (n *Node) hasPort(guid ib.GUID, counts func(*Port) bool) bool {
 	for i := range n.Ports {
-		if n.Ports[i].GUID == guid {
+		if p := &n.Ports[i]; p.GUID == guid && counts(p) {
 			return true
 		}
 	}
-	return n.GUID == guid
+	return false
 }
 
 // NumPorts returns the number of ports that take a cable.

@@ -15,6 +15,12 @@ import (
 // Fields may be added without it.
 const jsonVersion = 1
 
+// Limits on what is decoded at once, and on what is skipped.
+const (
+	maxJSONValue  = 1 << 20 // a node of 254 ports takes 50 KiB
+	maxJSONFields = 1000
+)
+
 type jsonGraph struct {
 	Version int        `json:"version"`
 	Nodes   []jsonNode `json:"nodes"`
@@ -83,14 +89,17 @@ func (g *Graph) WriteJSON(w io.Writer) error {
 type jsonReader struct {
 	*builder
 	*json.Decoder
+	source  *io.LimitedReader // what the decoder may read for the next value
 	text    string
 	counted int // how much of text the builder's line stands for
 }
 
 func (b *builder) readJSON(text string) error {
-	r := jsonReader{builder: b, Decoder: json.NewDecoder(strings.NewReader(text)), text: text}
+	source := &io.LimitedReader{R: strings.NewReader(text)}
+	r := jsonReader{builder: b, Decoder: json.NewDecoder(source), source: source, text: text}
 	var (
 		version, firstLine = 0, b.line
+		fields             int
 		links              []jsonLink
 		linkLines          []int
 	)
@@ -98,6 +107,10 @@ func (b *builder) readJSON(text string) error {
 		key, err := r.Token()
 		if err != nil {
 			return r.syntax(err)
+		}
+		fields++
+		if fields > maxJSONFields {
+			return r.errorf("the JSON has more than the limit of %d fields", maxJSONFields)
 		}
 		switch key {
 		case "version":
@@ -109,6 +122,9 @@ func (b *builder) readJSON(text string) error {
 			return r.each('[', r.node)
 		case "links":
 			return r.each('[', func() error {
+				if len(links) == maxTotalPorts/2 {
+					return r.errorf("the file lists more than the limit of %d links", len(links))
+				}
 				links = append(links, jsonLink{})
 				defer func() { linkLines = append(linkLines, r.line) }()
 				return r.decode(&links[len(links)-1])
@@ -146,8 +162,10 @@ func (r *jsonReader) each(open json.Delim, element func() error) error {
 	return r.syntax(err)
 }
 
-// seek moves the builder's line to where the next value starts.
+// seek moves the builder's line to where the next value starts, and lets the
+// decoder read that value.
 func (r *jsonReader) seek() {
+	r.source.N = maxJSONValue
 	next := len(r.text) - len(strings.TrimLeft(r.text[r.InputOffset():], " \t\n,:"))
 	r.line += strings.Count(r.text[r.counted:max(next, r.counted)], "\n")
 	r.counted = max(next, r.counted)
@@ -162,6 +180,8 @@ func (r *jsonReader) syntax(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case r.source.N == 0:
+		return r.errorf("a JSON value is longer than the limit of %d MiB", maxJSONValue>>20)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return r.errorf("the JSON is cut short")
 	}
@@ -183,7 +203,7 @@ func (r *jsonReader) node() error {
 	if err != nil {
 		return err
 	}
-	n.SystemGUID, n.VendorID, n.DeviceID = cmp.Or(from.SystemGUID, n.GUID), from.VendorID, from.DeviceID
+	n.SystemGUID, n.VendorID, n.DeviceID = from.SystemGUID, from.VendorID, from.DeviceID
 	n.EnhancedPort0 = from.EnhancedPort0 && n.Type == ib.Switch
 	for _, port := range from.Ports {
 		p := n.Port(port.Port)
@@ -193,12 +213,12 @@ func (r *jsonReader) node() error {
 		case port.LMC > 7:
 			return r.errorf("%v has LMC %d; the most is 7", p, port.LMC)
 		}
-		p.GUID, p.LID, p.LMC, p.Address = cmp.Or(port.GUID, p.GUID), port.LID, port.LMC, port.Address
+		p.GUID, p.LID, p.LMC, p.Address = port.GUID, port.LID, port.LMC, port.Address
 		p.Layer = cmp.Or(port.Layer, ib.InfiniBand)
 	}
 	if n.Type == ib.Switch {
 		for i := range n.Ports {
-			n.Ports[i].GUID, n.Ports[i].Layer = n.Ports[0].GUID, n.Ports[0].Layer
+			n.Ports[i].Layer = n.Ports[0].Layer
 		}
 	}
 	return nil

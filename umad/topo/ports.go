@@ -84,6 +84,8 @@ func (r *portsReader) parse(text string) (known bool, err error) {
 		return true, r.errorf("%w", c.err)
 	case end < 0 || !split:
 		return true, r.errorf("the line ends inside its descriptions")
+	case len(r.lines) == maxTotalPorts:
+		return true, r.errorf("the file lists more than the limit of %d ports", maxTotalPorts)
 	case linked && !known:
 		r.warnf("%q is not a known width and speed", width+" "+speed)
 	}

@@ -14,11 +14,19 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Limits on a file. The largest fat tree that fits a subnet has a tenth of each.
+// Limits on a file, which bound the time and memory that reading it takes. The
+// largest fat tree that fits a subnet has 263,424 ports, and takes 50 MiB as
+// JSON or 550,000 lines as records.
 const (
-	maxFileSize   = 512 << 20
-	maxTotalPorts = 1 << 21
+	maxFileSize     = 128 << 20
+	maxLines        = 1 << 21
+	maxLineLength   = 64 << 10
+	maxTotalPorts   = 3 << 17
+	maxAdapterPorts = 1 << 17
 
+	// These are for text that is no part of a topology.
+	maxSkippedLines = 100_000
+	maxSkippedSize  = 4 << 20
 	maxSkipWarnings = 5
 )
 
@@ -59,17 +67,13 @@ func Load(specOrFile string) (*Graph, []Warning, error) {
 // net file, or the JSON of [Graph.WriteJSON], and tells them apart by itself.
 // Errors and warnings give name and the line.
 func Read(r io.Reader, name string) (*Graph, []Warning, error) {
-	var raw strings.Builder
-	decoded := transform.NewReader(r, unicode.BOMOverride(transform.Nop))
-	if _, err := io.Copy(&raw, io.LimitReader(decoded, maxFileSize+1)); err != nil {
-		return nil, nil, fmt.Errorf("%s: %w", name, err)
-	}
-	if raw.Len() > maxFileSize {
-		return nil, nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, maxFileSize>>20)
+	text, err := readAll(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), name)
+	if err != nil {
+		return nil, nil, err
 	}
 	b := newBuilder(name)
-	text := tidy(raw.String())
-	err := b.readText(text)
+	text = tidy(text)
+	err = b.readText(text)
 	if err == nil {
 		err = b.finish()
 	}
@@ -82,6 +86,25 @@ func Read(r io.Reader, name string) (*Graph, []Warning, error) {
 		return nil, b.warnings, err
 	}
 	return b.graph, b.warnings, nil
+}
+
+// readAll reads in pieces, since a buffer that grows would need several times
+// the limit before it could refuse an endless file.
+func readAll(r io.Reader, name string) (string, error) {
+	var pieces []string
+	buffer := make([]byte, 64<<10)
+	for size := 0; size <= maxFileSize; {
+		n, err := r.Read(buffer)
+		pieces, size = append(pieces, string(buffer[:n])), size+n
+		switch {
+		case err == nil || size > maxFileSize:
+		case errors.Is(err, io.EOF):
+			return strings.Join(pieces, ""), nil
+		default:
+			return "", fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return "", fmt.Errorf("%s is larger than the limit of %d MiB", name, maxFileSize>>20)
 }
 
 // tidy undoes what terminals, web pages and other systems do to text.
@@ -113,7 +136,6 @@ func (b *builder) readText(text string) error {
 		}
 		return known, err
 	}
-	skipped := 0
 	for rest := text; rest != ""; {
 		line, after, _ := strings.Cut(rest, "\n")
 		line = strings.TrimSpace(line)
@@ -122,24 +144,21 @@ func (b *builder) readText(text string) error {
 			return b.readJSON(rest)
 		}
 		rest = after
-		if line == "" || line[0] == '#' {
+		switch {
+		case b.line > maxLines:
+			return b.errorf("the file has more than the limit of %d lines", maxLines)
+		case line == "" || line[0] == '#':
 			continue
+		case len(line) > maxLineLength:
+			return b.errorf("the line is longer than the limit of %d KiB", maxLineLength>>10)
 		}
 		known, err := parse(line)
 		if !known && !filler.MatchString(line) {
 			if at := content.FindStringSubmatchIndex(line); at != nil {
 				known, err = parse(line[at[2]:])
 			}
-			switch {
-			case known:
-			case misspeltNode.MatchString(line):
-				err = b.errorf("%s is not a node: its type must be Switch, Ca, Hca or Rt", excerpt(line))
-			case skipped < maxSkipWarnings:
-				b.warnf("skipped %s, which is no part of a topology", excerpt(line))
-				skipped++
-			case skipped == maxSkipWarnings:
-				b.warnf("skipped this line too, and will skip others without a warning")
-				skipped++
+			if !known {
+				err = b.skip(line)
 			}
 		}
 		if err != nil {
@@ -153,6 +172,22 @@ func (b *builder) readText(text string) error {
 		return err
 	}
 	return ports.connect()
+}
+
+// skip passes over a line that is no part of a topology.
+func (b *builder) skip(line string) error {
+	b.skippedLines, b.skippedSize = b.skippedLines+1, b.skippedSize+len(line)
+	switch {
+	case misspeltNode.MatchString(line):
+		return b.errorf("%s is not a node: its type must be Switch, Ca, Hca or Rt", excerpt(line))
+	case b.skippedLines > maxSkippedLines || b.skippedSize > maxSkippedSize:
+		return b.errorf("the text that is no part of a topology passes the limit of %d lines or %d MiB", maxSkippedLines, maxSkippedSize>>20)
+	case b.skippedLines <= maxSkipWarnings:
+		b.warnf("skipped %s, which is no part of a topology", excerpt(line))
+	case b.skippedLines == maxSkipWarnings+1:
+		b.warnf("skipped this line too, and will skip others without a warning")
+	}
+	return nil
 }
 
 func excerpt(line string) string {

@@ -20,10 +20,9 @@ type recordReader struct {
 	deviceID                   uint16
 	guid, portGUID, systemGUID ib.GUID
 
-	node  *Node // whose ports are being listed
-	byID  map[string]*Node
-	ends  []recordEnd
-	spare ib.GUID // the last that was made up
+	node *Node // whose ports are being listed
+	byID map[string]*Node
+	ends []recordEnd
 }
 
 // recordEnd is a port's line, kept until its peer's record has been read.
@@ -102,18 +101,14 @@ func (r *recordReader) parseNode(kind ib.NodeType, c cursor) error {
 	if first := r.byID[key]; first != nil {
 		return r.errorf("node %q already has a record on line %d", id, r.nodeLines[first])
 	}
-	guid := cmp.Or(r.guid, guidInID)
-	if guid == 0 {
-		guid = r.makeUpGUID()
-	}
-	n, err := r.addNode(kind, guid, description, ports)
+	n, err := r.addNode(kind, cmp.Or(r.guid, guidInID), description, ports)
 	if err != nil {
 		return err
 	}
-	n.VendorID, n.DeviceID, n.SystemGUID = r.vendorID, r.deviceID, cmp.Or(r.systemGUID, guid)
+	n.VendorID, n.DeviceID, n.SystemGUID = r.vendorID, r.deviceID, r.systemGUID
 	if kind == ib.Switch {
 		n.EnhancedPort0, n.Ports[0].LID, n.Ports[0].LMC = remarks.enhanced, remarks.lid, remarks.lmc
-		n.setSwitchPortGUID(cmp.Or(r.portGUID, guid))
+		n.Ports[0].GUID = r.portGUID
 	}
 	if r.byID == nil {
 		r.byID = map[string]*Node{}
@@ -121,16 +116,6 @@ func (r *recordReader) parseNode(kind ib.NodeType, c cursor) error {
 	r.byID[key], r.node = n, n
 	r.guid, r.portGUID, r.systemGUID = 0, 0, 0
 	return nil
-}
-
-// makeUpGUID leaves room after each GUID for those of the node's ports.
-func (r *recordReader) makeUpGUID() ib.GUID {
-	const firstMadeUpGUID = 0x0200000300000000
-	for {
-		if r.spare = max(r.spare, firstMadeUpGUID) + 0x100; r.byGUID[r.spare] == nil {
-			return r.spare
-		}
-	}
 }
 
 // canonicalID makes letter case not matter in a name that spells a GUID.
@@ -144,7 +129,8 @@ func canonicalID(id string) (string, ib.GUID) {
 func (r *recordReader) parsePort(c cursor) error {
 	number, guid := c.port(), c.optionalGUID()
 	end := recordEnd{line: r.line, peerID: c.quoted("the peer's name"), peerPort: 1}
-	if c.skipBlanks(); strings.HasPrefix(c.rest, "[") {
+	c.skipBlanks()
+	if strings.HasPrefix(c.rest, "[") {
 		end.peerPort = c.port()
 	}
 	end.peerGUID = c.optionalGUID()
@@ -152,7 +138,8 @@ func (r *recordReader) parsePort(c cursor) error {
 	c.rest = before
 	own := c.remarks()
 	c.rest = after
-	if end.peer = c.remarks(); !described && r.node != nil && r.node.Type != ib.Switch {
+	end.peer = c.remarks()
+	if !described && r.node != nil && r.node.Type != ib.Switch {
 		own.lid, own.lmc, end.peer.lid = end.peer.lid, end.peer.lmc, 0
 	}
 	end.peer.rate = rate{cmp.Or(end.peer.rate.width, own.rate.width), cmp.Or(end.peer.rate.speed, own.rate.speed)}
