@@ -16,13 +16,13 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-// Fabric is a simulated subnet and its hosts. Its methods, and theirs, are safe
+// Fabric is a simulated network and its hosts. Its methods, and theirs, are safe
 // for concurrent use. Fabrics share nothing, so parallel tests can each have one.
 type Fabric struct {
-	config  Config
-	clock   *clock.Clock // its lock guards everything in the fabric
-	network *fabric.Fabric
-	manager *manager // nil without a subnet manager
+	config   Config
+	clock    *clock.Clock // its lock guards everything in the fabric
+	network  *fabric.Fabric
+	managers *subnet.Managers
 
 	computers []*computer
 	hosts     []*Host // one for each adapter, in the topology's order
@@ -38,8 +38,8 @@ type Fabric struct {
 	witness witness
 }
 
-// New builds a fabric. When it returns, every port that the subnet manager
-// reaches is active.
+// New builds a fabric. When it returns, every port that has a link is active,
+// unless the subnet managers are off.
 func New(config Config) (*Fabric, error) {
 	profile, err := config.profile()
 	if err != nil {
@@ -74,6 +74,7 @@ func (f *Fabric) build(profile hca.Profile) error {
 	if err := f.addHosts(profile); err != nil {
 		return err
 	}
+	f.managers = subnet.NewManagers(f.network, f.config.Topology)
 	return f.manage(f.config.SubnetManager)
 }
 

@@ -63,7 +63,7 @@ func (mf *madFault) begin() (end func()) {
 	remove := enlist(&f.faults.mads, mf)
 	return func() {
 		if remove(); mf.hits > 0 {
-			f.manager.recheck()
+			f.managers.Recheck()
 		}
 	}
 }

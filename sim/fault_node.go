@@ -61,10 +61,7 @@ func (h *Host) impairment(name string, c fabric.Condition) Fault {
 }
 
 func (f *Fabric) impair(n *fabric.Node, c fabric.Condition) (mend func()) {
-	revive := func() {}
-	if f.manager != nil && f.manager.home.Node == n {
-		revive = f.killManager()
-	}
+	revive := f.managers.KillOn(n)
 	repair := n.Impair(c)
 	return func() { repair(); revive() }
 }
@@ -79,15 +76,15 @@ func (f *Fabric) owns(h *Host) error {
 	return nil
 }
 
-// KillSubnetManager ends the subnet manager and its SA. Active ports stay active, but
+// KillSubnetManager ends each subnet's manager and SA. Active ports stay active, but
 // nobody routes around a dead link or activates a new one. When the fault stops
 // it starts again, unless [Fabric.SetSubnetManager] has replaced it.
 func KillSubnetManager() Fault {
 	return newFault("kill the subnet manager", func(in *Injection) (effect, error) {
-		if in.fabric.manager == nil {
+		if !in.fabric.managers.Any() {
 			return nil, errors.New("the fabric has none")
 		}
-		return in.fabric.killManager, nil
+		return in.fabric.managers.Kill, nil
 	})
 }
 

@@ -127,7 +127,7 @@ func (pf *packetFault) begin() (end func()) {
 			f.network.Fault = nil
 		}
 		if pf.struckSMP {
-			f.manager.recheck()
+			f.managers.Recheck()
 		}
 	}
 }

@@ -30,11 +30,12 @@ type Host struct {
 	seeds  rand.PCG
 
 	// The selected adapter.
-	number  int
-	device  string
-	node    *topo.Node
-	adapter *hca.Adapter
-	address netip.Addr
+	number        int
+	device        string
+	node          *topo.Node
+	adapter       *hca.Adapter
+	address       netip.Addr
+	portAddresses []netip.Addr // port 1 first
 }
 
 type (

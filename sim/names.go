@@ -7,11 +7,13 @@ import (
 	"net"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/sidenet"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -59,9 +61,10 @@ func (f *Fabric) assignNames() {
 // port that has a cable another. Those in the topology come first.
 func (f *Fabric) assignAddresses() {
 	for _, h := range f.hosts {
-		for _, p := range h.node.Ports[1:] {
+		h.portAddresses = make([]netip.Addr, h.node.NumPorts())
+		for i, p := range h.node.Ports[1:] {
 			if given := p.Address.Addr(); given.IsValid() && f.byAddress[given] == nil {
-				f.byAddress[given], h.address = h, cmp.Or(h.address, given)
+				f.byAddress[given], h.portAddresses[i], h.address = h, given, cmp.Or(h.address, given)
 			}
 		}
 	}
@@ -75,26 +78,26 @@ func (f *Fabric) assignAddresses() {
 	}
 	lastMain, lastOther := 0, otherPorts
 	for _, h := range f.hosts {
-		var unplaced netip.Addr
+		ports := h.node.Ports[1:]
 		if !h.address.IsValid() {
 			lastMain = max(lastMain, h.number)
 			h.address = makeUp(h, &lastMain)
-			unplaced = h.address
+			cabled := slices.IndexFunc(ports, func(p topo.Port) bool { return p.Peer != nil })
+			h.portAddresses[max(cabled, 0)] = h.address
 		}
-		for _, port := range h.adapter.Ports {
-			address := h.node.Ports[port.Number].Address
-			switch {
-			case port.LinkLayer() == ib.Ethernet:
-				continue // its interface has what the topology gives
-			case f.byAddress[address.Addr()] == h:
-			case port.Link == nil && (!unplaced.IsValid() || int(port.Number) < len(h.adapter.Ports)):
+		for i, p := range ports {
+			if p.Layer == ib.Ethernet { // its interface has what the topology gives, and nothing else
+				h.portAddresses[i] = p.Address.Addr()
 				continue
-			case unplaced.IsValid():
-				address, unplaced = netip.PrefixFrom(unplaced, 24), netip.Addr{}
-			default:
-				address = netip.PrefixFrom(makeUp(h, &lastOther), 24)
 			}
-			f.cm.Address(port, address)
+			if p.Peer != nil && !h.portAddresses[i].IsValid() {
+				h.portAddresses[i] = makeUp(h, &lastOther)
+			}
+			if address := h.portAddresses[i]; address == p.Address.Addr() && address.IsValid() {
+				f.cm.Address(h.adapter.Ports[i], p.Address)
+			} else if address.IsValid() {
+				f.cm.Address(h.adapter.Ports[i], netip.PrefixFrom(address, 24))
+			}
 		}
 	}
 }
@@ -122,7 +125,36 @@ func (f *Fabric) named(text string) *Host {
 // gives its ports, and otherwise 10.0.0.1 for adapter 0 and so on.
 func (h *Host) Addr() netip.Addr { return h.address }
 
-// LookupIP resolves the names of the fabric's hosts, localhost, and literals.
+// PortAddr returns the IP address that a port of the selected adapter started
+// with, or the zero value. Every InfiniBand port that has a cable has one.
+func (h *Host) PortAddr(port ib.Port) netip.Addr {
+	if port < 1 || int(port) > len(h.portAddresses) {
+		return netip.Addr{}
+	}
+	return h.portAddresses[port-1]
+}
+
+// addressFor returns an address of h's machine that shares a subnet with the
+// caller's, on the selected adapter if it can. Failing that, it returns h.Addr.
+func (h *Host) addressFor(caller *Host) netip.Addr {
+	near := map[int32]bool{}
+	for _, a := range caller.adapters {
+		for _, port := range a.adapter.Ports {
+			near[port.Subnet] = port.Subnet != 0
+		}
+	}
+	for _, a := range append([]*Host{h}, h.adapters...) {
+		for i, address := range a.portAddresses {
+			if address.IsValid() && near[a.adapter.Ports[i].Subnet] {
+				return address
+			}
+		}
+	}
+	return h.address
+}
+
+// LookupIP resolves literals, localhost, and the names of the fabric's hosts.
+// Of a host's addresses it gives one that this host can reach.
 func (h *Host) LookupIP(_ context.Context, name string) ([]netip.Addr, error) {
 	if address, err := netip.ParseAddr(name); err == nil {
 		return []netip.Addr{address.Unmap()}, nil
@@ -131,7 +163,7 @@ func (h *Host) LookupIP(_ context.Context, name string) ([]netip.Addr, error) {
 		return []netip.Addr{loopback}, nil
 	}
 	if other := h.fabric.named(name); other != nil {
-		return []netip.Addr{other.address}, nil
+		return []netip.Addr{other.addressFor(h)}, nil
 	}
 	return nil, &net.DNSError{Err: "no such host", Name: name, IsNotFound: true}
 }

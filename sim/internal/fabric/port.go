@@ -73,6 +73,9 @@ type Address struct {
 	Capabilities  uint32 // PortInfo's CapabilityMask
 	// NeedsGRH marks a virtual function, which shares its LID and is found by GID.
 	NeedsGRH bool
+	// Subnet is the same for ports that cables and switches join, and 0 without a
+	// cable. LIDs repeat from one subnet to the next.
+	Subnet int32
 
 	PKeyViolations, QKeyViolations uint16
 

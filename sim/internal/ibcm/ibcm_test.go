@@ -45,7 +45,7 @@ func newRig() *rig {
 	r := &rig{Fabric: fabric.New(clock.New(1))}
 	r.Clock.Lock()
 	must(0, subnet.Build(r.Fabric, topo.Pair()))
-	must(subnet.Manage(subnet.Home(r.Fabric), sm.Config{}))
+	must(subnet.Manage(subnet.Homes(r.Fabric)[0], sm.Config{}))
 	r.active, r.passive = New(r.Nodes[0].Port(1)), New(r.Nodes[1].Port(1))
 	r.passive.Services = []Service{r.serve}
 	counts := map[string]int{}

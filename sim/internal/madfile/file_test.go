@@ -39,7 +39,7 @@ func onHost(t *testing.T, test func(p *program)) {
 		defer f.Clock.Close()
 		p := &program{T: t}
 		p.want(subnet.Build(f, topo.Pair()), nil)
-		_, err := subnet.Manage(subnet.Home(f), sm.Config{})
+		_, err := subnet.Manage(subnet.Homes(f)[0], sm.Config{})
 		p.want(err, nil)
 		p.port = f.Nodes[0].Port(1)
 		p.device = Add(&p.kernel, 0, "mlx5_0", p.port)

@@ -20,6 +20,7 @@ type link struct {
 	network   *Network
 	cm        *ibcm.Port
 	addresses []netip.Addr // on InfiniBand
+	rail      uint32       // its adapter's index in its own host
 
 	sa      *mads.Agent
 	lastTID uint32
@@ -83,7 +84,7 @@ func (l *link) neighbour(from, to netip.Addr) (ibcm.Path, error) {
 	if l.State != ib.PortActive {
 		return path, syscall.ENETUNREACH
 	}
-	if peer := l.network.owners[to]; peer != nil && peer.State == ib.PortActive {
+	if peer := l.network.owners[to]; peer != nil && peer.State == ib.PortActive && peer.Subnet == l.Subnet {
 		for _, key := range l.PKeys {
 			if slices.ContainsFunc(peer.PKeys, key.Matches) || peer == l && key.Partition() != 0 {
 				path.DGID, path.PKey = peer.GID(0), key|fullMember

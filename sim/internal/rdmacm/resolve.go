@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/netip"
+	"slices"
 	"syscall"
 	"time"
 
@@ -68,6 +69,10 @@ func (i *id) findNeighbour() error {
 	candidates := i.stack.ports
 	if i.link != nil {
 		candidates = []port{i.port}
+	} else if peer := i.stack.network.owners[i.remote.Addr()]; peer != nil {
+		// A real cluster's routes keep traffic on its rail, so those ports go first.
+		onRail := slices.DeleteFunc(slices.Clone(candidates), func(p port) bool { return p.rail != peer.rail })
+		candidates = append(onRail, candidates...)
 	}
 	var failure error
 	for _, p := range candidates {

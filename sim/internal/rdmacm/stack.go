@@ -82,6 +82,9 @@ func (n *Network) Install(k *kernel.Kernel, c *clock.Clock) *Stack {
 func (s *Stack) AddAdapter(adapter *hca.Adapter, index int) {
 	for _, p := range adapter.Ports {
 		at := port{s.network.link(p), uint32(index)}
+		if len(at.cm.Services) == 0 { // its own host is the first machine to take it
+			at.rail = at.deviceIndex
+		}
 		s.ports = append(s.ports, at)
 		at.cm.Services = append(at.cm.Services, func(c *ibcm.Conn, request ibcm.Parameters) ibcm.Verdict { return s.requested(at, c, request) })
 	}

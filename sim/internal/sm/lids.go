@@ -59,12 +59,15 @@ func (s *Subnet) index(ends []*Port) {
 		}
 	}
 	slices.SortFunc(s.Ends, func(a, b *Port) int { return int(a.lid) - int(b.lid) })
-	for _, p := range s.Ends {
-		s.byLID = append(s.byLID, make([]*Port, int(p.lid)-len(s.byLID))...)
-		for range p.LIDs() {
-			s.byLID = append(s.byLID, p)
-		}
+}
+
+// topLID returns the highest LID that is in use.
+func (s *Subnet) topLID() ib.LID {
+	if len(s.Ends) == 0 {
+		return 0
 	}
+	last := s.Ends[len(s.Ends)-1]
+	return last.lid + ib.LID(last.LIDs()-1)
 }
 
 type lidSet [1 << 16 / 64]uint64

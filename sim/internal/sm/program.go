@@ -129,7 +129,7 @@ func (s *sweep) programQoS(p, old *Port) {
 
 func (s *sweep) programLinear(n *Node) {
 	var written []ib.Port
-	info, top := n.Switch.Info, ib.LID(len(s.found.byLID)-1)
+	info, top := n.Switch.Info, s.found.topLID()
 	if old := s.before.former(n.Ports[0]); old != nil && !old.Node.doubtful && old.Node.Switch.Info.LinearFDBTop == info.LinearFDBTop {
 		written, n.Switch.Multicast = old.Node.Switch.Linear, old.Node.Switch.Multicast
 	}

@@ -78,7 +78,7 @@ func (p *Port) isTrunk() bool { return p != nil && p.Peer != nil && p.Peer.Node.
 
 func newRouter(s, before *Subnet) *router {
 	r := &router{vertices: make([]vertex, len(s.switches)), distance: make([]uint8, len(s.switches))}
-	empty := slices.Repeat([]ib.Port{mad.NoPort}, (len(s.byLID)+linearBlock-1)/linearBlock*linearBlock)
+	empty := slices.Repeat([]ib.Port{mad.NoPort}, (int(s.topLID())/linearBlock+1)*linearBlock)
 	newLink := false
 	for i, n := range s.switches {
 		n.Switch.Linear = slices.Clone(empty)

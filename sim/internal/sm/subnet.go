@@ -1,6 +1,7 @@
 package sm
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -18,7 +19,6 @@ type Subnet struct {
 
 	nodes    map[ib.GUID]*Node
 	byGUID   map[ib.GUID]*Port
-	byLID    []*Port
 	switches []*Node
 }
 
@@ -110,10 +110,11 @@ func (p *Port) isBasePort0() bool { return p.Number == 0 && !p.Node.Switch.Info.
 
 // ByLID returns the end port that has a LID, or nil.
 func (s *Subnet) ByLID(lid ib.LID) *Port {
-	if int(lid) >= len(s.byLID) {
+	i, found := slices.BinarySearchFunc(s.Ends, lid, func(p *Port, lid ib.LID) int { return cmp.Compare(p.lid>>p.lmc, lid>>p.lmc) })
+	if !found {
 		return nil
 	}
-	return s.byLID[lid]
+	return s.Ends[i]
 }
 
 // ByGID returns the end port that has a GID, or nil.

@@ -1,8 +1,9 @@
 // Package subnet puts the simulated network together: nodes and links from a
-// graph, management on every port, and a subnet manager with its SA.
+// graph, management on every port, and for each subnet a manager with its SA.
 package subnet
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
@@ -15,6 +16,10 @@ import (
 // Build adds a graph to an empty fabric, so that f.Nodes[i] is g.Nodes[i].
 // InfiniBand links come up in INIT.
 func Build(f *fabric.Fabric, g *topo.Graph) error {
+	subnets := g.Subnets()
+	if err := checkSize(g, subnets); err != nil {
+		return err
+	}
 	nodes := make(map[*topo.Node]*fabric.Node, len(g.Nodes))
 	for _, described := range g.Nodes {
 		kind, layer := described.Type, described.Ports[described.NumPorts()].Layer
@@ -29,10 +34,9 @@ func Build(f *fabric.Fabric, g *topo.Graph) error {
 		})
 		nodes[described] = n
 		for p := range n.AllPorts {
-			if guid := described.Ports[p.Number].GUID; p.IsEndPort() && guid != 0 {
-				p.GUIDs[0] = guid
-			}
 			if p.IsEndPort() {
+				port := &described.Ports[p.Number]
+				p.GUIDs[0], p.Subnet = cmp.Or(port.GUID, p.GUID()), int32(subnets[port])
 				mads.Of(p)
 			}
 		}
@@ -49,15 +53,39 @@ func Build(f *fabric.Fabric, g *topo.Graph) error {
 	return ethernet.Build(f, g)
 }
 
-// LIDs returns the LIDs that a graph records, by port GUID.
-func LIDs(g *topo.Graph) map[ib.GUID]ib.LID {
-	lids := map[ib.GUID]ib.LID{}
+// What the simulator takes, so that the largest fabric stays under 1 GiB. Each
+// switch has a forwarding table as long as the highest LID.
+const (
+	maxSwitches     = 4096
+	maxSwitchPorts  = 1 << 18
+	maxAdapterPorts = 1 << 16
+	maxSubnets      = 1 << 13
+)
+
+func checkSize(g *topo.Graph, subnets map[*topo.Port]int) error {
+	var switches, switchPorts, adapterPorts, lastSubnet int
 	for _, n := range g.Nodes {
-		for i := range n.Ports {
-			if p := &n.Ports[i]; p.LID != 0 && p == p.Addressed() {
-				lids[p.GUID] = p.LID
-			}
+		if n.Type == ib.Switch {
+			switches, switchPorts = switches+1, switchPorts+n.NumPorts()
+		} else {
+			adapterPorts += n.NumPorts()
 		}
 	}
-	return lids
+	for _, number := range subnets {
+		lastSubnet = max(lastSubnet, number)
+	}
+	for _, limit := range []struct {
+		what      string
+		has, most int
+	}{
+		{"switches", switches, maxSwitches},
+		{"switch ports", switchPorts, maxSwitchPorts},
+		{"adapter ports", adapterPorts, maxAdapterPorts},
+		{"subnets", lastSubnet, maxSubnets},
+	} {
+		if limit.has > limit.most {
+			return fmt.Errorf("the topology has %d %s, and the simulator's limit is %d", limit.has, limit.what, limit.most)
+		}
+	}
+	return nil
 }

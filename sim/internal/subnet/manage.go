@@ -14,24 +14,29 @@ type Management struct {
 	sa *sa.Server
 }
 
-// Home returns where a manager runs unless it is told otherwise: on the switch
-// next to the first linked adapter, so that no host is special. Without one it
-// is that adapter, or else the first node. It is nil if the fabric has no InfiniBand.
-func Home(f *fabric.Fabric) (home *fabric.Port) {
-	for _, n := range f.Nodes {
-		for p := range n.AllPorts {
-			switch {
-			case n.LinkLayer != ib.InfiniBand:
-			case n.Switch == nil && p.Peer != nil && p.Peer.Node.Switch != nil:
-				return p.Peer.Node.Port(0)
-			case n.Switch == nil && p.Peer != nil:
-				return p
-			case home == nil:
-				home = p
+// Homes returns where the manager of each InfiniBand subnet runs, unless it is
+// told otherwise: on the switch next to the subnet's first adapter, so that no
+// host is special. Without a switch it is that adapter, and without an adapter
+// the first switch.
+func Homes(f *fabric.Fabric) (homes []*fabric.Port) {
+	managed := map[int32]bool{0: true} // a port with no link is in no subnet
+	for _, switches := range []bool{false, true} {
+		for _, n := range f.Nodes {
+			if n.LinkLayer != ib.InfiniBand || (n.Switch != nil) != switches {
+				continue
+			}
+			for p := range n.AllPorts {
+				if managed[p.Subnet] {
+					continue
+				}
+				if !switches && p.Peer.Node.Switch != nil {
+					p = p.Peer.Node.Port(0)
+				}
+				homes, managed[p.Subnet] = append(homes, p), true
 			}
 		}
 	}
-	return home
+	return homes
 }
 
 // Manage is Start, and runs the first sweep to the end at CPU speed. It does not

@@ -41,7 +41,7 @@ func build(t testing.TB, g *topo.Graph) *rig {
 
 func (r *rig) manage(config sm.Config) *rig {
 	config.Warn = func(err error) { r.warnings = append(r.warnings, err.Error()) }
-	r.manager = must(Manage(Home(r.Fabric), config))
+	r.manager = must(Manage(Homes(r.Fabric)[0], config))
 	return r
 }
 

@@ -85,7 +85,12 @@ func TestRecordedLIDsAreKept(t *testing.T) {
 	for i, lid := range []ib.LID{700, 700, 7, 0} {
 		g.Nodes[i].Ports[1].LID = lid
 	}
-	r := build(t, g).manage(sm.Config{Config: smconf.Config{LMC: 1}, LIDs: LIDs(g)})
+	r := build(t, g)
+	managers := NewManagers(r.Fabric, g)
+	if err := managers.Replace(Config{Each: sm.Config{Config: smconf.Config{LMC: 1}}}); err != nil {
+		t.Fatal(err)
+	}
+	r.manager = managers.all[0].running
 	r.checkAllReachable()
 	var got []ib.LID
 	for _, p := range r.adapters() {
@@ -122,7 +127,7 @@ func TestTrapBringsNewRoutes(t *testing.T) {
 func TestSweepSurvivesLoss(t *testing.T) {
 	r := build(t, must(topo.FatTree(4)))
 	r.Fault = func(fabric.Crossing) fabric.Verdict { return fabric.Verdict{Drop: r.Clock.Rand().IntN(200) == 0} }
-	r.during(func() { r.manager = &Management{Manager: must(sm.Start(mads.Of(Home(r.Fabric)), sm.Config{}))} })
+	r.during(func() { r.manager = &Management{Manager: must(sm.Start(mads.Of(Homes(r.Fabric)[0]), sm.Config{}))} })
 	r.checkAllReachable()
 }
 
@@ -169,7 +174,7 @@ func BenchmarkBringUp(b *testing.B) {
 				if err := Build(f, g); err != nil {
 					b.Fatal(err)
 				}
-				must(Manage(Home(f), sm.Config{}))
+				must(Manage(Homes(f)[0], sm.Config{}))
 				f.Clock.Close()
 				f.Clock.Unlock()
 			}

@@ -1,7 +1,9 @@
-package sim
+package subnet
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -10,16 +12,9 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-// Partition is a set of ports that may talk to each other. Two limited members
-// cannot.
-//
-// Every port is a full member of the default partition, 0x7fff. If a Partition
-// has that key, those that it does not name are limited members of it.
+// Partition is sim.Partition, which describes it.
 type Partition struct {
-	// Key is the P_Key. Its membership bit does not count.
-	Key ib.PKey
-	// Full and Limited name the members: a node, as [topo.Graph.Find] takes it,
-	// one port by its GUID, or ALL. A port that is in both is a full member.
+	Key           ib.PKey
 	Full, Limited []string
 }
 
@@ -46,10 +41,8 @@ func pKeyTables(g *topo.Graph, partitions []Partition) (func(ib.GUID) []ib.PKey,
 			keys = append(keys, key)
 		}
 		given[key], members[key] = true, m
-		for held, names := range [][]string{p.Limited, p.Full} {
-			if err := m.add(find, names, key|ib.PKey(held)*fullMember); err != nil {
-				return nil, fmt.Errorf("partition %v: %w", key, err)
-			}
+		if err := cmp.Or(m.add(find, p.Limited, key), m.add(find, p.Full, key|fullMember)); err != nil {
+			return nil, fmt.Errorf("partition %v: %w", key, err)
 		}
 	}
 	table := func(port ib.GUID) (held []ib.PKey) {
@@ -77,32 +70,42 @@ func checkTableSizes(g *topo.Graph, partitions int, table func(ib.GUID) []ib.PKe
 	return nil
 }
 
-// nodeFinder returns g.Find with an index in front, since a partition may name
-// every node of a large fabric.
-func nodeFinder(g *topo.Graph) func(name string) (*topo.Node, error) {
-	index := sync.OnceValue(func() map[string]*topo.Node {
-		nodes := map[string]*topo.Node{} // nil where a name fits several
+// finder returns the nodes that a member's name stands for.
+type finder func(name string) ([]*topo.Node, error)
+
+// nodeFinder is g.Find, except that a host's name gives all its adapters. It has
+// an index in front, since a partition may name every node of a large fabric.
+func nodeFinder(g *topo.Graph) finder {
+	index := sync.OnceValue(func() map[string][]*topo.Node {
+		nodes := map[string][]*topo.Node{} // nil where a name is ambiguous
+		add := func(name string, meant ...*topo.Node) {
+			if other, taken := nodes[name]; taken && !slices.Equal(other, meant) {
+				meant = nil
+			}
+			nodes[name] = meant
+		}
 		for _, n := range g.Nodes {
-			word, _, _ := strings.Cut(n.Description, " ")
-			names := []string{n.Description, word, n.GUID.String()}
+			add(n.Description, n)
+			add(n.GUID.String(), n)
 			for p := range n.Linked() {
-				names = append(names, p.GUID.String())
+				add(p.GUID.String(), n)
 			}
-			for _, name := range names {
-				if other, taken := nodes[name]; !taken {
-					nodes[name] = n
-				} else if other != n {
-					nodes[name] = nil
-				}
+		}
+		for _, host := range g.Hosts() {
+			var adapters []*topo.Node
+			for _, a := range host.Adapters {
+				adapters = append(adapters, a.Node)
 			}
+			add(host.Name, adapters...)
 		}
 		return nodes
 	})
-	return func(name string) (*topo.Node, error) {
-		if n := index()[name]; n != nil && name != "" {
-			return n, nil
+	return func(name string) ([]*topo.Node, error) {
+		if nodes := index()[name]; nodes != nil && name != "" {
+			return nodes, nil
 		}
-		return g.Find(name)
+		node, err := g.Find(name)
+		return []*topo.Node{node}, err
 	}
 }
 
@@ -112,28 +115,34 @@ type membership struct {
 	ports    map[ib.GUID]ib.PKey
 }
 
-func (m *membership) add(find func(string) (*topo.Node, error), names []string, key ib.PKey) error {
+func (m *membership) add(find finder, names []string, key ib.PKey) error {
 	for _, name := range names {
 		if strings.EqualFold(name, "ALL") {
 			m.everyone |= key
 			continue
 		}
-		node, err := find(name)
+		nodes, err := find(name)
 		if err != nil {
 			return err
 		}
-		guid, _ := ib.ParseGUID(name)
-		ports := node.Ports
-		for i := 1; i < len(node.Ports) && guid != node.GUID; i++ {
-			if node.Ports[i].GUID == guid {
-				ports = node.Ports[i : i+1]
-			}
-		}
-		for _, p := range ports {
-			if node.Port(p.Number) != nil {
+		for _, node := range nodes {
+			for _, p := range namedPorts(node, name) {
 				m.ports[p.GUID] |= key
 			}
 		}
 	}
 	return nil
+}
+
+// namedPorts returns the one port of a node whose GUID is name, or else all of them.
+func namedPorts(node *topo.Node, name string) []topo.Port {
+	guid, _ := ib.ParseGUID(name)
+	if node.Type == ib.Switch {
+		return node.Ports[:1]
+	}
+	ports := node.Ports[1:]
+	if i := slices.IndexFunc(ports, func(p topo.Port) bool { return p.GUID == guid }); i >= 0 && guid != node.GUID {
+		return ports[i : i+1]
+	}
+	return ports
 }
