@@ -3,15 +3,18 @@ package mlx
 // maxBlueFlame is the most that goes through a register at once.
 const maxBlueFlame = 4 * blockSize
 
-// Ring tells the adapter of the requests that More held back. A lone small WQE
-// goes whole through the BlueFlame register, which saves the adapter a read.
+// Ring tells the adapter of the requests that More held back. It moves the
+// doorbell record, and then stores the start of the last WQE to the register, as
+// libmlx5's post_send_db does. A lone small WQE goes whole through a BlueFlame
+// register, which saves the adapter a read.
 func (q *SendQueue) Ring() {
 	if q.head == q.rung {
 		return
 	}
 	wqe, size := &q.ring[q.last], uint32(doorbellSize)
-	if bytes := wqeSize(blockAt(q.ring, q.last)); q.head-q.rung == 1 && bytes > segmentSize && bytes <= min(q.half, maxBlueFlame) {
-		if size = (bytes + blockSize - 1) &^ (blockSize - 1); int(q.last+size) > len(q.ring) {
+	if bytes := q.lastControl().size(); q.head-q.rung == 1 && bytes > segmentSize && bytes <= min(q.half, maxBlueFlame) {
+		size = wholeBlocks(bytes)
+		if int(q.last+size) > len(q.ring) {
 			var unwrapped [maxBlueFlame]byte
 			q.unwrap(unwrapped[:size])
 			wqe = &unwrapped[0]
@@ -23,25 +26,25 @@ func (q *SendQueue) Ring() {
 	if q.config.Trace != nil {
 		q.trace(EventDoorbell, size)
 	}
-	if q.told != nil {
-		q.told(int(register), int(size), [doorbellSize]byte(q.ring[q.last:]))
+	if q.onDoorbell != nil {
+		q.onDoorbell(int(register), int(size), q.lastControl().doorbell())
 	}
 }
 
 // ringShort is Ring for a short path, which has just written a WQE of that size
 // that does not wrap.
-func (q *SendQueue) ringShort(wqe *block, size uint32) {
+func (q *SendQueue) ringShort(wqe *controlSegment, size uint32) {
 	if q.head-q.rung != 1 || q.half == 0 {
 		size = doorbellSize
 	}
 	showRelease(q.record, q.recordValue())
-	ringRegister(q.record, at(q.page, q.nextRegister()), &wqe[0], q.recordValue(), size)
-	if q.told != nil {
-		q.told(int(q.register^q.half), int(size), [doorbellSize]byte(wqe[:]))
+	ringRegister(q.record, at(q.page, q.nextRegister()), &wqe.modifier, q.recordValue(), size)
+	if q.onDoorbell != nil {
+		q.onDoorbell(int(q.register^q.half), int(size), wqe.doorbell())
 	}
 }
 
-func (q *SendQueue) recordValue() uint32 { return swap32(q.index & 0xffff) }
+func (q *SendQueue) recordValue() uint32 { return swap32(q.index & counterMask) }
 
 // nextRegister counts a doorbell, and returns the half that takes it.
 func (q *SendQueue) nextRegister() uint32 {
@@ -50,13 +53,11 @@ func (q *SendQueue) nextRegister() uint32 {
 	return register
 }
 
-func wqeSize(wqe *block) uint32 { return uint32(wqe[7]&maxSegments) * segmentSize }
-
 // unwrap copies the start of the last WQE.
 func (q *SendQueue) unwrap(to []byte) { copy(to[copy(to, q.ring[q.last:]):], q.ring) }
 
 func (q *SendQueue) trace(kind EventKind, size uint32) {
 	bytes := make([]byte, size)
 	q.unwrap(bytes)
-	q.config.Trace(Event{Kind: kind, Transport: q.config.Layout.Transport, Queue: q.config.Number, Index: q.index & 0xffff, Bytes: bytes})
+	q.config.Trace(Event{Kind: kind, Transport: q.config.Layout.Transport, Queue: q.config.Number, Index: q.index & counterMask, Bytes: bytes})
 }

@@ -34,9 +34,7 @@ func (l QPLayout) Size() int { return l.sendOffset() + l.SendBlocks*blockSize }
 
 func (l QPLayout) sendOffset() int { return l.Capacity.Recvs * l.RecvStride }
 
-const inlineHeaderSize = 4
-
-// QP sizes a queue pair's rings as libmlx5 does.
+// QP sizes a queue pair's rings as libmlx5 does (mlx5_calc_wq_size).
 func (l Limits) QP(t Transport, asked Capacity) (QPLayout, error) {
 	layout := QPLayout{Transport: t}
 	if asked.Sends > 0 {
@@ -67,7 +65,7 @@ func (l Limits) sizeSends(layout *QPLayout, asked Capacity) error {
 	if asked.Inline > 0 {
 		data = max(data, inlineHeaderSize+asked.Inline)
 	}
-	wqe := (overhead + data + blockSize - 1) &^ (blockSize - 1)
+	wqe := int(wholeBlocks(uint32(overhead + data)))
 	if most := l.SendBlocks * blockSize / wqe; asked.Sends > most {
 		return exceeded(syscall.EINVAL, "sends of this size", asked.Sends, most)
 	}

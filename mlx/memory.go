@@ -16,22 +16,35 @@ const (
 	RecordSize = 8
 )
 
+// The offsets of the two words in a queue pair's doorbell record (MLX5_RCV_DBR, MLX5_SND_DBR).
+const recvRecord, sendRecord = 0, 4
+
+// counterMask cuts a count of WQEs to the 16 bits that the adapter keeps.
+const counterMask = 0xffff
+
 type (
 	block   = [blockSize]byte
 	segment = [segmentSize]byte
 )
 
-var be = binary.BigEndian
+// cacheLine separates what the poster writes from what the poller writes.
+type cacheLine [64]byte
 
-// blockAt and segmentAt view a ring without a bounds check. Callers mask the
-// offset, and the constructors have checked the ring's length.
-func blockAt(ring []byte, offset uint32) *block {
-	return (*block)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(ring)), offset))
+// wholeBlocks rounds a number of bytes up to a multiple of blockSize.
+func wholeBlocks(bytes uint32) uint32 { return (bytes + blockSize - 1) &^ (blockSize - 1) }
+
+// view lays a T over a ring, without a bounds check. Callers mask the offset, and
+// the constructors have checked the ring's length.
+func view[T any](ring []byte, offset uint32) *T {
+	return (*T)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(ring)), offset))
 }
 
-func segmentAt(ring []byte, offset uint32) *segment {
-	return (*segment)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(ring)), offset))
-}
+// viewOf lays a T over the start of b. It panics if b is too short.
+func viewOf[T any](b []byte) *T { return view[T](b[:sizeOf[T]():len(b)], 0) }
+
+func sizeOf[T any]() uint32 { return uint32(unsafe.Sizeof(*new(T))) }
+
+func blockAt(ring []byte, offset uint32) *block { return view[block](ring, offset) }
 
 // at is &s[i] without a bounds check, for an index that has been masked.
 func at[T any](s []T, i uint32) *T {
@@ -40,6 +53,16 @@ func at[T any](s []T, i uint32) *T {
 
 // word views four aligned bytes that the adapter reads or writes beside us.
 func word(b []byte) *uint32 { return (*uint32)(unsafe.Pointer((*[4]byte)(b))) }
+
+// The adapter's numbers are big-endian. These types hold them in that order, as
+// the __be16, __be32 and __be64 of rdma-core do.
+type (
+	be16 uint16
+	be32 uint32
+	be64 uint64
+)
+
+var be = binary.BigEndian
 
 const bigEndian = runtime.GOARCH == "s390x" || runtime.GOARCH == "ppc64" || runtime.GOARCH == "mips" || runtime.GOARCH == "mips64"
 
@@ -51,21 +74,29 @@ func swap32(v uint32) uint32 {
 	return bits.ReverseBytes32(v)
 }
 
-// put64 stores v big-endian, in one store. encoding/binary would split it into
-// bytes wherever a part of v is constant.
-func put64(to *byte, v uint64) {
+func toBE16(v uint16) be16 {
 	if bigEndian {
-		*(*uint64)(unsafe.Pointer(to)) = v
-	} else {
-		*(*uint64)(unsafe.Pointer(to)) = bits.ReverseBytes64(v)
+		return be16(v)
 	}
+	return be16(bits.ReverseBytes16(v))
 }
 
-// put writes b as a data segment.
-func (b *Buffer) put(s *segment) {
-	put64(&s[0], uint64(b.Len)<<32|uint64(b.Key))
-	put64(&s[8], b.Addr)
+func toBE32(v uint32) be32 { return be32(swap32(v)) }
+
+func toBE64(v uint64) be64 {
+	if bigEndian {
+		return be64(v)
+	}
+	return be64(bits.ReverseBytes64(v))
 }
 
-// cacheLine separates what the poster writes from what the poller writes.
-type cacheLine [64]byte
+func (v be32) value() uint32 { return swap32(uint32(v)) }
+
+// setEight writes the eight bytes that begin at a field, in one store. A store
+// for each field would take longer, and would stall the doorbell's wide loads.
+func setEight(first *uint8, v uint64) { *(*be64)(unsafe.Pointer(first)) = toBE64(v) }
+
+// setPair writes a field and the one after it, in one store.
+func setPair(first *be32, a, b uint32) {
+	*(*be64)(unsafe.Pointer(first)) = toBE64(uint64(a)<<32 | uint64(b))
+}

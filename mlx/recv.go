@@ -21,16 +21,13 @@ type RecvQueue struct {
 	_    cacheLine
 }
 
-// endOfList is the key that ends a list of buffers before the entry does.
-const endOfList = 0x100
-
 func (q *RecvQueue) init(c *QPConfig) {
 	entries := c.Layout.Capacity.Recvs
 	q.config = c
 	q.ring = c.Memory[:c.Layout.sendOffset()]
 	q.ids = make([]uint64, max(entries, 1)) // any CQE finds a slot
 	q.mask, q.stride = uint32(len(q.ids)-1), uint32(c.Layout.RecvStride)
-	q.record = word(c.Record[:4])
+	q.record = word(c.Record[recvRecord:])
 	q.errFull = QueueFull("receives", entries)
 }
 
@@ -43,7 +40,7 @@ func (q *RecvQueue) Recv(id uint64, buffers ...Buffer) error {
 		}
 		index := head & q.mask
 		*at(q.ids, index) = id
-		buffers[0].put(segmentAt(q.ring, index*segmentSize))
+		view[dataSegment](q.ring, index*segmentSize).set(&buffers[0])
 		q.publish(head + 1)
 		return nil
 	})
@@ -68,7 +65,7 @@ func (q *RecvQueue) recvShort(batch []Receive) int {
 		if !r.Buffer.plain() {
 			break
 		}
-		r.Buffer.put(segmentAt(ring, head&mask*segmentSize))
+		view[dataSegment](ring, head&mask*segmentSize).set(&r.Buffer)
 		*at(ids, head&mask) = r.ID
 		head++
 	}
@@ -77,11 +74,14 @@ func (q *RecvQueue) recvShort(batch []Receive) int {
 	return n
 }
 
+// publish hands the receives up to head to the adapter.
 func (q *RecvQueue) publish(head uint32) {
 	q.head = head
-	publishToDevice(q.record, swap32(head&0xffff))
+	publishToDevice(q.record, swap32(head&counterMask))
 }
 
+// recvAny posts any receive, and moves the short path's limit on. That path writes
+// entries of one segment and calls no hook, so other queues never get to use it.
 func (q *RecvQueue) recvAny(id uint64, buffers []Buffer) error {
 	c := q.config
 	limit := atomic.LoadUint32(&q.tail) + uint32(c.Layout.Capacity.Recvs)
@@ -91,25 +91,16 @@ func (q *RecvQueue) recvAny(id uint64, buffers []Buffer) error {
 	if err := CheckBuffers(buffers, c.Layout.Capacity.RecvBuffers); err != nil {
 		return err
 	}
-	if q.limit = limit; q.stride != segmentSize || c.Trace != nil || c.RecvPosted != nil {
+	q.limit = limit
+	if q.stride != segmentSize || c.Trace != nil || c.RecvPosted != nil {
 		q.limit = q.head + 1
 	}
 	index := q.head & q.mask
 	q.ids[index] = id
 	wqe := q.ring[index*q.stride:][:q.stride]
-	rest := wqe
-	for i := range buffers {
-		if buffers[i].Len > 0 {
-			buffers[i].put((*segment)(rest))
-			rest = rest[segmentSize:]
-		}
-	}
-	if len(rest) > 0 {
-		(&Buffer{Key: endOfList}).put((*segment)(rest))
-		rest = rest[segmentSize:]
-	}
+	size := putReceiveList(wqe, buffers)
 	if c.Trace != nil {
-		c.Trace(Event{Kind: EventRecvWQE, Transport: c.Layout.Transport, Queue: c.Number, Index: q.head & 0xffff, Bytes: wqe[:len(wqe)-len(rest)]})
+		c.Trace(Event{Kind: EventRecvWQE, Transport: c.Layout.Transport, Queue: c.Number, Index: q.head & counterMask, Bytes: wqe[:size]})
 	}
 	q.publish(q.head + 1)
 	if c.RecvPosted != nil {
@@ -118,10 +109,26 @@ func (q *RecvQueue) recvAny(id uint64, buffers []Buffer) error {
 	return nil
 }
 
+// putReceiveList writes the buffers of a receive, which must fit, and returns the
+// bytes that it used. Empty buffers are left out.
+func putReceiveList(list []byte, buffers []Buffer) (size uint32) {
+	for i := range buffers {
+		if buffers[i].Len > 0 {
+			viewOf[dataSegment](list[size:]).set(&buffers[i])
+			size += segmentSize
+		}
+	}
+	if int(size) < len(list) {
+		viewOf[dataSegment](list[size:]).set(&Buffer{Key: endOfList})
+		size += segmentSize
+	}
+	return size
+}
+
 // Pending reports whether a receive has yet to be polled.
 func (q *RecvQueue) Pending() bool { return q.head != atomic.LoadUint32(&q.tail) }
 
-// complete frees the entry at index. It is the poller's.
+// complete frees the entry at index. Only the poller calls it.
 func (q *RecvQueue) complete(index uint32) uint64 {
 	showAcquire(q.record)
 	id := *at(q.ids, index&q.mask)

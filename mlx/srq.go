@@ -43,7 +43,7 @@ func (l SRQLayout) Format(memory []byte) {
 		if i == l.Recvs || next == l.Entries {
 			next = 0
 		}
-		be.PutUint16(memory[i*l.Stride+2:], uint16(next))
+		viewOf[linkSegment](memory[i*l.Stride:]).next = toBE16(uint16(next))
 	}
 }
 
@@ -60,7 +60,7 @@ func NewSRQ(c SRQConfig) *SRQ {
 		free:    free,
 		mask:    uint32(c.Layout.Recvs),
 		linked:  uint32(c.Layout.Recvs),
-		record:  word(c.Record[:4]),
+		record:  word(c.Record[recvRecord:]),
 		config:  c,
 		errFull: QueueFull("shared receives", c.Layout.Recvs),
 	}
@@ -75,13 +75,13 @@ func (s *SRQ) Recv(id uint64, buffers ...Buffer) error {
 		}
 		entry := uint32(*at(s.free, count&s.mask))
 		*at(s.ids, entry) = id
-		buffers[0].put(segmentAt(s.ring, entry*shortStride+segmentSize))
+		view[srqWQE](s.ring, entry*shortStride).data.set(&buffers[0])
 		s.publish(count + 1)
 		return nil
 	})
 }
 
-// shortStride is that of entries with room for one buffer.
+// shortStride is the size of an srqWQE, which has room for one buffer.
 const shortStride = 2 * segmentSize
 
 // RecvBatch posts receives and returns how many, with the error that stopped it short.
@@ -94,6 +94,7 @@ func (s *SRQ) RecvBatch(batch []Receive) (n int, err error) {
 	return n, nil
 }
 
+// recvShort, publish and recvAny are as those of a [RecvQueue].
 func (s *SRQ) recvShort(batch []Receive) int {
 	count, mask, free, ids, ring := s.count, s.mask, s.free, s.ids, s.ring
 	batch = batch[:min(len(batch), int(s.limit-count))]
@@ -103,7 +104,7 @@ func (s *SRQ) recvShort(batch []Receive) int {
 			break
 		}
 		entry := uint32(*at(free, count&mask))
-		r.Buffer.put(segmentAt(ring, entry*shortStride+segmentSize))
+		view[srqWQE](ring, entry*shortStride).data.set(&r.Buffer)
 		*at(ids, entry) = r.ID
 		count++
 	}
@@ -114,7 +115,7 @@ func (s *SRQ) recvShort(batch []Receive) int {
 
 func (s *SRQ) publish(count uint32) {
 	s.count = count
-	publishToDevice(s.record, swap32(count&0xffff))
+	publishToDevice(s.record, swap32(count&counterMask))
 }
 
 func (s *SRQ) recvAny(id uint64, buffers []Buffer) error {
@@ -125,23 +126,16 @@ func (s *SRQ) recvAny(id uint64, buffers []Buffer) error {
 	if s.count == s.linked && !s.reclaim() {
 		return s.errFull
 	}
-	if s.limit = s.linked; s.stride != shortStride || c.Trace != nil || c.RecvPosted != nil {
+	s.limit = s.linked
+	if s.stride != shortStride || c.Trace != nil || c.RecvPosted != nil {
 		s.limit = s.count + 1
 	}
 	entry := uint32(s.free[s.count&s.mask])
 	s.ids[entry] = id
 	wqe := s.ring[entry*s.stride:][:s.stride]
-	rest := wqe[segmentSize:]
-	for i := range buffers {
-		buffers[i].put((*segment)(rest))
-		rest = rest[segmentSize:]
-	}
-	if len(rest) > 0 {
-		(&Buffer{Key: endOfList}).put((*segment)(rest))
-		rest = rest[segmentSize:]
-	}
+	size := segmentSize + putReceiveList(wqe[segmentSize:], buffers) // after the link
 	if c.Trace != nil {
-		c.Trace(Event{Kind: EventSRQWQE, Queue: c.Number, Index: entry, Bytes: wqe[:len(wqe)-len(rest)]})
+		c.Trace(Event{Kind: EventSRQWQE, Queue: c.Number, Index: entry, Bytes: wqe[:size]})
 	}
 	s.publish(s.count + 1)
 	if c.RecvPosted != nil {

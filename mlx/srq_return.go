@@ -61,13 +61,15 @@ func (s *SRQ) reclaim() bool {
 	return s.count != s.linked
 }
 
+// link appends the entries that one lane has returned, both to the list in the
+// ring and to its copy in free.
 func (s *SRQ) link(lane *returnLane) {
 	for pushed := atomic.LoadUint32(&lane.pushed); lane.taken != pushed; {
 		run := lane.entries[lane.taken&lane.mask:]
 		run = run[:min(uint32(len(run)), pushed-lane.taken)]
 		ring, stride, last := s.ring, s.stride, s.free[s.linked&s.mask]
 		for _, entry := range run {
-			be.PutUint16(segmentAt(ring, uint32(last)*stride)[2:], entry)
+			view[linkSegment](ring, uint32(last)*stride).next = toBE16(entry)
 			last = entry
 		}
 		copy(s.free, run[copy(s.free[(s.linked+1)&s.mask:], run):])

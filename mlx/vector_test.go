@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -22,6 +23,8 @@ func irrelevant(v *vector) string {
 		return "a refusal rings the requests before it, as ibv_post_send does"
 	case v.Kind == "create_cq" && v.Asked.CQE == 0:
 		return "a depth of zero means the default"
+	case v.Kind == "srq" && v.Name == "zero-length-sge-in-list":
+		return "an SRQ leaves an empty buffer out, as a QP does"
 	case v.Quirk != "":
 		return "quirk"
 	}
@@ -41,7 +44,7 @@ func TestVectors(t *testing.T) {
 		}
 	}
 	want := map[string]int{
-		"": 304, "describes the null device": 1, "CQEs are always 64 bytes": 17, "scatter-to-CQE is off": 11, "quirk": 5,
+		"": 303, "an SRQ leaves an empty buffer out, as a QP does": 1, "describes the null device": 1, "CQEs are always 64 bytes": 17, "scatter-to-CQE is off": 11, "quirk": 5,
 		"a refusal rings the requests before it, as ibv_post_send does": 2, "a depth of zero means the default": 1,
 	}
 	if !maps.Equal(counts, want) {
@@ -186,6 +189,18 @@ func checkSRQ(t *testing.T, v *vector) {
 	}
 	equalBytes(t, "ring", c.SRQ.ring, v.Ring, v.Untouched)
 	equalBytes(t, "record", c.SRQ.config.Record[:4], v.DBRec, nil)
+}
+
+// libmlx5 gives an SRQ's empty buffer a segment, whose length of zero means 2 GiB.
+// The right list is the one that libmlx5 writes for a QP's own queue.
+func TestSRQLeavesEmptyBuffersOut(t *testing.T) {
+	vectors := readVectors(t)
+	v := vectors[slices.IndexFunc(vectors, func(v *vector) bool { return v.Kind == "recv" && v.Name == "RC/zero-length-sge-in-list" })]
+	srq := newRig(t, 7).newSRQ(3, 3)
+	if err := postRecvs(v, srq.Recv); err != nil {
+		t.Fatal(err)
+	}
+	equalBytes(t, "list", srq.ring[segmentSize:blockSize], v.WQE[:blockSize-segmentSize], nil)
 }
 
 func checkArm(t *testing.T, v *vector) {

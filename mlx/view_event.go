@@ -4,7 +4,6 @@ import "fmt"
 
 // String describes the event in one line, with its bytes decoded.
 func (e Event) String() string {
-	const doorbellSize = 8
 	switch {
 	case e.Kind == EventSendWQE:
 		return fmt.Sprint("send WQE: ", SendWQE{e.Bytes, e.Transport})

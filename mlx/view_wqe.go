@@ -25,18 +25,25 @@ type SendWQE struct {
 	Transport Transport
 }
 
+func (w SendWQE) control() *controlSegment { return viewOf[controlSegment](w.Bytes) }
+
 // Opcode returns the operation.
-func (w SendWQE) Opcode() Opcode { return Opcode(w.Bytes[3]) }
+func (w SendWQE) Opcode() Opcode { return w.control().opcode }
 
 // Index returns the entry's place in its queue, which its CQE repeats.
-func (w SendWQE) Index() uint16 { return be.Uint16(w.Bytes[1:]) }
+func (w SendWQE) Index() uint16 { return be.Uint16(w.control().index[:]) }
 
 // QPN returns the number of the queue pair.
-func (w SendWQE) QPN() uint32 { return be.Uint32(w.Bytes[4:]) >> 8 }
+func (w SendWQE) QPN() uint32 {
+	qpn := w.control().qpn
+	return be.Uint32([]byte{0, qpn[0], qpn[1], qpn[2]})
+}
 
 // Size returns the length that the control segment gives, in bytes.
-func (w SendWQE) Size() int { return int(w.Bytes[7]&0x3f) * segmentSize }
+func (w SendWQE) Size() int { return int(w.control().size()) }
 
+// The fields of each segment, by byte, bit and width. They are written apart from the
+// structs in wqe.go, since they split those further and include what only others post.
 var (
 	controlFlags = []bitName{
 		{0x0c, 0x08, "completion requested"}, {0x0c, 0x0c, "completion and event requested"}, {0x02, 0x02, "solicited"},
@@ -126,6 +133,9 @@ func (k *wqeWalk) note(format string, args ...any) {
 
 func (k *wqeWalk) more() bool { return k.err == nil && k.at+segmentSize <= len(k.entry) }
 
+// peek views the next segment as a data segment. There must be more.
+func (k *wqeWalk) peek() *dataSegment { return viewOf[dataSegment](k.entry[k.at:]) }
+
 func wholeSegments(bytes int) int { return (bytes + segmentSize - 1) &^ (segmentSize - 1) }
 
 func (k *wqeWalk) pointer() {
@@ -135,11 +145,12 @@ func (k *wqeWalk) pointer() {
 
 func (k *wqeWalk) data() {
 	for k.more() {
-		if k.entry[k.at]&0x80 == 0 {
+		length := k.peek().length.value()
+		if length&inlineBit == 0 {
 			k.pointer()
 			continue
 		}
-		size := int(be.Uint32(k.entry[k.at:]) & 0xffffff)
+		size := int(length & mask24)
 		k.take("inline", wholeSegments(inlineHeaderSize+size), fieldSpec{"ByteCount", 0, 1, 31, inDecimal}, rawBytes("Data", inlineHeaderSize, size))
 		k.note("%d bytes inline", size)
 	}
@@ -158,10 +169,10 @@ func (k *wqeWalk) datagram() {
 }
 
 func (k *wqeWalk) ethernet() {
-	const headerAt = 14
+	const sizeAt, headerAt, sizeMask = 12, 14, 0x3ff // struct mlx5_wqe_eth_seg
 	specs, size := ethernetSpecs, 0
 	if k.more() {
-		size = int(be.Uint16(k.entry[k.at+12:]) & 0x3ff)
+		size = int(be.Uint16(k.entry[k.at+sizeAt:]) & sizeMask)
 	}
 	if size > 0 {
 		specs = append(specs[:len(specs):len(specs)], rawBytes("Headers", headerAt, size))
@@ -183,9 +194,9 @@ func (w SendWQE) walk() *wqeWalk {
 	}
 	k.take("control", segmentSize, specs...)
 	k.note("%v, QPN 0x%06x, index %d", op, w.QPN(), w.Index())
-	k.notes = append(k.notes, bitNames(uint64(w.Bytes[11]), controlFlags)...)
+	k.notes = append(k.notes, bitNames(uint64(w.control().flags), controlFlags)...)
 	if _, ok := controlLastWord[op]; ok {
-		k.note("carrying 0x%08x", be.Uint32(w.Bytes[12:]))
+		k.note("carrying 0x%08x", w.control().operand.value())
 	}
 	if w.Size() == 0 || w.Size() > len(w.Bytes) {
 		k.err = fmt.Errorf("its control segment gives a size of %d bytes, and there are %d", w.Size(), len(w.Bytes))
@@ -212,9 +223,9 @@ func (k *wqeWalk) body(op Opcode, transport Transport) {
 		s, _ := k.take("atomic", segmentSize, atomicSpecs...)
 		k.note("operand %s compare %s", s.text("SwapAdd"), s.text("Compare"))
 	case OpcodeUMR:
-		k.take("UMR control", 48, umrSpecs...)
+		k.take("UMR control", int(sizeOf[umrSegment]()), umrSpecs...)
 		k.take("key context", blockSize, keySpecs...)
-		for k.more() && be.Uint32(k.entry[k.at:]) != 0 { // the list is padded with zeros
+		for k.more() && k.peek().length != 0 { // the list is padded with zeros
 			k.pointer()
 		}
 		return
@@ -252,14 +263,13 @@ type RecvWQE struct {
 }
 
 func (w RecvWQE) walk() *wqeWalk {
-	const endOfList = 0x100 // as an lkey
 	k := &wqeWalk{entry: w.Bytes}
 	if w.Shared {
 		s, _ := k.take("link", segmentSize, fieldSpec{"Next", 2, 0, 16, inDecimal})
 		k.note("next %s", s.text("Next"))
 	}
 	for k.err == nil && k.at < len(k.entry) {
-		if k.more() && be.Uint32(k.entry[k.at+4:]) == endOfList {
+		if k.more() && k.peek().key.value() == endOfList {
 			break
 		}
 		k.pointer()
