@@ -33,6 +33,7 @@ func (e *Env) BothEnds(ctx context.Context, server, client End) error {
 	var serverNotes bytes.Buffer
 	serverEnv := *e
 	serverEnv.Host, serverEnv.Peer = e.Peer, e.Host
+	serverEnv.Port, serverEnv.PeerPort = e.PeerPort, e.Port
 	serverEnv.Stdout, serverEnv.Stderr, serverEnv.terminal = io.Discard, shared(&serverNotes), false
 
 	both, cancel := context.WithCancel(ctx)

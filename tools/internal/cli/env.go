@@ -27,6 +27,10 @@ type Env struct {
 	JSON   bool        // --json
 	Seed   uint64      // --seed
 
+	// These are for [TwoHosts]. Port is what -d and -i ask for. On the simulator
+	// it is complete, and can reach PeerPort.
+	Port, PeerPort Port
+
 	// These are for a tool with [Tool.ManyHosts], which does its own tracing.
 	Hosts []*sim.Host // nil without --host
 	Trace trace.Kinds

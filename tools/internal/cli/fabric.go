@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/sim"
-	"github.com/doorbell-rdma/doorbell/tools/internal/cli/hostflag"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/faultflag"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
@@ -25,9 +25,6 @@ func onFabric(ctx context.Context, flags *sharedFlags, env *Env, built func() bo
 	}
 	defer env.Fabric.Close()
 	built()
-	if err := flags.placeHosts(env); err != nil {
-		return err
-	}
 	if flags.capture != "" {
 		file, createErr := os.Create(flags.capture)
 		if createErr != nil {
@@ -42,6 +39,10 @@ func onFabric(ctx context.Context, flags *sharedFlags, env *Env, built func() bo
 	}
 	review, err := flags.injectFaults(env)
 	if err != nil {
+		return err
+	}
+	// After the standing faults, so that no end takes a port that they cut.
+	if err := flags.placeHosts(env); err != nil {
 		return err
 	}
 	err = run(ctx)
@@ -65,29 +66,32 @@ func (f *sharedFlags) simConfig(env *Env) (sim.Config, error) {
 	return sim.Config{Topology: graph, Seed: f.seed, SubnetManager: manager}, err
 }
 
-// placeHosts sets env.Host, and for a two-sided tool env.Peer. By default they
-// are the first host and the last, so that traffic crosses the whole fabric.
+// placeHosts sets env.Host, and for a two-sided tool env.Peer and both ports.
 func (f *sharedFlags) placeHosts(env *Env) error {
 	if f.manyHosts {
 		return f.listHosts(env)
 	}
-	hosts := env.Fabric.Hosts()
-	first, last := hosts[0], hosts[len(hosts)-1]
-	here, err := findHost(env.Fabric, "host", f.host)
+	host, err := findHost(env.Fabric, "host", f.host)
 	if err != nil {
 		return err
 	}
-	there, err := findHost(env.Fabric, "peer", f.peer)
+	peer, err := findHost(env.Fabric, "peer", f.peer)
 	if err != nil {
 		return err
-	}
-	if here == last || there == first {
-		first, last = last, first
 	}
 	traced := f.tracer(env)
-	env.Host = traced(cmp.Or(here, first))
-	if f.uses == TwoHosts {
-		env.Peer = traced(cmp.Or(there, last))
+	if f.uses != TwoHosts {
+		env.Host = traced(cmp.Or(host, env.Fabric.Hosts()[0]))
+		return nil
+	}
+	client := side{host, host != nil && !strings.EqualFold(f.host, host.Name())}
+	server := side{peer, peer != nil && !strings.EqualFold(f.peer, peer.Name())}
+	wanted := env.Port
+	here, there := placeEnds(env.Fabric, client, server, wanted)
+	env.Host, env.Port = traced(here.adapter), here.orFlags(wanted)
+	env.Peer, env.PeerPort = traced(there.adapter), there.orFlags(wanted)
+	if here.chosen() || there.chosen() {
+		env.Notef("from %v to %v", here, there)
 	}
 	return nil
 }
@@ -112,9 +116,9 @@ func findHost(fabric *sim.Fabric, flag, name string) (*sim.Host, error) {
 	if name == "" {
 		return nil, nil
 	}
-	h, err := hostflag.Find(fabric, name)
+	h, err := fabric.FindHost(name)
 	if err != nil {
-		return nil, Usagef("--%s: %w; the hosts are %s", flag, err, hostflag.Range(fabric))
+		return nil, Usagef("--%s: %w; the hosts are %s", flag, err, faultflag.HostRange(fabric))
 	}
 	return h, nil
 }

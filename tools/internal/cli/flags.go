@@ -24,6 +24,7 @@ type sharedFlags struct {
 	manyHosts bool
 	simulator *pflag.FlagSet // those that need the simulator
 
+	port       Port
 	sim        bool
 	topology   string
 	smConfig   string
@@ -45,6 +46,10 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	f.virtual = tool.VirtualTime || tool.Uses == TwoHosts
 	set := cmd.Flags()
 	set.SortFlags = false // a tool's own flags come first
+	if tool.Uses == TwoHosts {
+		set.StringVarP(&f.port.Device, "ib-dev", "d", "", "use this `DEVICE` (default the first with an active port)")
+		set.Uint8VarP((*uint8)(&f.port.Number), "ib-port", "i", 0, "use this `PORT` of the device (default the first active one)")
+	}
 	if tool.JSON {
 		set.BoolVar(&f.json, "json", false, "print the result as JSON")
 	}
@@ -53,7 +58,7 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	}
 	set.StringVar(&f.trace, "trace", "", "show the driver's work on stderr; `KINDS` is all, or some of ioctl,wqe,cqe,mad")
 	set.BoolVar(&f.sim, "sim", false, "run on a simulated pair of hosts")
-	set.StringVar(&f.topology, "topology", "", "run on a simulated `FABRIC`: an ibnetdiscover file, pair, star:N, fattree:K, roce:N or roce:N+M")
+	set.StringVar(&f.topology, "topology", "", "run on a simulated `FABRIC`: an ibnetdiscover file, pair, star:N, fattree:K, rail:HxR, roce:N or roce:N+M")
 
 	only := f.simulator
 	only.SortFlags = false

@@ -17,8 +17,8 @@ type Uses uint8
 const (
 	// OneHost is this machine, or one simulated host.
 	OneHost Uses = iota
-	// TwoHosts is OneHost for a tool with a client and a server. On the
-	// simulator it runs in virtual time and calls [Env.BothEnds].
+	// TwoHosts is OneHost for a tool with a client and a server, and has -d
+	// and -i. On the simulator it runs in virtual time and calls [Env.BothEnds].
 	TwoHosts
 	// Simulator is always the simulator, by default the pair.
 	Simulator
@@ -66,7 +66,7 @@ func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 		}
 		call := cmd.Context().Value(invocationKey{}).(*invocation)
 		call.started = true
-		env := &Env{Stdin: call.Stdin, Stdout: call.Stdout, Stderr: shared(call.Stderr), JSON: flags.json, Seed: flags.seed}
+		env := &Env{Stdin: call.Stdin, Stdout: call.Stdout, Stderr: shared(call.Stderr), JSON: flags.json, Seed: flags.seed, Port: flags.port}
 		env.terminal = isTerminal(call.Stderr) && flags.trace == ""
 		defer func() { call.diagnosis = env.diagnosis }()
 		run := func(ctx context.Context) error {

@@ -36,7 +36,6 @@ type options struct {
 	source, plot         string
 	completion           string
 	outOfBand, addresses uint16
-	devicePort           uint8
 	sl, gidIndex         int
 	clients              int
 	machine, percentiles bool
@@ -118,8 +117,6 @@ func newOptions(set *pflag.FlagSet) *options {
 		set.Lookup(name).NoOptDefVal = fmt.Sprint(o.TCPPort)
 	}
 	set.IntVarP(&o.clients, "clients", "C", 1, "on the server, serve `N` clients in turn")
-	set.StringVarP(&o.Device, "ib-dev", "d", "", "use this `DEVICE`")
-	set.Uint8Var(&o.devicePort, "ib-port", 0, "with -b or -E, use this `PORT` of the device (default the first active one)")
 	set.IntVar(&o.gidIndex, "gid-idx", 0, "with -b or -E, send from the GID at this `INDEX` (default the best on RoCE)")
 	set.IntVar(&o.sl, "sl", 0, "send with this service `LEVEL`, 0 to 15")
 
@@ -209,7 +206,6 @@ func (o *options) vetSetup() (err error) {
 	case set.Changed("ib-port") || set.Changed("gid-idx"):
 		return errors.New("--ib-port and --gid-idx need -b or -E; the connection manager chooses both by the address")
 	}
-	o.Port = ib.Port(o.devicePort)
 	if set.Changed("gid-idx") {
 		o.GIDIndex = &o.gidIndex
 	}

@@ -16,13 +16,26 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 )
 
+// ownOptions returns the options of the end that runs in env.
+func (o *options) ownOptions(env *cli.Env) harness.Options {
+	own := o.Options
+	own.Device, own.Port = env.Port.Device, env.Port.Number
+	if o.Setup == harness.CM && env.Port.Addr.IsValid() {
+		own.Device = "" // on the simulator the addresses have settled it
+	}
+	return own
+}
+
 // call is the client.
 func (o *options) call(ctx context.Context, env *cli.Env, server string) error {
 	if done, err := o.settledAlone(env); done {
 		return err
 	}
-	own := o.Options
+	own := o.ownOptions(env)
 	own.Server = server
+	if o.Setup == harness.CM && env.PeerPort.Addr.IsValid() && !own.Source.IsValid() {
+		own.Source, own.Server = env.Port.Addr, env.PeerPort.Addr.String()
+	}
 	conn, err := harness.Dial(ctx, env.Host, own)
 	if err != nil {
 		return err
@@ -32,7 +45,7 @@ func (o *options) call(ctx context.Context, env *cli.Env, server string) error {
 
 // serve takes clients in turn, and returns the first one's failure.
 func (o *options) serve(ctx context.Context, env *cli.Env) (failure error) {
-	own := o.Options
+	own := o.ownOptions(env)
 	if env.Simulated() {
 		own.Source = netip.Addr{} // -s is the client's, and so is the report
 		env.Stderr = io.Discard

@@ -33,7 +33,7 @@ type lane struct {
 
 func (o *options) end(server string) cli.End {
 	return func(ctx context.Context, env *cli.Env) (err error) {
-		dev, err := uverbs.Open(env.Host, o.device)
+		dev, err := uverbs.Open(env.Host, env.Port.Device)
 		if err != nil {
 			return err
 		}
@@ -49,7 +49,7 @@ func (o *options) end(server string) cli.End {
 func (e *end) isClient() bool { return e.server != "" }
 
 func (e *end) setUp(dev *uverbs.Device) error {
-	port, err := dev.Port(ib.Port(e.devicePort))
+	port, err := dev.Port(e.env.Port.Number)
 	if err != nil {
 		return err
 	}

@@ -47,8 +47,7 @@ type options struct {
 	variant
 	flags *pflag.FlagSet
 
-	device                    string
-	port, devicePort          int
+	port                      int
 	size, mtu, iterations     int
 	receives, qps             int
 	sl, gidIndex              int
@@ -83,8 +82,6 @@ var absent = [][2]string{{"odp", "o"}, {"iodp", "O"}, {"prefetch", "P"}, {"dm", 
 func (o *options) addFlags() {
 	set := o.flags
 	set.IntVarP(&o.port, "port", "p", 18515, "exchange addresses on this TCP `PORT`")
-	set.StringVarP(&o.device, "ib-dev", "d", "", "use this `DEVICE` (default the first with an active port)")
-	set.IntVarP(&o.devicePort, "ib-port", "i", 1, "use this `PORT` of the device")
 	o.size = 1024
 	if o.transport != uverbs.UD {
 		o.size, o.mtu = 4096, 1024
@@ -122,7 +119,6 @@ func (o *options) vet([]string) error {
 		value, least, most int
 	}{
 		{"port", o.port, 1, math.MaxUint16},
-		{"ib-port", o.devicePort, 1, math.MaxUint8},
 		{"size", o.size, 0, math.MaxInt32},
 		{"num-qp", o.qps, 1, srqRecords - 1},
 		{"rx-depth", o.receives, 1, math.MaxInt32},

@@ -4,16 +4,15 @@ package stat
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -45,11 +44,8 @@ why, and as much else as its driver tells. JSON always holds everything.`,
 }
 
 func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
-	devices, err := uverbs.Devices(env.Host)
+	devices, err := o.choose(env.Host)
 	if err != nil {
-		return err
-	}
-	if devices, err = o.choose(devices); err != nil {
 		return err
 	}
 	var adapters []adapter
@@ -74,21 +70,20 @@ func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
 	return err
 }
 
-func (o *options) choose(devices []uverbs.DeviceInfo) ([]uverbs.DeviceInfo, error) {
-	if o.device == "" {
-		return devices, nil
+// choose returns the device that -d names, or all of them.
+func (o *options) choose(h host.Host) ([]uverbs.DeviceInfo, error) {
+	devices, err := uverbs.Devices(h)
+	if err != nil || o.device == "" {
+		return devices, err
 	}
-	var names []string
-	for _, device := range devices {
-		names = append(names, device.Name)
-	}
-	if i := slices.Index(names, o.device); i >= 0 {
+	if i := slices.IndexFunc(devices, func(d uverbs.DeviceInfo) bool { return d.Name == o.device }); i >= 0 {
 		return devices[i : i+1], nil
 	}
-	if len(names) == 0 {
-		return nil, fmt.Errorf("%w named %q; the host has none", uverbs.ErrNoDevice, o.device)
+	dev, err := uverbs.Open(h, o.device) // it words the error for every command
+	if err != nil {
+		return nil, err
 	}
-	return nil, fmt.Errorf("%w named %q; there are %s", uverbs.ErrNoDevice, o.device, strings.Join(names, ", "))
+	return []uverbs.DeviceInfo{dev.Info()}, dev.Close() // the device has only just appeared
 }
 
 // resetViolations goes through PortInfo, since no verb sets these counters.

@@ -161,6 +161,24 @@ func TestOddDevicesSpoilNothing(t *testing.T) {
 	}
 }
 
+// nodeless has a device that only sysfs knows, as ConnectX-8's management device is.
+type nodeless struct{ zoo }
+
+func (nodeless) Devices() ([]host.Device, error) {
+	return []host.Device{{Name: "absent0", Driver: abi.DriverMLX5}}, nil
+}
+
+func TestDeviceWithNoNode(t *testing.T) {
+	process := clitest.Process{Local: nodeless{zoo{simtest.New(t).Host(0)}}}
+	for _, args := range [][]string{nil, {"-d", "absent0"}} {
+		r := process.Run(t, stat.Command(), args...)
+		r.Prints("1 HCA found", "problem=it has no uverbs node", "fw_ver=28.1.2", "num_phys_ports=2", "port_state=PORT_ACTIVE", "port_lid=0x002a")
+		if strings.Contains(r.Stdout, "ABI") || strings.Count(r.Stdout, "problem=") != 1 {
+			t.Errorf("printed:\n%s", r.Stdout)
+		}
+	}
+}
+
 // xdr is a host whose ports report a speed that only active_speed_ex can hold.
 type xdr struct{ host.Host }
 

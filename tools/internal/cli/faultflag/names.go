@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/sim"
-	"github.com/doorbell-rdma/doorbell/tools/internal/cli/hostflag"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -18,7 +17,7 @@ func (s *spec) findNode(name string) (node *topo.Node, err error) {
 	if s.fabric == nil {
 		return node, nil
 	}
-	if h, err := hostflag.Find(s.fabric, name); err == nil {
+	if h, err := s.fabric.FindHost(name); err == nil {
 		return h.Node(), nil
 	}
 	if node, err = s.fabric.Topology().Find(name); err != nil {
@@ -28,7 +27,7 @@ func (s *spec) findNode(name string) (node *topo.Node, err error) {
 }
 
 func (s *spec) someNames() string {
-	names := "the hosts " + hostflag.Range(s.fabric)
+	names := "the hosts " + HostRange(s.fabric)
 	for node := range s.fabric.Topology().OfType(ib.Switch) {
 		return fmt.Sprintf("%s, and switches such as %v", names, node)
 	}
@@ -44,6 +43,12 @@ func (s *spec) findHost(name string) (*sim.Host, error) {
 		return h, nil
 	}
 	return nil, fmt.Errorf("%v is not a host", node)
+}
+
+// HostRange names the first adapter and the last, for a user who named none of them.
+func HostRange(fabric *sim.Fabric) string {
+	last := fabric.Topology().Size().Adapters - 1
+	return fmt.Sprintf("0 (%v) to %d (%v)", fabric.Host(0), last, fabric.Host(last))
 }
 
 // findPort takes NODE:NUMBER, or a node that has one link.

@@ -23,8 +23,6 @@ type options struct {
 	levels   []ib.SL
 	duration time.Duration
 	mtu      ib.MTU
-	device   string
-	ibPort   ib.Port
 	tcpPort  uint16
 }
 
@@ -54,8 +52,6 @@ On the simulator both ends run at once, and the figures are modelled.`,
 	flags.StringSliceVarP(&levels, "sl", "l", []string{"0"}, "the service `LEVELS`, such as 0,1,2")
 	flags.DurationVar(&o.duration, "duration", 0, "how long to measure (default 2s; on the simulator, the time that 64 MiB take)")
 	flags.VarP(bytesize.Flag(&mtu), "mtu", "m", "the path MTU, a `SIZE` from 256 to 4K (default: the largest that both ports have)")
-	flags.StringVarP(&o.device, "ib-dev", "d", "", "use the adapter of this `NAME` (default: the first)")
-	flags.Uint8VarP((*uint8)(&o.ibPort), "ib-port", "i", 0, "use port `N` of the adapter (default: the first active one)")
 	flags.Uint16VarP(&o.tcpPort, "port", "p", 18516, "the server's TCP `PORT`")
 	return cli.Bind(cmd, cli.Tool{
 		Uses: cli.TwoHosts, JSON: true,

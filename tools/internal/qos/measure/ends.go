@@ -46,7 +46,7 @@ type end struct {
 // open returns an end with no QPs yet. Closing its device closes the rest.
 func (o *options) open(env *cli.Env) (_ *end, err error) {
 	e := new(end)
-	if e.device, err = uverbs.Open(env.Host, o.device); err != nil {
+	if e.device, err = uverbs.Open(env.Host, env.Port.Device); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -54,7 +54,7 @@ func (o *options) open(env *cli.Env) (_ *end, err error) {
 			e.device.Close()
 		}
 	}()
-	if e.port, err = e.device.Port(o.ibPort); err != nil {
+	if e.port, err = e.device.Port(env.Port.Number); err != nil {
 		return nil, err
 	}
 	if e.pd, err = e.device.AllocPD(); err != nil {
