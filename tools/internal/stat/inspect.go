@@ -25,7 +25,11 @@ func inspect(h host.Host, info uverbs.DeviceInfo) adapter {
 
 	numbers := dir.sub("ports").numbered()
 	dev, err := uverbs.Open(h, info.Name)
-	a.values.setProblem(cmp.Or(err, info.Err))
+	if info.Node == "" {
+		a.values.setProblem(info.Err) // it says the same, and nothing was there to open
+	} else {
+		a.values.setProblem(cmp.Or(err, info.Err))
+	}
 	if err == nil {
 		defer dev.Close()
 		attrs := dev.Attrs()

@@ -172,8 +172,8 @@ func TestDeviceWithNoNode(t *testing.T) {
 	process := clitest.Process{Local: nodeless{zoo{simtest.New(t).Host(0)}}}
 	for _, args := range [][]string{nil, {"-d", "absent0"}} {
 		r := process.Run(t, stat.Command(), args...)
-		r.Prints("1 HCA found", "problem=it has no uverbs node", "fw_ver=28.1.2", "num_phys_ports=2", "port_state=PORT_ACTIVE", "port_lid=0x002a")
-		if strings.Contains(r.Stdout, "ABI") || strings.Count(r.Stdout, "problem=") != 1 {
+		r.Prints("1 HCA found", "no uverbs node", "fw_ver=28.1.2", "num_phys_ports=2", "port_state=PORT_ACTIVE", "port_lid=0x002a")
+		if strings.Contains(r.Stdout, "ABI") || strings.Contains(r.Stdout, "open:") || strings.Count(r.Stdout, "problem=") != 1 {
 			t.Errorf("printed:\n%s", r.Stdout)
 		}
 	}
