@@ -60,8 +60,8 @@ func (f *file) Wait(ctx context.Context) error {
 	c := f.process.clock
 	c.Lock()
 	defer c.Unlock()
-	if channel := kernel.ChannelOf(f.opened); channel != nil && !f.opened.Readiness().Readable() && channel.Sleep() {
-		defer func() { channel.Wake(errors.Is(ctx.Err(), context.DeadlineExceeded)) }()
+	if channel := kernel.ChannelOf(f.opened); channel != nil && channel.Waiters != nil && !f.opened.Readiness().Readable() && channel.Waiters.Sleep() {
+		defer func() { channel.Waiters.Wake(errors.Is(ctx.Err(), context.DeadlineExceeded)) }()
 	}
 	err := c.Wait(ctx, &f.changed, func() bool { return f.closed || f.opened.Readiness().Readable() })
 	if f.closed {
@@ -84,7 +84,7 @@ func (f *file) Mmap(offset uint64, length int, access host.Access) (*host.Mappin
 	f.mappings++
 	p.mappings++
 	m := &mapping{file: f, doorbells: mapped.Doorbells}
-	result := &host.Mapping{Bytes: mapped.Page[:length], Release: m.release}
+	result := &host.Mapping{Bytes: mapped.Pages[:length], Release: m.release}
 	if mapped.Doorbells != nil {
 		result.Rung = m.rung
 	}
@@ -139,7 +139,7 @@ func (f *file) Hooks() host.Hooks {
 	if device == nil {
 		return host.Hooks{}
 	}
-	c, adapter := f.process.clock, device.Adapter
+	c, card := f.process.clock, kernel.Card(device.Ops)
 	var seen uint64
 	return host.Hooks{
 		KeepsMemory: true,
@@ -147,16 +147,16 @@ func (f *file) Hooks() host.Hooks {
 			c.Lock()
 			defer c.Unlock()
 			// A CQE since the last call may have come after the caller's poll.
-			if adapter.CQEs == seen {
-				c.Idle(&adapter.Completed)
+			if count, completed := card.Completions(); count == seen {
+				c.Idle(completed)
 			}
-			seen = adapter.CQEs
+			seen, _ = card.Completions()
 		},
 		RecvPosted: func(qp ib.QPN) {
-			if adapter.Flushing() {
+			if card.Flushing() {
 				c.Lock()
 				defer c.Unlock()
-				adapter.RecvPosted(qp)
+				card.RecvPosted(qp)
 			}
 		},
 	}

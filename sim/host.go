@@ -103,10 +103,10 @@ func (h *Host) Counters(device string, port ib.Port) (map[string]uint64, error) 
 	if err != nil {
 		return nil, err
 	}
-	if port < 1 || int(port) > len(d.Adapter.Ports) {
+	if d.Identity.Node.Port(port) == nil {
 		return nil, fmt.Errorf("%s has no port %d: %w", device, port, syscall.EINVAL)
 	}
-	return kernel.DriverCounters(d.Adapter.Ports[port-1]), nil
+	return d.Ops.Counters(port), nil
 }
 
 // Resources counts the objects that exist on a device.

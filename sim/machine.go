@@ -9,6 +9,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
+	"github.com/doorbell-rdma/doorbell/sim/internal/mlx5ib"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -91,7 +92,7 @@ func (f *Fabric) boot(c *computer) {
 	m := machine.New(f.clock, &f.cm)
 	interfaces := 0
 	for i, h := range c.adapters {
-		m.Add(h.adapter, c.name, h.device)
+		m.Add(mlx5ib.New(h.adapter), c.name, h.device)
 		h.slot = m.Slot(i)
 		for _, port := range h.adapter.Ports {
 			if nic := port.Ethernet; nic != nil {

@@ -94,9 +94,9 @@ func (f *Fabric) assignAddresses() {
 				h.portAddresses[i] = makeUp(h, &lastOther)
 			}
 			if address := h.portAddresses[i]; address == p.Address.Addr() && address.IsValid() {
-				f.cm.Address(h.adapter.Ports[i], p.Address)
+				f.cm.Address(h.adapter.Ports[i].Port, p.Address)
 			} else if address.IsValid() {
-				f.cm.Address(h.adapter.Ports[i], netip.PrefixFrom(address, 24))
+				f.cm.Address(h.adapter.Ports[i].Port, netip.PrefixFrom(address, 24))
 			}
 		}
 	}

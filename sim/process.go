@@ -54,10 +54,10 @@ func (p *process) Lookup(fd host.FD) kernel.File {
 	return nil
 }
 
-// Page implements [kernel.FrontEnd]. Each mapping gets memory of its own, since
+// Pages implements [kernel.FrontEnd]. Each mapping gets memory of its own, since
 // the adapter is told of doorbells and never reads it.
-func (*process) Page(f kernel.File, _ uint64) ([]byte, error) {
-	return make([]byte, kernel.DeviceOf(f).Adapter.Profile.PageSize), nil
+func (*process) Pages(_ kernel.File, _ uint64, length int) ([]byte, error) {
+	return make([]byte, length), nil
 }
 
 // enter starts a system call that may touch the given slices and no others.

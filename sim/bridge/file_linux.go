@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
-	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -149,19 +148,19 @@ func (s *server) Lookup(fd host.FD) kernel.File {
 	return nil
 }
 
-// Page implements [kernel.FrontEnd].
-func (s *server) Page(opened kernel.File, offset uint64) ([]byte, error) {
+// Pages implements [kernel.FrontEnd].
+func (s *server) Pages(opened kernel.File, offset uint64, length int) ([]byte, error) {
 	f := s.files[slices.IndexFunc(s.files, func(f *file) bool { return f.File == opened })]
 	if page := f.pages[offset]; page != nil {
 		return page, nil
 	}
-	if end := int64(offset) + memory.PageSize; end > f.size {
+	if end := int64(offset) + int64(length); end > f.size {
 		if err := unix.Ftruncate(f.kept, end); err != nil {
 			return nil, err
 		}
 		f.size = end
 	}
-	page, err := unix.Mmap(f.kept, int64(offset), memory.PageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	page, err := unix.Mmap(f.kept, int64(offset), length, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err == nil {
 		f.pages[offset] = page
 	}

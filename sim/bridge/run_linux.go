@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
-	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 )
@@ -59,9 +58,9 @@ func newServer(m *machine.Machine, c *child, config Config) *server {
 	m.Clock.Lock()
 	defer m.Clock.Unlock()
 	s.tracer = newTracer(m, config)
-	for _, adapter := range m.Adapters {
-		adapter.PortWatchers = append(adapter.PortWatchers, func(*hca.Port, fabric.Change) { s.view.stale = true })
-		adapter.Node.Health.Watch(func(fabric.Condition) { s.view.stale = true })
+	for _, device := range m.Kernel.Devices {
+		device.WatchPorts(func(*fabric.Port, fabric.Change) { s.view.stale = true })
+		device.Health().Watch(func(fabric.Condition) { s.view.stale = true })
 	}
 	s.view.render()
 	return s

@@ -116,8 +116,8 @@ func (s *server) pollDoorbells() (rung bool) {
 			rung = page.Poll() || rung
 		}
 	}
-	for _, adapter := range s.Adapters {
-		adapter.PollFlushing()
+	for _, device := range s.Kernel.Devices {
+		device.Ops.PollFlushing()
 	}
 	return rung
 }

@@ -11,22 +11,24 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
-	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
-	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/umad/trace"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 )
 
 // tracer makes the calls on simulated files, and tells a watcher of them.
 type tracer struct {
-	kinds   trace.Kinds
-	watch   func(trace.Event)
-	hosts   map[string]string // by the name of a node
-	watched []*hca.Adapter
+	kinds trace.Kinds
+	watch func(trace.Event)
+	hosts map[string]string // by the name of a node
+	stops []func()
+}
+
+// ringTracer is a driver whose card can show the WQEs that it reads and the CQEs that it writes.
+type ringTracer interface {
+	TraceRings(watch func(trace.Event)) (stop func())
 }
 
 func newTracer(m *machine.Machine, config Config) *tracer {
@@ -37,9 +39,8 @@ func newTracer(m *machine.Machine, config Config) *tracer {
 	hostOf := map[string]string{} // by the text of an ibdev file
 	for i, device := range m.Kernel.Devices {
 		hostOf[device.Name+"\n"] = m.Owners[i]
-		if t.kinds&(trace.WQE|trace.CQE) != 0 {
-			device.Adapter.Watch = func(s hca.RingEvent) { t.trace(path.Base(device.Node), s) }
-			t.watched = append(t.watched, device.Adapter)
+		if rings, ok := device.Ops.(ringTracer); ok && t.kinds&(trace.WQE|trace.CQE) != 0 {
+			t.stops = append(t.stops, rings.TraceRings(func(e trace.Event) { t.emit(path.Base(device.Node), e) }))
 		}
 	}
 	m.Kernel.Sysfs().Walk(func(name, text string) {
@@ -52,8 +53,8 @@ func newTracer(m *machine.Machine, config Config) *tracer {
 }
 
 func (t *tracer) stop() {
-	for _, adapter := range t.watched {
-		adapter.Watch = nil
+	for _, stop := range t.stops {
+		stop()
 	}
 }
 
@@ -62,24 +63,6 @@ func (t *tracer) emit(node string, e trace.Event) {
 		e.Time, e.Host, e.Node = time.Now(), t.hosts[node], node
 		t.watch(e)
 	}
-}
-
-var (
-	eventKinds = map[hca.RingEventKind]mlx.EventKind{
-		hca.SendWQERead: mlx.EventSendWQE, hca.RecvWQERead: mlx.EventRecvWQE, hca.SRQWQERead: mlx.EventSRQWQE, hca.CQEWritten: mlx.EventCQE,
-	}
-	transports = map[transport.Service]mlx.Transport{transport.RC: mlx.RC, transport.UC: mlx.UC, transport.UD: mlx.UD}
-)
-
-func (t *tracer) trace(node string, s hca.RingEvent) {
-	e := trace.Event{Kind: trace.WQE, Queue: mlx.Event{Kind: eventKinds[s.Kind], Queue: s.Queue, Index: s.Index, Bytes: s.Bytes}}
-	switch s.Kind {
-	case hca.CQEWritten:
-		e.Kind = trace.CQE
-	case hca.SendWQERead:
-		e.Queue.Transport = transports[s.Service]
-	}
-	t.emit(node, e)
 }
 
 func (t *tracer) opened(n *node, err error) {

@@ -1,9 +1,13 @@
 // Package hca plays a ConnectX adapter.
 //
-// Its methods are the firmware's commands, which the kernel calls. Of work it
-// learns only what hardware would: a store to a UAR page (uar.go) makes it read
-// a doorbell record, and then WQEs (wqe.go, umr.go). Package transport runs
-// them, and the results are written as CQEs (cqe.go, cq.go).
+// It knows no kernel. A driver reaches it by the four ways that hardware has:
+//
+//   - Commands are methods, such as [Adapter.CreateQP], that fail with a [Status].
+//   - A doorbell is a store to a UAR page (uar.go). It makes the adapter read a
+//     doorbell record, and then WQEs (wqe.go, umr.go), which package transport runs.
+//   - DMA goes through the [memory.Region] that a command gave for a ring, a
+//     record or a key. The results are written as CQEs (cqe.go, cq.go).
+//   - Events go to a queue's [EventQueue], and those of ports to PortWatchers.
 //
 // The layouts come from Linux's and libmlx5's headers and share no code with
 // package mlx, so that a mistake in one shows against the other.
@@ -79,7 +83,7 @@ type Adapter struct {
 	// Watch, unless nil, sees each WQE and CQE.
 	Watch func(RingEvent)
 	// PortWatchers take the interrupt for port events.
-	PortWatchers []func(*Port, fabric.Change)
+	PortWatchers []func(*fabric.Port, fabric.Change)
 
 	clock *clock.Clock
 	epoch time.Time // the time of day at the clock's zero
@@ -127,8 +131,21 @@ func New(node *fabric.Node, rank int, profile Profile) *Adapter {
 		a.Ports = append(a.Ports, port)
 	}
 	a.applyKind(rank)
+	node.Health.Watch(a.halt)
 	return a
 }
+
+// halt stops every queue pair when the firmware fails. It writes no more CQEs.
+func (a *Adapter) halt(c fabric.Condition) {
+	if c == fabric.Halted {
+		for q := range a.AllQPs {
+			q.enter(transport.Reset, transport.Attributes{})
+		}
+	}
+}
+
+// Completions returns how many CQEs the adapter has written, and the signal that each raises.
+func (a *Adapter) Completions() (uint64, *clock.Signal) { return a.CQEs, &a.Completed }
 
 // PD is a protection domain's number.
 type PD uint32

@@ -2,7 +2,6 @@ package hca
 
 import (
 	"encoding/binary"
-	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
@@ -26,13 +25,6 @@ type CQRing struct {
 	EntrySize uint32 // 64 or 128
 }
 
-// CQListener takes a completion queue's interrupts.
-type CQListener interface {
-	// Completed answers an arm request.
-	Completed()
-	Overran()
-}
-
 // CQConfig describes a completion queue.
 type CQConfig struct {
 	Ring          CQRing
@@ -40,7 +32,7 @@ type CQConfig struct {
 	UAR           uint32
 	IgnoreOverrun bool
 	Timestamps    bool
-	Listener      CQListener
+	Events        EventQueue
 
 	// For a diagnosis.
 	Asked   uint32   // completions that the program asked it to hold
@@ -71,7 +63,7 @@ type CQ struct {
 func (a *Adapter) CreateCQ(config CQConfig) (*CQ, error) {
 	err := config.Record.Store32(armWord, neverArmed)
 	if err != nil {
-		return nil, err
+		return nil, BadParameter
 	}
 	a.timed = a.timed || config.Timestamps
 	cq := &CQ{CQConfig: config, adapter: a}
@@ -115,8 +107,11 @@ func (cq *CQ) since(index uint32) uint32 { return (cq.produced - index) & indexM
 // Resize moves the queue to another ring. The old one ends with a CQE that says
 // so, and the program copies over those before it.
 func (cq *CQ) Resize(ring CQRing) error {
-	if cq.overran || cq.Outstanding() >= min(ring.Entries, cq.Ring.Entries) {
-		return syscall.EINVAL
+	switch {
+	case cq.overran:
+		return BadResourceState
+	case cq.Outstanding() >= min(ring.Entries, cq.Ring.Entries):
+		return TooManyCQEs
 	}
 	cq.adapter.newCQE(cqeResize)
 	_ = cq.write() // a program that has unmapped the old ring is not looking for it
@@ -175,7 +170,7 @@ func (cq *CQ) fail(cause incident.Cause) {
 	a := cq.adapter
 	cq.overran = true
 	a.Report(incident.Incident{Cause: cause, Queue: cq.Number, Field: "completion ring", Want: uint64(cq.Ring.Entries)})
-	cq.Listener.Overran()
+	cq.Events.Post(EventCQError, cq.Number)
 	a.clock.After(&a.overrun, 0)
 }
 
@@ -223,5 +218,5 @@ func (cq *CQ) notify() {
 		cq.Channel.woken = true
 	}
 	cq.events++
-	cq.Listener.Completed()
+	cq.Events.Post(EventCompletion, cq.Number)
 }

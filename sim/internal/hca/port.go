@@ -2,7 +2,6 @@ package hca
 
 import (
 	"slices"
-	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
@@ -29,7 +28,7 @@ func (p *Port) LinkLayer() ib.LinkLayer { return p.Node.LinkLayer }
 // PortChanged implements [fabric.Adapter].
 func (p *Port) PortChanged(change fabric.Change) {
 	for _, notify := range p.adapter.PortWatchers {
-		notify(p, change)
+		notify(p.Port, change)
 	}
 }
 
@@ -173,7 +172,7 @@ func (q *QP) Attach(group ib.GID) error {
 	case slices.Contains(attached, q):
 		return nil
 	case len(attached) >= MaxQPsPerGroup || len(attached) == 0 && len(a.groups) >= MaxGroups:
-		return syscall.ENOMEM
+		return LimitExceeded
 	case a.groups == nil:
 		a.groups = map[ib.GID][]*QP{}
 	}

@@ -39,7 +39,7 @@ type QPConfig struct {
 	// BlockLoopback keeps the queue pair's own multicasts from it.
 	BlockLoopback bool
 
-	Notify func(transport.Event)
+	Events EventQueue
 	Origin Origin
 }
 
@@ -95,7 +95,7 @@ func (a *Adapter) CreateQP(config QPConfig) (*QP, error) {
 
 // Destroy frees the queue pair. What it has not completed is forgotten.
 func (q *QP) Destroy() {
-	q.Modify(transport.Reset, transport.Attributes{})
+	q.enter(transport.Reset, transport.Attributes{})
 	if q.uar != nil {
 		q.uar.qps.remove(q)
 		q.uar.goneQPs[q.Number] = true
@@ -106,8 +106,23 @@ func (q *QP) Destroy() {
 // Port returns the port that the queue pair uses.
 func (q *QP) Port() *Port { return q.port }
 
-// Modify enters a state. The caller has checked that it may.
-func (q *QP) Modify(to transport.State, attrs transport.Attributes) {
+// Modify is the commands from RST2INIT_QP to 2RST_QP. Each names the state that
+// it starts from, except that any state leads to Reset and Error.
+func (q *QP) Modify(from, to transport.State, attrs transport.Attributes) error {
+	if to != transport.Reset && to != transport.Error {
+		if from != q.State() {
+			return BadQPState
+		}
+		port := q.adapter.Node.Port(attrs.Port)
+		if port == nil || int(attrs.PKeyIndex) >= len(port.PKeys) {
+			return BadParameter
+		}
+	}
+	q.enter(to, attrs)
+	return nil
+}
+
+func (q *QP) enter(to transport.State, attrs transport.Attributes) {
 	a := q.adapter
 	if a.OnStop != nil && (to == transport.Reset || to == transport.Error) {
 		a.OnStop(q, to)
@@ -202,7 +217,7 @@ func (q *QP) Drop(p *wire.Packet, reason fabric.Reason) { q.port.Drop(p, reason)
 func (q *QP) ActiveMTU() ib.MTU { return q.port.MTU }
 
 // Notify implements [transport.Card].
-func (q *QP) Notify(e transport.Event) { q.config.Notify(e) }
+func (q *QP) Notify(e transport.Event) { q.config.Events.Post(qpEvents[e], uint32(q.Number)) }
 
 // Report implements [transport.Card].
 func (q *QP) Report(i incident.Incident) { q.adapter.Report(i) }

@@ -86,10 +86,10 @@ func (q *QP) signatureSize() int {
 
 // SRQConfig describes a shared receive queue.
 type SRQConfig struct {
-	PD           PD
-	Ring         RecvRing
-	Record       memory.Region
-	LimitReached func()
+	PD     PD
+	Ring   RecvRing
+	Record memory.Region
+	Events EventQueue
 }
 
 // SRQ is a shared receive queue: a list, linked through its WQEs.
@@ -97,7 +97,7 @@ type SRQ struct {
 	SRQConfig
 	Number uint32
 	// Limit, unless zero, is the number of posted receives below which
-	// LimitReached is called, once.
+	// EventSRQLimit is posted, once.
 	Limit uint32
 
 	adapter *Adapter
@@ -126,7 +126,7 @@ func (s *SRQ) next(r *transport.Receive) bool {
 	if s.Limit > 0 {
 		if s.refresh(s.Record, recvWord); uint32(s.posted-s.fetched) < s.Limit {
 			s.Limit = 0
-			s.LimitReached()
+			s.Events.Post(EventSRQLimit, s.Number)
 		}
 	}
 	return true

@@ -1,9 +1,6 @@
 package hca
 
-import (
-	"math/bits"
-	"syscall"
-)
+import "math/bits"
 
 const (
 	numberBits = 24
@@ -49,7 +46,7 @@ func (t *table[T]) slot(number uint32) uint32 {
 
 func (t *table[T]) add(v *T) (uint32, error) {
 	if len(t.slots)-len(t.free) >= t.limit {
-		return 0, syscall.ENOMEM
+		return 0, LimitExceeded
 	}
 	if len(t.free) < quarantine {
 		t.slots = append(t.slots, v)

@@ -8,102 +8,110 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 )
 
-// command is one uverbs call in progress. Its first failure sticks, so a
+// Command is one uverbs call in progress. Its first failure sticks, so a
 // handler reads all its inputs and then checks once.
-type command struct {
+type Command struct {
 	Call
 	file  *uverbsFile
 	attrs []attribute
 
-	// A write command's own request and response, and any command's driver data.
-	coreIn, coreOut     buffer
-	driverIn, driverOut buffer
+	// A write command's own request and response.
+	coreIn, coreOut Buffer
+	// The driver's part of any command: struct ib_udata.
+	DriverIn, DriverOut Buffer
 
-	created object
+	created *object
+	pinned  []*Pinned
 	err     error
 }
 
-// buffer is a range of the caller's memory.
-type buffer struct {
-	address memory.Address
-	length  int
+// Buffer is a range of the caller's memory.
+type Buffer struct {
+	Address memory.Address
+	Length  int
 }
 
-func (b buffer) from(offset int) buffer {
-	offset = min(offset, b.length)
-	return buffer{b.address + memory.Address(offset), b.length - offset}
+// From returns what is left of b after offset bytes.
+func (b Buffer) From(offset int) Buffer {
+	offset = min(offset, b.Length)
+	return Buffer{b.Address + memory.Address(offset), b.Length - offset}
 }
 
-func (c *command) fail(err error) {
+// Fail makes err, unless nil, the result of a command that has not failed yet.
+func (c *Command) Fail(err error) {
 	if c.err == nil {
 		c.err = err
 	}
 }
 
-// require fails the command with errno unless ok.
-func (c *command) require(ok bool, errno syscall.Errno) {
+// Require fails the command with errno unless ok.
+func (c *Command) Require(ok bool, errno syscall.Errno) {
 	if !ok {
-		c.fail(errno)
+		c.Fail(errno)
 	}
 }
 
-func (c *command) failed() bool { return c.err != nil }
+// Failed reports whether the command has failed.
+func (c *Command) Failed() bool { return c.err != nil }
 
 // finish undoes a failed command and returns its result.
-func (c *command) finish() error {
-	if c.failed() && c.created != nil {
+func (c *Command) finish() error {
+	if !c.Failed() {
+		return nil
+	}
+	if c.created != nil {
 		c.file.remove(c.created)
+	}
+	for _, p := range c.pinned {
+		p.Release()
 	}
 	return c.err
 }
 
-// read fills a T from the start of b. What b lacks is zero.
-func read[T any](c *command, b buffer) (v T) {
+// Read fills a T from the start of b. What b lacks is zero.
+func Read[T any](c *Command, b Buffer) (v T) {
 	bytes := abi.Bytes(&v)
-	c.fail(c.Memory.Read(b.address, bytes[:min(len(bytes), b.length)]))
+	c.Fail(c.Memory.Read(b.Address, bytes[:min(len(bytes), b.Length)]))
 	return v
 }
 
-// isZero reports whether b holds only zeros.
-func (c *command) isZero(b buffer) bool {
-	bytes := make([]byte, b.length)
-	return c.Memory.Read(b.address, bytes) == nil && !slices.ContainsFunc(bytes, func(b byte) bool { return b != 0 })
+// IsZero reports whether b holds only zeros.
+func (c *Command) IsZero(b Buffer) bool {
+	bytes := make([]byte, b.Length)
+	return c.Memory.Read(b.Address, bytes) == nil && !slices.ContainsFunc(bytes, func(b byte) bool { return b != 0 })
 }
 
-// readExtensible is read, but refuses a longer struct that uses its extra fields.
-func readExtensible[T any](c *command, b buffer) T {
-	v := read[T](c, b)
-	c.require(c.isZero(b.from(abi.Size[T]())), syscall.EOPNOTSUPP)
+// ReadExtensible is Read, but refuses a longer struct that uses its extra fields.
+func ReadExtensible[T any](c *Command, b Buffer) T {
+	v := Read[T](c, b)
+	c.Require(c.IsZero(b.From(abi.Size[T]())), syscall.EOPNOTSUPP)
 	return v
 }
 
-func (c *command) write(address memory.Address, data []byte) {
-	if !c.failed() {
-		c.fail(c.Memory.Write(address, data))
+// Write stores data in the caller's memory, unless the command has failed.
+func (c *Command) Write(address memory.Address, data []byte) {
+	if !c.Failed() {
+		c.Fail(c.Memory.Write(address, data))
 	}
 }
 
-// writeCut writes as much of data as fits.
-func (c *command) writeCut(b buffer, data []byte) {
-	c.write(b.address, data[:min(len(data), b.length)])
+// WriteCut writes as much of data as fits.
+func (c *Command) WriteCut(b Buffer, data []byte) {
+	c.Write(b.Address, data[:min(len(data), b.Length)])
 }
 
 // writePadded fills b with as much of data as fits, and then zeros.
-func (c *command) writePadded(b buffer, data []byte) {
-	c.writeCut(b, data)
-	spare := b.from(len(data))
-	c.write(spare.address, make([]byte, spare.length))
+func (c *Command) writePadded(b Buffer, data []byte) {
+	c.WriteCut(b, data)
+	spare := b.From(len(data))
+	c.Write(spare.Address, make([]byte, spare.Length))
 }
 
 // request returns a write command's request.
-func request[T any](c *command) T { return readExtensible[T](c, c.coreIn) }
+func request[T any](c *Command) T { return ReadExtensible[T](c, c.coreIn) }
 
 // respond writes a write command's response.
-func respond[T any](c *command, response T) {
+func respond[T any](c *Command, response T) {
 	c.writePadded(c.coreOut, abi.Bytes(&response))
 	c.markWritten(abi.AttrCoreOut)
 }
-
-// respondNumber writes the four bytes that mlx5_ib returns for a PD or CQ
-// without asking how large the buffer is.
-func (c *command) respondNumber(n uint32) { c.write(c.driverOut.address, abi.Bytes(&n)) }

@@ -4,52 +4,51 @@ import (
 	"fmt"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
-	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
-	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
-	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
-	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
 const uverbsMajor, firstUverbsMinor = 231, 192
 
-// Device is an adapter as the kernel has registered it.
+// Device is a card as the kernel has registered it: struct ib_device.
 type Device struct {
 	host.Device
-	Adapter *hca.Adapter
+	Ops      Driver
+	Identity Identity
 	// Interface, unless empty, is the network interface that sysfs gives the device.
 	Interface string
 
-	files   []*uverbsFile
-	objects map[uint16]int // how many of each kind exist
+	files        []*uverbsFile
+	objects      map[uint16]int // how many of each kind exist
+	portWatchers []func(*fabric.Port, fabric.Change)
 }
 
-// AddDevice registers an adapter as the next mlx5_N, with its uverbs node and
-// its part of sysfs.
-func (k *Kernel) AddDevice(adapter *hca.Adapter) *Device {
-	n := len(k.Devices)
-	d := &Device{
-		Device: host.Device{
-			Name: fmt.Sprint("mlx5_", n), Node: fmt.Sprint("/dev/infiniband/uverbs", n),
-			Driver: abi.DriverMLX5, DriverABI: mlx5abi.UverbsABIVersion,
-		},
-		Adapter: adapter,
-		objects: map[uint16]int{},
+// AddDevice registers a driver's card, with its uverbs node and its part of sysfs.
+func (k *Kernel) AddDevice(driver Driver) *Device {
+	d := &Device{Ops: driver, objects: map[uint16]int{}}
+	d.Identity = driver.Probe(d)
+	namesakes := 0
+	for _, other := range k.Devices {
+		if other.Identity.Name == d.Identity.Name {
+			namesakes++
+		}
 	}
+	d.Device = host.Device{
+		Name: fmt.Sprint(d.Identity.Name, "_", namesakes), Node: fmt.Sprint("/dev/infiniband/uverbs", len(k.Devices)),
+		Driver: d.Identity.Driver, DriverABI: d.Identity.DriverABI,
+	}
+	node := Node{Path: d.Node, Major: uverbsMajor, Minor: firstUverbsMinor + uint32(len(k.Devices)), Open: d.open}
 	k.Devices = append(k.Devices, d)
-	node := Node{Path: d.Node, Major: uverbsMajor, Minor: firstUverbsMinor + uint32(n), Open: d.open}
 	k.register(d, node)
 	k.follow(d, node)
-	adapter.PortWatchers = append(adapter.PortWatchers, d.portChanged)
 	return d
 }
 
 func (d *Device) open(p *Process) (File, error) {
-	if err := d.Adapter.Node.Health.Refusal(); err != nil {
+	if err := d.Health().Refusal(); err != nil {
 		return nil, err
 	}
-	f := &uverbsFile{device: d, opener: p, recordPages: map[memory.Address]*recordPage{}}
+	f := &uverbsFile{device: d, opener: p}
 	d.files = append(d.files, f)
 	return f, nil
 }
@@ -61,6 +60,9 @@ func DeviceOf(f File) *Device {
 	}
 	return nil
 }
+
+// Ports yields the device's ports, port 1 first.
+func (d *Device) Ports(yield func(*fabric.Port) bool) { d.Identity.Node.AllPorts(yield) }
 
 var portEvents = [...]struct {
 	change fabric.Change
@@ -74,11 +76,22 @@ var portEvents = [...]struct {
 	{fabric.BecameActive, abi.EventPortActive},
 }
 
-func (d *Device) portChanged(port *hca.Port, change fabric.Change) {
+// WatchPorts has changed hear of what happens to the device's ports, like
+// Linux's ib_register_event_handler.
+func (d *Device) WatchPorts(changed func(*fabric.Port, fabric.Change)) {
+	d.portWatchers = append(d.portWatchers, changed)
+}
+
+// PortChanged passes a driver's news on to programs and watchers, like Linux's
+// ib_dispatch_event.
+func (d *Device) PortChanged(port *fabric.Port, change fabric.Change) {
 	for _, e := range portEvents {
 		if change&e.change != 0 {
 			d.Raise(e.event, uint8(port.Number))
 		}
+	}
+	for _, changed := range d.portWatchers {
+		changed(port, change)
 	}
 }
 
@@ -96,13 +109,4 @@ func (d *Device) Resources() map[string]uint64 {
 		}
 	}
 	return counts
-}
-
-// DriverCounters returns a port's transport counters under mlx5_ib's names.
-func DriverCounters(port *hca.Port) map[string]uint64 {
-	counters := make(map[string]uint64, len(port.Transport))
-	for c, value := range port.Transport {
-		counters[transport.Counter(c).String()] = value
-	}
-	return counters
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
@@ -16,7 +15,7 @@ type eventFile struct {
 	kind    uint16 // abi.ObjectCompChannel or abi.ObjectAsyncEvent
 	owner   *uverbsFile
 	closed  bool
-	channel hca.Channel
+	channel Channel
 
 	queue  []event // from next on
 	next   int
@@ -25,13 +24,29 @@ type eventFile struct {
 	message [16]byte // here so that a read allocates nothing
 }
 
+// Channel is a completion channel. The driver of its queues may set Waiters.
+type Channel struct {
+	Waiters interface {
+		Sleep() bool
+		Wake(timedOut bool)
+	}
+}
+
+// ChannelOf returns nil for any file but a completion channel.
+func ChannelOf(f File) *Channel {
+	if events, _ := f.(*eventFile); events != nil && events.kind == abi.ObjectCompChannel {
+		return &events.channel
+	}
+	return nil
+}
+
 type event struct {
-	source *eventSource
+	source *EventSource
 	kind   uint32
 }
 
-// eventSource is one object's end of an event file.
-type eventSource struct {
+// EventSource is one object's end of an event file.
+type EventSource struct {
 	file      *eventFile // nil if nobody listens
 	element   uint64     // the program's name for the object, or a port number
 	unread    int
@@ -39,7 +54,8 @@ type eventSource struct {
 	withdrawn bool
 }
 
-func (s *eventSource) raise(kind uint32) {
+// Raise queues an event. kind is abi.EventQPFatal or the like, and zero for a completion.
+func (s *EventSource) Raise(kind uint32) {
 	if f := s.file; f != nil && !f.closed {
 		f.queue = append(f.queue, event{s, kind})
 		s.unread++
@@ -49,7 +65,7 @@ func (s *eventSource) raise(kind uint32) {
 
 // withdraw takes back the unread events of an object that is being destroyed.
 // They stay in the queue, and Read skips them.
-func (s *eventSource) withdraw() {
+func (s *EventSource) withdraw() {
 	s.withdrawn = true
 	if s.file != nil {
 		s.file.count(-s.unread)
@@ -57,7 +73,8 @@ func (s *eventSource) withdraw() {
 }
 
 func (f *eventFile) count(change int) {
-	if f.unread += change; f.unread == 0 {
+	f.unread += change
+	if f.unread == 0 {
 		f.next = len(f.queue)
 	}
 	if f.next > len(f.queue)/2 {
@@ -108,18 +125,19 @@ func (f *eventFile) Release() {
 	f.owner.eventFiles = slices.DeleteFunc(f.owner.eventFiles, func(other *eventFile) bool { return other == f })
 }
 
-func (c *command) installEventFile(kind uint16) (*eventFile, host.FD) {
+func (c *Command) installEventFile(kind uint16) (*eventFile, host.FD) {
 	f := &eventFile{kind: kind, owner: c.file}
 	f.ready.Background = kind == abi.ObjectAsyncEvent
 	fd, err := c.Process.FrontEnd.Install(f)
-	if c.fail(err); err != nil {
+	c.Fail(err)
+	if err != nil {
 		return nil, 0
 	}
 	c.file.eventFiles = append(c.file.eventFiles, f)
 	return f, fd
 }
 
-func allocAsyncFile(c *command) {
+func allocAsyncFile(c *Command) {
 	f, fd := c.installEventFile(abi.ObjectAsyncEvent)
 	if c.file.firstAsync == nil {
 		c.file.firstAsync = f
@@ -127,22 +145,23 @@ func allocAsyncFile(c *command) {
 	c.outputHandle(abi.AttrAsyncEventAllocFDHandle, uint64(fd))
 }
 
-func createChannel(c *command) {
+func createChannel(c *Command) {
 	request[abi.CreateCompChannel](c)
 	// A bad response address must not leave a descriptor that nobody knows of.
-	if respond(c, abi.CreateCompChannelResp{}); !c.failed() {
+	respond(c, abi.CreateCompChannelResp{})
+	if !c.Failed() {
 		_, fd := c.installEventFile(abi.ObjectCompChannel)
 		respond(c, abi.CreateCompChannelResp{FD: uint32(fd)})
 	}
 }
 
 // asyncSource returns the source of a new object's asynchronous events.
-func (c *command) asyncSource(fdAttr, userHandleAttr uint16) eventSource {
+func (c *Command) asyncSource(fdAttr, userHandleAttr uint16) EventSource {
 	file := c.attr(fdAttr).events
 	if file == nil {
 		file = c.file.firstAsync
 	}
-	return eventSource{file: file, element: input[uint64](c, userHandleAttr)}
+	return EventSource{file: file, element: Input[uint64](c, userHandleAttr)}
 }
 
 // Raise gives every program that has the device open an event about a port, or
@@ -151,8 +170,8 @@ func (d *Device) Raise(kind uint32, port uint8) {
 	for _, uverbs := range d.files {
 		for _, f := range uverbs.eventFiles {
 			if f.kind == abi.ObjectAsyncEvent {
-				source := &eventSource{file: f, element: uint64(port)}
-				source.raise(kind)
+				source := &EventSource{file: f, element: uint64(port)}
+				source.Raise(kind)
 			}
 		}
 	}

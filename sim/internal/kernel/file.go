@@ -1,10 +1,10 @@
-// Package kernel plays Linux for one simulated host: device nodes, sysfs, the
-// uverbs core and the mlx5_ib driver.
+// Package kernel plays Linux for one simulated host: device nodes, sysfs and the
+// uverbs core, which knows no card. Each vendor's part is a [Driver].
 //
 // It has one entry, in bytes. A front end (package sim for this process, the
 // bridge for others) opens a node with [Kernel.Open] and calls the [File]'s
 // methods with raw addresses; errors are bare [syscall.Errno] values. Other
-// drivers plug in with [Kernel.AddNode] and [Kernel.Sysfs].
+// device nodes plug in with [Kernel.AddNode] and [Kernel.Sysfs].
 //
 // Everything here runs under the fabric's lock and never blocks. A call that
 // would block returns EAGAIN, and the front end waits for [Readiness].
@@ -57,15 +57,15 @@ type MapRequest struct {
 	Private    bool // not MAP_SHARED
 }
 
-// Mapping is one mapped page.
+// Mapping is mapped memory of a device.
 type Mapping struct {
-	// Page is what [FrontEnd.Page] supplied.
-	Page []byte
-	// Doorbells is nil unless the page is a UAR.
+	// Pages is what [FrontEnd.Pages] supplied.
+	Pages []byte
+	// Doorbells is nil unless the pages have registers.
 	Doorbells Doorbells
 }
 
-// Doorbells is the adapter's side of a UAR page. A front end that sees each
+// Doorbells is the card's side of mapped registers. A front end that sees each
 // store calls Rung. One that does not calls Poll from time to time.
 type Doorbells interface {
 	// Rung takes the offset, length and first bytes of one store.
@@ -82,9 +82,9 @@ type FrontEnd interface {
 	Install(f File) (host.FD, error)
 	// Lookup returns the file behind a descriptor, or nil.
 	Lookup(fd host.FD) File
-	// Page returns the memory that the process is about to map at that offset
+	// Pages returns the memory that the process is about to map at that offset
 	// of f. It must stay valid until f is released.
-	Page(f File, offset uint64) ([]byte, error)
+	Pages(f File, offset uint64, length int) ([]byte, error)
 }
 
 // Process is one program on the host.

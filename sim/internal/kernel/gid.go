@@ -4,7 +4,7 @@ import (
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
-	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -15,67 +15,63 @@ type gidEntry struct {
 	kind ib.GIDType
 }
 
-func gidTableLength(p *hca.Port) int {
-	if p.Ethernet != nil {
-		return ethernet.TableSize
-	}
-	return len(p.GUIDs)
-}
+func (d *Device) gidTableLength(p *fabric.Port) int { return int(d.Ops.QueryPort(p).GIDTblLen) }
 
-func gidAt(p *hca.Port, index int) gidEntry {
-	if p.Ethernet != nil {
-		e := p.Ethernet.GID(index)
+func gidAt(p *fabric.Port, index int) gidEntry {
+	if nic := ethernet.Of(p); nic != nil {
+		e := nic.GID(index)
 		return gidEntry{gid: e.GID, kind: e.Type}
 	}
 	return gidEntry{gid: p.GID(index), kind: ib.GIDInfiniBand}
 }
 
-func (e gidEntry) encode(p *hca.Port, index int) abi.GIDEntry {
+func (e gidEntry) encode(p *fabric.Port, index int) abi.GIDEntry {
 	entry := abi.GIDEntry{GID: abi.Decode[[2]uint64](e.gid[:]), GIDIndex: uint32(index), PortNum: uint32(p.Number), GIDType: uint32(e.kind)}
-	if p.Ethernet != nil {
-		entry.NetdevIfindex = uint32(p.Ethernet.Index)
+	if nic := ethernet.Of(p); nic != nil {
+		entry.NetdevIfindex = uint32(nic.Index)
 	}
 	return entry
 }
 
 // gid returns an entry that is in use, or fails the command.
-func (c *command) gid(p *hca.Port, index uint64) gidEntry {
-	if c.require(index < uint64(gidTableLength(p)), syscall.EINVAL); c.failed() {
+func (c *Command) gid(p *fabric.Port, index uint64) gidEntry {
+	c.Require(index < uint64(c.file.device.gidTableLength(p)), syscall.EINVAL)
+	if c.Failed() {
 		return gidEntry{}
 	}
 	entry := gidAt(p, int(index))
-	c.require(!entry.gid.IsZero(), syscall.ENODATA)
+	c.Require(!entry.gid.IsZero(), syscall.ENODATA)
 	return entry
 }
 
-func queryGIDEntry(c *command) {
+func queryGIDEntry(c *Command) {
 	c.flags(abi.AttrQueryGIDEntryFlags, 0)
 	c.needContext()
-	if p := c.port(input[uint64](c, abi.AttrQueryGIDEntryPort)); p != nil {
-		index := input[uint64](c, abi.AttrQueryGIDEntryGIDIndex)
-		output(c, abi.AttrQueryGIDEntryRespEntry, c.gid(p, index).encode(p, int(index)))
+	if p := c.port(Input[uint64](c, abi.AttrQueryGIDEntryPort)); p != nil {
+		index := Input[uint64](c, abi.AttrQueryGIDEntryGIDIndex)
+		Output(c, abi.AttrQueryGIDEntryRespEntry, c.gid(p, index).encode(p, int(index)))
 	}
 }
 
 // queryGIDTable lists the entries in use on every port, each as long as the
 // caller says.
-func queryGIDTable(c *command) {
+func queryGIDTable(c *Command) {
 	c.flags(abi.AttrQueryGIDTableFlags, 0)
 	c.needContext()
-	size, room := input[uint64](c, abi.AttrQueryGIDTableEntrySize), c.attr(abi.AttrQueryGIDTableRespEntries).buffer
-	c.require(size > 0 && room.length > 0 && uint64(room.length)%size == 0, syscall.EINVAL)
+	size, room := Input[uint64](c, abi.AttrQueryGIDTableEntrySize), c.attr(abi.AttrQueryGIDTableRespEntries).buffer
+	c.Require(size > 0 && room.Length > 0 && uint64(room.Length)%size == 0, syscall.EINVAL)
 	var count uint64
-	for _, p := range c.file.device.Adapter.Ports {
-		for index := 0; index < gidTableLength(p) && !c.failed(); index++ {
+	for p := range c.file.device.Ports {
+		for index := range c.file.device.gidTableLength(p) {
 			if entry := gidAt(p, index); !entry.gid.IsZero() {
-				c.require(room.length > 0, syscall.EINVAL)
+				c.Require(room.Length > 0, syscall.EINVAL)
 				encoded := entry.encode(p, index)
-				c.writePadded(buffer{room.address, int(size)}, abi.Bytes(&encoded))
-				room = room.from(int(size))
+				c.writePadded(Buffer{room.Address, int(size)}, abi.Bytes(&encoded))
+				room = room.From(int(size))
 				count++
 			}
 		}
 	}
 	c.markWritten(abi.AttrQueryGIDTableRespEntries)
-	output(c, abi.AttrQueryGIDTableRespNumEntries, count)
+	Output(c, abi.AttrQueryGIDTableRespNumEntries, count)
 }

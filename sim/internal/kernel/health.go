@@ -6,9 +6,7 @@ import (
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
-	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
-	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 )
 
 // register shows a device to programs.
@@ -19,12 +17,12 @@ func (k *Kernel) register(d *Device, node Node) {
 
 // follow keeps the kernel's side of a device in step with the adapter's health.
 func (k *Kernel) follow(d *Device, node Node) {
-	d.Adapter.Node.Health.Watch(func(c fabric.Condition) {
+	d.Health().Watch(func(c fabric.Condition) {
 		switch c {
 		case fabric.Working:
 			k.register(d, node)
 		case fabric.Halted:
-			d.halt()
+			d.Raise(abi.EventDeviceFatal, 0) // and no more: Linux flushes only the queues of its own drivers
 		case fabric.Absent:
 			k.RemoveNode(node.Path)
 			k.sysfs.expand()
@@ -35,28 +33,19 @@ func (k *Kernel) follow(d *Device, node Node) {
 	})
 }
 
+// Health returns what faults have done to the card.
+func (d *Device) Health() *fabric.Health { return &d.Identity.Node.Health }
+
 // Present reports whether the adapter is in its slot.
-func (d *Device) Present() bool { return d.Adapter.Node.Health.Condition != fabric.Absent }
+func (d *Device) Present() bool { return d.Health().Condition != fabric.Absent }
 
-// halt is an internal error of the firmware. The card writes no more CQEs, and
-// Linux flushes only the queues of its own drivers.
-func (d *Device) halt() {
-	for _, f := range d.files {
-		for _, o := range f.objects {
-			if qp, ok := o.(*queuePair); ok {
-				qp.Modify(transport.Reset, transport.Attributes{})
-			}
-		}
-	}
-	d.Raise(abi.EventDeviceFatal, 0)
-}
-
-// disassociate destroys what programs have made, and leaves their files open.
+// disassociate destroys what programs have made, and leaves their files open, like
+// Linux's uverbs_disassociate_api.
 func (d *Device) disassociate() {
 	d.Raise(abi.EventDeviceFatal, 0)
 	for _, f := range slices.Clone(d.files) {
 		f.Release()
-		f.context, f.orphaned = nil, true
+		f.orphaned = true
 	}
 }
 
@@ -65,25 +54,13 @@ func (f *uverbsFile) refusal() error {
 	if f.orphaned {
 		return syscall.EIO
 	}
-	return f.device.Adapter.Node.Health.Refusal()
+	return f.device.Health().Refusal()
 }
 
 // needFirmware fails a command on a halted adapter. Those that destroy go
 // without it, so that a program can clean up.
-func (c *command) needFirmware() {
-	c.require(c.file.device.Adapter.Node.Health.Condition == fabric.Working, syscall.EIO)
-}
-
-func outlivesFirmware(id methodID) bool {
-	switch id {
-	case methodID{abi.ObjectDevice, abi.MethodInvokeWrite}, // which is judged by what it wraps
-		methodID{abi.ObjectPD, abi.MethodPDDestroy}, methodID{abi.ObjectMR, abi.MethodMRDestroy},
-		methodID{abi.ObjectMW, abi.MethodMWDestroy}, methodID{abi.ObjectAH, abi.MethodAHDestroy},
-		methodID{abi.ObjectCQ, abi.MethodCQDestroy}, methodID{abi.ObjectQP, abi.MethodQPDestroy},
-		methodID{abi.ObjectSRQ, abi.MethodSRQDestroy}, methodID{mlx5abi.ObjectUAR, mlx5abi.MethodUARObjDestroy}:
-		return true
-	}
-	return false
+func (c *Command) needFirmware() {
+	c.Require(c.file.device.Health().Condition == fabric.Working, syscall.EIO)
 }
 
 func writeOutlivesFirmware(command uint64) bool {

@@ -11,13 +11,14 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
-// method is one ioctl method: the attributes that it takes, and its handler.
-type method struct {
-	run   func(*command)
-	attrs []attrSpec
+// Method is one ioctl method: the attributes that it takes, and its handler.
+type Method struct {
+	Run   func(*Command)
+	Attrs []AttrSpec
 }
 
-type methodID struct{ object, method uint16 }
+// MethodID is the two numbers of an ioctl's header.
+type MethodID struct{ Object, Method uint16 }
 
 type attrKind uint8
 
@@ -30,7 +31,8 @@ const (
 	kindNewFD
 )
 
-type attrSpec struct {
+// AttrSpec says what one attribute of a method must be: struct uverbs_attr_spec.
+type AttrSpec struct {
 	id       uint16
 	kind     attrKind
 	object   uint16 // what a handle or descriptor refers to
@@ -38,14 +40,16 @@ type attrSpec struct {
 	// extensible lets a newer program pass a longer struct.
 	extensible bool
 	optional   bool
+	// destroys marks the handle of an object that the method destroys.
+	destroys bool
 }
 
 // attribute is an attribute that the caller passed, and that passed its spec.
 type attribute struct {
 	abi.Attr
 	at     memory.Address // of the Attr itself
-	buffer buffer
-	object object
+	buffer Buffer
+	object *object
 	events *eventFile
 }
 
@@ -55,7 +59,7 @@ const (
 	maxInlineInput  = 8
 )
 
-// Ioctl runs one method.
+// Ioctl runs one method, with the checks of Linux's ib_uverbs_ioctl.
 func (f *uverbsFile) Ioctl(call Call, request uint32, arg memory.Address) error {
 	if err := f.refusal(); err != nil {
 		return err
@@ -63,85 +67,96 @@ func (f *uverbsFile) Ioctl(call Call, request uint32, arg memory.Address) error 
 	if request != abi.VerbsIoctl {
 		return syscall.ENOTTY
 	}
-	c := &command{Call: call, file: f}
+	c := &Command{Call: call, file: f}
 	headerSize, attrSize := abi.Size[abi.IoctlHdr](), abi.Size[abi.Attr]()
-	header := read[abi.IoctlHdr](c, buffer{arg, headerSize})
-	c.require(header.Length <= memory.PageSize && int(header.Length) == headerSize+attrSize*int(header.NumAttrs), syscall.EINVAL)
-	c.require(header.Reserved1 == 0 && header.Reserved2 == 0, syscall.EPROTONOSUPPORT)
-	c.require(header.DriverID == abi.DriverMLX5, syscall.EINVAL)
-	m, known := methods[methodID{header.ObjectID, header.MethodID}]
-	c.require(known, syscall.EPROTONOSUPPORT)
-	if !outlivesFirmware(methodID{header.ObjectID, header.MethodID}) {
+	header := Read[abi.IoctlHdr](c, Buffer{arg, headerSize})
+	c.Require(header.Length <= memory.PageSize && int(header.Length) == headerSize+attrSize*int(header.NumAttrs), syscall.EINVAL)
+	c.Require(header.Reserved1 == 0 && header.Reserved2 == 0, syscall.EPROTONOSUPPORT)
+	c.Require(header.DriverID == uint32(f.device.Driver), syscall.EINVAL)
+	id := MethodID{header.ObjectID, header.MethodID}
+	m := f.device.method(id)
+	c.Require(m.Run != nil, syscall.EPROTONOSUPPORT)
+	// A wrapped write command is judged by itself.
+	if !c.Failed() && !m.destroys() && id != (MethodID{abi.ObjectDevice, abi.MethodInvokeWrite}) {
 		c.needFirmware()
 	}
-	if c.failed() {
+	if c.Failed() {
 		return c.err
 	}
 
 	first := arg + memory.Address(headerSize)
 	raw := make([]byte, attrSize*int(header.NumAttrs))
-	c.fail(c.Memory.Read(first, raw))
+	c.Fail(c.Memory.Read(first, raw))
 	c.attrs = make([]attribute, 0, header.NumAttrs)
-	for offset := 0; offset < len(raw) && !c.failed(); offset += attrSize {
+	for offset := 0; offset < len(raw) && !c.Failed(); offset += attrSize {
 		c.accept(m, attribute{Attr: abi.Decode[abi.Attr](raw[offset:]), at: first + memory.Address(offset)})
 	}
-	for _, spec := range m.attrs {
-		c.require(spec.optional || c.has(spec.id), syscall.EINVAL)
+	for _, spec := range m.Attrs {
+		c.Require(spec.optional || c.Has(spec.id), syscall.EINVAL)
 	}
-	if c.failed() {
+	if c.Failed() {
 		return c.err
 	}
 
-	takesDriverData := slices.Contains(m.attrs, driverOutput)
+	takesDriverData := slices.Contains(m.Attrs, driverOutput)
 	if takesDriverData {
-		c.driverIn, c.driverOut = c.attr(abi.AttrUHWIn).buffer, c.attr(abi.AttrUHWOut).buffer
+		c.DriverIn, c.DriverOut = c.attr(abi.AttrUHWIn).buffer, c.attr(abi.AttrUHWOut).buffer
 	}
-	m.run(c)
+	m.Run(c)
 	if takesDriverData {
 		c.markWritten(abi.AttrUHWOut)
 	}
 	return c.finish()
 }
 
+// method returns the core's method with what the driver adds to it, or the driver's own.
+func (d *Device) method(id MethodID) Method {
+	core, driver := methods[id], d.Identity.Methods[id]
+	if core.Run == nil {
+		return driver
+	}
+	return Method{core.Run, append(slices.Clip(core.Attrs), driver.Attrs...)}
+}
+
+func (m Method) destroys() bool {
+	return slices.ContainsFunc(m.Attrs, func(spec AttrSpec) bool { return spec.destroys })
+}
+
 // accept checks one attribute against the method's specs and keeps it.
-func (c *command) accept(m method, a attribute) {
-	i := slices.IndexFunc(m.attrs, func(spec attrSpec) bool { return spec.id == a.AttrID })
+func (c *Command) accept(m Method, a attribute) {
+	i := slices.IndexFunc(m.Attrs, func(spec AttrSpec) bool { return spec.id == a.AttrID })
 	if i < 0 {
-		c.require(a.Flags&abi.AttrFMandatory == 0, syscall.EPROTONOSUPPORT)
+		c.Require(a.Flags&abi.AttrFMandatory == 0, syscall.EPROTONOSUPPORT)
 		return
 	}
-	spec := m.attrs[i]
-	c.require(!c.has(a.AttrID), syscall.EINVAL)
-	a.buffer = buffer{memory.Address(a.Data), int(a.Len)}
+	spec := m.Attrs[i]
+	c.Require(!c.Has(a.AttrID), syscall.EINVAL)
+	a.buffer = Buffer{memory.Address(a.Data), int(a.Len)}
 	if spec.kind == kindInput {
 		if a.Len <= maxInlineInput {
-			a.buffer.address = a.at + attrDataOffset
+			a.buffer.Address = a.at + attrDataOffset
 		}
-		c.require(!spec.extensible || c.isZero(a.buffer.from(spec.max)), syscall.EOPNOTSUPP)
+		c.Require(!spec.extensible || c.IsZero(a.buffer.From(spec.max)), syscall.EOPNOTSUPP)
 	}
-	c.require(a.buffer.length >= spec.min && (spec.extensible || a.buffer.length <= spec.max), syscall.EINVAL)
-	c.require(a.AttrData == 0, syscall.EINVAL)
+	c.Require(a.buffer.Length >= spec.min && (spec.extensible || a.buffer.Length <= spec.max), syscall.EINVAL)
+	c.Require(a.AttrData == 0, syscall.EINVAL)
 
 	switch spec.kind {
 	case kindHandle:
-		var err error
-		a.object, err = c.file.lookup(spec.object, a.Data)
-		c.fail(err)
+		a.object = c.find(spec.object, a.Data)
 	case kindFD:
 		if a.Data <= math.MaxInt32 {
 			a.events, _ = c.Process.FrontEnd.Lookup(host.FD(a.Data)).(*eventFile)
 		}
-		c.require(a.events != nil && a.events.kind == spec.object && a.events.owner == c.file, syscall.EBADF)
+		c.Require(a.events != nil && a.events.kind == spec.object && a.events.owner == c.file, syscall.EBADF)
 	case kindNewHandle, kindNewFD:
 		c.needContext()
 	}
 	c.attrs = append(c.attrs, a)
 }
 
-func (c *command) needContext() { c.require(c.file.context != nil, syscall.EINVAL) }
-
 // attr returns an attribute, or the zero one if the caller left it out.
-func (c *command) attr(id uint16) attribute {
+func (c *Command) attr(id uint16) attribute {
 	for _, a := range c.attrs {
 		if a.AttrID == id {
 			return a
@@ -150,46 +165,51 @@ func (c *command) attr(id uint16) attribute {
 	return attribute{}
 }
 
-func (c *command) has(id uint16) bool { return c.attr(id).at != 0 }
+// Has reports whether the caller passed an attribute.
+func (c *Command) Has(id uint16) bool { return c.attr(id).at != 0 }
 
-func input[T any](c *command, id uint16) T { return read[T](c, c.attr(id).buffer) }
+// Input returns an input attribute, or zero if the caller left it out.
+func Input[T any](c *Command, id uint16) T { return Read[T](c, c.attr(id).buffer) }
 
 // flags returns a flags attribute, which may be 32 or 64 bits wide.
-func (c *command) flags(id uint16, allowed uint64) (flags uint64) {
+func (c *Command) flags(id uint16, allowed uint64) (flags uint64) {
 	switch c.attr(id).Len {
 	case 0:
 	case 4:
-		flags = uint64(input[uint32](c, id))
+		flags = uint64(Input[uint32](c, id))
 	case 8:
-		flags = input[uint64](c, id)
+		flags = Input[uint64](c, id)
 	default:
-		c.fail(syscall.EINVAL)
+		c.Fail(syscall.EINVAL)
 	}
-	c.require(flags&^allowed == 0, syscall.EINVAL)
+	c.Require(flags&^allowed == 0, syscall.EINVAL)
 	return flags
 }
 
-// handle returns the object behind a handle attribute; without one, ENOENT.
-func handle[T object](c *command, id uint16) T {
-	o, ok := c.attr(id).object.(T)
-	c.require(ok, syscall.ENOENT)
+// object returns the object behind a handle attribute; without one, ENOENT.
+func (c *Command) object(id uint16) *object {
+	o := c.attr(id).object
+	c.Require(o != nil, syscall.ENOENT)
 	return o
 }
 
-// output writes an output attribute, if the caller passed it.
-func output[T any](c *command, id uint16, v T) {
+// Handle returns the resource behind a handle attribute.
+func Handle[T Resource](c *Command, id uint16) T { return as[T](c.object(id)) }
+
+// Output writes an output attribute, if the caller passed it.
+func Output[T any](c *Command, id uint16, v T) {
 	c.writePadded(c.attr(id).buffer, abi.Bytes(&v))
 	c.markWritten(id)
 }
 
 // outputHandle writes a new handle or descriptor into the attribute itself.
-func (c *command) outputHandle(id uint16, n uint64) {
-	c.write(c.attr(id).at+attrDataOffset, abi.Bytes(&n))
+func (c *Command) outputHandle(id uint16, n uint64) {
+	c.Write(c.attr(id).at+attrDataOffset, abi.Bytes(&n))
 }
 
-func (c *command) markWritten(id uint16) {
+func (c *Command) markWritten(id uint16) {
 	if a := c.attr(id); a.at != 0 {
 		a.Flags |= abi.AttrFValidOutput
-		c.write(a.at+attrFlagsOffset, abi.Bytes(&a.Flags))
+		c.Write(a.at+attrFlagsOffset, abi.Bytes(&a.Flags))
 	}
 }

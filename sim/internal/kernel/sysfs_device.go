@@ -8,8 +8,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
-	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
+	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -22,68 +22,66 @@ func (d *Device) describe(root *Dir, node Node) {
 	char.Text("ibdev", d.Name)
 	char.Text("abi_version", strconv.Itoa(d.DriverABI))
 	char.Text("dev", fmt.Sprintf("%d:%d", node.Major, node.Minor))
-	describePCI(char.Dir("device"))
+	d.describePCI(char.Dir("device"))
 
-	n := d.Adapter.Node
+	n := d.Identity.Node
 	dir := root.Dir("class/infiniband").Dir(d.Name)
-	describePCI(dir.Dir("device"))
-	dir.Dir("device").Text("uevent", fmt.Sprintf("DRIVER=mlx5_core\nPCI_SLOT_NAME=0000:%02x:00.0", byte(node.Minor)))
+	d.describePCI(dir.Dir("device"))
+	dir.Dir("device").Text("uevent", fmt.Sprintf("DRIVER=%s\nPCI_SLOT_NAME=0000:%02x:00.0", d.Identity.PCIDriver, byte(node.Minor)))
 	if d.Interface != "" {
 		dir.Dir("device/net").Dir(d.Interface).Text("dev_port", "0")
 	}
-	dir.Text("node_type", "1: CA")
-	dir.Text("node_guid", d.Adapter.NodeGUID().Grouped())
+	dir.Text("node_type", d.Identity.NodeType)
+	dir.Text("node_guid", d.Identity.NodeGUID.Grouped())
 	dir.Text("sys_image_guid", n.SystemGUID.Grouped())
 	dir.Show("node_desc", func() string { return n.Description })
-	dir.Text("fw_ver", fmt.Sprintf("%d.%d.%04d", firmwareMajor, firmwareMinor, firmwarePatch))
-	dir.Text("hw_rev", "0x0")
-	dir.Text("hca_type", fmt.Sprint("MT", partID))
-	dir.Text("board_id", "DOORBELL_SIM")
-	for _, p := range d.Adapter.Ports {
-		describePort(dir.Dir("ports").Dir(fmt.Sprint(p.Number)), p)
+	for p := range d.Ports {
+		d.describePort(dir.Dir("ports").Dir(fmt.Sprint(p.Number)), p)
 	}
+	d.Ops.Describe(dir)
 }
 
-// describePCI gives the identity by which libibverbs picks libmlx5.
-func describePCI(dir *Dir) {
-	const vendor = 0x15b3
+func (d *Device) describePCI(dir *Dir) {
+	vendor, partID := d.Identity.PCIVendor, d.Identity.PCIDevice
 	dir.Text("modalias", fmt.Sprintf("pci:v%08Xd%08Xsv%08Xsd00000007bc02sc07i00", vendor, partID, vendor))
 	dir.Text("vendor", fmt.Sprintf("%#x", vendor))
 	dir.Text("device", fmt.Sprintf("%#x", partID))
 	dir.Text("numa_node", "-1")
 }
 
-func describePort(dir *Dir, p *hca.Port) {
-	dir.Show("lid", func() string { return fmt.Sprintf("0x%x", uint16(p.LID)) })
-	dir.Show("lid_mask_count", func() string { return fmt.Sprint(p.LMC) })
-	dir.Show("sm_lid", func() string { return fmt.Sprintf("0x%x", uint16(p.SMLID)) })
-	dir.Show("sm_sl", func() string { return fmt.Sprint(uint8(p.SMSL)) })
-	dir.Show("state", func() string { return fmt.Sprintf("%d: %s", uint8(p.State), strings.ToUpper(p.State.String())) })
-	dir.Show("phys_state", func() string { return fmt.Sprintf("%d: %v", uint8(physState(p)), physState(p)) })
-	dir.Show("cap_mask", func() string { return fmt.Sprintf("0x%08x", p.Capabilities) })
-	dir.Show("rate", func() string {
-		return fmt.Sprintf("%g Gb/sec (%dX %v)", p.Speed.Gbps()*float64(p.Width.Lanes()), p.Width.Lanes(), p.Speed)
-	})
-	dir.Text("link_layer", p.LinkLayer().String())
-
+// describePort follows the port attributes of Linux's core/sysfs.c.
+func (d *Device) describePort(dir *Dir, p *fabric.Port) {
+	for name, show := range map[string]func(PortAttributes) string{
+		"lid":            func(a PortAttributes) string { return fmt.Sprintf("0x%x", a.LID) },
+		"lid_mask_count": func(a PortAttributes) string { return fmt.Sprint(a.LMC) },
+		"sm_lid":         func(a PortAttributes) string { return fmt.Sprintf("0x%x", a.SMLID) },
+		"sm_sl":          func(a PortAttributes) string { return fmt.Sprint(a.SMSL) },
+		"cap_mask":       func(a PortAttributes) string { return fmt.Sprintf("0x%08x", a.PortCapFlags) },
+		"link_layer":     func(a PortAttributes) string { return ib.LinkLayer(a.LinkLayer).String() },
+		"phys_state":     func(a PortAttributes) string { return fmt.Sprintf("%d: %v", a.PhysState, ib.PhysState(a.PhysState)) },
+		"state": func(a PortAttributes) string {
+			return fmt.Sprintf("%d: %s", a.State, strings.ToUpper(ib.PortState(a.State).String()))
+		},
+		"rate": func(a PortAttributes) string {
+			speed, lanes := ib.Speed(a.Speed), ib.Width(a.ActiveWidth).Lanes()
+			return fmt.Sprintf("%g Gb/sec (%dX %v)", speed.Gbps()*float64(lanes), lanes, speed)
+		},
+	} {
+		dir.Show(name, func() string { return show(d.Ops.QueryPort(p)) })
+	}
 	dir.Dir("pkeys").Lazily(func(dir *Dir) {
-		for i := range p.PKeys {
+		for i := range int(d.Ops.QueryPort(p).PKeyTblLen) {
 			dir.Show(strconv.Itoa(i), func() string { return p.PKeys[i].String() })
 		}
 	})
-	describeGIDs(dir, p)
+	d.describeGIDs(dir, p)
 	dir.Dir("counters").Lazily(func(dir *Dir) { describeCounters(dir, p) })
-	dir.Dir("hw_counters").Lazily(func(dir *Dir) {
-		for c := range p.Transport {
-			dir.Show(transport.Counter(c).String(), func() string { return fmt.Sprint(p.Transport[c]) })
-		}
-	})
 }
 
 // describeGIDs lists every slot. An empty one reads as zeros, and reading its
 // attributes fails.
-func describeGIDs(dir *Dir, p *hca.Port) {
-	for i := range gidTableLength(p) {
+func (d *Device) describeGIDs(dir *Dir, p *fabric.Port) {
+	for i := range d.gidTableLength(p) {
 		name := strconv.Itoa(i)
 		dir.Dir("gids").Show(name, func() string {
 			gid := gidAt(p, i).gid
@@ -99,17 +97,18 @@ func describeGIDs(dir *Dir, p *hca.Port) {
 			return "IB/RoCE v1", nil
 		})
 		dir.Dir("gid_attrs/ndevs").Try(name, func() (string, error) {
-			if p.Ethernet == nil || gidAt(p, i).gid.IsZero() {
+			nic := ethernet.Of(p)
+			if nic == nil || gidAt(p, i).gid.IsZero() {
 				return "", syscall.EINVAL
 			}
-			return p.Ethernet.NameAt(i), nil
+			return nic.NameAt(i), nil
 		})
 	}
 }
 
 // describeCounters shows what the port's performance agent would answer, so
 // the error counters stop at the top of their fields.
-func describeCounters(dir *Dir, p *hca.Port) {
+func describeCounters(dir *Dir, p *fabric.Port) {
 	const wordSize = 4
 	c := &p.Counters
 	never := func() uint64 { return 0 }

@@ -5,16 +5,17 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 )
 
-type transition struct{ from, to transport.State }
+// Transition is a change of a queue pair's state.
+type Transition struct{ From, To transport.State }
 
 // masks holds an attribute mask for each transport service.
 type masks struct{ rc, uc, ud uint32 }
 
-func (m masks) of(service transport.Service) uint32 {
-	switch service {
-	case transport.RC:
+func (m masks) of(kind QPType) uint32 {
+	switch kind {
+	case abi.QPTRC:
 		return m.rc
-	case transport.UC:
+	case abi.QPTUC:
 		return m.uc
 	}
 	return m.ud
@@ -34,9 +35,9 @@ var (
 	rtsMasks  = masks{rtsConnected | abi.QPAttrMinRNRTimer, rtsConnected, rtsDatagram}
 )
 
-// transitions is the state changes that both Linux's table and mlx5_ib allow,
-// apart from those to Reset and Error. mlx5_ib has no way into SQD.
-var transitions = map[transition]struct{ required, optional masks }{
+// transitions is the state changes of qp_state_table in Linux's core/verbs.c,
+// apart from those to Reset and Error. No simulated card has the SQD state.
+var transitions = map[Transition]struct{ required, optional masks }{
 	{transport.Reset, transport.Init}: {required: initMasks},
 	{transport.Init, transport.Init}:  {optional: initMasks},
 	{transport.Init, transport.RTR}: {
@@ -54,12 +55,13 @@ var transitions = map[transition]struct{ required, optional masks }{
 	{transport.SQE, transport.RTS}: {optional: masks{uc: abi.QPAttrCurState | abi.QPAttrAccessFlags, ud: rtsDatagram}},
 }
 
-// allows reports whether a state change may carry exactly these attributes.
-func (t transition) allows(service transport.Service, mask uint32) bool {
+// Allows reports whether a state change may carry exactly these attributes,
+// like Linux's ib_modify_qp_is_ok. A driver's own type has the rules of UD.
+func (t Transition) Allows(kind QPType, mask uint32) bool {
 	rule, known := transitions[t]
-	if !known && t.to != transport.Reset && (t.to != transport.Error || t.from == transport.Reset) {
+	if !known && t.To != transport.Reset && (t.To != transport.Error || t.From == transport.Reset) {
 		return false
 	}
-	required := rule.required.of(service)
-	return mask&required == required && mask&^(required|rule.optional.of(service)|abi.QPAttrState) == 0
+	required := rule.required.of(kind)
+	return mask&required == required && mask&^(required|rule.optional.of(kind)|abi.QPAttrState) == 0
 }

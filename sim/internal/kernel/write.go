@@ -10,18 +10,18 @@ import (
 // writeCommand is a command of the older interface, which arrives by write(2)
 // or wrapped in the INVOKE_WRITE method.
 type writeCommand struct {
-	run                       func(*command)
+	run                       func(*Command)
 	requestSize, responseSize int // the least that the caller must supply
 	driverData                bool
 }
 
 type noResponse struct{}
 
-func plain[Request, Response any](run func(*command)) writeCommand {
+func plain[Request, Response any](run func(*Command)) writeCommand {
 	return writeCommand{run: run, requestSize: abi.Size[Request](), responseSize: abi.Size[Response]()}
 }
 
-func withDriverData[Request, Response any](run func(*command)) writeCommand {
+func withDriverData[Request, Response any](run func(*Command)) writeCommand {
 	w := plain[Request, Response](run)
 	w.driverData = true
 	return w
@@ -29,11 +29,7 @@ func withDriverData[Request, Response any](run func(*command)) writeCommand {
 
 // destroyByWrite serves the commands whose whole request is a handle.
 func destroyByWrite(kind uint16) writeCommand {
-	return plain[uint32, noResponse](func(c *command) {
-		if o := find[object](c, kind, request[uint32](c)); !c.failed() {
-			c.fail(c.file.destroy(o))
-		}
-	})
+	return plain[uint32, noResponse](func(c *Command) { c.destroy(c.find(kind, uint64(request[uint32](c)))) })
 }
 
 // writeCommands leaves out the older ways to make a context, CQ, QP or SRQ.
@@ -65,48 +61,49 @@ var writeCommands = map[uint64]writeCommand{
 	abi.CmdFlagExtended | abi.CmdModifyQP: plain[abi.ModifyQP, abi.ExModifyQPResp](modifyQPExtended),
 }
 
-func (c *command) findWriteCommand(number uint64) writeCommand {
-	c.require(number&^(abi.CmdFlagExtended|0xff) == 0, syscall.EINVAL)
+func (c *Command) findWriteCommand(number uint64) writeCommand {
+	c.Require(number&^(abi.CmdFlagExtended|0xff) == 0, syscall.EINVAL)
 	w, known := writeCommands[number]
-	c.require(known, syscall.EOPNOTSUPP)
+	c.Require(known, syscall.EOPNOTSUPP)
 	if !writeOutlivesFirmware(number) {
 		c.needFirmware()
 	}
 	return w
 }
 
-func (c *command) runWriteCommand(w writeCommand) {
-	c.require(c.coreIn.length >= w.requestSize && c.coreOut.length >= w.responseSize, syscall.ENOSPC)
-	if c.needContext(); !c.failed() {
+func (c *Command) runWriteCommand(w writeCommand) {
+	c.Require(c.coreIn.Length >= w.requestSize && c.coreOut.Length >= w.responseSize, syscall.ENOSPC)
+	c.needContext()
+	if !c.Failed() {
 		w.run(c)
 	}
 }
 
-func invokeWrite(c *command) {
-	w := c.findWriteCommand(input[uint64](c, abi.AttrWriteCmd))
+func invokeWrite(c *Command) {
+	w := c.findWriteCommand(Input[uint64](c, abi.AttrWriteCmd))
 	c.coreIn, c.coreOut = c.attr(abi.AttrCoreIn).buffer, c.attr(abi.AttrCoreOut).buffer
 	c.runWriteCommand(w)
 }
 
-// Write runs one write command.
+// Write runs one write command, with the checks of Linux's ib_uverbs_write.
 func (f *uverbsFile) Write(call Call, address memory.Address, length int) (int, error) {
 	if err := f.refusal(); err != nil {
 		return 0, err
 	}
-	c := &command{Call: call, file: f}
-	whole, headerSize := buffer{address, length}, abi.Size[abi.CmdHdr]()
-	c.require(call.Process == f.opener, syscall.EACCES)
-	c.require(length >= headerSize, syscall.EINVAL)
-	if c.failed() {
+	c := &Command{Call: call, file: f}
+	whole, headerSize := Buffer{address, length}, abi.Size[abi.CmdHdr]()
+	c.Require(call.Process == f.opener, syscall.EACCES)
+	c.Require(length >= headerSize, syscall.EINVAL)
+	if c.Failed() {
 		return 0, c.err
 	}
-	header := read[abi.CmdHdr](c, whole)
+	header := Read[abi.CmdHdr](c, whole)
 	w := c.findWriteCommand(uint64(header.Command))
 	if header.Command&abi.CmdFlagExtended != 0 {
-		c.splitExtended(header, whole.from(headerSize))
+		c.splitExtended(header, whole.From(headerSize))
 	} else {
-		c.require(int(header.InWords)*4 == length, syscall.EINVAL)
-		c.split(w, whole.from(headerSize), int(header.OutWords)*4)
+		c.Require(int(header.InWords)*4 == length, syscall.EINVAL)
+		c.split(w, whole.From(headerSize), int(header.OutWords)*4)
 	}
 	c.runWriteCommand(w)
 	if err := c.finish(); err != nil {
@@ -117,32 +114,32 @@ func (f *uverbsFile) Write(call Call, address memory.Address, length int) (int, 
 
 // split finds the buffers of a plain command. Its request starts with the
 // response's address, and driver data follows each.
-func (c *command) split(w writeCommand, body buffer, responseLength int) {
+func (c *Command) split(w writeCommand, body Buffer, responseLength int) {
 	c.coreIn = body
 	if w.responseSize > 0 {
-		c.coreOut = buffer{read[memory.Address](c, body), responseLength}
+		c.coreOut = Buffer{Read[memory.Address](c, body), responseLength}
 	}
 	if w.driverData {
-		c.driverIn, c.driverOut = c.coreIn.from(w.requestSize), c.coreOut.from(w.responseSize)
-		c.coreIn.length -= c.driverIn.length
-		c.coreOut.length -= c.driverOut.length
-		if c.driverOut.length == 0 {
-			c.driverOut.address = 0
+		c.DriverIn, c.DriverOut = c.coreIn.From(w.requestSize), c.coreOut.From(w.responseSize)
+		c.coreIn.Length -= c.DriverIn.Length
+		c.coreOut.Length -= c.DriverOut.Length
+		if c.DriverOut.Length == 0 {
+			c.DriverOut.Address = 0
 		}
 	}
 }
 
 // splitExtended finds the buffers of a command that has a second header.
-func (c *command) splitExtended(header abi.CmdHdr, body buffer) {
+func (c *Command) splitExtended(header abi.CmdHdr, body Buffer) {
 	const word = 8
 	size := abi.Size[abi.ExCmdHdr]()
-	c.require(body.length >= size, syscall.EINVAL)
-	extended := read[abi.ExCmdHdr](c, body)
-	body = body.from(size)
+	c.Require(body.Length >= size, syscall.EINVAL)
+	extended := Read[abi.ExCmdHdr](c, body)
+	body = body.From(size)
 	in, out := word*int(header.InWords), word*int(header.OutWords)
-	response := buffer{memory.Address(extended.Response), out + word*int(extended.ProviderOutWords)}
-	c.require(in+word*int(extended.ProviderInWords) == body.length && extended.CmdHdrReserved == 0, syscall.EINVAL)
-	c.require((response.address == 0) == (response.length == 0), syscall.EINVAL)
-	c.coreIn, c.driverIn = buffer{body.address, in}, body.from(in)
-	c.coreOut, c.driverOut = buffer{response.address, out}, response.from(out)
+	response := Buffer{memory.Address(extended.Response), out + word*int(extended.ProviderOutWords)}
+	c.Require(in+word*int(extended.ProviderInWords) == body.Length && extended.CmdHdrReserved == 0, syscall.EINVAL)
+	c.Require((response.Address == 0) == (response.Length == 0), syscall.EINVAL)
+	c.coreIn, c.DriverIn = Buffer{body.Address, in}, body.From(in)
+	c.coreOut, c.DriverOut = Buffer{response.Address, out}, response.From(out)
 }

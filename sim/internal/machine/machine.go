@@ -8,18 +8,16 @@ import (
 	"slices"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
-	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/madfile"
 	"github.com/doorbell-rdma/doorbell/sim/internal/rdmacm"
 )
 
-// Machine is a kernel and its adapters. Kernel.Devices[i] drives Adapters[i].
+// Machine is a kernel and its adapters.
 type Machine struct {
-	Clock    *clock.Clock
-	Kernel   *kernel.Kernel
-	Adapters []*hca.Adapter
-	// Owners has, for each adapter, the name of the host that it belongs to.
+	Clock  *clock.Clock
+	Kernel *kernel.Kernel
+	// Owners has, for each of Kernel.Devices, the name of the host that it belongs to.
 	Owners []string
 
 	network *rdmacm.Network
@@ -35,14 +33,15 @@ func New(c *clock.Clock, network *rdmacm.Network) *Machine {
 }
 
 // Add plugs in an adapter of the host called owner, as the named device.
-func (m *Machine) Add(adapter *hca.Adapter, owner, device string) {
-	m.Kernel.AddDevice(adapter).Name = device
-	for _, port := range adapter.Ports {
-		madfile.Add(m.Kernel, m.ports, device, port.Port)
+func (m *Machine) Add(driver kernel.Driver, owner, name string) {
+	device := m.Kernel.AddDevice(driver)
+	device.Name = name
+	for port := range device.Ports {
+		madfile.Add(m.Kernel, m.ports, name, port)
 		m.ports++
 	}
-	m.cm.AddAdapter(adapter, len(m.Adapters))
-	m.Adapters, m.Owners = append(m.Adapters, adapter), append(m.Owners, owner)
+	m.cm.AddDevice(device, len(m.Owners))
+	m.Owners = append(m.Owners, owner)
 }
 
 // Slot is one adapter's place in a machine. A sim.Host embeds one, which lets
@@ -77,7 +76,7 @@ func Join[H interface{ slot() Slot }](hosts []H) (*Machine, error) {
 	}
 	for _, h := range hosts {
 		owner := h.slot().machine
-		for i := range owner.Adapters {
+		for i := range owner.Owners {
 			if s := owner.Slot(i); !slices.Contains(slots, s) {
 				slots = append(slots, s)
 			}
@@ -88,11 +87,12 @@ func Join[H interface{ slot() Slot }](hosts []H) (*Machine, error) {
 	defer first.Clock.Unlock()
 	m := New(first.Clock, first.network)
 	for i, s := range slots {
-		device := fmt.Sprint("mlx5_", i)
+		device := s.machine.Kernel.Devices[s.index]
+		name := fmt.Sprint(device.Identity.Name, "_", i)
 		if len(hosts) == 1 {
-			device = first.Kernel.Devices[s.index].Name
+			name = device.Name
 		}
-		m.Add(s.machine.Adapters[s.index], s.machine.Owners[s.index], device)
+		m.Add(device.Ops, s.machine.Owners[s.index], name)
 	}
 	m.cm.AttachLoopback(m.Kernel.Devices[0])
 	return m, nil

@@ -189,7 +189,7 @@ func FuzzMADFile(f *testing.F) {
 	read := func(file byte) []byte { return systemCall(file|byRead, make([]byte, 640)) }
 
 	pair := must(sim.New(sim.Config{}))
-	first, second := insides(pair).Adapters[0].Ports[0], insides(pair).Adapters[1].Ports[0]
+	first, second := insides(pair).Kernel.Devices[0].Identity.Node.Port(1), insides(pair).Kernel.Devices[1].Identity.Node.Port(1)
 	pair.Close()
 	long := append(mad.New(vendorClass, mad.Set, &mad.ClassPortInfo{}, 0), make([]byte, 200)...)
 	copy(long[mad.HeaderSize:], []byte{1, 1, 1, 13: vendor >> 16, vendor >> 8, vendor & 0xff}) // RMPP is active

@@ -60,7 +60,7 @@ func tapWires(f *sim.Fabric, total *tally) *wiretap {
 	tap, m := &wiretap{total, map[sender]ib.PSN{}}, insides(f)
 	m.Clock.Lock()
 	defer m.Clock.Unlock()
-	m.Adapters[0].Node.Fabric.AddTap(tap.see)
+	m.Kernel.Devices[0].Identity.Node.Fabric.AddTap(tap.see)
 	return tap
 }
 

@@ -196,7 +196,7 @@ func (i *id) qpAttrs(target uint32) (a abi.QPAttr, err error) {
 		if i.datagram {
 			a.QKey, a.QPAttrMask = uint32(i.qkey()), a.QPAttrMask&^abi.QPAttrAccessFlags|abi.QPAttrQKey
 		}
-		a.PKeyIndex, err = ibcm.PKeyIndex(i.Port.Port, i.path.PKey)
+		a.PKeyIndex, err = ibcm.PKeyIndex(i.Port, i.path.PKey)
 	}
 	if target == abi.QPStateRTR {
 		a.RQPSN = uint32(i.psn)

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
-	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/ibcm"
 	"github.com/doorbell-rdma/doorbell/sim/internal/mads"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
@@ -16,7 +16,7 @@ import (
 
 // link is a port with its network interface.
 type link struct {
-	*hca.Port
+	*fabric.Port
 	network   *Network
 	cm        *ibcm.Port
 	addresses []netip.Addr // on InfiniBand
@@ -28,7 +28,7 @@ type link struct {
 }
 
 func (l *link) owns(address netip.Addr) bool {
-	if nic := ethernet.Of(l.Port.Port); nic != nil {
+	if nic := ethernet.Of(l.Port); nic != nil {
 		return nic.Owns(address.WithZone(""))
 	}
 	return slices.Contains(l.addresses, address)
@@ -37,7 +37,7 @@ func (l *link) owns(address netip.Addr) bool {
 // source returns the address from which the link would reach another.
 func (l *link) source(to netip.Addr) (netip.Addr, bool) {
 	is4 := to.Is4()
-	if nic := ethernet.Of(l.Port.Port); nic != nil {
+	if nic := ethernet.Of(l.Port); nic != nil {
 		if isAny(to) { // any address of the family will do, as for a group
 			if to = netip.IPv6LinkLocalAllNodes(); is4 {
 				to = netip.AddrFrom4([4]byte{224, 0, 0, 1})
@@ -54,7 +54,7 @@ func (l *link) source(to netip.Addr) (netip.Addr, bool) {
 
 // start returns a path that has only its source.
 func (l *link) start(from netip.Addr) (path ibcm.Path, err error) {
-	nic := ethernet.Of(l.Port.Port)
+	nic := ethernet.Of(l.Port)
 	if nic == nil {
 		path.SGID, path.PKey = l.GID(0), l.PKeys[max(slices.IndexFunc(l.PKeys, ib.PKey.IsFull), 0)]|fullMember
 		return path, nil
@@ -75,7 +75,7 @@ func (l *link) neighbour(from, to netip.Addr) (ibcm.Path, error) {
 	if err != nil || to.IsMulticast() {
 		return path, err
 	}
-	if nic := ethernet.Of(l.Port.Port); nic != nil {
+	if nic := ethernet.Of(l.Port); nic != nil {
 		path.DGID = ib.GIDFromAddr(to.WithZone(""))
 		hop, err := nic.Resolve(path.GIDIndex, path.DGID)
 		path.HopLimit = hop.HopLimit
@@ -101,7 +101,7 @@ func (l *link) askSA(method mad.Method, record mad.Attribute, fields []string, w
 		return syscall.EAGAIN
 	}
 	if l.sa == nil {
-		if l.sa, err = mads.Of(l.Port.Port).Register(mads.Registration{QPN: 1}); err != nil {
+		if l.sa, err = mads.Of(l.Port).Register(mads.Registration{QPN: 1}); err != nil {
 			return err
 		}
 	}
@@ -115,7 +115,7 @@ func (l *link) askSA(method mad.Method, record mad.Attribute, fields []string, w
 		}
 		done(err)
 	}
-	index, _ := ibcm.PKeyIndex(l.Port.Port, ib.DefaultPKey) // Linux too falls back on the first
+	index, _ := ibcm.PKeyIndex(l.Port, ib.DefaultPKey) // Linux too falls back on the first
 	return l.sa.Send(mads.Address{LID: l.SMLID, QPN: 1, SL: l.SMSL, PKeyIndex: index}, request, wait)
 }
 

@@ -34,7 +34,7 @@ func (i *id) join(group netip.Addr, uid uint64, how mad.JoinState) (*member, err
 	}
 	m := &member{id: i, uid: uid, record: mad.MCMemberRecord{PortGID: i.path.SGID, QKey: i.qkey(), PKey: i.path.PKey, JoinState: how}}
 	var err error
-	if i.LinkLayer() == ib.Ethernet {
+	if i.Node.LinkLayer == ib.Ethernet {
 		err = m.joinRoCE(group)
 	} else {
 		err = m.joinInfiniBand(group)

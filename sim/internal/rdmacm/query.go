@@ -99,7 +99,7 @@ func (i *id) describePath(room int) []byte {
 
 func (i *id) describeAddresses(asGIDs bool) *abi.CMQueryAddrResp {
 	var pkey abi.BE16
-	if i.link != nil && i.LinkLayer() != ib.Ethernet { // Linux reads it from IPoIB's broadcast address
+	if i.link != nil && i.Node.LinkLayer != ib.Ethernet { // Linux reads it from IPoIB's broadcast address
 		pkey.Set(uint16(i.path.PKey))
 	}
 	put := func(b []byte, address netip.AddrPort, gid ib.GID) uint16 {

@@ -121,7 +121,7 @@ func (i *id) resolveRoute(timeout time.Duration) (err error) {
 			i.setPath(record)
 		}
 	}
-	if i.LinkLayer() == ib.Ethernet {
+	if i.Node.LinkLayer == ib.Ethernet {
 		i.fillRoCE(&record)
 		i.later(func() { done(nil) })
 	} else {

@@ -13,7 +13,6 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
-	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/ibcm"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
@@ -23,12 +22,12 @@ const miscMajor, minor = 10, 121
 
 // Network is what the machines of one fabric share. The zero value has none.
 type Network struct {
-	links  map[*hca.Port]*link
+	links  map[*fabric.Port]*link
 	owners map[netip.Addr]*link // on InfiniBand
 }
 
 // Address gives an InfiniBand port an address. As on RoCE, an IPv4 one brings an IPv6 one with it.
-func (n *Network) Address(port *hca.Port, address netip.Prefix) {
+func (n *Network) Address(port *fabric.Port, address netip.Prefix) {
 	l := n.link(port)
 	l.addresses, n.owners[address.Addr()] = append(l.addresses, address.Addr()), l
 	if address.Addr().Is4() {
@@ -36,12 +35,12 @@ func (n *Network) Address(port *hca.Port, address netip.Prefix) {
 	}
 }
 
-func (n *Network) link(port *hca.Port) *link {
+func (n *Network) link(port *fabric.Port) *link {
 	if n.links == nil {
-		n.links, n.owners = map[*hca.Port]*link{}, map[netip.Addr]*link{}
+		n.links, n.owners = map[*fabric.Port]*link{}, map[netip.Addr]*link{}
 	}
 	if n.links[port] == nil {
-		n.links[port] = &link{Port: port, network: n, cm: ibcm.New(port.Port)}
+		n.links[port] = &link{Port: port, network: n, cm: ibcm.New(port)}
 	}
 	return n.links[port]
 }
@@ -78,9 +77,9 @@ func (n *Network) Install(k *kernel.Kernel, c *clock.Clock) *Stack {
 	return s
 }
 
-// AddAdapter lets the machine connect through an adapter, its index-th.
-func (s *Stack) AddAdapter(adapter *hca.Adapter, index int) {
-	for _, p := range adapter.Ports {
+// AddDevice lets the machine connect through a device, its index-th.
+func (s *Stack) AddDevice(device *kernel.Device, index int) {
+	for p := range device.Ports {
 		at := port{s.network.link(p), uint32(index)}
 		if len(at.cm.Services) == 0 { // its own host is the first machine to take it
 			at.rail = at.deviceIndex
@@ -88,8 +87,8 @@ func (s *Stack) AddAdapter(adapter *hca.Adapter, index int) {
 		s.ports = append(s.ports, at)
 		at.cm.Services = append(at.cm.Services, func(c *ibcm.Conn, request ibcm.Parameters) ibcm.Verdict { return s.requested(at, c, request) })
 	}
-	adapter.PortWatchers = append(adapter.PortWatchers, func(p *hca.Port, change fabric.Change) { s.network.link(p).changed(change) })
-	adapter.Node.Health.Watch(func(fabric.Condition) { s.evict() })
+	device.WatchPorts(func(p *fabric.Port, change fabric.Change) { s.network.link(p).changed(change) })
+	device.Health().Watch(func(fabric.Condition) { s.evict() })
 }
 
 // AttachLoopback makes lo the interface of the first adapter, which is this

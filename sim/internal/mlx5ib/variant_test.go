@@ -1,4 +1,4 @@
-package kernel
+package mlx5ib
 
 import (
 	"maps"

@@ -1,4 +1,4 @@
-package kernel
+package mlx5ib
 
 import (
 	"bytes"
@@ -12,6 +12,7 @@ import (
 	"testing/fstest"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
@@ -91,7 +92,7 @@ func TestPlainWrite(t *testing.T) {
 	}
 	r := newRig(t).start()
 	response := r.alloc(512, 8)
-	write := func(caller Call, command []byte) error {
+	write := func(caller kernel.Call, command []byte) error {
 		n, err := r.file.Write(caller, memory.Address(r.put(command)), len(command))
 		if err == nil && n != len(command) {
 			t.Errorf("wrote %d of %d bytes", n, len(command))
@@ -109,7 +110,7 @@ func TestPlainWrite(t *testing.T) {
 	r.expect("wrong word count", write(r.caller(), pd(5, 2)), invalid)
 	r.expect("no response", write(r.caller(), pd(4, 0)), syscall.ENOSPC)
 	r.expect("no driver response", write(r.caller(), pd(4, 1)), syscall.EFAULT)
-	r.expect("other credentials", write(Call{Process: &Process{}, Memory: r}, pd(4, 2)), syscall.EACCES)
+	r.expect("other credentials", write(kernel.Call{Process: &kernel.Process{}, Memory: r}, pd(4, 2)), syscall.EACCES)
 	r.expect("PD", write(r.caller(), pd(4, 2)), ok)
 	r.must(destroyPD(uint64(abi.Decode[uint32](r.at(response, 4)))))
 
@@ -127,33 +128,33 @@ func TestMmap(t *testing.T) {
 	command := func(n, index uint64) uint64 { return (n<<8 | index) * page }
 	for _, tc := range []struct {
 		name                string
-		request             MapRequest
+		request             kernel.MapRequest
 		static, noCombining bool
 		errno               syscall.Errno
 	}{
-		{name: "the first UAR", request: MapRequest{Offset: 0x900000, Access: host.Writable}},
-		{name: "private", request: MapRequest{Offset: 0x900000, Private: true}, errno: invalid},
-		{name: "two pages", request: MapRequest{Offset: 0x900000, Length: 2 * page}, errno: invalid},
-		{name: "an offset never given", request: MapRequest{Offset: 0x901000}, errno: invalid},
-		{name: "static UAR of a dynamic context", request: MapRequest{Offset: command(0, 0)}, errno: invalid},
-		{name: "static UAR", request: MapRequest{Offset: command(2, 7)}, static: true},
-		{name: "static UAR past the last", request: MapRequest{Offset: command(3, 8)}, static: true, errno: invalid},
-		{name: "command 2 without write combining", request: MapRequest{Offset: command(2, 0)}, static: true, noCombining: true, errno: syscall.EPERM},
-		{name: "command 6 without write combining", request: MapRequest{Offset: command(6, 0)}, static: true, noCombining: true, errno: syscall.EPERM},
-		{name: "command 6 of a dynamic context", request: MapRequest{Offset: command(6, 0)}, errno: invalid},
-		{name: "command 2 of a dynamic context", request: MapRequest{Offset: command(2, 0)}, errno: invalid},
-		{name: "command 3 of a dynamic context", request: MapRequest{Offset: command(3, 0)}, errno: invalid},
-		{name: "command 0 past the last", request: MapRequest{Offset: command(0, 8)}, static: true, errno: invalid},
-		{name: "command 2 past the last", request: MapRequest{Offset: command(2, 8)}, static: true, errno: invalid},
-		{name: "command 6 past the last", request: MapRequest{Offset: command(6, 8)}, static: true, errno: invalid},
-		{name: "a high index never given", request: MapRequest{Offset: command(9, 1<<16)}, errno: invalid},
-		{name: "contiguous pages", request: MapRequest{Offset: command(1, 0)}, errno: syscall.ENOSYS},
-		{name: "writable clock", request: MapRequest{Offset: command(5, 0), Access: host.Writable}, errno: syscall.EPERM},
-		{name: "clock", request: MapRequest{Offset: command(5, 0)}, errno: unsupported},
-		{name: "clock info", request: MapRequest{Offset: command(7, 0), Access: host.Readable}},
-		{name: "writable clock info", request: MapRequest{Offset: command(7, 0), Access: host.Writable}, errno: syscall.EPERM},
-		{name: "executable clock info", request: MapRequest{Offset: command(7, 0), Executable: true}, errno: syscall.EPERM},
-		{name: "clock info 1", request: MapRequest{Offset: command(7, 1)}, errno: unsupported},
+		{name: "the first UAR", request: kernel.MapRequest{Offset: 0x900000, Access: host.Writable}},
+		{name: "private", request: kernel.MapRequest{Offset: 0x900000, Private: true}, errno: invalid},
+		{name: "two pages", request: kernel.MapRequest{Offset: 0x900000, Length: 2 * page}, errno: invalid},
+		{name: "an offset never given", request: kernel.MapRequest{Offset: 0x901000}, errno: invalid},
+		{name: "static UAR of a dynamic context", request: kernel.MapRequest{Offset: command(0, 0)}, errno: invalid},
+		{name: "static UAR", request: kernel.MapRequest{Offset: command(2, 7)}, static: true},
+		{name: "static UAR past the last", request: kernel.MapRequest{Offset: command(3, 8)}, static: true, errno: invalid},
+		{name: "command 2 without write combining", request: kernel.MapRequest{Offset: command(2, 0)}, static: true, noCombining: true, errno: syscall.EPERM},
+		{name: "command 6 without write combining", request: kernel.MapRequest{Offset: command(6, 0)}, static: true, noCombining: true, errno: syscall.EPERM},
+		{name: "command 6 of a dynamic context", request: kernel.MapRequest{Offset: command(6, 0)}, errno: invalid},
+		{name: "command 2 of a dynamic context", request: kernel.MapRequest{Offset: command(2, 0)}, errno: invalid},
+		{name: "command 3 of a dynamic context", request: kernel.MapRequest{Offset: command(3, 0)}, errno: invalid},
+		{name: "command 0 past the last", request: kernel.MapRequest{Offset: command(0, 8)}, static: true, errno: invalid},
+		{name: "command 2 past the last", request: kernel.MapRequest{Offset: command(2, 8)}, static: true, errno: invalid},
+		{name: "command 6 past the last", request: kernel.MapRequest{Offset: command(6, 8)}, static: true, errno: invalid},
+		{name: "a high index never given", request: kernel.MapRequest{Offset: command(9, 1<<16)}, errno: invalid},
+		{name: "contiguous pages", request: kernel.MapRequest{Offset: command(1, 0)}, errno: syscall.ENOSYS},
+		{name: "writable clock", request: kernel.MapRequest{Offset: command(5, 0), Access: host.Writable}, errno: syscall.EPERM},
+		{name: "clock", request: kernel.MapRequest{Offset: command(5, 0)}, errno: unsupported},
+		{name: "clock info", request: kernel.MapRequest{Offset: command(7, 0), Access: host.Readable}},
+		{name: "writable clock info", request: kernel.MapRequest{Offset: command(7, 0), Access: host.Writable}, errno: syscall.EPERM},
+		{name: "executable clock info", request: kernel.MapRequest{Offset: command(7, 0), Executable: true}, errno: syscall.EPERM},
+		{name: "clock info 1", request: kernel.MapRequest{Offset: command(7, 1)}, errno: unsupported},
 	} {
 		r := newRig(t)
 		tc.request.Length = max(tc.request.Length, page)

@@ -1,4 +1,4 @@
-package kernel
+package mlx5ib
 
 import (
 	"bytes"
@@ -210,7 +210,7 @@ func FuzzWQE(f *testing.F) {
 		be.PutUint32(l.at(qp.DbAddr, 4), uint32(copy(l.at(qp.BufAddr, ringEntries*16), receives)/16))
 		l.write(sends[:min(len(sends), ringEntries*64)])
 		before := slices.Clone(l.arena)
-		l.page.Page[0x800] = 1
+		l.page.Pages[0x800] = 1
 		if l.page.Doorbells.Poll(); !l.runBriefly() {
 			t.Fatal("the adapter never finishes")
 		}

@@ -1,4 +1,4 @@
-package kernel
+package mlx5ib
 
 import (
 	"bytes"
@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
@@ -32,7 +33,7 @@ type loop struct {
 	*rig
 	pd         uint32
 	cq, qp, mr *call
-	page       Mapping
+	page       kernel.Mapping
 	start      uint64
 	key        uint32
 
@@ -44,7 +45,7 @@ type loop struct {
 func newLoop(r *rig, kind uint64, changeCQ, changeQP func(*rig, *call)) *loop {
 	l := &loop{rig: r.start(), pd: r.newPD()}
 	var err error
-	l.page, err = r.file.Mmap(r.caller(), MapRequest{Offset: 0x900000, Length: memory.PageSize, Access: host.Writable})
+	l.page, err = r.file.Mmap(r.caller(), kernel.MapRequest{Offset: 0x900000, Length: memory.PageSize, Access: host.Writable})
 	r.expect("mmap", err, ok)
 	l.mr = r.must(r.registerIn(l.pd))
 	l.start, l.key = core[abi.RegMR](l.mr).Start, value[abi.RegMRResp](l.mr, abi.AttrCoreOut).LKey
@@ -96,7 +97,7 @@ func (l *loop) write(wqe []byte) {
 
 // store writes to the UAR page, and has the adapter find that out for itself.
 func (l *loop) store(offset int, head []byte) {
-	copy(l.page.Page[offset:], head[:8])
+	copy(l.page.Pages[offset:], head[:8])
 	if !l.page.Doorbells.Poll() || l.page.Doorbells.Poll() {
 		l.t.Error("a store must be seen by exactly one poll")
 	}

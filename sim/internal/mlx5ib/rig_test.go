@@ -1,4 +1,4 @@
-package kernel
+package mlx5ib
 
 import (
 	"slices"
@@ -10,6 +10,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
@@ -32,14 +33,14 @@ type rig struct {
 	t       testing.TB
 	clock   *clock.Clock
 	adapter *hca.Adapter
-	kernel  Kernel
-	process Process
-	file    File
+	kernel  kernel.Kernel
+	process kernel.Process
+	file    kernel.File
 
 	arena    []byte // all the memory that the program has
 	used     int
 	readOnly uint64 // a page of the arena
-	fds      []File
+	fds      []kernel.File
 	pages    map[uint64][]byte
 
 	cqeVersion uint8
@@ -66,8 +67,8 @@ func newRig(t testing.TB) *rig {
 		WriteCombining: true, CQEVersion: 1, MaxKeys: testMaxima, MaxCQs: testMaxima, MaxQPs: testMaxima, MaxCQEs: 255,
 	})
 	r.adapter.OnIncident = func(i incident.Incident) { r.incidents = append(r.incidents, i) }
-	r.kernel.AddDevice(r.adapter)
-	r.process = Process{FrontEnd: r, Memlock: host.Unlimited}
+	r.kernel.AddDevice(New(r.adapter))
+	r.process = kernel.Process{FrontEnd: r, Memlock: host.Unlimited}
 	r.readOnly = r.alloc(memory.PageSize, memory.PageSize)
 	r.reopen()
 	return r
@@ -88,19 +89,19 @@ func (r *rig) start() *rig {
 	return r
 }
 
-func (r *rig) Install(f File) (host.FD, error) {
+func (r *rig) Install(f kernel.File) (host.FD, error) {
 	r.fds = append(r.fds, f)
 	return host.FD(len(r.fds) - 1), nil
 }
 
-func (r *rig) Lookup(fd host.FD) File {
+func (r *rig) Lookup(fd host.FD) kernel.File {
 	if int(fd) >= len(r.fds) {
 		return nil
 	}
 	return r.fds[fd]
 }
 
-func (r *rig) Page(_ File, offset uint64) ([]byte, error) {
+func (r *rig) Pages(_ kernel.File, offset uint64, _ int) ([]byte, error) {
 	if r.pages[offset] == nil {
 		r.pages[offset] = make([]byte, memory.PageSize)
 	}
@@ -125,7 +126,7 @@ func (r *rig) Pin(a memory.Address, length uint64, writable bool) (memory.Region
 	return memory.Lent{r.arena}.Pin(r.actual(a), length, writable)
 }
 
-func (r *rig) caller() Call { return Call{Process: &r.process, Memory: r} }
+func (r *rig) caller() kernel.Call { return kernel.Call{Process: &r.process, Memory: r} }
 
 func (r *rig) alloc(size, alignment int) uint64 {
 	address := (arenaBase + uint64(r.used+alignment-1)) &^ uint64(alignment-1)
@@ -176,6 +177,8 @@ func want[T any](id uint16) *attr {
 func refer(id uint16, handle uint64) *attr {
 	return &attr{Attr: abi.Attr{AttrID: id, Flags: abi.AttrFMandatory, Data: handle}}
 }
+
+type noResponse struct{}
 
 func invoke[Request, Response any](number uint64, request Request, more ...*attr) *call {
 	attrs := []*attr{pass(abi.AttrWriteCmd, number), pass(abi.AttrCoreIn, request), want[Response](abi.AttrCoreOut)}

@@ -1,0 +1,30 @@
+package mlx5ib
+
+import (
+	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
+	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
+	"github.com/doorbell-rdma/doorbell/umad/trace"
+)
+
+var (
+	eventKinds = map[hca.RingEventKind]mlx.EventKind{
+		hca.SendWQERead: mlx.EventSendWQE, hca.RecvWQERead: mlx.EventRecvWQE, hca.SRQWQERead: mlx.EventSRQWQE, hca.CQEWritten: mlx.EventCQE,
+	}
+	transports = map[transport.Service]mlx.Transport{transport.RC: mlx.RC, transport.UC: mlx.UC, transport.UD: mlx.UD}
+)
+
+// TraceRings has watch see each WQE and CQE as the adapter does, until stop is called.
+func (d driver) TraceRings(watch func(trace.Event)) (stop func()) {
+	d.Watch = func(seen hca.RingEvent) {
+		e := trace.Event{Kind: trace.WQE, Queue: mlx.Event{Kind: eventKinds[seen.Kind], Queue: seen.Queue, Index: seen.Index, Bytes: seen.Bytes}}
+		switch seen.Kind {
+		case hca.CQEWritten:
+			e.Kind = trace.CQE
+		case hca.SendWQERead:
+			e.Queue.Transport = transports[seen.Service]
+		}
+		watch(e)
+	}
+	return func() { d.Watch = nil }
+}
