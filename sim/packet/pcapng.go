@@ -61,7 +61,8 @@ func (g *blockGuard) Read(p []byte) (int, error) {
 		}
 	}
 	n, err := g.file.Read(p[:min(uint32(len(p)), g.left)])
-	if g.left -= uint32(n); errors.Is(err, io.EOF) {
+	g.left -= uint32(n)
+	if errors.Is(err, io.EOF) {
 		err = errCutOff
 	}
 	return n, err
@@ -75,7 +76,8 @@ func (g *blockGuard) nextBlock() error {
 		return errCutOff
 	}
 	if binary.BigEndian.Uint32(head) == blockSection {
-		if g.order = binary.LittleEndian; head[8] == 0x1a {
+		g.order = binary.LittleEndian
+		if head[8] == 0x1a {
 			g.order = binary.BigEndian
 		}
 	}

@@ -96,7 +96,8 @@ func unwrap(link layers.LinkType, data []byte, info gopacket.CaptureInfo) (Frame
 	case layers.LinkTypeEthernet:
 		f.First = layers.LayerTypeEthernet
 	case layers.LinkTypeRaw, layers.LinkTypeIPv4, layers.LinkTypeIPv6:
-		if f.First = layers.LayerTypeIPv4; len(data) > 0 && data[0]>>4 == 6 {
+		f.First = layers.LayerTypeIPv4
+		if len(data) > 0 && data[0]>>4 == 6 {
 			f.First = layers.LayerTypeIPv6
 		}
 	case layers.LinkTypeLinuxSLL:

@@ -95,7 +95,8 @@ func TestCaptureAndTraceOutliveAFailure(t *testing.T) {
 	defer file.Close()
 	frames := 0
 	for frame, err := range packet.Read(file) {
-		if frames++; err != nil || !strings.Contains(frame.String(), "SwitchInfo") {
+		frames++
+		if err != nil || !strings.Contains(frame.String(), "SwitchInfo") {
 			t.Errorf("%v: %v", frame, err)
 		}
 	}

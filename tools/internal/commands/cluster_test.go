@@ -16,7 +16,8 @@ import (
 func pingpongAcross(t *testing.T, topology, from, to string, links int) {
 	t.Helper()
 	var path struct{ Hops []struct{} }
-	if clitest.Run(t, route.Command(), "--topology", topology, from, to, "--json").JSON(&path); len(path.Hops) < links {
+	clitest.Run(t, route.Command(), "--topology", topology, from, to, "--json").JSON(&path)
+	if len(path.Hops) < links {
 		t.Fatalf("%s and %s are only %d links apart", from, to, len(path.Hops))
 	}
 	clitest.Run(t, pingpong.Command(), "rc", "--topology", topology, "--host", from, "--peer", to, "-n", "20").Prints("20 iters")
@@ -40,7 +41,8 @@ func TestPingpongMissesTheSubnetManager(t *testing.T) {
 func TestAFileWithFlawsWarnsByLine(t *testing.T) {
 	r := clitest.Run(t, discover.Command(), "--topology", "../../../umad/topo/testdata/untidy.topo")
 	for _, want := range []string{"untidy.topo:1: skipped", "untidy.topo:15: ", "untidy.topo:20: the ends disagree on width"} {
-		if r.OK(); !strings.Contains(r.Stderr, want) {
+		r.OK()
+		if !strings.Contains(r.Stderr, want) {
 			t.Errorf("%q is missing from\n%s", want, r.Stderr)
 		}
 	}

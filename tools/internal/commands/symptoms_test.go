@@ -64,7 +64,8 @@ func TestPingpongsSLPicksTheVLOfItsOwnSide(t *testing.T) {
 			clitest.Process{Local: fabric.Host(0)}.Run(t, pingpong.Command(), kind, "-n", "20", "-l", "2", "host1").OK()
 			(<-served).OK()
 			stop()
-			if slices.Sort(lanes); !slices.Equal(slices.Compact(lanes), []string{"host0 SL2 VL1", "host1 SL0 VL0"}) {
+			slices.Sort(lanes)
+			if !slices.Equal(slices.Compact(lanes), []string{"host0 SL2 VL1", "host1 SL0 VL0"}) {
 				t.Errorf("%s sent on %q", kind, slices.Compact(lanes))
 			}
 		})

@@ -193,7 +193,8 @@ func TestCutOffDumps(t *testing.T) {
 
 	// What came before the fault is still one JSON document.
 	r := run(t, sample(t, "dpdk.txt")+threeRows(sample(t, "dpdk.txt")), "--json")
-	if r.Fails(1, "line 9"); !json.Valid([]byte(r.Stdout)) {
+	r.Fails(1, "line 9")
+	if !json.Valid([]byte(r.Stdout)) {
 		t.Errorf("not JSON: %s", r.Stdout)
 	}
 }

@@ -113,7 +113,8 @@ func crcFields(p gopacket.Packet, at int) (fields []field) {
 		return nil
 	}
 	fields = append(fields, newField(data, "ICRC", 8*at, 32, fmt.Sprintf("%#x", data[at:at+4])))
-	if at += 4; p.Layer(packet.LayerTypeLRH) != nil && at+2 <= len(data) {
+	at += 4
+	if p.Layer(packet.LayerTypeLRH) != nil && at+2 <= len(data) {
 		fields = append(fields, newField(data, "VCRC", 8*at, 16, fmt.Sprintf("%#x", data[at:at+2])))
 	}
 	return fields

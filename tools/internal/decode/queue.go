@@ -101,7 +101,8 @@ func (d *textDecoder) notable(records []record, matters func(record) bool) []rec
 		return records
 	}
 	all, first := len(records), records[0]
-	if records = slices.DeleteFunc(records, func(r record) bool { return !matters(r) }); len(records) == 0 {
+	records = slices.DeleteFunc(records, func(r record) bool { return !matters(r) })
+	if len(records) == 0 {
 		records = []record{first}
 	}
 	records[0].Notes = append(records[0].Notes, fmt.Sprintf("Showing %d of this dump's %d entries; -v shows all.", len(records), all))

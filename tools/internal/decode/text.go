@@ -36,7 +36,8 @@ func (d *textDecoder) Damaged(cause *hexdump.Error) error {
 
 // noteRefusal keeps a dump's fault for the end, so that one bad dump hides no other.
 func (d *textDecoder) noteRefusal(cause error) error {
-	if d.refused++; d.refused <= shownRefusals {
+	d.refused++
+	if d.refused <= shownRefusals {
 		d.refusals = append(d.refusals, cause)
 	}
 	return d.flushStatus()
@@ -71,7 +72,8 @@ func (d *textDecoder) Text(line int, text string) error {
 
 func (d *textDecoder) flushStatus() error {
 	status := d.status
-	if d.status = nil; status == nil {
+	d.status = nil
+	if status == nil {
 		return nil
 	}
 	d.found++

@@ -54,7 +54,8 @@ func TestInterruptedServerBlamesNoClient(t *testing.T) {
 		client := launch(t.Context(), t, fabric.Host(1), test+fabric.Host(0).Name())
 		interrupt()
 		served := <-server
-		if served.Fails(130); strings.Contains(served.Stderr, "warning") {
+		served.Fails(130)
+		if strings.Contains(served.Stderr, "warning") {
 			t.Error(served.Stderr)
 		}
 		if r := <-client; r.Code == 0 {

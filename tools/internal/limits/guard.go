@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/budget"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
@@ -13,6 +14,8 @@ const (
 	spareMappings = 1024
 	// mappingsPerCall is more than any call here makes.
 	mappingsPerCall = 4
+	// heapStep is how much a test uses between two looks at the heap.
+	heapStep = 2 << 20
 )
 
 // byteSize is an amount of memory.
@@ -24,13 +27,21 @@ func (s byteSize) String() string { return bytesize.Format(int64(s)) }
 type guard struct {
 	host         host.Host
 	budget, used byteSize
-	safeCalls    uint64 // that can be made before the mappings are counted again
+	safeBytes    byteSize // how far used may grow before the next look at the heap
+	safeCalls    uint64   // that can be made before the mappings are counted again
 }
 
 // admit returns why the next call, which needs that much more memory, must not be made.
 func (g *guard) admit(more byteSize) *limit {
 	if g.used+more > g.budget {
 		return &limit{byBudget, fmt.Sprintf("the memory budget of %v; raise it with --budget", g.budget)}
+	}
+	if g.used+more > g.safeBytes {
+		// A CQ that grows takes a whole new ring, which is twice the growth.
+		if !budget.Fits(2 * int64(more)) {
+			return &limit{byMemory, "this process's limit on memory; raise it with ulimit -v or -d"}
+		}
+		g.safeBytes = g.used + more + heapStep
 	}
 	if g.safeCalls == 0 && !g.countMappings() {
 		runtime.GC() // a closed queue keeps its addresses until it is collected

@@ -16,6 +16,7 @@ type cause string
 
 const (
 	byBudget   cause = "budget"
+	byMemory   cause = "memory"
 	byMappings cause = "max_map_count"
 	byMemlock  cause = "memlock"
 	byDevice   cause = "device"  // its advertised maximum

@@ -56,7 +56,8 @@ func TestLossIsRepaired(t *testing.T) {
 func TestTheLastACKsMayBeLost(t *testing.T) {
 	for _, from := range []string{"host0", "host1"} {
 		r := underFault(t, "rc --sim -c -n 3 --fault drop,opcode=ack,skip=2,count=6,from="+from)
-		if r.Prints("3 iters"); strings.Contains(r.Stderr, "never struck") {
+		r.Prints("3 iters")
+		if strings.Contains(r.Stderr, "never struck") {
 			t.Error(r.Stderr)
 		}
 	}

@@ -126,7 +126,8 @@ func TestQPStaysUntilThePeerHasFinished(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		c := make([]uverbs.Completion, 1)
 		check(p.qp.Send(3, 0))
-		if must(p.cq.Wait(p.t.Context(), c)); c[0].Err() != nil {
+		must(p.cq.Wait(p.t.Context(), c))
+		if c[0].Err() != nil {
 			t.Errorf("the client's QP has gone: %v", c[0].Err())
 		}
 		fmt.Fprint(p.conn, "f")

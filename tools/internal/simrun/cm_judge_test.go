@@ -66,7 +66,8 @@ func TestJudgeLibfabric(t *testing.T) {
 			p := newPlace(t)
 			output := p.run("--trace cqe", script)
 			p.has(output, 2, `^1k +50 +=50 +100k `)
-			if p.has(output, 0, "CQE: requester error"); len(matches(output, `CQE: responder send.* 10\d\d bytes`)) < 100 {
+			p.has(output, 0, "CQE: requester error")
+			if len(matches(output, `CQE: responder send.* 10\d\d bytes`)) < 100 {
 				t.Errorf("the messages did not pass through the adapter:\n%.3000s", output)
 			}
 		})

@@ -64,7 +64,8 @@ func TestJudgePyverbs(t *testing.T) {
 				}
 			}
 			passed := total - len(skips)
-			if t.Logf("%d pass; skipped for %v", passed, causes); passed < leastPassed {
+			t.Logf("%d pass; skipped for %v", passed, causes)
+			if passed < leastPassed {
 				t.Errorf("want at least %d to pass", leastPassed)
 			}
 		})

@@ -114,7 +114,8 @@ func TestJudgeConformance(t *testing.T) {
 			output := p.run("--topology "+topology, binary+" -test.v -test.run '^TestConformance$' -devices mlx5_0,mlx5_1")
 			p.has(output, 0, "--- (SKIP|FAIL)")
 			passed := strings.Count(output, "--- PASS: TestConformance/mlx5_0,mlx5_1/")
-			if t.Logf("%d cases pass", passed); passed < 50 {
+			t.Logf("%d cases pass", passed)
+			if passed < 50 {
 				t.Errorf("too few cases ran:\n%s", output)
 			}
 		})

@@ -100,7 +100,8 @@ type block struct {
 
 func (b block) put(name, value string, notes ...string) {
 	line := name + "=" + value
-	if notes = slices.DeleteFunc(notes, func(note string) bool { return note == "" }); len(notes) > 0 {
+	notes = slices.DeleteFunc(notes, func(note string) bool { return note == "" })
+	if len(notes) > 0 {
 		line += " (" + strings.Join(notes, ", ") + ")"
 	}
 	fmt.Fprintln(b.w, b.indent+cli.Safe(line))

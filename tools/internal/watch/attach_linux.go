@@ -227,7 +227,8 @@ func (s *kernelSource) parse(sample []byte) event {
 		e.Call = trace.ParseWrite(e.Node, data, nil, nil).Name
 	default:
 		d := trace.ParseDatagram(data)
-		if d.Sent = r.Kind == madWrite; d.Sent {
+		d.Sent = r.Kind == madWrite
+		if d.Sent {
 			d.Err = failure
 		}
 		e.carry(d, int(r.Length)-abi.Size[abi.MADHdr]())

@@ -163,7 +163,8 @@ func TestVMTrace(t *testing.T) {
 	defer file.Close()
 	segments := 0
 	for f, err := range packet.Read(file) {
-		if segments++; err != nil || f.Decode().Layer(packet.LayerTypeMAD) == nil {
+		segments++
+		if err != nil || f.Decode().Layer(packet.LayerTypeMAD) == nil {
 			t.Errorf("captured %v: %v", f, err)
 		}
 	}

@@ -55,15 +55,23 @@ func (b *Budget) Alloc(n int64, advice string) ([]byte, error) {
 		return nil, refusal(fmt.Sprintf("the buffers need at least %s, and the limit is %s; %s, or raise --budget",
 			roundUp(need), bytesize.Format(limit), advice))
 	}
-	if n >= large {
-		runtime.GC() // so that the buffers of an earlier test are reused
-		if !fits(int(n) + headroom) {
-			return nil, refusal(fmt.Sprintf("the buffers need at least %s, which is past this process's limit on memory (ulimit -v or -d) or the machine's; %s",
-				roundUp(need), advice))
-		}
+	if n >= large && !Fits(n) {
+		return nil, refusal(fmt.Sprintf("the buffers need at least %s, which is past this process's limit on memory (ulimit -v or -d) or the machine's; %s",
+			roundUp(need), advice))
 	}
 	b.used = need
 	return make([]byte, n), nil
+}
+
+// Fits reports whether the process can allocate n bytes in one piece, and a few MiB besides.
+func Fits(n int64) bool {
+	if n >= large {
+		runtime.GC() // so that the buffers of an earlier test are reused
+		return canMap(int(n) + headroom)
+	}
+	var heap runtime.MemStats
+	runtime.ReadMemStats(&heap)
+	return heap.HeapIdle >= 2*large || canMap(headroom)
 }
 
 // roundUp writes a large size in whole MiB.

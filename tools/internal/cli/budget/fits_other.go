@@ -2,4 +2,4 @@
 
 package budget
 
-func fits(int) bool { return true }
+func canMap(int) bool { return true }

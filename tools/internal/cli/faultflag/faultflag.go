@@ -99,7 +99,8 @@ func (s *spec) split(text string) (*kind, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch s.kind = k.name; {
+	s.kind = k.name
+	switch {
 	case hasValue && k.main == "":
 		return nil, fmt.Errorf("%s takes no value", k.name)
 	case hasValue:
@@ -184,7 +185,8 @@ func (s *spec) choose(fault sim.Fault) sim.Fault {
 		fault = fault.Count(count)
 	}
 	if n, given := optional(s, "nth", readCount); given {
-		if fault = fault.Nth(n); skips || counts {
+		fault = fault.Nth(n)
+		if skips || counts {
 			s.failf("nth stands for skip and count; give one or the other")
 		}
 	}

@@ -128,10 +128,12 @@ func (r *reader) line(number int, text string) error {
 		r.blanks++
 		return nil
 	}
-	if text = strings.Join(strings.Fields(text), " "); r.open == nil {
+	text = strings.Join(strings.Fields(text), " ")
+	if r.open == nil {
 		return r.Text(number, text)
 	}
-	if r.held = append(r.held, heldLine{number, text}); len(r.held) > maxInterruption || r.IsTitle(text) {
+	r.held = append(r.held, heldLine{number, text})
+	if len(r.held) > maxInterruption || r.IsTitle(text) {
 		return r.close()
 	}
 	return nil
@@ -183,7 +185,8 @@ func (r *reader) add(next row) error {
 		b.spacing = r.blanks
 	}
 	b.rows = append(b.rows, next)
-	if b.size += len(next.bytes); b.size > MaxDump {
+	b.size += len(next.bytes)
+	if b.size > MaxDump {
 		return &Error{next.line, "the dump is longer than 4 MiB"}
 	}
 	r.blanks = 0

@@ -32,7 +32,8 @@ func word(slot *harness.Slot) uint64 { return binary.NativeEndian.Uint64(slot.By
 // count adds one, n times.
 func (c *counter) count(op harness.Operation, n int) {
 	first := c.value
-	if c.value += uint64(n); !c.t.Client {
+	c.value += uint64(n)
+	if !c.t.Client {
 		return
 	}
 	for i := range n {
@@ -72,7 +73,8 @@ func atomics(t *harness.T) {
 	if t.Client { // a comparison that fails changes nothing
 		slot := c.e.Slot()
 		c.e.Post(uverbs.Work{Op: uverbs.OpCompareSwap, Remote: c.window.Theirs(0), Compare: c.value + 1}, slot, atomicSize, true)
-		if c.e.Await(); word(slot) != c.value {
+		c.e.Await()
+		if word(slot) != c.value {
 			t.Failf("a failed comparison returned %d, expected %d", word(slot), c.value)
 		}
 	}

@@ -58,11 +58,13 @@ func play(t *testing.T, server, client *end) {
 				connect = func() (net.Conn, error) { return harness.Dial(e.ctx, e.host, e.options) }
 			}
 			conn, err := connect()
-			if e.err = err; err != nil {
+			e.err = err
+			if err != nil {
 				return
 			}
 			session, err := harness.NewSession(e.ctx, e.host, e.options, conn)
-			if e.err = err; err == nil {
+			e.err = err
+			if err == nil {
 				start := time.Now()
 				e.err = session.Run(e.ctx, e.test, io.Discard, func(harness.Result) {})
 				e.took = time.Since(start)

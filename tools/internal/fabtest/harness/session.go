@@ -156,7 +156,8 @@ func differences(ours, theirs []byte) error {
 		return fmt.Errorf("the peer's options: %w", err)
 	}
 	show := func(value []byte) string {
-		if value = bytes.ReplaceAll(bytes.Trim(value, "[]"), []byte(`"`), nil); len(value) == 0 || string(value) == "null" {
+		value = bytes.ReplaceAll(bytes.Trim(value, "[]"), []byte(`"`), nil)
+		if len(value) == 0 || string(value) == "null" {
 			return "the default"
 		}
 		return fmt.Sprintf("%.60s", value)
