@@ -63,7 +63,7 @@ func (h *Host) Devices() ([]host.Device, error) {
 			devices = append(devices, d.Device)
 		}
 	}
-	return devices, nil
+	return append(devices, machine.ManagementDevices(h.slot)...), nil
 }
 
 // Sysfs returns the host's /sys.

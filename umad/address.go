@@ -19,7 +19,7 @@ type Address struct {
 	PathBits  uint8 // the low bits of the local LID
 	PKeyIndex uint16
 
-	// Unless GID is zero the MAD gets a GRH, which RoCE needs.
+	// Unless GID is zero the MAD gets a GRH, which RoCE and virtual functions need.
 	GID          ib.GID
 	GIDIndex     uint8 // of the local GID
 	HopLimit     uint8 // zero is 255
@@ -28,7 +28,7 @@ type Address struct {
 }
 
 func (a Address) String() string {
-	if !a.GID.IsZero() {
+	if a.LID == 0 && !a.GID.IsZero() {
 		return fmt.Sprint("GID ", a.GID)
 	}
 	return fmt.Sprint("LID ", a.LID)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"slices"
 	"sync"
 	"syscall"
@@ -13,7 +14,6 @@ import (
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
-	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 // AgentConfig says what an [Agent] speaks.
@@ -65,16 +65,20 @@ func (p *Port) register(config AgentConfig) (*Agent, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%v: register class %v: %w", p, config.Class, err)
 	}
-	if status, _ := p.Status(); status.Layer == ib.Ethernet && config.Class.IsSubnet() {
-		return nil, p.errEthernet()
+	n := p.qp1
+	if config.Class.IsSubnet() {
+		n = p.qp0
+		if n.sysfs(p.host).text("link_layer") == "Ethernet" {
+			return nil, p.errEthernet()
+		}
 	}
-	file, err := p.open(p.node)
+	file, err := p.open(n.name)
 	if err != nil {
 		return nil, err
 	}
 	if err := file.Ioctl(abi.MADRegisterAgent2, abi.Bytes(request)); err != nil {
 		file.Close()
-		return nil, fmt.Errorf("%v: register class %v: %w%s", p, config.Class, err, config.hint(err))
+		return nil, p.explain(config.hint(fmt.Errorf("%v: register class %v: %w", n, config.Class, err), n))
 	}
 	a := &Agent{
 		port: p, config: config, file: file, id: request.ID,
@@ -107,14 +111,17 @@ func (c AgentConfig) request() (*abi.MADRegReq2, error) {
 	return r, nil
 }
 
-func (c AgentConfig) hint(err error) string {
+// hint adds the likely cause to the kernel's refusal of a registration.
+func (c AgentConfig) hint(err error, n node) error {
 	switch {
+	case errors.Is(err, syscall.EPROTONOSUPPORT) && c.Class.IsSubnet():
+		return unsupported(err, "the port has no QP 0; give a multi-plane adapter its management device: rdma dev add smi0 type SMI parent "+n.device)
 	case errors.Is(err, syscall.EPROTONOSUPPORT):
-		return fmt.Sprintf(" (the port has no QP %d; a virtual function may not)", c.Class.QPN())
+		return unsupported(err, "the port has no QP 1")
 	case errors.Is(err, syscall.EINVAL) && len(c.Methods) > 0:
-		return fmt.Sprintf(" (another agent may already serve one of %v)", c.Methods)
+		return fmt.Errorf("%w (another agent may already serve one of %v)", err, c.Methods)
 	}
-	return ""
+	return err
 }
 
 // Close ends the registration. Calls that wait on it return an error that
@@ -142,7 +149,7 @@ func (a *Agent) Send(to Address, m mad.Message) error {
 	return nil
 }
 
-// packet returns what to write to send m.
+// packet returns what to write to send m: a struct ib_user_mad_hdr, then the MAD.
 func (a *Agent) packet(to Address, m mad.Message, timeout time.Duration) ([]byte, error) {
 	switch err := m.Check(); {
 	case err != nil:
@@ -151,6 +158,9 @@ func (a *Agent) packet(to Address, m mad.Message, timeout time.Duration) ([]byte
 		return nil, fmt.Errorf("the agent is of class %v", a.config.Class)
 	case len(m) > mad.Size && !m.Class().HasRMPP():
 		return nil, fmt.Errorf("%d bytes do not fit one MAD, and the class has no RMPP", len(m))
+	case len(m) > mad.Size && netip.AddrFrom16(to.GID).Is4In6():
+		// Linux's rcv_has_same_gid looks for the sender of an ACK in an IPv6 header.
+		return nil, fmt.Errorf("%d bytes need RMPP, which stalls over IPv4 in Linux; use an IPv6 GID: %w", len(m), errors.ErrUnsupported)
 	}
 	h := to.header(m.Class())
 	h.ID, h.Retries = a.id, uint32(a.port.config.Tries-1)
@@ -162,7 +172,8 @@ func (a *Agent) packet(to Address, m mad.Message, timeout time.Duration) ([]byte
 	packet := make([]byte, headerSize+size)
 	copy(packet, abi.Bytes(&h))
 	out := mad.Message(packet[headerSize:])
-	if copy(out, m); size > mad.Size {
+	copy(out, m)
+	if size > mad.Size {
 		out.SetRMPP()
 	}
 	if m.Class().HasOUI() {
@@ -174,7 +185,7 @@ func (a *Agent) packet(to Address, m mad.Message, timeout time.Duration) ([]byte
 
 func (a *Agent) describe(m mad.Message, to Address, err error) error {
 	if to == (Address{}) { // a directed route, which m shows
-		return fmt.Errorf("%v: %w", m, err)
+		return a.port.explain(fmt.Errorf("%v: %w", m, err))
 	}
-	return fmt.Errorf("%v to %v: %w", m, to, err)
+	return a.port.explain(fmt.Errorf("%v to %v: %w", m, to, err))
 }

@@ -21,7 +21,7 @@ func (p *Port) Set(ctx context.Context, to Target, a mad.Attribute, modifier uin
 }
 
 func (p *Port) ask(ctx context.Context, to Target, method mad.Method, a mad.Attribute, modifier uint32) error {
-	call, err := p.start(to, method, a, modifier)
+	call, err := p.start(ctx, to, method, a, modifier)
 	if err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (c *Call) waitFor(ctx context.Context, a mad.Attribute) error {
 	return nil
 }
 
-func (p *Port) start(to Target, method mad.Method, a mad.Attribute, modifier uint32) (*Call, error) {
+func (p *Port) start(ctx context.Context, to Target, method mad.Method, a mad.Attribute, modifier uint32) (*Call, error) {
 	layout := a.Layout()
 	class := cmp.Or(layout.Class, mad.ClassPerformance)
 	switch {
@@ -62,42 +62,7 @@ func (p *Port) start(to Target, method mad.Method, a mad.Attribute, modifier uin
 	if class.IsSubnet() {
 		m.SetMKey(p.config.MKey)
 	}
-	return p.Start(to, m)
-}
-
-// Start sends a request through an agent that the port keeps for its class. A
-// class with an OUI needs an agent of your own; see [Port.Register].
-// One that goes by LID takes the default partition and the subnet manager's SL.
-// Of the target it uses only the LID: a directed route is part of the message.
-func (p *Port) Start(to Target, request mad.Message) (*Call, error) {
-	if err := request.Check(); err != nil {
-		return nil, err
-	}
-	agent, address, err := p.client(request.Class())
-	if err != nil {
-		return nil, err
-	}
-	address.LID = to.LID
-	return agent.Start(address, request)
-}
-
-func (p *Port) client(class mad.Class) (agent *Agent, from Address, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if class != mad.ClassDirected {
-		if p.origin == nil {
-			status, err := p.Active()
-			if err != nil {
-				return nil, from, err
-			}
-			p.origin = &Address{SL: status.SMSL, PKeyIndex: p.defaultPKeyIndex()}
-		}
-		from = *p.origin
-	}
-	if p.clients[class] == nil {
-		p.clients[class], err = p.register(AgentConfig{Class: class})
-	}
-	return p.clients[class], from, err
+	return p.send(ctx, to.LID, m)
 }
 
 // Violations is a set of a port's counters of packets with a wrong key.

@@ -3,6 +3,7 @@ package umad
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 )
@@ -42,20 +43,24 @@ func (b *Batch) Set(to Target, a mad.Attribute, modifier uint32, done func(error
 	b.jobs = append(b.jobs, job{to: to, method: mad.Set, attribute: a, modifier: modifier, done: done})
 }
 
-// Run returns when no request is left. It fails only if ctx ends, and then
-// drops the remaining requests without calling their done functions.
+// Run returns when no request is left. It fails only if ctx ends or with
+// [ErrDeviceFailed], and then drops the remaining requests without calling their
+// done functions.
 func (b *Batch) Run(ctx context.Context) error {
 	defer b.drop()
 	for len(b.jobs) > 0 && ctx.Err() == nil {
 		for ; b.started < min(len(b.jobs), max(cmp.Or(b.Window, defaultWindow), 1)); b.started++ {
 			j := &b.jobs[b.started]
-			j.call, j.err = b.Port.start(j.to, j.method, j.attribute, j.modifier)
+			j.call, j.err = b.Port.start(ctx, j.to, j.method, j.attribute, j.modifier)
 		}
 		j := b.jobs[0]
 		b.jobs[0] = job{}
 		b.jobs, b.started = b.jobs[1:], b.started-1
 		if j.err == nil {
 			j.err = j.call.waitFor(ctx, j.attribute)
+		}
+		if errors.Is(j.err, ErrDeviceFailed) {
+			return j.err
 		}
 		if ctx.Err() == nil {
 			j.done(j.err)

@@ -1,6 +1,7 @@
 package umad
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,12 +13,12 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 )
 
-// ErrTimeout says that every try of a request went unanswered. It is ETIMEDOUT.
-var ErrTimeout error = syscall.ETIMEDOUT
-
 // The kernel reports a request that got no answer, but not one that it failed
 // to send. A call gives up this long after the kernel should have.
 const kernelGrace = time.Minute
+
+// maxRedirections ends the journey if two agents point at each other.
+const maxRedirections = 3
 
 // Call is a request in flight.
 type Call struct {
@@ -66,7 +67,7 @@ func (a *Agent) Start(to Address, request mad.Message) (*Call, error) {
 }
 
 // take removes and returns the pending call with that ID, or nil. The kernel
-// owns the upper half of the ID.
+// owns the upper half of the ID (ib_umad_write).
 func (a *Agent) take(tid uint64) *Call {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -75,20 +76,41 @@ func (a *Agent) take(tid uint64) *Call {
 	return call
 }
 
-// Wait returns the answer. If its status is not zero, it comes with an error
-// that matches that [mad.Status]. With no answer the error matches [ErrTimeout].
+// Wait returns the answer, after following any redirection. If its status is not
+// zero, it comes with an error that matches that [mad.Status]. With no answer
+// the error matches [ErrTimeout].
 func (c *Call) Wait(ctx context.Context) (mad.Message, error) {
-	config := &c.agent.port.config
-	r := c.agent.await(ctx, c.done, config.Timeout*time.Duration(config.Tries)+kernelGrace)
+	answer, err := c.wait(ctx)
+	for range maxRedirections {
+		// The answer says where to ask instead (IBA vol. 1, 13.5.2; libibmad's redirect_port).
+		var there mad.ClassPortInfo
+		if !errors.Is(err, mad.StatusRedirect) || there.Decode(answer.Data()) != nil || there.RedirectLID == 0 {
+			break
+		}
+		to := c.to
+		to.LID, to.QPN, to.SL, to.GID = there.RedirectLID, there.RedirectQP, there.RedirectSL, cmp.Or(there.RedirectGID, to.GID)
+		if c, err = c.agent.Start(to, c.request); err != nil {
+			return nil, err
+		}
+		answer, err = c.wait(ctx)
+	}
+	return answer, err
+}
+
+func (c *Call) wait(ctx context.Context) (mad.Message, error) {
+	port := c.agent.port
+	r := c.agent.await(ctx, c.done, port.config.Timeout*time.Duration(port.config.Tries)+kernelGrace)
 	if r.err != nil {
 		c.agent.take(c.request.TID())
-	} else if r.err = c.check(r.message); r.err != nil {
-		r.message = nil
-	} else if status := r.message.Status(); status != mad.StatusOK {
-		r.err = explained{"status " + status.Explain(r.message.Class()), status}
+		port.gids.Delete(c.to.LID) // the LID may have a new owner
+	} else {
+		r.err = c.check(r.message)
 	}
 	if r.err != nil {
-		return r.message, c.agent.describe(c.request, c.to, r.err)
+		return nil, c.agent.describe(c.request, c.to, r.err)
+	}
+	if status := r.message.Status(); status != mad.StatusOK {
+		return r.message, c.agent.describe(c.request, c.to, explained{"status " + status.Explain(r.message.Class()), status})
 	}
 	return r.message, nil
 }
@@ -103,15 +125,6 @@ func (c *Call) check(answer mad.Message) error {
 	return nil
 }
 
-// explained gives an error other words.
-type explained struct {
-	text string
-	error
-}
-
-func (e explained) Error() string { return e.text }
-func (e explained) Unwrap() error { return e.error }
-
 // Receive returns the next request for one of the agent's methods, whole if it
 // came by RMPP. To answer it, see [mad.Message.Answer] and [Agent.Send].
 func (a *Agent) Receive(ctx context.Context) (mad.Message, Address, error) {
@@ -120,7 +133,7 @@ func (a *Agent) Receive(ctx context.Context) (mad.Message, Address, error) {
 	}
 	r := a.await(ctx, a.inbox, 0)
 	if r.err != nil {
-		return nil, Address{}, fmt.Errorf("%v: receive: %w", a.port, r.err)
+		return nil, Address{}, a.port.explain(fmt.Errorf("%v: receive: %w", a.port, r.err))
 	}
 	return r.message, r.from, nil
 }

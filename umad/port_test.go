@@ -109,7 +109,8 @@ func TestBatchCallsBackInOrder(t *testing.T) {
 	ask = func(route mad.Route) {
 		name := new(mad.NodeDescription)
 		batch.Get(umad.Target{Route: route}, name, 0, func(err error) {
-			if got = append(got, fmt.Sprint(name.Description, " ", err == nil)); len(got) == 1 {
+			got = append(got, fmt.Sprint(name.Description, " ", err == nil))
+			if len(got) == 1 {
 				ask(mad.Route{1})
 			}
 		})

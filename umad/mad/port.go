@@ -43,6 +43,9 @@ func VLArbModifier(port ib.Port, block uint8) uint32 { return uint32(block)<<16 
 // PKeyModifier selects a block of 32 keys. An adapter ignores the port.
 func PKeyModifier(port ib.Port, block uint16) uint32 { return uint32(port)<<16 | uint32(block) }
 
+// MFTPorts is how many ports one position of a [MulticastForwardingTable] covers.
+const MFTPorts = 16
+
 // MFTModifier selects the ports from 16×position on, for the multicast LIDs
 // from 0xc000 + 32×block on.
 func MFTModifier(position uint8, block uint16) uint32 { return uint32(position)<<28 | uint32(block) }
@@ -56,6 +59,7 @@ const (
 	HasNotices          Capabilities = 1 << 2
 	HasTraps            Capabilities = 1 << 3
 	HasSLMapping        Capabilities = 1 << 6
+	IsSMDisabled        Capabilities = 1 << 10
 	HasSystemGUID       Capabilities = 1 << 11
 	HasExtendedSpeeds   Capabilities = 1 << 14
 	HasCapabilityMask2  Capabilities = 1 << 15

@@ -16,7 +16,7 @@ func (c *Client) Path(ctx context.Context, example mad.PathRecord, also ...strin
 		return mad.PathRecord{}, errors.New("a path query needs a DLID or a DGID")
 	}
 	if example.SLID == 0 && example.SGID.IsZero() {
-		local, err := c.Port.Active()
+		local, err := c.Port.Recent()
 		if err != nil {
 			return mad.PathRecord{}, err
 		}
@@ -51,7 +51,7 @@ func (c *Client) Leave(ctx context.Context, group mad.MCMemberRecord) error {
 }
 
 func (c *Client) member(group mad.MCMemberRecord) (mad.MCMemberRecord, error) {
-	local, err := c.Port.Active()
+	local, err := c.Port.Recent()
 	group.PortGID, group.JoinState = cmp.Or(group.PortGID, local.GID), cmp.Or(group.JoinState, mad.FullMember)
 	return group, err
 }

@@ -64,15 +64,7 @@ func (c *Client) Query(ctx context.Context, method mad.Method, example mad.Attri
 	if err != nil {
 		return nil, err
 	}
-	local, err := c.Port.Active()
-	if err != nil {
-		return nil, err
-	}
-	call, err := c.Port.Start(umad.Target{LID: local.SMLID}, request)
-	if err != nil {
-		return nil, err
-	}
-	answer, err := call.Wait(ctx)
+	answer, err := c.Port.AskSA(ctx, request)
 	if err != nil {
 		return nil, err
 	}

@@ -56,7 +56,7 @@ func (r *request) describe(p *fabric.Port) mad.PortInfo {
 	}
 	info.GIDPrefix, info.LID, info.LMC = mad.Hex64(p.GIDPrefix), p.LID, p.LMC
 	info.SMLID, info.SMSL, info.SubnetTimeout = p.SMLID, p.SMSL, p.SubnetTimeout
-	info.CapabilityMask = mad.Capabilities(p.Capabilities)
+	info.CapabilityMask = mad.Capabilities(p.Capabilities) &^ mad.IsSMDisabled // which only the driver adds
 	info.CapabilityMask2 = mad.HasWidth2x | mad.HasHDR | mad.HasNDR | mad.HasExtendedSpeeds2 | mad.HasXDR
 	info.PKeyViolations, info.QKeyViolations = p.PKeyViolations, p.QKeyViolations
 	info.GUIDCap, info.ResponseTime = fabric.GUIDCap, responseTime

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -32,6 +33,9 @@ func (a *Adapter) applyKind(rank int) {
 		switch {
 		case p.Ethernet == nil:
 			p.NeedsGRH = k.VirtualFunction
+			if k.MultiPlane { // its QP 0 is on a second device
+				p.Capabilities |= uint32(mad.IsSMDisabled)
+			}
 		case k.Container:
 			p.Ethernet.EnterContainer(rank)
 		}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
-	"github.com/doorbell-rdma/doorbell/sim/internal/madfile"
 	"github.com/doorbell-rdma/doorbell/sim/internal/rdmacm"
 )
 
@@ -20,9 +19,10 @@ type Machine struct {
 	// Owners has, for each of Kernel.Devices, the name of the host that it belongs to.
 	Owners []string
 
-	network *rdmacm.Network
-	cm      *rdmacm.Stack
-	ports   int
+	network    *rdmacm.Network
+	cm         *rdmacm.Stack
+	ports      int              // how many have a umad node
+	multiPlane []*kernel.Device // the parents of smi0, smi1 and so on
 }
 
 // New returns a machine that has no adapter yet. It needs the clock's lock, as Add does.
@@ -36,10 +36,7 @@ func New(c *clock.Clock, network *rdmacm.Network) *Machine {
 func (m *Machine) Add(driver kernel.Driver, owner, name string) {
 	device := m.Kernel.AddDevice(driver)
 	device.Name = name
-	for port := range device.Ports {
-		madfile.Add(m.Kernel, m.ports, name, port)
-		m.ports++
-	}
+	m.addMADNodes(device)
 	m.cm.AddDevice(device, len(m.Owners))
 	m.Owners = append(m.Owners, owner)
 }

@@ -77,6 +77,8 @@ func (f *file) Write(c kernel.Call, buffer memory.Address, length int) (int, err
 		return 0, syscall.EINVAL
 	case f.agents[h.ID] == nil:
 		return 0, syscall.EIO
+	case h.GRHPresent == 0 && f.device.port.End.NeedsGRH: // as in rdma_check_ah_attr
+		return 0, syscall.EINVAL
 	case length > maxWrite:
 		return 0, syscall.ENOMEM
 	}

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	class = "infiniband_mad"
-	major = 231
+	class       = "infiniband_mad"
+	deviceClass = "class/infiniband"
+	major       = 231
 	// The first ports have fixed minor numbers: umad's, and then issm's.
 	fixedMinors  = 64
 	dynamicMajor = 235
@@ -27,6 +28,9 @@ type Device struct {
 	kernel *kernel.Kernel
 	port   *mads.Port
 	index  int
+	name   string // of the RDMA device
+	parent string // the adapter, if this is its management device
+	hasQP  [2]bool
 
 	files map[*file]struct{}
 }
@@ -34,12 +38,16 @@ type Device struct {
 // Add gives a kernel umadN and issmN, with N the index, for a port of the named
 // adapter. An Ethernet port has no issm.
 func Add(k *kernel.Kernel, index int, adapter string, port *fabric.Port) *Device {
-	d := &Device{kernel: k, port: mads.Of(port), index: index}
-	d.register(adapter)
+	return add(&Device{kernel: k, index: index, name: adapter, hasQP: [2]bool{port.Node.LinkLayer == ib.InfiniBand, true}}, port)
+}
+
+func add(d *Device, port *fabric.Port) *Device {
+	d.port = mads.Of(port)
+	d.register()
 	port.Node.Health.Watch(func(c fabric.Condition) {
 		switch c {
 		case fabric.Working:
-			d.register(adapter)
+			d.register()
 		case fabric.Absent:
 			d.Remove()
 		}
@@ -47,7 +55,10 @@ func Add(k *kernel.Kernel, index int, adapter string, port *fabric.Port) *Device
 	return d
 }
 
-func (d *Device) register(adapter string) {
+func (d *Device) register() {
+	if d.parent != "" {
+		d.describePlane()
+	}
 	k, index, port := d.kernel, d.index, d.port.End
 	dir := k.Sysfs().Dir("class/" + class)
 	dir.Text("abi_version", strconv.Itoa(abi.MADABIVersion))
@@ -61,7 +72,7 @@ func (d *Device) register(adapter string) {
 		}
 		k.AddNode(node)
 		dir.Dir(name).Lazily(func(dir *kernel.Dir) {
-			dir.Text("ibdev", adapter)
+			dir.Text("ibdev", d.name)
 			dir.Text("port", strconv.Itoa(int(port.Number)))
 			dir.Text("dev", fmt.Sprintf("%d:%d", node.Major, node.Minor))
 		})
@@ -72,7 +83,7 @@ func (d *Device) refusal() error { return d.port.End.Node.Health.Refusal() }
 
 func (d *Device) names() []string {
 	names := []string{fmt.Sprint("umad", d.index)}
-	if d.port.End.Node.LinkLayer == ib.InfiniBand {
+	if d.hasQP[0] {
 		names = append(names, fmt.Sprint("issm", d.index))
 	}
 	return names
@@ -84,6 +95,9 @@ func (d *Device) Remove() {
 	for _, name := range d.names() {
 		d.kernel.RemoveNode("/dev/infiniband/" + name)
 		d.kernel.Sysfs().Dir("class/" + class).Remove(name)
+	}
+	if d.parent != "" {
+		d.kernel.Sysfs().Dir(deviceClass).Remove(d.name)
 	}
 	for f := range d.files {
 		f.Release()

@@ -89,6 +89,8 @@ func (f *file) register(c kernel.Call, arg memory.Address, r mads.Registration) 
 		return syscall.EINVAL
 	case free < 0:
 		return syscall.ENOMEM
+	case !f.device.hasQP[r.QPN]: // as in ib_register_mad_agent
+		return syscall.EPROTONOSUPPORT
 	}
 	id := uint32(free)
 	r.Receive = func(from mads.Address, m mad.Message) { f.received(id, from, m) }

@@ -47,7 +47,8 @@ func (p *Port) transmit(to Address, m mad.Message) error {
 	packet := p.fabric().Packets.Get()
 	payload := packet.Resize(mad.Size)
 	clear(payload[copy(payload, m):])
-	if packet.Requester = to.requester; !m.Method().IsResponse() || to.requester.Node == 0 {
+	packet.Requester = to.requester
+	if !m.Method().IsResponse() || to.requester.Node == 0 {
 		packet.Requester = p.End.Node.Requester(m.Class().QPN())
 	}
 	if hear := p.fabric().OnMAD; hear != nil {
@@ -88,7 +89,8 @@ func (p *Port) address(packet *wire.Packet, to Address, from ib.QPN) error {
 		return p.Ethernet.Frame(to, packet)
 	}
 	packet.DLID, packet.SLID = to.LID, end.LID|ib.LID(to.PathBits)&(1<<end.LMC-1)
-	switch packet.SGID = end.GID(int(to.GIDIndex)); {
+	packet.SGID = end.GID(int(to.GIDIndex))
+	switch {
 	case !to.Global:
 	case to.GIDIndex >= fabric.GUIDCap:
 		return syscall.EINVAL
@@ -100,6 +102,15 @@ func (p *Port) address(packet *wire.Packet, to Address, from ib.QPN) error {
 
 // wellKnownSA is the GUID by which any port may address the SA.
 const wellKnownSA ib.GUID = 0x0200000000000002
+
+// SA returns the address of the subnet administrator, as Linux's update_sm_ah does.
+func (p *Port) SA(pkeyIndex uint16) Address {
+	to := Address{LID: p.End.SMLID, QPN: 1, SL: p.End.SMSL, PKeyIndex: pkeyIndex}
+	if p.End.NeedsGRH {
+		to.Global, to.GID = true, ib.MakeGID(p.End.GIDPrefix, wellKnownSA)
+	}
+	return to
+}
 
 // sender returns where a packet came from, or why the port refuses it.
 func (p *Port) sender(packet *wire.Packet) (Address, fabric.Reason) {

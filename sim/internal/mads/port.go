@@ -105,6 +105,10 @@ func (p *Port) dispatch(in *fabric.Port, from Address, m mad.Message) fabric.Rea
 	if agents.Claims(m) {
 		return p.askFirmware(in, from, m)
 	}
+	// The physical port's firmware needs no GRH, and neither does a subnet manager.
+	if p.End.NeedsGRH && !from.Global && !m.Class().IsSubnet() && p.End.Capabilities&fabric.IsSM == 0 {
+		return fabric.MissingGRH
+	}
 	if m.Class() == mad.ClassSubnet && m.Method() == mad.TrapRepress {
 		p.repress(m.TID())
 		return 0
@@ -151,7 +155,8 @@ func (p *Port) PortChanged(changed *fabric.Port, change fabric.Change) {
 
 // SetSM shows or hides a subnet manager in the port's capabilities.
 func (p *Port) SetSM(present bool) {
-	if p.End.Capabilities &^= fabric.IsSM; present {
+	p.End.Capabilities &^= fabric.IsSM
+	if present {
 		p.End.Capabilities |= fabric.IsSM
 	}
 	p.End.Changed(fabric.CapabilitiesChanged)

@@ -106,7 +106,8 @@ func (a *Agent) newTransaction() *transaction {
 }
 
 func (a *Agent) recycle(t *transaction) {
-	if t.Done = nil; len(t.message) <= mad.Size {
+	t.Done = nil
+	if len(t.message) <= mad.Size {
 		a.spare = append(a.spare, t)
 	}
 }

@@ -38,7 +38,8 @@ func (p *Port) raise(number mad.TrapNumber, details mad.Attribute) {
 		t = new(trap)
 		t.again.Fire = func() {
 			_ = p.transmit(Address{LID: p.End.SMLID, SL: p.End.SMSL}, t.message) // fails only with a GRH
-			if t.left--; t.left > 0 {
+			t.left--
+			if t.left > 0 {
 				p.clock().Timeout(&t.again, trapInterval)
 			}
 		}

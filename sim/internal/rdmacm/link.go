@@ -116,7 +116,7 @@ func (l *link) askSA(method mad.Method, record mad.Attribute, fields []string, w
 		done(err)
 	}
 	index, _ := ibcm.PKeyIndex(l.Port, ib.DefaultPKey) // Linux too falls back on the first
-	return l.sa.Send(mads.Address{LID: l.SMLID, QPN: 1, SL: l.SMSL, PKeyIndex: index}, request, wait)
+	return l.sa.Send(mads.Of(l.Port).SA(index), request, wait)
 }
 
 func milliseconds(n uint32) time.Duration { return time.Duration(n) * time.Millisecond }
