@@ -3,11 +3,10 @@ package topo
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/umad"
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -31,13 +30,15 @@ func Discover(ctx context.Context, port *umad.Port, config DiscoverConfig) (*Gra
 	d := discovery{
 		batch: umad.Batch{Port: port, Window: config.Window}, progress: config.Progress, stop: stop,
 		graph: &Graph{}, byGUID: map[ib.GUID]*Node{}, byPortGUID: map[ib.GUID]*Port{}, warned: map[*Node]bool{},
+		rates: map[*Port]inspect.Rate{},
 	}
-	if err := d.arrive(&local, nil, nil, rate{}); err != nil {
+	if err := d.arrive(&local, nil, nil); err != nil {
 		return nil, nil, fmt.Errorf("%v: %w", port, err)
 	}
 	if err := cmp.Or(d.batch.Run(ctx), context.Cause(ctx)); err != nil {
 		return nil, nil, err
 	}
+	d.settleRates()
 	var warnings []Warning
 	for _, p := range d.problems { // only now is every description known
 		warnings = append(warnings, Warning{Text: fmt.Sprintf("%v: %v", p.place, p.err)})
@@ -53,6 +54,7 @@ type discovery struct {
 	graph      *Graph
 	byGUID     map[ib.GUID]*Node
 	byPortGUID map[ib.GUID]*Port
+	rates      map[*Port]inspect.Rate // as each end sees its link
 	warned     map[*Node]bool
 	problems   []problem
 }
@@ -63,8 +65,8 @@ type problem struct {
 }
 
 // get asks a node that is already known, and warns of its first failure only.
-func (d *discovery) get(n *Node, route mad.Route, a mad.Attribute, port ib.Port, then func()) {
-	d.batch.Get(umad.Target{Route: route}, a, uint32(port), func(err error) {
+func (d *discovery) get(n *Node, route mad.Route, a mad.Attribute, then func()) {
+	d.batch.Get(umad.Target{Route: route}, a, 0, func(err error) {
 		if err == nil {
 			then()
 		} else {
@@ -80,22 +82,18 @@ func (d *discovery) warn(n *Node, err error) {
 	}
 }
 
-// note keeps a problem for the warnings. The loss of the local adapter is no
-// flaw of a remote node, and ends the walk.
+// note keeps a problem for the warnings.
 func (d *discovery) note(place fmt.Stringer, err error) {
-	if errors.Is(err, syscall.EIO) {
-		d.stop(fmt.Errorf("%v has failed or was removed: %w", d.batch.Port, err))
-	}
 	d.problems = append(d.problems, problem{place, err})
 }
 
 // cross finds out what is behind a port. route leads to the port's own node.
-func (d *discovery) cross(from *Port, route mad.Route, r rate) {
+func (d *discovery) cross(from *Port, route mad.Route) {
 	route = route.Via(from.Number)
 	info := new(mad.NodeInfo)
 	d.batch.Get(umad.Target{Route: route}, info, 0, func(err error) {
 		if err == nil {
-			if err = d.arrive(info, route, from, r); err != nil {
+			if err = d.arrive(info, route, from); err != nil {
 				err = fmt.Errorf("route %v: %w", route, err)
 			}
 		}
@@ -106,7 +104,7 @@ func (d *discovery) cross(from *Port, route mad.Route, r rate) {
 }
 
 // arrive takes in the node at the end of route, whose last hop left by from.
-func (d *discovery) arrive(info *mad.NodeInfo, route mad.Route, from *Port, r rate) error {
+func (d *discovery) arrive(info *mad.NodeInfo, route mad.Route, from *Port) error {
 	_, knownType := spellings[info.NodeType]
 	ownSwitch := from == nil && info.NodeType == ib.Switch
 	if !knownType || info.NodeGUID == 0 || info.PortGUID == 0 || info.NumPorts > MaxPorts || uint8(info.LocalPort) > info.NumPorts || info.LocalPort == 0 && !ownSwitch {
@@ -128,13 +126,13 @@ func (d *discovery) arrive(info *mad.NodeInfo, route mad.Route, from *Port, r ra
 	case here == nil || n.Type != info.NodeType || n.NumPorts() != int(info.NumPorts):
 		return fmt.Errorf("a second node has the GUID %v", n.GUID)
 	case from != nil:
-		if err := Connect(from, here, r.width, r.speed); err != nil {
+		if err := Connect(from, here, 0, 0); err != nil { // settleRates fills in the rate
 			return fmt.Errorf("%w; two nodes may share the GUID %v", err, n.GUID)
 		}
 	}
 	if n.Type != ib.Switch {
 		here.GUID, d.byPortGUID[info.PortGUID] = info.PortGUID, here
-		d.readPort(here, route, new(capabilities))
+		d.readPort(here, &inspect.Node{Target: umad.Target{Route: route}, Info: *info})
 	}
 	return nil
 }
@@ -142,71 +140,71 @@ func (d *discovery) arrive(info *mad.NodeInfo, route mad.Route, from *Port, r ra
 func (d *discovery) add(info *mad.NodeInfo, route mad.Route) *Node {
 	n := d.graph.AddNode(info.NodeType, info.NodeGUID, "", int(info.NumPorts))
 	n.SystemGUID, n.VendorID, n.DeviceID = info.SystemGUID, info.VendorID, info.DeviceID
-	if d.byGUID[n.GUID] = n; len(d.graph.Nodes) > MaxNodes {
+	d.byGUID[n.GUID] = n
+	if len(d.graph.Nodes) > MaxNodes {
 		d.stop(fmt.Errorf("the fabric has more nodes than the %d LIDs of a subnet", MaxNodes))
 	}
 	if d.progress != nil {
 		d.progress(len(d.graph.Nodes))
 	}
 	name := new(mad.NodeDescription)
-	d.get(n, route, name, 0, func() { n.Description = name.Description.String() })
+	d.get(n, route, name, func() { n.Description = name.Description.String() })
 	if n.Type == ib.Switch {
 		n.setSwitchPortGUID(info.PortGUID)
 		d.byPortGUID[info.PortGUID] = &n.Ports[0]
-		switchInfo, caps := new(mad.SwitchInfo), new(capabilities)
-		d.get(n, route, switchInfo, 0, func() { n.EnhancedPort0 = switchInfo.EnhancedPort0 })
-		for i := range n.Ports {
-			if i == 0 || ib.Port(i) != info.LocalPort {
-				d.readPort(&n.Ports[i], route, caps)
-			}
+		asked := &inspect.Node{Target: umad.Target{Route: route}, Info: *info}
+		d.get(n, route, &asked.Switch, func() { n.EnhancedPort0 = asked.Switch.EnhancedPort0 })
+		for i := range n.Ports { // port 0 comes first, and tells the capabilities of all
+			d.readPort(&n.Ports[i], asked)
 		}
 	}
 	return n
 }
 
-// capabilities says which speed fields of a PortInfo mean nothing. A switch
-// tells it in port 0, which is read first.
-type capabilities struct{ noExtended, noExtended2 bool }
-
-func (d *discovery) readPort(p *Port, route mad.Route, caps *capabilities) {
-	info := new(mad.PortInfo)
-	d.get(p.Node, route, info, p.Number, func() {
+// readPort notes a port's address and rate, and crosses its link if that is new.
+func (d *discovery) readPort(p *Port, node *inspect.Node) {
+	node.GetPort(&d.batch, p.Number, func(found *inspect.Port, err error) {
+		if err != nil {
+			d.warn(p.Node, err)
+			return
+		}
 		if p == p.Addressed() {
-			p.LID, p.LMC = info.LID, info.LMC
-			caps.noExtended = info.CapabilityMask&mad.HasExtendedSpeeds == 0
-			caps.noExtended2 = info.CapabilityMask&mad.HasCapabilityMask2 == 0 || info.CapabilityMask2&mad.HasExtendedSpeeds2 == 0
+			p.LID, p.LMC, node.Home = found.Info.LID, found.Info.LMC, found.Info
 		}
-		if p.Number != 0 && p.Peer == nil && info.State > ib.PortDown {
-			d.follow(p, route, caps.rate(info))
+		if p.Number == 0 || found.Info.State <= ib.PortDown {
+			return
+		}
+		d.rates[p] = found.Rate
+		if p.Peer == nil {
+			d.cross(p, node.Target.Route)
 		}
 	})
 }
 
-func (c *capabilities) rate(info *mad.PortInfo) rate {
-	if c.noExtended {
-		info.LinkSpeedExtActive = 0
+func (d *discovery) settleRates() {
+	for link := range d.graph.Links() {
+		r := inspect.LinkRate(d.rates[link.A], d.rates[link.B])
+		if r.Gbps() == 0 {
+			d.warn(link.A.Node, fmt.Errorf("port %d has width %v and speed %v; taking 1x SDR", link.A.Number, r.Width, r.Speed))
+			r = inspect.Rate{Width: ib.Width1x, Speed: ib.SDR}
+		}
+		join(link.A, link.B, r.Width, r.Speed)
 	}
-	if c.noExtended2 {
-		info.LinkSpeedExtActive2 = 0
-	}
-	return rate{info.LinkWidthActive, info.Speed()}
 }
 
-// follow settles a link's rate, and then crosses it.
-func (d *discovery) follow(p *Port, route mad.Route, r rate) {
-	if r.width.Lanes() == 0 || r.speed.Gbps() == 0 {
-		d.warn(p.Node, fmt.Errorf("port %d has width %v and speed %v; taking 1x SDR", p.Number, r.width, r.speed))
-		r = rate{ib.Width1x, ib.SDR}
-	}
-	if r.speed != ib.QDR || p.Node.VendorID != mad.VendorMellanox {
-		d.cross(p, route, r)
-		return
-	}
-	vendor := new(mad.MellanoxPortInfo)
-	d.batch.Get(umad.Target{Route: route}, vendor, uint32(p.Number), func(err error) {
-		if err == nil && vendor.IsFDR10() { // chips older than FDR10 refuse
-			r.speed = ib.FDR10
+// Routes returns a shortest directed route from a local port to each port with a
+// LID that it reaches: port 0 of a switch, or a linked port of an adapter.
+func Routes(local *Port) map[*Port]mad.Route {
+	routes := map[*Port]mad.Route{local.Addressed(): nil}
+	for queue := []*Port{local.Addressed()}; len(queue) > 0; queue = queue[1:] {
+		at := queue[0]
+		for p := range at.Node.Linked() {
+			next := p.Peer.Addressed()
+			// Only a switch passes an SMP on.
+			if _, known := routes[next]; !known && (at.Node.Type == ib.Switch || p == local) {
+				routes[next], queue = routes[at].Via(p.Number), append(queue, next)
+			}
 		}
-		d.cross(p, route, r)
-	})
+	}
+	return routes
 }

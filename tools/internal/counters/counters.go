@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
-	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -80,7 +80,7 @@ func (o *options) check(args []string) (err error) {
 }
 
 func (o *options) run(ctx context.Context, s *manage.Session) error {
-	m := &meter{Session: s, abilities: map[ib.LID]*mad.ClassPortInfo{}, failed: map[port]bool{}}
+	m := &meter{Session: s, sweeper: inspect.Meter{Port: s.Port}, failed: map[port]bool{}}
 	choose := o.nodePorts
 	if o.all {
 		choose = o.fabricPorts
@@ -101,7 +101,10 @@ func (o *options) run(ctx context.Context, s *manage.Session) error {
 	listed := o.filter(readings)
 	if s.JSON {
 		err = s.WriteJSON(report{Ports: listed})
-	} else if err = writeTotals(s.Stdout, listed, len(ports) == 1 && !o.errors); o.errors {
+	} else {
+		err = writeTotals(s.Stdout, listed, len(ports) == 1 && !o.errors)
+	}
+	if o.errors && !s.JSON {
 		s.Notef("%d of %d ports have errors", len(listed), len(readings))
 	}
 	if err == nil && o.reset { // only what has been shown may be lost
@@ -110,11 +113,11 @@ func (o *options) run(ctx context.Context, s *manage.Session) error {
 	return errors.Join(err, m.failure())
 }
 
-func (o *options) filter(readings []*reading) []*reading {
-	return slices.DeleteFunc(append([]*reading{}, readings...), func(r *reading) bool { return o.errors && len(r.errors()) == 0 })
+func (o *options) filter(readings []reading) []reading {
+	return slices.DeleteFunc(append([]reading{}, readings...), func(r reading) bool { return o.errors && r.errorText() == noErrors })
 }
 
-func (o *options) keepWatching(ctx context.Context, m *meter, before []*reading) error {
+func (o *options) keepWatching(ctx context.Context, m *meter, before []reading) error {
 	if o.count == 0 && m.Simulated() {
 		o.count = simulatedCount
 	}

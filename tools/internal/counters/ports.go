@@ -3,10 +3,10 @@ package counters
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/doorbell-rdma/doorbell/umad"
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -20,8 +20,6 @@ type port struct {
 
 func (p port) String() string { return fmt.Sprintf("%q port %d", p.Description, p.Number) }
 
-func (p port) target() umad.Target { return umad.Target{LID: p.LID} }
-
 func (o *options) fabricPorts(ctx context.Context, m *meter) (ports []port, err error) {
 	if _, err := m.Port.Active(); err != nil {
 		return nil, err
@@ -33,11 +31,8 @@ func (o *options) fabricPorts(ctx context.Context, m *meter) (ports []port, err 
 	m.incomplete = flaws > 0
 	for _, n := range g.Nodes {
 		for i := 1; i <= n.NumPorts(); i++ {
-			switch p := &n.Ports[i]; {
-			case p.Peer == nil && (!o.errors || n.Type != ib.Switch): // a link that has died leaves its errors on the switch
-			case p.Addressed().LID == 0:
-				m.fail(port{n.Description, n.GUID, 0, p.Number}, errors.New("it has no LID, so its counters cannot be read"))
-			default:
+			// A link that has died leaves its errors on the switch.
+			if p := &n.Ports[i]; p.Peer != nil || o.errors && n.Type == ib.Switch {
 				ports = append(ports, port{n.Description, n.GUID, p.Addressed().LID, p.Number})
 			}
 		}
@@ -50,19 +45,15 @@ func (o *options) nodePorts(ctx context.Context, m *meter) (ports []port, err er
 	if err != nil {
 		return nil, err
 	}
-	var (
-		node mad.NodeInfo
-		name mad.NodeDescription
-	)
-	for _, a := range []mad.Attribute{&node, &name} {
-		if err := m.Port.Get(ctx, umad.Target{LID: lid}, a, 0); err != nil {
-			return nil, err
-		}
+	found, err := inspect.ReadNode(ctx, m.Port, umad.Target{LID: lid})
+	if err != nil {
+		return nil, err
 	}
+	node := found.Info
 	first, last := int(node.LocalPort), int(node.LocalPort)
 	switch {
 	case o.port != nil && uint8(*o.port) > node.NumPorts:
-		return nil, fmt.Errorf("%q has ports up to %d, and no port %d", name.Description, node.NumPorts, *o.port)
+		return nil, fmt.Errorf("%q has ports up to %d, and no port %d", found.Description, node.NumPorts, *o.port)
 	case o.port != nil:
 		first, last = int(*o.port), int(*o.port)
 	case node.NodeType == ib.Switch:
@@ -76,7 +67,7 @@ func (o *options) nodePorts(ctx context.Context, m *meter) (ports []port, err er
 		lid = cmp.Or(info.LID, lid)
 	}
 	for number := first; number <= last; number++ {
-		ports = append(ports, port{name.Description.String(), node.NodeGUID, lid, ib.Port(number)})
+		ports = append(ports, port{found.Description, node.NodeGUID, lid, ib.Port(number)})
 	}
 	return ports, nil
 }

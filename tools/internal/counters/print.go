@@ -1,45 +1,65 @@
 package counters
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
 )
 
-// The data counters count units of four bytes.
-const dataUnit = 4
-
 type report struct {
-	Seconds float64    `json:"seconds,omitempty"` // since a watch began
-	Ports   []*reading `json:"ports"`
+	Seconds float64   `json:"seconds,omitempty"` // since a watch began
+	Ports   []reading `json:"ports"`
 }
 
-func (r *reading) text(key string) string {
-	value, kept := r.Counters[key]
-	switch {
-	case !kept:
+// MarshalJSON leaves out the counters that the port does not keep.
+func (r reading) MarshalJSON() ([]byte, error) {
+	doc := struct {
+		port
+		Counters  map[string]uint64 `json:"counters"`
+		Saturated []string          `json:"saturated,omitempty"`
+		Interval  float64           `json:"interval_seconds,omitempty"`
+	}{port: r.port, Counters: map[string]uint64{}, Interval: r.seconds}
+	for c := range inspect.Counters() {
+		if r.Values[c].Kept {
+			doc.Counters[c.Key()] = r.Values[c].N
+		}
+		if r.Values[c].Saturated {
+			doc.Saturated = append(doc.Saturated, c.Key())
+		}
+	}
+	return json.Marshal(doc)
+}
+
+func (r reading) text(c inspect.Counter) string {
+	switch value := r.Values[c]; {
+	case !value.Kept:
 		return "-"
-	case slices.Contains(r.Saturated, key):
-		return fmt.Sprint(value, "(max)")
+	case value.Saturated:
+		return fmt.Sprint(value.N, "(max)")
+	default:
+		return fmt.Sprint(value.N)
 	}
-	return fmt.Sprint(value)
 }
 
-func (r *reading) errorText() string {
+const noErrors = "none"
+
+func (r reading) errorText() string {
 	var words []string
-	for _, c := range r.errors() {
-		words = append(words, c.name+"="+r.text(c.key))
+	for c := range inspect.Counters() {
+		if c.IsError() && r.Values[c].N > 0 {
+			words = append(words, fmt.Sprint(c, "=", r.text(c)))
+		}
 	}
-	if words == nil {
-		return "none"
-	}
-	return strings.Join(words, " ")
+	return cmp.Or(strings.Join(words, " "), noErrors)
 }
 
-func (r *reading) bytes(direction string) float64 {
-	return dataUnit * float64(r.Counters["port_"+direction+"_data"])
+func (r reading) bytes(data inspect.Counter) float64 {
+	return inspect.DataUnit * float64(r.Values[data].N)
 }
 
 func scaled(value float64, unit string) string {
@@ -53,7 +73,7 @@ func scaled(value float64, unit string) string {
 func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
 
 // writeTotals writes a row for each port, or in detail a row for each counter.
-func writeTotals(w io.Writer, readings []*reading, detail bool) error {
+func writeTotals(w io.Writer, readings []reading, detail bool) error {
 	table := newTable(w)
 	for i, r := range readings {
 		if detail {
@@ -64,20 +84,19 @@ func writeTotals(w io.Writer, readings []*reading, detail bool) error {
 			fmt.Fprintln(table, "NODE\tLID\tPORT\tXMIT\tRCV\tXMIT PKTS\tRCV PKTS\tXMIT WAIT\tERRORS")
 		}
 		fmt.Fprintf(table, "%q\t%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Description, r.LID, r.Number,
-			scaled(r.bytes("xmit"), "B"), scaled(r.bytes("rcv"), "B"),
-			r.text("port_xmit_pkts"), r.text("port_rcv_pkts"), r.text("port_xmit_wait"), r.errorText())
+			scaled(r.bytes(inspect.XmitData), "B"), scaled(r.bytes(inspect.RcvData), "B"),
+			r.text(inspect.XmitPackets), r.text(inspect.RcvPackets), r.text(inspect.XmitWait), r.errorText())
 	}
 	return table.Flush()
 }
 
-func (r *reading) writeDetail(table io.Writer) {
+func (r reading) writeDetail(table io.Writer) {
 	fmt.Fprintf(table, "# %v, LID %d\n", r.port, r.LID)
-	for _, c := range counters {
-		value, kept := r.Counters[c.key]
-		if kept && strings.HasSuffix(c.name, "Data") {
-			fmt.Fprintf(table, "%s\t%s (%s)\n", c.name, r.text(c.key), scaled(dataUnit*float64(value), "B"))
-		} else if kept {
-			fmt.Fprintf(table, "%s\t%s\n", c.name, r.text(c.key))
+	for c := range inspect.Counters() {
+		if c == inspect.XmitData || c == inspect.RcvData {
+			fmt.Fprintf(table, "%v\t%s (%s)\n", c, r.text(c), scaled(r.bytes(c), "B"))
+		} else if r.Values[c].Kept {
+			fmt.Fprintf(table, "%v\t%s\n", c, r.text(c))
 		}
 	}
 }
@@ -89,11 +108,11 @@ func writeRates(w io.Writer, changes report) error {
 		if i == 0 {
 			fmt.Fprintln(table, "NODE\tLID\tPORT\tXMIT\tRCV\tXMIT PKTS\tRCV PKTS\tXMIT WAIT\tNEW ERRORS")
 		}
-		rate := func(amount float64, unit string) string { return scaled(amount/r.Interval, unit) }
+		rate := func(amount float64, unit string) string { return scaled(amount/r.seconds, unit) }
 		fmt.Fprintf(table, "%q\t%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Description, r.LID, r.Number,
-			rate(8*r.bytes("xmit"), "b/s"), rate(8*r.bytes("rcv"), "b/s"),
-			rate(float64(r.Counters["port_xmit_pkts"]), "/s"), rate(float64(r.Counters["port_rcv_pkts"]), "/s"),
-			r.text("port_xmit_wait"), r.errorText())
+			rate(8*r.bytes(inspect.XmitData), "b/s"), rate(8*r.bytes(inspect.RcvData), "b/s"),
+			rate(float64(r.Values[inspect.XmitPackets].N), "/s"), rate(float64(r.Values[inspect.RcvPackets].N), "/s"),
+			r.text(inspect.XmitWait), r.errorText())
 	}
 	return table.Flush()
 }

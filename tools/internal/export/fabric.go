@@ -2,16 +2,14 @@ package export
 
 import (
 	"context"
-	"errors"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
-	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
 	"github.com/doorbell-rdma/doorbell/umad"
-	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
@@ -98,80 +96,38 @@ func (f *fabric) read(ctx context.Context, out sink) (err error) {
 		f.graph, f.walked = graph, time.Now()
 	}
 
-	s := scrape{batch: umad.Batch{Port: f.port, Window: window}, out: out, failed: map[*topo.Node]bool{}}
+	return f.readCounters(ctx, out)
+}
+
+func (f *fabric) readCounters(ctx context.Context, out sink) error {
+	var (
+		ports  []*topo.Port
+		places []inspect.Place
+	)
 	for _, node := range f.graph.Nodes {
-		s.askNode(node)
+		for p := range node.Linked() {
+			ports, places = append(ports, p), append(places, inspect.Place{LID: p.Addressed().LID, Port: p.Number})
+		}
 	}
-	if err := s.batch.Run(ctx); err != nil {
+	meter := inspect.Meter{Port: f.port, Window: window} // a new one, since a LID may have a new owner
+	readings, err := meter.Read(ctx, places)
+	if err != nil {
 		return err
 	}
+	failed := map[*topo.Node]bool{}
+	for i, p := range ports {
+		r := &readings[i]
+		failed[p.Node] = failed[p.Node] || r.Err != nil
+		out.put(linkInfo, 1, append(labels(p), labels(p.Peer)...)...)
+		fabricPort.putRate(out, inspect.Rate{Width: p.Width, Speed: p.Speed}.Gbps(), labels(p)...)
+		fabricPort.putCounters(out, func(c portCounter) (uint64, bool) { return r.Values[c.counter].N, r.Values[c.counter].Kept }, labels(p)...)
+	}
 	for _, node := range f.graph.Nodes {
-		out.put(nodeUp, oneIf(!s.failed[node]), node.GUID.String(), node.Description, strings.ToLower(node.Type.String()))
+		out.put(nodeUp, oneIf(!failed[node]), node.GUID.String(), node.Description, strings.ToLower(node.Type.String()))
 	}
 	return nil
 }
 
-type scrape struct {
-	batch  umad.Batch
-	out    sink
-	failed map[*topo.Node]bool
-}
-
-func (s *scrape) get(p *topo.Port, a mad.Attribute, then func()) {
-	lid := p.Addressed().LID
-	if lid == 0 {
-		s.failed[p.Node] = true
-		return
-	}
-	s.batch.Get(umad.Target{LID: lid}, a, 0, func(err error) {
-		// An agent that refuses to list its abilities still has the basic counters.
-		_, refused := errors.AsType[mad.Status](err)
-		if _, optional := a.(*mad.ClassPortInfo); err != nil && (!refused || !optional) {
-			s.failed[p.Node] = true
-			return
-		}
-		then()
-	})
-}
-
-// askNode first asks each of a node's agents what it counts, so that a dead one
-// costs one timeout.
-func (s *scrape) askNode(node *topo.Node) {
-	served := map[*topo.Port][]*topo.Port{}
-	for p := range node.Linked() {
-		s.out.put(linkInfo, 1, append(labels(p), labels(p.Peer)...)...)
-		fabricPort.putRate(s.out, float64(p.Width.Lanes())*p.Speed.Gbps(), labels(p)...)
-
-		agent := p.Addressed()
-		if served[agent] = append(served[agent], p); len(served[agent]) > 1 {
-			continue
-		}
-		info := new(mad.ClassPortInfo)
-		s.get(agent, info, func() {
-			for _, p := range served[agent] {
-				s.askPort(p, info)
-			}
-		})
-	}
-}
-
 func labels(p *topo.Port) []string {
 	return []string{p.Node.GUID.String(), p.Node.Description, strconv.Itoa(int(p.Number))}
-}
-
-func (s *scrape) askPort(p *topo.Port, info *mad.ClassPortInfo) {
-	counters := manage.NewCounters(info, p.Number)
-	attributes := counters.Attributes()
-	awaited := len(attributes)
-	for _, a := range attributes {
-		s.get(p, a, func() {
-			if awaited--; awaited > 0 {
-				return
-			}
-			fabricPort.putCounters(s.out, func(c portCounter) (uint64, bool) {
-				value, bits := counters.Value(c.field)
-				return value, bits > 0
-			}, labels(p)...)
-		})
-	}
 }

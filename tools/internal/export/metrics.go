@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
 )
 
 // collector is a function that reads its metrics afresh for each scrape.
@@ -41,8 +42,8 @@ func counter(name, help string, labels ...string) metric {
 
 // portCounter is one of the counters that every InfiniBand port has.
 type portCounter struct {
-	file  string // in sysfs
-	field string // in PortCounters and PortCountersExtended
+	file    string // in sysfs
+	counter inspect.Counter
 
 	// Error counters have neither of these, and share one metric.
 	name, help string
@@ -50,25 +51,25 @@ type portCounter struct {
 }
 
 var portCounters = []portCounter{
-	{"port_xmit_data", "PortXmitData", "transmit_bytes", "Bytes sent.", 4},
-	{"port_rcv_data", "PortRcvData", "receive_bytes", "Bytes received.", 4},
-	{"port_xmit_packets", "PortXmitPkts", "transmit_packets", "Packets sent.", 1},
-	{"port_rcv_packets", "PortRcvPkts", "receive_packets", "Packets received.", 1},
-	{"multicast_xmit_packets", "PortMulticastXmitPkts", "transmit_multicast_packets", "Multicast packets sent.", 1},
-	{"multicast_rcv_packets", "PortMulticastRcvPkts", "receive_multicast_packets", "Multicast packets received.", 1},
-	{"port_xmit_wait", "PortXmitWait", "transmit_wait_ticks", "Ticks in which the port had data and could send none.", 1},
-	{file: "symbol_error", field: "SymbolErrorCounter"},
-	{file: "link_error_recovery", field: "LinkErrorRecoveryCounter"},
-	{file: "link_downed", field: "LinkDownedCounter"},
-	{file: "port_rcv_errors", field: "PortRcvErrors"},
-	{file: "port_rcv_remote_physical_errors", field: "PortRcvRemotePhysicalErrors"},
-	{file: "port_rcv_switch_relay_errors", field: "PortRcvSwitchRelayErrors"},
-	{file: "port_xmit_discards", field: "PortXmitDiscards"},
-	{file: "port_xmit_constraint_errors", field: "PortXmitConstraintErrors"},
-	{file: "port_rcv_constraint_errors", field: "PortRcvConstraintErrors"},
-	{file: "local_link_integrity_errors", field: "LocalLinkIntegrityErrors"},
-	{file: "excessive_buffer_overrun_errors", field: "ExcessiveBufferOverrunErrors"},
-	{file: "VL15_dropped", field: "VL15Dropped"},
+	{"port_xmit_data", inspect.XmitData, "transmit_bytes", "Bytes sent.", inspect.DataUnit},
+	{"port_rcv_data", inspect.RcvData, "receive_bytes", "Bytes received.", inspect.DataUnit},
+	{"port_xmit_packets", inspect.XmitPackets, "transmit_packets", "Packets sent.", 1},
+	{"port_rcv_packets", inspect.RcvPackets, "receive_packets", "Packets received.", 1},
+	{"multicast_xmit_packets", inspect.MulticastXmitPackets, "transmit_multicast_packets", "Multicast packets sent.", 1},
+	{"multicast_rcv_packets", inspect.MulticastRcvPackets, "receive_multicast_packets", "Multicast packets received.", 1},
+	{"port_xmit_wait", inspect.XmitWait, "transmit_wait_ticks", "Ticks in which the port had data and could send none.", 1},
+	{file: "symbol_error", counter: inspect.SymbolErrors},
+	{file: "link_error_recovery", counter: inspect.LinkErrorRecovery},
+	{file: "link_downed", counter: inspect.LinkDowned},
+	{file: "port_rcv_errors", counter: inspect.RcvErrors},
+	{file: "port_rcv_remote_physical_errors", counter: inspect.RcvRemotePhysicalErrors},
+	{file: "port_rcv_switch_relay_errors", counter: inspect.RcvSwitchRelayErrors},
+	{file: "port_xmit_discards", counter: inspect.XmitDiscards},
+	{file: "port_xmit_constraint_errors", counter: inspect.XmitConstraintErrors},
+	{file: "port_rcv_constraint_errors", counter: inspect.RcvConstraintErrors},
+	{file: "local_link_integrity_errors", counter: inspect.LocalLinkIntegrityErrors},
+	{file: "excessive_buffer_overrun_errors", counter: inspect.ExcessiveBufferOverruns},
+	{file: "VL15_dropped", counter: inspect.VL15Dropped},
 }
 
 // portMetrics are the same for a port of this host and a port of the fabric,

@@ -90,33 +90,44 @@ func ParseNode(text string) (Node, error) {
 }
 
 // Resolve returns where to ask for n. A name leads to the node's first linked
-// port, or to the port whose GUID it is.
-func (s *Session) Resolve(ctx context.Context, n Node) (target umad.Target, err error) {
+// port, or to the port whose GUID it is. That port is asked by directed route,
+// which needs no subnet manager.
+func (s *Session) Resolve(ctx context.Context, n Node) (umad.Target, error) {
 	if n.Name == "" {
 		return n.Target, nil
 	}
-	if _, err := s.Port.Active(); err != nil {
-		return target, err
+	p, err := s.find(ctx, n.Name)
+	if err != nil {
+		return umad.Target{}, err
 	}
+	local := s.graph.Nodes[0].Port(s.Port.Number()) // discovery starts there
+	if local == nil {
+		return umad.Target{}, fmt.Errorf("%v calls itself a node without port %d", s.Port, s.Port.Number())
+	}
+	return umad.Target{Route: topo.Routes(local)[p]}, nil
+}
+
+// find returns the port with a LID that a name means.
+func (s *Session) find(ctx context.Context, name string) (found *topo.Port, err error) {
 	if s.graph == nil {
 		if s.graph, _, err = s.Discover(ctx); err != nil {
-			return target, err
+			return nil, err
 		}
 	}
-	node, err := s.graph.Find(n.Name)
+	node, err := s.graph.Find(name)
 	if err != nil {
-		return target, err
+		return nil, err
 	}
-	guid, _ := ib.ParseGUID(n.Name)
+	guid, _ := ib.ParseGUID(name)
 	for p := range node.Linked() {
-		if target.LID == 0 || p.GUID == guid {
-			target.LID = p.Addressed().LID
+		if found == nil || p.GUID == guid {
+			found = p.Addressed()
 		}
 	}
-	if target.LID == 0 {
-		return target, fmt.Errorf("%v has no LID", node)
+	if found == nil {
+		return nil, fmt.Errorf("%v has no link", node)
 	}
-	return target, nil
+	return found, nil
 }
 
 // ResolveLID is like [Session.Resolve], for a request that only a LID can route.

@@ -100,7 +100,8 @@ func (q attributeQuery) ask(ctx context.Context, s *manage.Session) (results []r
 	for _, part := range parts {
 		a := q.layout.New()
 		batch.Get(target, a, part.apply(a), func(err error) {
-			if results = append(results, result{part, a}); err != nil {
+			results = append(results, result{part, a})
+			if err != nil {
 				stop(err)
 			}
 		})
@@ -137,13 +138,13 @@ func (q attributeQuery) parts(ctx context.Context, port *umad.Port, target umad.
 	if len(selectors) == 0 {
 		return []selection{nil}, nil
 	}
-	n := sizes{given: q.given}
-	if err := n.read(ctx, port, target, q.layout); err != nil {
+	defaults, err := q.defaults(ctx, port, target)
+	if err != nil {
 		return nil, err
 	}
 	parts := []selection{{}}
 	for _, name := range selectors {
-		values := n.values(q.layout, name)
+		values := defaults[name]
 		if value, ok := q.given[name]; ok {
 			values = []int{value}
 		}

@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
+	"github.com/doorbell-rdma/doorbell/umad"
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -80,11 +82,32 @@ hops up to there are printed, and the exit code is 1.
 		if err = r.trace(ctx, s.Port); err != nil {
 			r.Error = err.Error()
 		}
-		if r.Reached = err == nil; s.JSON {
+		r.Reached = err == nil
+		if s.JSON {
 			return errors.Join(err, s.WriteJSON(r))
 		}
 		return errors.Join(err, r.write(s.Stdout))
 	})
+}
+
+// trace fills in the hops, up to the one that drops the SL.
+func (r *report) trace(ctx context.Context, local *umad.Port) error {
+	hops, err := inspect.Trace(ctx, local, r.From, r.To)
+	for _, link := range hops {
+		h := hop{From: endOf(link.From), To: endOf(link.To), Width: link.Rate().Width, Speed: link.Rate().Speed}
+		if qos, err := link.From.ReadQoS(ctx, link.In); err == nil && qos.SLtoVL != nil {
+			h.VL = &qos.SLtoVL[0].VLs[r.SL]
+		}
+		r.Hops = append(r.Hops, h)
+		if h.VL != nil && *h.VL == ib.ManagementVL {
+			return fmt.Errorf("%v maps SL %d to VL15, and so drops it", link.From, r.SL)
+		}
+	}
+	return err
+}
+
+func endOf(p *inspect.Port) end {
+	return end{p.Node.Info.NodeType, p.Node.Info.NodeGUID, p.Node.Description, p.Node.Home.LID, p.Number}
 }
 
 func (r *report) write(w io.Writer) error {

@@ -28,6 +28,7 @@ type checker struct {
 	arbitration []mad.VLArbRecord // all that the SA gave
 	mappings    []mad.SLtoVLRecord
 	silence     int
+	broken      error // the local adapter's failure, after which nothing can be read
 	hazards     hazards
 	report      report
 }
@@ -52,6 +53,9 @@ func (c *checker) run(ctx context.Context) error {
 	defer progress.Done()
 	for i, end := range ends {
 		c.checkEnd(ctx, end)
+		if c.broken != nil {
+			return c.broken
+		}
 		if c.silence >= maxSilence {
 			return fmt.Errorf("the SA has stopped answering: %s", c.report.Errors[len(c.report.Errors)-1])
 		}
@@ -99,7 +103,7 @@ func (c *checker) checkEnd(ctx context.Context, end *topo.Port) {
 		if c.expect != nil {
 			c.report.compareExpected(p, c.expect)
 		}
-		c.hazards.inspect(p)
+		c.hazards.add(p)
 	}
 }
 
@@ -129,8 +133,12 @@ func (c *checker) fetch(ctx context.Context, end *topo.Port) (r records) {
 
 // answered notes a failed query.
 func (c *checker) answered(end *topo.Port, err error) bool {
-	if c.silence++; !errors.Is(err, umad.ErrTimeout) {
+	c.silence++
+	if !errors.Is(err, umad.ErrTimeout) {
 		c.silence = 0
+	}
+	if errors.Is(err, umad.ErrDeviceFailed) {
+		c.broken = err
 	}
 	if err != nil {
 		c.report.errorf("%v: %v", end.Node, err)
@@ -138,29 +146,25 @@ func (c *checker) answered(end *topo.Port, err error) bool {
 	return err == nil
 }
 
-// view returns the SA's idea of a port. Where the query failed, which has been
-// reported already, it agrees with the port.
-func (r records) view(p *portState) view {
-	return view{
-		block: func(number uint8) *mad.VLArbitrationTable {
-			if r.blocks == nil {
-				return p.blocks[number]
-			}
+// view returns the SA's idea of a port. A query that failed has been reported already.
+func (r records) view(p *portState) (v view) {
+	if r.blocks != nil {
+		v.block = func(number uint8) *mad.VLArbitrationTable {
 			if record := r.blocks[[2]uint8{uint8(p.Number), number}]; record != nil {
 				return &record.Table
 			}
 			return nil
-		},
-		mapping: func(in ib.Port) *mad.SLtoVLMappingTable {
-			if r.mappings == nil {
-				return &p.mappings[in]
-			}
+		}
+	}
+	if r.mappings != nil {
+		v.mapping = func(in ib.Port) *mad.SLtoVLMappingTable {
 			if record := r.mappings[[2]ib.Port{in, p.outPort()}]; record != nil {
 				return &record.Table
 			}
 			return nil
-		},
+		}
 	}
+	return v
 }
 
 func (c *checker) conclude() {
@@ -168,7 +172,8 @@ func (c *checker) conclude() {
 	r.VLArbRecords, r.SLtoVLRecords = len(c.arbitration), len(c.mappings)
 	programmed := slices.ContainsFunc(c.arbitration, func(a mad.VLArbRecord) bool { return a.Table != mad.VLArbitrationTable{} }) ||
 		slices.ContainsFunc(c.mappings, func(m mad.SLtoVLRecord) bool { return m.Table != mad.SLtoVLMappingTable{} })
-	if r.qosOff = !programmed && len(c.arbitration) > 0; r.qosOff {
+	r.qosOff = !programmed && len(c.arbitration) > 0
+	if r.qosOff {
 		// OpenSM knows only the tables that it has written.
 		r.Warnings = append(r.Warnings, `the SA's records are all empty, so the subnet manager has QoS off (OpenSM needs "qos TRUE") and the ports keep their own tables`)
 		r.Differences = slices.DeleteFunc(r.Differences, func(d difference) bool { return d.Source == sourceSA })

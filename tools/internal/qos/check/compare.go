@@ -14,7 +14,8 @@ const (
 	sourceExpect = "expect"
 )
 
-// view is somebody's idea of a port's tables. Nil is one that they lack.
+// view is somebody's idea of a port's tables. A nil table is one that they lack,
+// and a nil function a kind of table that they could not be asked for.
 type view struct {
 	block   func(number uint8) *mad.VLArbitrationTable
 	mapping func(in ib.Port) *mad.SLtoVLMappingTable
@@ -29,29 +30,33 @@ func (r *report) differ(p *portState, source, table, entry string, actual, wante
 }
 
 func (r *report) compare(p *portState, source string, other view) {
-	for number, actual := range p.blocks {
-		if actual == nil {
-			continue
-		}
-		table, first, count := p.span(uint8(number))
-		wanted := other.block(uint8(number))
-		if wanted == nil {
-			r.differ(p, source, "VLArb "+table, fmt.Sprint("block ", number), "a table", "no record")
-			continue
-		}
-		for i, entry := range actual.Entries[:count] {
-			if entry != wanted.Entries[i] {
-				r.differ(p, source, "VLArb "+table, fmt.Sprint("entry ", first+i), entryText(entry), entryText(wanted.Entries[i]))
-			}
+	r.compareArbitration(p, source, other, "VLArb low", mad.VLArbLowBlock, p.Low)
+	r.compareArbitration(p, source, other, "VLArb high", mad.VLArbHighBlock, p.High)
+	r.compareMappings(p, source, other)
+}
+
+func (r *report) compareArbitration(p *portState, source string, other view, table string, firstBlock uint8, entries []mad.VLArbEntry) {
+	if other.block == nil {
+		return
+	}
+	for i, entry := range entries {
+		number, slot := firstBlock+uint8(i/blockEntries), i%blockEntries
+		switch wanted := other.block(number); {
+		case wanted == nil && slot == 0:
+			r.differ(p, source, table, fmt.Sprint("block ", number), "a table", "no record")
+		case wanted != nil && entry != wanted.Entries[slot]:
+			r.differ(p, source, table, fmt.Sprint("entry ", i), entryText(entry), entryText(wanted.Entries[slot]))
 		}
 	}
-	r.compareMappings(p, source, other)
 }
 
 func entryText(e mad.VLArbEntry) string { return fmt.Sprintf("VL%d weight %d", e.VL, e.Weight) }
 
 // compareMappings makes one difference of all in-ports that are wrong in the same way.
 func (r *report) compareMappings(p *portState, source string, other view) {
+	if other.mapping == nil {
+		return
+	}
 	type mismatch struct{ entry, actual, wanted string }
 	index := map[mismatch]int{}
 	note := func(in int, m mismatch) {
@@ -63,7 +68,7 @@ func (r *report) compareMappings(p *portState, source string, other view) {
 			d.InPorts = append(d.InPorts, in)
 		}
 	}
-	for in, actual := range p.mappings {
+	for in, actual := range p.SLtoVL {
 		wanted := other.mapping(ib.Port(in))
 		if wanted == nil {
 			note(in, mismatch{"table", "a table", "no record"})

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -14,7 +15,7 @@ import (
 type hazard struct {
 	sl    ib.SL
 	vl    ib.VL
-	cause string
+	cause inspect.Obstacle
 }
 
 // hazards gathers the ports of each hazard, so that it is told only once.
@@ -22,46 +23,29 @@ type hazards struct {
 	ports map[hazard][]*topo.Port
 }
 
-func (h *hazards) inspect(p *portState) {
-	var (
-		weighted   [ib.ManagementVL + 1]bool
-		arbitrates bool
-		used       [ib.MaxSL + 1][ib.ManagementVL + 1]bool
-	)
-	for number, block := range p.blocks {
-		if block == nil {
-			continue
-		}
-		arbitrates = p.info.OperationalVLs.Count() > 1
-		_, _, count := p.span(uint8(number))
-		for _, entry := range block.Entries[:count] {
-			weighted[entry.VL] = weighted[entry.VL] || entry.Weight > 0
-		}
+func (h *hazards) add(p *portState) {
+	if h.ports == nil {
+		h.ports = map[hazard][]*topo.Port{}
 	}
-	for _, mapping := range p.mappings {
+	var seen [ib.MaxSL + 1][ib.ManagementVL + 1]bool // most in-ports map alike
+	for _, mapping := range p.SLtoVL {
 		for sl, vl := range mapping.VLs {
-			found := hazard{sl: ib.SL(sl), vl: vl}
-			switch {
-			case used[sl][vl]:
-			case vl == ib.ManagementVL:
-				found.cause = "is dropped: it maps to VL15"
-			case int(vl) >= p.info.OperationalVLs.Count():
-				found.cause = fmt.Sprintf("maps to VL%d, which is not operational", vl)
-			case arbitrates && !weighted[vl]:
-				found.cause = fmt.Sprintf("maps to VL%d, which has no weight", vl)
+			if seen[sl][vl] {
+				continue
 			}
-			if used[sl][vl] = true; found.cause != "" {
-				h.add(found, p.Port)
+			seen[sl][vl] = true
+			if found := (hazard{ib.SL(sl), vl, p.Obstacle(vl)}); found.cause != inspect.NoObstacle {
+				h.ports[found] = append(h.ports[found], p.Port)
 			}
 		}
 	}
 }
 
-func (h *hazards) add(found hazard, p *topo.Port) {
-	if h.ports == nil {
-		h.ports = map[hazard][]*topo.Port{}
+func (h hazard) String() string {
+	if h.cause == inspect.Dropped {
+		return fmt.Sprintf("SL %d is dropped: it maps to VL15", h.sl)
 	}
-	h.ports[found] = append(h.ports[found], p)
+	return fmt.Sprintf("SL %d maps to VL%d, which %s", h.sl, h.vl, h.cause)
 }
 
 func (h *hazards) warnings() (warnings []string) {
@@ -70,7 +54,7 @@ func (h *hazards) warnings() (warnings []string) {
 	}
 	for _, found := range slices.SortedFunc(maps.Keys(h.ports), bySL) {
 		ports := h.ports[found]
-		text := fmt.Sprintf("SL %d %s on %v", found.sl, found.cause, ports[0])
+		text := fmt.Sprintf("%v on %v", found, ports[0])
 		if len(ports) > 1 {
 			text += fmt.Sprintf(" and %d more", len(ports)-1)
 		}

@@ -38,7 +38,8 @@ func (c *checker) checkGets(ctx context.Context, end *topo.Port, table records) 
 			c.report.tested(test, sameRecord(lid, got, *want, err))
 		}
 	}
-	if get(testGet, end.LID); end.LMC > 0 {
+	get(testGet, end.LID)
+	if end.LMC > 0 {
 		get(testLMC, end.LID+1<<end.LMC-1)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -44,7 +45,7 @@ type load struct {
 
 func (o *options) run(ctx context.Context, env *cli.Env, e *end, server *offer) (*report, error) {
 	r := &report{Modelled: env.Simulated(), MTU: cmp.Or(o.mtu, min(e.port.ActiveMTU, server.Endpoints[0].MTU)).Bytes()}
-	r.LinkGbps = dataGbps(e.port.Width, e.port.Speed)
+	r.LinkGbps = inspect.Rate{Width: e.port.Width, Speed: e.port.Speed}.DataGbps()
 	var route path
 	if e.port.LinkLayer != ib.Ethernet {
 		var err error

@@ -22,16 +22,16 @@ func (p path) predict(levels []ib.SL, mtu int) map[ib.SL]float64 {
 			users[h.vls[sl]] = append(users[h.vls[sl]], sl)
 		}
 	}
-	high, highTotal := packetsPerRound(h.high, users, size)
-	low, lowTotal := packetsPerRound(h.low, users, size)
+	high, highTotal := packetsPerRound(h.High, users, size)
+	low, lowTotal := packetsPerRound(h.Low, users, size)
 
 	// After each burst from the high table, the low one sends one packet.
-	burst := float64(max(ceilDiv(int(h.highLimit)*highLimitUnit, size), 1))
+	burst := float64(max(ceilDiv(int(h.HighLimit)*highLimitUnit, size), 1))
 	highShare := burst / (burst + 1)
 	switch {
 	case highTotal == 0:
 		highShare = 0
-	case lowTotal == 0 || h.highLimit == noHighLimit:
+	case lowTotal == 0 || h.HighLimit == noHighLimit:
 		highShare = 1
 	}
 	shares := map[ib.SL]float64{}
