@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	class       = "infiniband_mad"
+	class       = "class/infiniband_mad"
 	deviceClass = "class/infiniband"
 	major       = 231
 	// The first ports have fixed minor numbers: umad's, and then issm's.
@@ -56,26 +56,34 @@ func add(d *Device, port *fabric.Port) *Device {
 }
 
 func (d *Device) register() {
-	if d.parent != "" {
-		d.describePlane()
+	for i := range d.names() {
+		d.kernel.AddNode(d.node(i))
 	}
-	k, index, port := d.kernel, d.index, d.port.End
-	dir := k.Sysfs().Dir("class/" + class)
-	dir.Text("abi_version", strconv.Itoa(abi.MADABIVersion))
+	d.kernel.Sysfs().Lazily(d.describe)
+}
+
+// node returns the device node with that index in names.
+func (d *Device) node(i int) kernel.Node {
+	node := kernel.Node{Path: "/dev/infiniband/" + d.names()[i], Major: major, Minor: uint32(i*fixedMinors + d.index), Open: d.openMAD}
+	if d.index >= fixedMinors {
+		node.Major, node.Minor = dynamicMajor, uint32(2*(d.index-fixedMinors)+i)
+	}
+	if i > 0 {
+		node.Open = d.openSM
+	}
+	return node
+}
+
+func (d *Device) describe(root *kernel.Dir) {
+	root.Dir(class).Text("abi_version", strconv.Itoa(abi.MADABIVersion))
 	for i, name := range d.names() {
-		node := kernel.Node{Path: "/dev/infiniband/" + name, Major: major, Minor: uint32(i*fixedMinors + index), Open: d.openMAD}
-		if index >= fixedMinors {
-			node.Major, node.Minor = dynamicMajor, uint32(2*(index-fixedMinors)+i)
-		}
-		if i > 0 {
-			node.Open = d.openSM
-		}
-		k.AddNode(node)
-		dir.Dir(name).Lazily(func(dir *kernel.Dir) {
-			dir.Text("ibdev", d.name)
-			dir.Text("port", strconv.Itoa(int(port.Number)))
-			dir.Text("dev", fmt.Sprintf("%d:%d", node.Major, node.Minor))
-		})
+		dir, node := root.Dir(class).Dir(name), d.node(i)
+		dir.Text("ibdev", d.name)
+		dir.Text("port", strconv.Itoa(int(d.port.End.Number)))
+		dir.Text("dev", fmt.Sprintf("%d:%d", node.Major, node.Minor))
+	}
+	if d.parent != "" {
+		d.describePlane(root)
 	}
 }
 
@@ -94,10 +102,10 @@ func (d *Device) names() []string {
 func (d *Device) Remove() {
 	for _, name := range d.names() {
 		d.kernel.RemoveNode("/dev/infiniband/" + name)
-		d.kernel.Sysfs().Dir("class/" + class).Remove(name)
+		d.kernel.Sysfs().Lazily(func(root *kernel.Dir) { root.Dir(class).Remove(name) })
 	}
 	if d.parent != "" {
-		d.kernel.Sysfs().Dir(deviceClass).Remove(d.name)
+		d.kernel.Sysfs().Lazily(func(root *kernel.Dir) { root.Dir(deviceClass).Remove(d.name) })
 	}
 	for f := range d.files {
 		f.Release()

@@ -24,8 +24,8 @@ func Split(k *kernel.Kernel, index int, adapter, smi string, port *fabric.Port) 
 
 // describePlane adds a management device's port to sysfs. It shows what the
 // adapter's port shows, but for two capabilities (mlx5_query_hca_port).
-func (d *Device) describePlane() {
-	root, port := d.kernel.Sysfs(), d.port.End
+func (d *Device) describePlane(root *kernel.Dir) {
+	port := d.port.End
 	root.Dir(deviceClass).Dir(d.name).Lazily(func(dir *kernel.Dir) {
 		mirror := func(folder string, names ...string) {
 			to := dir
