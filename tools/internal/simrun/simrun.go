@@ -19,8 +19,11 @@ import (
 	"github.com/doorbell-rdma/doorbell/umad/trace"
 )
 
-// smallFabric is the most hosts that a program gets without --host.
-const smallFabric = 16
+// Without --host, a program gets the whole of a fabric up to this size.
+const (
+	mostHosts    = 16
+	mostAdapters = 32 // what libibumad can list
+)
 
 // Exit codes, as from a shell.
 const (
@@ -38,7 +41,8 @@ func Command() *cobra.Command {
 
 The program and its children see the simulated hosts' adapters as mlx5_0, mlx5_1
 and so on, with sysfs, uverbs, umad, issm and rdma_cm. They get all of a fabric
-of up to 16 hosts, and the first and last of a larger one, unless --host chooses.
+of up to 16 hosts and 32 adapters, and the first and last host of a larger one,
+unless --host chooses.
 For a server and a client, run a shell that starts both.
 
 The run lasts until the program and all its children have ended. The exit status
@@ -125,7 +129,7 @@ func hosts(env *cli.Env) []*sim.Host {
 	switch {
 	case env.Hosts != nil:
 		return env.Hosts
-	case len(all) <= smallFabric:
+	case len(all) <= mostHosts && env.Fabric.Topology().Size().Adapters <= mostAdapters:
 		return all
 	}
 	first, last := all[0], all[len(all)-1]
