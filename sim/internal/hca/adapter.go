@@ -105,7 +105,7 @@ type Adapter struct {
 	anyFlushing atomic.Bool
 	overrun     clock.Event
 
-	wqe [MaxSendWQESize]byte
+	wqe *[MaxSendWQESize]byte
 	cqe [2 * cqeSize]byte
 }
 
@@ -133,6 +133,13 @@ func New(node *fabric.Node, rank int, profile Profile) *Adapter {
 	a.applyKind(rank)
 	node.Health.Watch(a.halt)
 	return a
+}
+
+// makeWQEBuffer waits for the first queue, since most adapters of a large fabric have none.
+func (a *Adapter) makeWQEBuffer() {
+	if a.wqe == nil {
+		a.wqe = new([MaxSendWQESize]byte)
+	}
 }
 
 // halt stops every queue pair when the firmware fails. It writes no more CQEs.

@@ -70,7 +70,8 @@ func (a *Adapter) CreateCQ(config CQConfig) (*CQ, error) {
 	if cq.Number, err = a.cqs.add(cq); err != nil {
 		return nil, err
 	}
-	if cq.uar = a.findUAR(config.UAR); cq.uar != nil {
+	cq.uar = a.findUAR(config.UAR)
+	if cq.uar != nil {
 		cq.uar.cqs.add(cq)
 	}
 	if cq.Channel != nil {

@@ -6,7 +6,8 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-// mlx5_cqe64 and mlx5_err_cqe. In a 128-byte entry they are the second half.
+// mlx5_cqe64 and mlx5_err_cqe, of rdma-core's providers/mlx5/mlx5dv.h. In a
+// 128-byte entry they are the second half.
 const (
 	cqePathBits       = 17
 	cqeSourceLID      = 22
@@ -28,6 +29,10 @@ const (
 	cqeInline64     = 1 << 3
 
 	cqeHasGRH = 1 << 28
+
+	cqeKindShift   = 4
+	cqeSLShift     = 24
+	cqeOpcodeShift = 24
 )
 
 // The kinds of CQE, in the top half of the last byte.
@@ -65,7 +70,7 @@ type cqe = [cqeSize]byte
 func (a *Adapter) newCQE(kind uint8) *cqe {
 	clear(a.cqe[:])
 	e := (*cqe)(a.cqe[cqeSize:])
-	e[cqeKind] = kind << 4
+	e[cqeKind] = kind << cqeKindShift
 	return e
 }
 
@@ -79,7 +84,7 @@ func (q *QP) newCQE(kind, opcode uint8, index uint16) *cqe {
 		}
 	}
 	be.PutUint32(e[cqeUserIndex:], name)
-	be.PutUint32(e[cqeOpcodeAndQPN:], uint32(opcode)<<24|uint32(q.Number))
+	be.PutUint32(e[cqeOpcodeAndQPN:], uint32(opcode)<<cqeOpcodeShift|uint32(q.Number))
 	be.PutUint16(e[cqeWQECounter:], index)
 	return e
 }
@@ -171,12 +176,13 @@ func networkHeader(p *wire.Packet) uint32 {
 }
 
 func (q *QP) describeSource(e *cqe, p *wire.Packet) {
-	source := uint32(p.SL&ib.MaxSL) << 24
+	source := uint32(p.SL&ib.MaxSL) << cqeSLShift
 	if p.Framing != wire.InfiniBand {
-		source = networkHeader(p) << 24
+		source = networkHeader(p) << cqeSLShift
 	}
 	if q.Service == transport.UD {
-		if source |= uint32(p.SrcQP); p.Global {
+		source |= uint32(p.SrcQP)
+		if p.Global {
 			source |= cqeHasGRH
 		}
 	}

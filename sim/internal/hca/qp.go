@@ -68,6 +68,7 @@ type QP struct {
 
 // CreateQP makes a queue pair in the Reset state.
 func (a *Adapter) CreateQP(config QPConfig) (*QP, error) {
+	a.makeWQEBuffer()
 	q := &QP{config: config, adapter: a, port: a.Ports[0]}
 	number, err := a.qps.add(q)
 	if err != nil {
@@ -87,7 +88,8 @@ func (a *Adapter) CreateQP(config QPConfig) (*QP, error) {
 	if stride := config.Recv.Stride; config.Recv.Entries > 0 && (stride < SegmentSize || stride > MaxRecvWQESize) {
 		a.Report(incident.Incident{Cause: incident.RecvStrideInvalid, QPN: q.Number, Got: uint64(stride)})
 	}
-	if q.uar = a.findUAR(config.UAR); q.uar != nil {
+	q.uar = a.findUAR(config.UAR)
+	if q.uar != nil {
 		q.uar.qps.add(q)
 	}
 	return q, nil
@@ -168,7 +170,8 @@ func (q *QP) lookSoon() {
 
 func (q *QP) look() {
 	q.send.posted = q.send.rung
-	if q.Wake(); q.State() == transport.Error && q.config.SRQ == nil {
+	q.Wake()
+	if q.State() == transport.Error && q.config.SRQ == nil {
 		q.FlushReceives()
 	}
 }

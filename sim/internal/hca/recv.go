@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// endOfList is the key of the segment that ends a short receive list.
+	// endOfList is the key of the segment that ends a short receive list, MLX5_INVALID_LKEY.
 	endOfList = 0x100
-	// srqNext is where an SRQ's WQE names the one after it.
+	// srqNext is where an SRQ's WQE names the one after it, in mlx5_wqe_srq_next_seg.
 	srqNext = 2
 )
 
@@ -35,7 +35,8 @@ func (c *counter) refresh(record memory.Region, word uint64) {
 // the record is read whenever those known of have run out.
 func (c *counter) take(record memory.Region) bool {
 	if c.posted == c.fetched {
-		if c.refresh(record, recvWord); c.posted == c.fetched {
+		c.refresh(record, recvWord)
+		if c.posted == c.fetched {
 			return false
 		}
 	}
@@ -107,6 +108,7 @@ type SRQ struct {
 
 // CreateSRQ makes a shared receive queue.
 func (a *Adapter) CreateSRQ(config SRQConfig) (srq *SRQ, err error) {
+	a.makeWQEBuffer()
 	srq = &SRQ{SRQConfig: config, adapter: a}
 	srq.Number, err = a.srqs.add(srq)
 	return srq, err
@@ -124,7 +126,8 @@ func (s *SRQ) next(r *transport.Receive) bool {
 	s.adapter.emit(RingEvent{Kind: SRQWQERead, Queue: s.Number, Index: uint32(r.Index), Bytes: wqe})
 	s.head = be.Uint16(wqe[srqNext:])
 	if s.Limit > 0 {
-		if s.refresh(s.Record, recvWord); uint32(s.posted-s.fetched) < s.Limit {
+		s.refresh(s.Record, recvWord)
+		if uint32(s.posted-s.fetched) < s.Limit {
 			s.Limit = 0
 			s.Events.Post(EventSRQLimit, s.Number)
 		}

@@ -17,6 +17,8 @@ const (
 	endRegisters  = firstRegister + 2*RegisterSize
 
 	doorbellSize = 8
+	// The two words of a store to armRegister, as libmlx5's mlx5_arm_cq writes them.
+	armRequest, armCQN = 0, 4
 
 	// uarSize is the same on every machine, so a larger page holds several UARs.
 	uarSize = 4096
@@ -81,7 +83,7 @@ func (p Page) Rung(offset, length int, head [8]byte) {
 	switch u := p.uar; {
 	case u.isFree(), u.adapter.Node.Health.Condition != fabric.Working:
 	case offset == armRegister && length == doorbellSize:
-		u.rungForCQ(index, be.Uint32(head[:]), be.Uint32(head[4:]))
+		u.rungForCQ(index, be.Uint32(head[armRequest:]), be.Uint32(head[armCQN:]))
 	case offset < firstRegister || offset >= endRegisters || offset%halfRegister != 0:
 		u.badDoorbell(0, "offset", uint64(offset), firstRegister)
 	default:
@@ -108,7 +110,7 @@ func (u *UAR) rungForCQ(uar, request, number uint32) {
 
 // rungForQP takes the start of the last WQE posted, or with BlueFlame all of it.
 func (u *UAR) rungForQP(uar uint32, length int, head [8]byte) {
-	number := ib.QPN(be.Uint32(head[ctrlQPN:]) >> 8)
+	number := control(head[:]).qpn()
 	q := u.adapter.QP(number)
 	if q == nil || q.config.UAR != uar {
 		if !u.goneQPs[number] {
@@ -117,8 +119,8 @@ func (u *UAR) rungForQP(uar uint32, length int, head [8]byte) {
 		return
 	}
 	q.ring()
-	blocks := (uint16(head[ctrlSegments]&0x3f)*SegmentSize + BlockSize - 1) / BlockSize
-	switch index := be.Uint16(head[ctrlIndex:]); {
+	blocks := blocksFor(control(head[:]).size())
+	switch index := control(head[:]).index(); {
 	case index+blocks != q.send.rung:
 		u.badDoorbell(number, "WQE index", uint64(index), uint64(q.send.rung-blocks))
 	case length != doorbellSize && (length != int(blocks)*BlockSize || length > halfRegister):

@@ -16,6 +16,7 @@ const (
 	umrFree       = umrContext + 0
 	umrAccess     = umrContext + 2
 	umrQPNAndTag  = umrContext + 4
+	umrTag        = umrContext + 7
 	umrStart      = umrContext + 16
 	umrLength     = umrContext + 24
 	umrTranslated = umrContext + 64
@@ -99,7 +100,7 @@ func (q *QP) changeKey(k Key, wqe []byte) (Key, incident.Cause) {
 		k.free = wqe[umrFree]&contextFree != 0
 	}
 	if mask&umrMaskTag != 0 {
-		k.tag = wqe[umrQPNAndTag+3]
+		k.tag = wqe[umrTag]
 	}
 	if mask&umrMaskQPN != 0 {
 		k.qpn = ib.QPN(be.Uint32(wqe[umrQPNAndTag:]) >> 8)
@@ -114,7 +115,8 @@ func (q *QP) changeKey(k Key, wqe []byte) (Key, incident.Cause) {
 		if mask&r.mask == 0 {
 			continue
 		}
-		if k.Access &^= r.right; wqe[umrAccess]&r.flag != 0 {
+		k.Access &^= r.right
+		if wqe[umrAccess]&r.flag != 0 {
 			k.Access |= r.right
 		}
 	}

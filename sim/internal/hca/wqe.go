@@ -1,66 +1,11 @@
 package hca
 
 import (
-	"cmp"
-	"encoding/binary"
-
+	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
-)
-
-var be = binary.BigEndian
-
-// Opcodes of send WQEs.
-const (
-	opNOP            = 0x00
-	opSendInvalidate = 0x01
-	opWrite          = 0x08
-	opWriteImmediate = 0x09
-	opSend           = 0x0a
-	opSendImmediate  = 0x0b
-	opRead           = 0x10
-	opCompareSwap    = 0x11
-	opFetchAdd       = 0x12
-	opUMR            = 0x25
-)
-
-// The control segment, mlx5_wqe_ctrl_seg.
-const (
-	ctrlIndex     = 1
-	ctrlOpcode    = 3
-	ctrlQPN       = 4
-	ctrlSegments  = 7
-	ctrlFlags     = 11
-	ctrlImmediate = 12
-
-	flagSolicited  = 1 << 1
-	flagCompletion = 1 << 3
-	// Of the fence modes in the top three bits, the lowest only orders work
-	// after a UMR, which here takes no time.
-	flagsFence = 6 << 5
-
-	inlineBit  = 1 << 31
-	lengthMask = inlineBit - 1
-)
-
-// The address vector of a datagram, mlx5_wqe_av.
-const (
-	avQKey         = 0
-	avQPN          = 8
-	avRateAndSL    = 12
-	avSourceBits   = 13
-	avLID          = 14 // on Ethernet, the UDP source port
-	avMAC          = 20
-	avTrafficClass = 26
-	avHopLimit     = 27
-	avGlobal       = 28 // a flag, the source GID's index and the flow label
-	avGID          = 32
-	avSize         = 48
-
-	avExtended = 1 << 31
-	avHasGRH   = 1 << 30
 )
 
 // reach orders the services by how much they can do.
@@ -108,7 +53,7 @@ func (q *QP) NextRequest(r *transport.Request) bool {
 	}
 	r.Index = q.send.fetched
 	wqe, blocks, err := q.readWQE(r.Index, posted)
-	size := int(wqe[ctrlSegments]&0x3f) * SegmentSize
+	size := control(wqe).size()
 	q.send.fetched += min(blocks, posted)
 
 	r.Opcode = wqe[ctrlOpcode]
@@ -132,8 +77,8 @@ func (q *QP) NextRequest(r *transport.Request) bool {
 func (q *QP) readWQE(index, posted uint16) (wqe []byte, blocks uint16, err error) {
 	wqe = q.adapter.wqe[:]
 	err = q.readBlock(wqe, index, 0)
-	size := max(int(wqe[ctrlSegments]&0x3f), 1) * SegmentSize
-	blocks = uint16((size + BlockSize - 1) / BlockSize)
+	size := max(control(wqe).size(), SegmentSize)
+	blocks = blocksFor(size)
 	for i := uint16(1); i < min(blocks, posted) && err == nil; i++ {
 		err = q.readBlock(wqe, index, i)
 	}
@@ -162,7 +107,7 @@ func (q *QP) parse(r *transport.Request, wqe []byte) {
 	op, flags := &opcodes[r.Opcode], wqe[ctrlFlags]
 	r.Signaled, r.Solicited, r.Fenced = flags&flagCompletion != 0, flags&flagSolicited != 0, flags&flagsFence != 0
 	header := q.headerSize(r.Opcode)
-	switch index, qpn := be.Uint16(wqe[ctrlIndex:]), ib.QPN(be.Uint32(wqe[ctrlQPN:])>>8); {
+	switch index, qpn := control(wqe).index(), control(wqe).qpn(); {
 	case index != r.Index:
 		q.malformed(r, "index", uint64(index), uint64(r.Index))
 	case qpn != q.Number:
@@ -187,9 +132,9 @@ func (q *QP) parseHeader(r *transport.Request, header []byte) {
 	case q.Service == transport.UD:
 		q.parseAddress(r, header)
 	case r.Operation != transport.Send:
-		r.Remote = transport.Segment{Address: be.Uint64(header), Key: be.Uint32(header[8:])}
+		r.Remote = transport.Segment{Address: be.Uint64(header[remoteAddress:]), Key: be.Uint32(header[remoteKey:])}
 		if len(header) > SegmentSize {
-			r.SwapAdd, r.Compare = be.Uint64(header[16:]), be.Uint64(header[24:])
+			r.SwapAdd, r.Compare = be.Uint64(header[atomicSwapAdd:]), be.Uint64(header[atomicCompare:])
 		}
 	}
 }
@@ -199,36 +144,23 @@ func (q *QP) parseAddress(r *transport.Request, av []byte) {
 	if destination&avExtended == 0 {
 		q.malformed(r, "address vector", uint64(destination), uint64(destination|avExtended))
 	}
-	r.DestQPN, r.QKey = ib.QPN(destination&0xffffff), ib.QKey(be.Uint32(av[avQKey:]))
+	r.DestQPN, r.QKey = ib.QPN(destination&avQPNMask), ib.QKey(be.Uint32(av[avQKey:]))
 	r.Path = transport.Path{
-		SGIDIndex: uint8(global >> 20), FlowLabel: global & 0xfffff, DGID: ib.GID(av[avGID:]),
-		HopLimit: av[avHopLimit], TrafficClass: av[avTrafficClass], Rate: staticRates[av[avRateAndSL]>>4],
+		SGIDIndex: uint8(global >> avGIDIndexShift), FlowLabel: global & avFlowLabelMask, DGID: ib.GID(av[avGID:]),
+		HopLimit: av[avHopLimit], TrafficClass: av[avTrafficClass], Rate: staticRates[av[avRateAndSL]>>avRateShift],
 	}
 	if p := &r.Path; q.port.LinkLayer() == ib.Ethernet {
-		p.Global, p.SL = true, ib.SL(av[avRateAndSL]>>1&7)
+		p.Global, p.SL = true, ib.SL(av[avRateAndSL]>>avPriorityShift)&ethernet.MaxPriority
 		p.DMAC, p.UDPPort = wire.MAC(av[avMAC:]), be.Uint16(av[avLID:])
 	} else {
 		p.Global, p.SL = global&avHasGRH != 0, ib.SL(av[avRateAndSL])&ib.MaxSL
-		p.DLID, p.SourceBits = ib.LID(be.Uint16(av[avLID:])), av[avSourceBits]&0x7f
+		p.DLID, p.SourceBits = ib.LID(be.Uint16(av[avLID:])), av[avSourceBits]&avSourceBitsMask
 	}
-}
-
-// parseSegment reads an mlx5_wqe_data_seg.
-func parseSegment(b []byte) transport.Segment {
-	return transport.Segment{Length: be.Uint32(b), Key: be.Uint32(b[4:]), Address: be.Uint64(b[8:])}
-}
-
-// parseBuffer reads a data segment of a send or a receive. The adapter takes a
-// length of zero for 2 GiB, which is why libmlx5 leaves empty buffers out.
-func parseBuffer(b []byte) transport.Segment {
-	s := parseSegment(b)
-	s.Length = cmp.Or(s.Length, 2<<30)
-	return s
 }
 
 // parseData reads the list of data segments, or the one inline segment.
 func (q *QP) parseData(r *transport.Request, data []byte) {
-	const inlineHeader, atomicSize = 4, 8
+	const atomicSize = 8
 	awaitsData := r.Operation >= transport.Read
 	for first := true; len(data) > 0; first = false {
 		s := parseSegment(data)
