@@ -97,7 +97,8 @@ func (s *server) open(c *call, dir int, address uint64, flags int) (int, error) 
 	if errors.Is(err, unix.EAGAIN) && flags&unix.O_NONBLOCK == 0 {
 		return 0, errWouldBlock
 	}
-	if s.tracer.opened(n, err); err != nil {
+	s.tracer.opened(n, err)
+	if err != nil {
 		return 0, err
 	}
 	fd, err := s.install(c, opened, n, flags)

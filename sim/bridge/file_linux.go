@@ -63,7 +63,8 @@ func (s *server) install(c *call, opened kernel.File, n *node, flags int) (int, 
 		return 0, err
 	}
 	if !f.isMemfd {
-		if f.Readiness().Changed = f.showReadiness; f.Readiness().Readable() {
+		f.Readiness().Changed = f.showReadiness
+		if f.Readiness().Readable() {
 			f.showReadiness()
 		}
 	}

@@ -53,7 +53,8 @@ func rule(action, call uint32, conditions ...condition) []unix.SockFilter {
 	var code []unix.SockFilter
 	for i, c := range conditions {
 		test := unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: c.value}
-		if test.Jf = uint8((len(conditions)-1-i)*perCondition + 1); c.differs {
+		test.Jf = uint8((len(conditions)-1-i)*perCondition + 1)
+		if c.differs {
 			test.Jt, test.Jf = test.Jf, 0
 		}
 		code = append(code,

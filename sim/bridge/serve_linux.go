@@ -65,7 +65,8 @@ func (s *server) serve() error {
 		if busy {
 			active = time.Now()
 		}
-		if nap = min(max(time.Since(active)/napFraction, shortestNap), longestNap); more {
+		nap = min(max(time.Since(active)/napFraction, shortestNap), longestNap)
+		if more {
 			nap = 0
 		}
 	}

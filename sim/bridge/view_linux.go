@@ -72,7 +72,8 @@ func (v *view) renderNodes() (err error) {
 	v.nodes = map[string]*node{}
 	for _, n := range v.Kernel.Nodes() {
 		name := path.Base(n.Path)
-		if v.nodes[name] = old[name]; old[name] == nil {
+		v.nodes[name] = old[name]
+		if old[name] == nil {
 			v.nodes[name] = &node{Node: n}
 			err = cmp.Or(err, v.createNode(name))
 		}
@@ -115,7 +116,8 @@ func (v *view) renderClasses() (err error) {
 	})
 	// A program's default device is the first that readdir gives it, so
 	// directories are made in the order that puts mlx5_0 there.
-	if slices.Sort(changed); len(changed) == len(v.shown) && v.listsNewestFirst() {
+	slices.Sort(changed)
+	if len(changed) == len(v.shown) && v.listsNewestFirst() {
 		slices.Reverse(changed)
 	}
 	for _, name := range changed {

@@ -99,7 +99,8 @@ func (d *Dir) snapshot(name string) (fstest.MapFS, error) {
 			text, err := show()
 			return fstest.MapFS{name: {Data: []byte(text + "\n"), Mode: fileMode}}, err
 		}
-		if d = d.dirs[element]; d == nil {
+		d = d.dirs[element]
+		if d == nil {
 			return nil, syscall.ENOENT
 		}
 		d.expand()

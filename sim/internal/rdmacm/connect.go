@@ -18,7 +18,8 @@ const headerSize = 36
 func (i *id) header() []byte {
 	h := make([]byte, headerSize)
 	from, to := i.local.Addr().AsSlice(), i.remote.Addr().AsSlice()
-	if h[1] = 6 << 4; len(from) == 4 {
+	h[1] = 6 << 4
+	if len(from) == 4 {
 		h[1] = 4 << 4
 	}
 	binary.BigEndian.PutUint16(h[2:], i.local.Port())
@@ -58,7 +59,8 @@ func (i *id) connect(request *abi.CMConnect) (err error) {
 		return syscall.EINVAL
 	}
 	ours := i.parameters(&request.ConnParam, request.ECE)
-	if ours.Data = append(i.header(), ours.Data...); i.datagram {
+	ours.Data = append(i.header(), ours.Data...)
+	if i.datagram {
 		i.conn, err = i.cm.Lookup(i.path, i.serviceID(), ours.Data, i.handle)
 	} else {
 		i.conn, err = i.cm.Connect(i.path, i.serviceID(), ours, i.handle)

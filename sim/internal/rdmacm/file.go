@@ -165,7 +165,8 @@ func getEvent(c *call, request *abi.CMGetEvent) error {
 	}
 	f.events = slices.Delete(f.events, 0, 1)
 	f.push()
-	if e.id.reported++; e.member != nil {
+	e.id.reported++
+	if e.member != nil {
 		e.member.reported++
 	} else if e.request != nil {
 		e.id.backlog++

@@ -76,7 +76,8 @@ func (i *id) release() {
 		i.members[0].leave()
 	}
 	if key := i.portNumber(); i.holds {
-		if s.bound[key] = without(s.bound[key], i); len(s.bound[key]) == 0 {
+		s.bound[key] = without(s.bound[key], i)
+		if len(s.bound[key]) == 0 {
 			delete(s.bound, key)
 		}
 	}
@@ -106,7 +107,8 @@ func (i *id) report(kind uint32, err error) {
 }
 
 func (i *id) queue(e *event) {
-	if e.id = i; i.uid == 0 && e.request == nil {
+	e.id = i
+	if i.uid == 0 && e.request == nil {
 		return
 	}
 	switch e.UID, e.ID = i.uid, i.number; {
@@ -164,7 +166,8 @@ func (i *id) bind(local netip.AddrPort) error {
 			return err
 		}
 	}
-	if i.local = local; local.Port() == 0 {
+	i.local = local
+	if local.Port() == 0 {
 		err = i.pickPort()
 	} else {
 		err = i.conflict(i.reuse)

@@ -39,7 +39,8 @@ func (l *link) source(to netip.Addr) (netip.Addr, bool) {
 	is4 := to.Is4()
 	if nic := ethernet.Of(l.Port); nic != nil {
 		if isAny(to) { // any address of the family will do, as for a group
-			if to = netip.IPv6LinkLocalAllNodes(); is4 {
+			to = netip.IPv6LinkLocalAllNodes()
+			if is4 {
 				to = netip.AddrFrom4([4]byte{224, 0, 0, 1})
 			}
 		}
@@ -61,7 +62,8 @@ func (l *link) start(from netip.Addr) (path ibcm.Path, err error) {
 	}
 	path.SGID, path.PKey = ib.GIDFromAddr(from.WithZone("")), ib.DefaultPKey
 	var found bool
-	if path.GIDIndex, found = nic.Find(path.SGID, ib.GIDRoCEv2); !found {
+	path.GIDIndex, found = nic.Find(path.SGID, ib.GIDRoCEv2)
+	if !found {
 		return path, syscall.ENODEV
 	}
 	return path, nil

@@ -101,7 +101,8 @@ func (i *id) mgid(group netip.Addr) ib.GID {
 	default:
 		gid[2] = 0x60
 	}
-	if gid[0], gid[1], gid[3] = 0xff, 0x12, 0x1b; i.space == abi.CMPortSpaceUDP {
+	gid[0], gid[1], gid[3] = 0xff, 0x12, 0x1b
+	if i.space == abi.CMPortSpaceUDP {
 		gid[3] = 0x01
 	}
 	binary.BigEndian.PutUint16(gid[4:], uint16(i.path.PKey))
@@ -129,7 +130,8 @@ func (m *member) leave() {
 	delete(i.stack.members, m.number)
 	i.file.withdraw(func(e *event) bool { return e.member == m })
 	if slices.Contains(l.members, m) {
-		if l.members = without(l.members, m); m.record.MLID != 0 { // else the join is under way, and undoes itself
+		l.members = without(l.members, m)
+		if m.record.MLID != 0 { // else the join is under way, and undoes itself
 			l.release(m)
 		}
 	}

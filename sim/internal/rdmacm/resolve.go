@@ -126,7 +126,8 @@ func (i *id) resolveRoute(timeout time.Duration) (err error) {
 		i.later(func() { done(nil) })
 	} else {
 		fields := []string{"DGID", "SGID", "PKey", "NumPaths", "Reversible", "ServiceID", "TrafficClass"}
-		if record.NumPaths = 1; i.local.Addr().Is4() {
+		record.NumPaths = 1
+		if i.local.Addr().Is4() {
 			fields[len(fields)-1], record.QoSClass = "QoSClass", uint16(i.tos)
 		}
 		err = i.askSA(mad.Get, &record, fields, mads.Wait{Timeout: timeout}, done)
