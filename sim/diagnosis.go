@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/diagnosis"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -32,6 +33,7 @@ type Finding struct {
 
 	// Whose operation it was.
 	Host   string
+	Device string // such as mlx5_0
 	QPN    ib.QPN
 	Op     uverbs.Op
 	Status uverbs.Status // of its completion, if it failed
@@ -55,10 +57,10 @@ type Outcome string
 
 // The outcomes.
 const (
-	Failed  Outcome = "failed"  // it ended in an error
-	Stuck   Outcome = "stuck"   // it is waiting, or was when its QP was closed or flushed
-	Lost    Outcome = "lost"    // a UC or UD message or a MAD did not arrive, and its sender was not told
-	Misused Outcome = "misused" // one of the [Checks] caught the program breaking a rule
+	Failed  Outcome = Outcome(diagnosis.Failed)  // it ended in an error
+	Stuck   Outcome = Outcome(diagnosis.Stuck)   // it is waiting, or was when its QP was closed or flushed; or a wait got nothing
+	Lost    Outcome = Outcome(diagnosis.Lost)    // a UC or UD message or a MAD did not arrive, and its sender was not told
+	Misused Outcome = Outcome(diagnosis.Misused) // one of the [Checks] caught the program breaking a rule
 )
 
 // String says what happened, in one sentence.
@@ -91,16 +93,34 @@ func (d Diagnosis) String() string {
 
 // Diagnose says what has gone wrong so far. It changes nothing, and still works
 // after the programs have closed their devices, and after [Fabric.Close].
-func (f *Fabric) Diagnose() Diagnosis {
-	f.clock.Lock()
-	defer f.clock.Unlock()
-	w := &f.witness
-	d := Diagnosis{Packets: w.lastPackets()}
-	for _, j := range []*journal{&w.past, w.present(), &w.misuse} {
-		for _, e := range j.entries {
-			d.Findings = append(d.Findings, e.Finding)
-		}
-		d.Omitted += j.omitted
+//
+// For a fabric in a synctest bubble, Diagnose may also be called from outside the
+// bubble. Only then can it find [CauseMutex].
+func (f *Fabric) Diagnose() (d Diagnosis) {
+	var findings []diagnosis.Finding
+	f.clock.Observe(func() {
+		findings, d.Omitted = f.recorder.Findings()
+		d.Packets = f.recorder.Packets()
+	})
+	if lines := f.clock.StoppedByMutexes(); len(lines) > 0 {
+		findings = slices.Insert(findings, 0, diagnosis.StoppedTime(lines))
+	}
+	for _, found := range findings {
+		d.Findings = append(d.Findings, Finding{
+			Outcome(found.Outcome), Cause(found.Cause), found.Host, found.Device, found.QPN, found.Op, found.Status,
+			found.CreatedAt, found.Port, found.Key, found.Got, found.Want, found.Count, found.Sentence,
+		})
 	}
 	return d
+}
+
+// observe starts the diagnosis and joins the adapters' checks, once the fabric is up.
+func (f *Fabric) observe() {
+	config := diagnosis.Config{Network: f.network, GraphPort: f.graphPort, Delaying: f.faults.delaying}
+	for _, h := range f.hosts {
+		card := h.adapter.Inspect()
+		card.Monitor().Checker = &f.checker
+		config.Adapters = append(config.Adapters, &diagnosis.Adapter{Card: card, Host: h.name, Device: h.device, Name: h.String()})
+	}
+	f.recorder = diagnosis.Start(config)
 }

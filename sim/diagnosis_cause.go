@@ -1,9 +1,6 @@
 package sim
 
-import (
-	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
-	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
-)
+import "github.com/doorbell-rdma/doorbell/sim/internal/diagnosis"
 
 // Cause is why an operation went wrong. Later versions may add causes. The
 // comments say what a [Finding]'s Got and Want hold.
@@ -11,136 +8,65 @@ type Cause string
 
 // Causes in the network.
 const (
-	CauseInjected        Cause = "injected fault"
-	CauseCorrupted       Cause = "bad CRC"
-	CauseDeviceFailed    Cause = "device failed" // or was removed
-	CauseLinkDown        Cause = "link down"
-	CausePortNotActive   Cause = "port not active"
-	CauseNoSubnetManager Cause = "no subnet manager"
-	CauseNoRoute         Cause = "no route"     // or nobody has the address
-	CauseNotRoutable     Cause = "not routable" // RoCE v1 or a link-local address met a router
-	CauseHopLimit        Cause = "hop limit"
-	CauseNoSourceGID     Cause = "no source GID"
-	CauseSLToVL          Cause = "SL not carried"   // Got is the VL that it maps to
-	CauseNoWeight        Cause = "VL has no weight" // Got is the VL
-	CauseNoCredit        Cause = "VL has no credit" // Got is the VL
-	CausePortMTU         Cause = "too big for port" // the payload's size, or on Ethernet the frame's; the limit
-	CauseTimeout         Cause = "timeout"          // nothing was dropped, but no answer came in time
+	CauseInjected        Cause = Cause(diagnosis.Injected)
+	CauseCorrupted       Cause = Cause(diagnosis.Corrupted)
+	CauseDeviceFailed    Cause = Cause(diagnosis.DeviceFailed) // or was removed
+	CauseLinkDown        Cause = Cause(diagnosis.LinkDown)
+	CausePortNotActive   Cause = Cause(diagnosis.PortNotActive)
+	CauseNoSubnetManager Cause = Cause(diagnosis.NoSubnetManager)
+	CauseNoRoute         Cause = Cause(diagnosis.NoRoute)     // or nobody has the address
+	CauseNotRoutable     Cause = Cause(diagnosis.NotRoutable) // RoCE v1 or a link-local address met a router
+	CauseHopLimit        Cause = Cause(diagnosis.HopLimit)
+	CauseNoSourceGID     Cause = Cause(diagnosis.NoSourceGID)
+	CauseNoGRH           Cause = Cause(diagnosis.NoGRH)    // its destination is a virtual function, which needs one
+	CauseSLToVL          Cause = Cause(diagnosis.SLToVL)   // Got is the VL that it maps to
+	CauseNoWeight        Cause = Cause(diagnosis.NoWeight) // Got is the VL
+	CauseNoCredit        Cause = Cause(diagnosis.NoCredit) // Got is the VL
+	CausePortMTU         Cause = Cause(diagnosis.PortMTU)  // the payload's size, or on Ethernet the frame's; the limit
+	CauseTimeout         Cause = Cause(diagnosis.Timeout)  // nothing was dropped, but no answer came in time
 )
 
 // Causes at a queue pair.
 const (
-	CauseNoDoorbell     Cause = "no doorbell" // the request is in its ring, and the adapter was never told
-	CauseNoSuchQP       Cause = "no such QP"  // or it is of another type, or the peer answers another
-	CauseQPNotReady     Cause = "QP not ready"
-	CausePKey           Cause = "P_Key mismatch"    // the packet's; the receiver's
-	CauseQKey           Cause = "Q_Key mismatch"    // the packet's; the receiver's
-	CauseSequence       Cause = "out of sequence"   // the sender's PSN; the receiver's
-	CausePathMTU        Cause = "path MTU mismatch" // the packet's payload; the receiver's path MTU
-	CauseNoReceive      Cause = "no receive posted" // Got counts the RNR NAKs that the QP has had
-	CauseShortReceive   Cause = "receive too short" // the bytes that had come; the room
-	CauseTooLong        Cause = "message too long"  // its length; the limit
-	CauseInvalidRequest Cause = "invalid request"   // any other that the receiver does not serve
-	CauseCQOverrun      Cause = "CQ overrun"        // Want is the size of the ring
+	CauseNoDoorbell     Cause = Cause(diagnosis.NoDoorbell) // the request is in its ring, and the adapter was never told
+	CauseNoSuchQP       Cause = Cause(diagnosis.NoSuchQP)   // or it is of another type, or the peer answers another
+	CauseQPNotReady     Cause = Cause(diagnosis.QPNotReady)
+	CausePKey           Cause = Cause(diagnosis.PKey)           // the packet's; the receiver's
+	CauseQKey           Cause = Cause(diagnosis.QKey)           // the packet's; the receiver's
+	CauseSequence       Cause = Cause(diagnosis.Sequence)       // the sender's PSN; the receiver's
+	CausePathMTU        Cause = Cause(diagnosis.PathMTU)        // the packet's payload; the receiver's path MTU
+	CauseNoReceive      Cause = Cause(diagnosis.NoReceive)      // Got counts the RNR NAKs that the QP has had
+	CauseShortReceive   Cause = Cause(diagnosis.ShortReceive)   // the bytes that had come; the room
+	CauseTooLong        Cause = Cause(diagnosis.TooLong)        // its length; the limit
+	CauseInvalidRequest Cause = Cause(diagnosis.InvalidRequest) // any other that the receiver does not serve
+	CauseCQOverrun      Cause = Cause(diagnosis.CQOverrun)      // Want is the size of the ring
 )
 
 // Causes in a memory key, which is a [Finding]'s Key.
 const (
-	CauseUnknownKey   Cause = "unknown key"
-	CauseStaleKey     Cause = "stale key"   // its region is closed, or its window is not bound
-	CauseForeignKey   Cause = "foreign key" // of another PD, or a window bound to another QP
-	CauseMissingRight Cause = "missing access right"
-	CauseOutOfRange   Cause = "out of range"
-	CauseBadWindow    Cause = "bad window" // it cannot be bound or invalidated so
+	CauseUnknownKey   Cause = Cause(diagnosis.UnknownKey)
+	CauseStaleKey     Cause = Cause(diagnosis.StaleKey)   // its region is closed, or its window is not bound
+	CauseForeignKey   Cause = Cause(diagnosis.ForeignKey) // of another PD, or a window bound to another QP
+	CauseMissingRight Cause = Cause(diagnosis.MissingRight)
+	CauseOutOfRange   Cause = Cause(diagnosis.OutOfRange)
+	CauseMemoryGone   Cause = Cause(diagnosis.MemoryGone) // unmapped or write-protected while it was registered
+	CauseBadWindow    Cause = Cause(diagnosis.BadWindow)  // it cannot be bound or invalidated so
+)
+
+// Causes of a wait that gets nothing. The first two need [CheckWaiters].
+const (
+	CauseUnsignaled Cause = Cause(diagnosis.Unsignaled) // the request succeeded, and raises no completion
+	CauseWrongCQ    Cause = Cause(diagnosis.WrongCQ)    // Got counts the completions in the other CQ, if it is on this adapter
+	CauseMutex      Cause = Cause(diagnosis.Mutex)      // Got counts the goroutines that wait for one; CreatedAt is where one does
 )
 
 // Misuse, each with the one of the [Checks] that finds it.
 const (
-	CauseBufferChanged Cause = "send buffer changed" // CheckBuffers
-	CauseMRInUse       Cause = "MR closed in use"    // CheckMRs
-	CauseCQDepth       Cause = "CQ over its depth"   // CheckCQDepth: the completions; the depth asked for
-	CauseAsleep        Cause = "asleep on a CQ"      // CheckWaiters: Got counts the completions
-	CauseMalformedWQE  Cause = "malformed WQE"       // CheckRings: the field's value; the right one, if there is one
-	CauseBadDoorbell   Cause = "bad doorbell"        // CheckRings: likewise
-	CauseBadAttribute  Cause = "bad attribute"       // CheckRings: one that Linux accepts, and changes in silence
+	CauseBufferChanged Cause = Cause(diagnosis.BufferChanged) // CheckBuffers
+	CauseMRInUse       Cause = Cause(diagnosis.MRInUse)       // CheckMRs
+	CauseCQDepth       Cause = Cause(diagnosis.CQDepth)       // CheckCQDepth: the completions; the depth asked for
+	CauseAsleep        Cause = Cause(diagnosis.Asleep)        // CheckWaiters: Got counts the completions
+	CauseMalformedWQE  Cause = Cause(diagnosis.MalformedWQE)  // CheckRings: the field's value; the right one, if there is one
+	CauseBadDoorbell   Cause = Cause(diagnosis.BadDoorbell)   // CheckRings: likewise
+	CauseBadAttribute  Cause = Cause(diagnosis.BadAttribute)  // CheckRings: one that Linux accepts, and changes in silence
 )
-
-func causeOfDrop(reason fabric.Reason) Cause {
-	switch reason {
-	case fabric.Injected:
-		return CauseInjected
-	case fabric.BadCRC:
-		return CauseCorrupted
-	case fabric.LinkDown, fabric.LostWithLink:
-		return CauseLinkDown
-	case fabric.PortNotActive:
-		return CausePortNotActive
-	case fabric.Unroutable, fabric.WrongDestination, fabric.UnknownMAC, fabric.NoNeighbour, fabric.BadDirectedRoute:
-		return CauseNoRoute
-	case fabric.RoCEv1AtRouter, fabric.LinkLocalAtRouter:
-		return CauseNotRoutable
-	case fabric.HopLimitReached:
-		return CauseHopLimit
-	case fabric.NoSourceGID:
-		return CauseNoSourceGID
-	case fabric.MappedToVL15, fabric.VLNotOperational:
-		return CauseSLToVL
-	case fabric.NoWeight:
-		return CauseNoWeight
-	case fabric.HeadOfQueueExpired, fabric.VL15Overflow:
-		return CauseNoCredit
-	case fabric.ExceedsMTU, fabric.FrameTooLong:
-		return CausePortMTU
-	case fabric.NoSuchQP, fabric.WrongTransport:
-		return CauseNoSuchQP
-	case fabric.WrongQPState:
-		return CauseQPNotReady
-	case fabric.BadPKey:
-		return CausePKey
-	case fabric.BadQKey:
-		return CauseQKey
-	case fabric.NoReceive:
-		return CauseNoReceive
-	case fabric.OutOfSequence:
-		return CauseSequence
-	}
-	return CauseInvalidRequest
-}
-
-// causeOfIncident is empty for a step of the protocol, which explains nothing.
-var causeOfIncident = map[incident.Cause]Cause{
-	incident.UnknownKey:    CauseUnknownKey,
-	incident.StaleKey:      CauseStaleKey,
-	incident.UnboundWindow: CauseStaleKey,
-	incident.MemoryGone:    CauseStaleKey,
-	incident.OtherPD:       CauseForeignKey,
-	incident.OtherQP:       CauseForeignKey,
-	incident.MissingRight:  CauseMissingRight,
-	incident.OutOfRange:    CauseOutOfRange,
-	incident.NotAWindow:    CauseBadWindow,
-	incident.WindowInUse:   CauseBadWindow,
-
-	incident.BadResponse:       CausePathMTU,
-	incident.OtherPathMTU:      CausePathMTU,
-	incident.BadOpcodeSequence: CauseInvalidRequest,
-	incident.BadPayloadLength:  CauseInvalidRequest,
-	incident.OperationDisabled: CauseInvalidRequest,
-	incident.MisalignedAtomic:  CauseInvalidRequest,
-	incident.TooManyReads:      CauseInvalidRequest,
-	incident.ReceiveTooShort:   CauseShortReceive,
-	incident.MessageTooLong:    CauseTooLong,
-
-	incident.CQOverrun:         CauseCQOverrun,
-	incident.MalformedWQE:      CauseMalformedWQE,
-	incident.BadDoorbell:       CauseBadDoorbell,
-	incident.UnknownUAR:        CauseBadAttribute,
-	incident.MisalignedRecord:  CauseBadAttribute,
-	incident.RecvRingRounded:   CauseBadAttribute,
-	incident.RecvStrideInvalid: CauseBadAttribute,
-	incident.AttributeCut:      CauseBadAttribute,
-	incident.BufferChanged:     CauseBufferChanged,
-	incident.KeyInUse:          CauseMRInUse,
-	incident.CQOverDepth:       CauseCQDepth,
-	incident.AsleepOnArmedCQ:   CauseAsleep,
-	incident.AsleepOnUnarmedCQ: CauseAsleep,
-}

@@ -7,8 +7,10 @@ import (
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
+	"github.com/doorbell-rdma/doorbell/sim/internal/diagnosis"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/rdmacm"
 	"github.com/doorbell-rdma/doorbell/sim/internal/sidenet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/subnet"
@@ -35,7 +37,8 @@ type Fabric struct {
 	cm     rdmacm.Network
 	faults faults
 
-	witness witness
+	checker  misuse.Checker
+	recorder *diagnosis.Recorder
 }
 
 // New builds a fabric. When it returns, every port that has a link is active,

@@ -196,3 +196,5 @@ func enlist[T comparable](list *[]T, fault T) (remove func()) {
 	*list = append(*list, fault)
 	return func() { *list = slices.DeleteFunc(*list, func(other T) bool { return other == fault }) }
 }
+
+func (f *faults) delaying() bool { return slices.ContainsFunc(f.packets, (*packetFault).hasDelayed) }

@@ -60,8 +60,8 @@ func (f *file) Wait(ctx context.Context) error {
 	c := f.process.clock
 	c.Lock()
 	defer c.Unlock()
-	if channel := kernel.ChannelOf(f.opened); channel != nil && channel.Waiters != nil && !f.opened.Readiness().Readable() && channel.Waiters.Sleep() {
-		defer func() { channel.Waiters.Wake(errors.Is(ctx.Err(), context.DeadlineExceeded)) }()
+	if channel := kernel.ChannelOf(f.opened); channel != nil && !f.opened.Readiness().Readable() && channel.Sleep() {
+		defer func() { channel.Wake(errors.Is(ctx.Err(), context.DeadlineExceeded)) }()
 	}
 	err := c.Wait(ctx, &f.changed, func() bool { return f.closed || f.opened.Readiness().Readable() })
 	if f.closed {
@@ -140,6 +140,7 @@ func (f *file) Hooks() host.Hooks {
 		return host.Hooks{}
 	}
 	c, card := f.process.clock, kernel.Card(device.Ops)
+	monitor := card.Inspect().Monitor()
 	var seen uint64
 	return host.Hooks{
 		KeepsMemory: true,
@@ -148,11 +149,13 @@ func (f *file) Hooks() host.Hooks {
 			defer c.Unlock()
 			// A CQE since the last call may have come after the caller's poll.
 			if count, completed := card.Completions(); count == seen {
+				monitor.PolledNothing()
 				c.Idle(completed)
 			}
 			seen, _ = card.Completions()
 		},
 		RecvPosted: func(qp ib.QPN) {
+			monitor.ReceivePosted(qp)
 			if card.Flushing() {
 				c.Lock()
 				defer c.Unlock()

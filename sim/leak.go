@@ -3,12 +3,11 @@ package sim
 import (
 	"fmt"
 	"maps"
-	"reflect"
 	"runtime"
 	"slices"
-	"strings"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 )
 
 // Leak is something that was opened or created on a host and is not closed.
@@ -39,9 +38,9 @@ func (f *Fabric) Leaks() []Leak {
 			if open.closed {
 				name = "a mapping of " + name
 			}
-			leaks = append(leaks, Leak{h.name, name, programLine(open.origin)})
+			leaks = append(leaks, Leak{h.name, name, misuse.ProgramLine(open.origin)})
 			for _, o := range kernel.Objects(open.opened) {
-				leaks = append(leaks, Leak{h.name, o.Name, programLine(o.Origin)})
+				leaks = append(leaks, Leak{h.name, o.Name, misuse.ProgramLine(o.Origin)})
 			}
 		}
 	}
@@ -50,21 +49,7 @@ func (f *Fabric) Leaks() []Leak {
 
 // callers returns enough of the stack to reach past the driver.
 func callers() kernel.Origin {
-	const skip, depth = 3, 16
+	const skip, depth = 3, 32
 	var stack [depth]uintptr
 	return slices.Clone(stack[:runtime.Callers(skip, stack[:])])
-}
-
-// programLine returns the innermost caller that is not part of the library.
-func programLine(origin kernel.Origin) string {
-	module := strings.TrimSuffix(reflect.TypeFor[Leak]().PkgPath(), "sim")
-	for frames, more := runtime.CallersFrames(origin), len(origin) > 0; more; {
-		var frame runtime.Frame
-		frame, more = frames.Next()
-		name, ours := strings.CutPrefix(frame.Function, module)
-		if !ours || strings.HasPrefix(name, "tools/") || strings.HasSuffix(frame.File, "_test.go") {
-			return fmt.Sprintf("%s:%d", frame.File, frame.Line)
-		}
-	}
-	return ""
 }

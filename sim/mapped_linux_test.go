@@ -94,7 +94,7 @@ func TestMemoryThatGoesAwayIsAFinding(t *testing.T) {
 			check(t, c.spoil(owner.buf))
 			check(t, c.post(a, b))
 			a.next(c.status)
-			blames(t, f, sim.CauseStaleKey, "mapped")
+			blames(t, f, sim.CauseMemoryGone, "mapped")
 		})
 	}
 }

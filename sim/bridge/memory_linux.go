@@ -115,6 +115,11 @@ type region struct {
 	start, length uint64
 }
 
+// Place implements misuse.Foreign, so that send buffers are checked here too.
+func (r *region) Place() (process int, address memory.Address) {
+	return r.process.id, memory.Address(r.start)
+}
+
 func (r *region) holds(offset uint64, p []byte) bool {
 	return offset <= r.length && uint64(len(p)) <= r.length-offset
 }

@@ -8,7 +8,7 @@
 // In a testing/synctest bubble time is virtual: the fabric's clock is Go's
 // clock, and each event runs when both reach it.
 //
-// Every method but New, Lock and Virtual needs the lock. Events run with it held.
+// Every method but New, Lock, Virtual and those of bubble.go needs the lock. Events run with it held.
 package clock
 
 import (
@@ -31,6 +31,7 @@ const (
 type Clock struct {
 	mu      sync.Mutex
 	virtual bool
+	bubble  string // as stack dumps name it
 	start   time.Time
 	rand    *rand.Rand
 	jitter  time.Duration
@@ -60,6 +61,7 @@ type Clock struct {
 func New(seed uint64) *Clock {
 	return &Clock{
 		virtual: InBubble(),
+		bubble:  callersBubble(),
 		start:   time.Now(),
 		rand:    rand.New(rand.NewPCG(seed, 0)),
 		alarmAt: never,

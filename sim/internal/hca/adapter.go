@@ -23,6 +23,8 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/sim/internal/inspect"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -70,16 +72,9 @@ type Adapter struct {
 	// CQEs counts completions, and Completed is raised with each.
 	CQEs      uint64
 	Completed clock.Signal
-	// OnIncident, unless nil, hears why something failed.
-	OnIncident func(incident.Incident)
-	// OnFailure, unless nil, hears of each work request that ends in an error
-	// other than a flush.
-	OnFailure func(*QP, Work, transport.Status)
-	// OnStop, unless nil, is called before a command takes a queue pair to the
-	// Reset or Error state.
-	OnStop func(*QP, transport.State)
-	// Audit, unless nil, looks for misuse, which OnIncident hears of.
-	Audit *Audit
+	// Events and Monitor serve the diagnosis, and change nothing that a program can see.
+	inspect.Events
+	Monitor misuse.Monitor
 	// Watch, unless nil, sees each WQE and CQE.
 	Watch func(RingEvent)
 	// PortWatchers take the interrupt for port events.
@@ -104,6 +99,7 @@ type Adapter struct {
 	flushing    members[*QP]
 	anyFlushing atomic.Bool
 	overrun     clock.Event
+	foreignQPs  members[*QP] // of other processes
 
 	wqe *[MaxSendWQESize]byte
 	cqe [2 * cqeSize]byte
@@ -124,6 +120,7 @@ func New(node *fabric.Node, rank int, profile Profile) *Adapter {
 		qps:  newTable[QP](0x100, rank, profile.MaxQPs),
 		uars: newTable[UAR](0x10, 0, MaxUARs),
 	}
+	a.Monitor = misuse.Monitor{Checker: new(misuse.Checker), Clock: c, Report: a.Report}
 	a.overrun = clock.Event{Fire: a.failOverrunQPs, Order: a.order}
 	for p := range node.AllPorts {
 		port := &Port{Port: p, Ethernet: ethernet.Of(p), adapter: a}
@@ -145,7 +142,7 @@ func (a *Adapter) makeWQEBuffer() {
 // halt stops every queue pair when the firmware fails. It writes no more CQEs.
 func (a *Adapter) halt(c fabric.Condition) {
 	if c == fabric.Halted {
-		for q := range a.AllQPs {
+		for q := range a.qps.all {
 			q.enter(transport.Reset, transport.Attributes{})
 		}
 	}

@@ -1,204 +1,196 @@
 package hca
 
 import (
-	"hash/maphash"
-	"slices"
-
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-// Audit is the checks for misuse that hardware tolerates, most of the time. The
-// adapters of a fabric share one, since their programs share memory.
-type Audit struct {
-	Buffers, Keys, CQDepth, Waiters bool
+// This file reads the rings ahead of the adapter, to tell package misuse which
+// memory the posted requests name. It reads each WQE once.
 
-	seed maphash.Seed
-	// writes is the latest places that adapters have written to. Such a change
-	// to a send buffer is not the program's: the stock pingpongs receive into theirs.
-	writes  [4096]extent
-	written uint64 // counts writes
-	sealed  uint64 // those before this one may not grow
+// audit is a queue pair's requests, as the checks know them.
+type audit struct {
+	sends    misuse.Queue
+	receives postedReceives
+	filling  misuse.Queue // the receive that the adapter has taken from its ring
 }
 
-// NewAudit returns an audit with every check off.
-func NewAudit() *Audit { return &Audit{seed: maphash.MakeSeed()} }
-
-type extent struct{ from, to memory.Address }
-
-func extentOf(b []byte) extent {
-	return extent{memory.AddressOf(b), memory.AddressOf(b) + memory.Address(len(b))}
+// postedReceives is the receives that wait in a ring.
+type postedReceives struct {
+	misuse.Queue
+	read uint16 // how many of them the checks have read
+	next uint16 // in an SRQ, the slot after those
 }
 
-// bytesAt is nil for the memory of another process, which is not checked.
-func bytesAt(span transport.Span, length uint32) []byte {
-	if b, local := memory.Local(span.Memory); local {
-		return b[span.Offset:][:length]
+func (q *QP) startAudit() {
+	number := uint32(q.Number)
+	q.audit.sends = misuse.Queue{Use: misuse.Send, Number: number}
+	q.audit.receives.Queue = misuse.Queue{Use: misuse.Receive, Number: number}
+	q.audit.filling = q.audit.receives.Queue
+	if _, local := memory.Local(q.config.Record); !local {
+		q.adapter.foreignQPs.add(q)
 	}
-	return nil
 }
 
-// sum is zero for memory that the program has unmapped.
-func (a *Audit) sum(b []byte) (sum uint64) {
-	_ = memory.Guard(func() { sum = maphash.Bytes(a.seed, b) })
-	return sum
+// resetAudit forgets every request. A program may reuse the buffers of a dead adapter.
+func (q *QP) resetAudit() {
+	m := &q.adapter.Monitor
+	m.ReleaseAll(&q.audit.sends, q.adapter.working())
+	m.ReleaseAll(&q.audit.receives.Queue, false)
+	m.ReleaseAll(&q.audit.filling, false)
+	q.audit.receives.read = 0
+	if srq := q.config.SRQ; srq != nil {
+		srq.users.remove(q)
+	}
 }
 
-func (a *Audit) wrote(b []byte) {
-	e, last := extentOf(b), &a.writes[(a.written-1)%uint64(len(a.writes))]
-	if a.written > a.sealed && last.from <= e.from && e.from <= last.to {
-		last.to = max(last.to, e.to)
+// auditSends notes the buffers of the WQEs that a doorbell announces.
+func (q *QP) auditSends(from, to uint16) {
+	m := &q.adapter.Monitor
+	if !m.On(misuse.Buffers|misuse.MRs|misuse.Rings) || q.State() != transport.RTS {
 		return
 	}
-	a.writes[a.written%uint64(len(a.writes))] = e
-	a.written++
-}
-
-// mayHaveWritten reports whether a write from the given one on touched b, or has been forgotten.
-func (a *Audit) mayHaveWritten(b []byte, since uint64) bool {
-	if a.written-since > uint64(len(a.writes)) {
-		return true
+	if posted := uint32(to - q.send.fetched); posted > q.config.SendBlocks {
+		q.Report(incident.Incident{Cause: incident.BadDoorbell, QPN: q.Number, Field: "count of blocks in the ring", Got: uint64(posted)})
+		return
 	}
-	for e := extentOf(b); since < a.written; since++ {
-		if w := a.writes[since%uint64(len(a.writes))]; w.from < e.to && e.from < w.to {
-			return true
+	for index := from; index != to; {
+		m.Looks++
+		wqe, blocks, err := q.readWQE(index, to-index)
+		if err != nil || blocks > to-index {
+			return // NextRequest reports it
 		}
+		q.auditSend(index, wqe)
+		index += blocks
 	}
-	return false
 }
 
-// loan is one buffer of a send request, from its doorbell to its completion.
-type loan struct {
-	transport.Segment
-	index uint16 // of the WQE
-	bytes []byte // nil unless the adapter is to read them
-	sum   uint64
-	since uint64 // in Audit.written
-}
-
-// loans is a queue.
-type loans struct {
-	list []loan
-	head int
-}
-
-// borrow notes the buffers of the WQEs that a doorbell announces.
-func (q *QP) borrow(from, to uint16) {
-	audit := q.adapter.Audit
-	if !audit.Buffers && !audit.Keys || q.State() != transport.RTS || uint32(to-q.send.fetched) > q.config.SendBlocks {
+func (q *QP) auditSend(index uint16, wqe []byte) {
+	m, operation := &q.adapter.Monitor, opcodes[wqe[ctrlOpcode]].operation
+	if operation == transport.Local {
 		return
 	}
-	for index, left := from, int(to-from); left > 0; {
-		wqe, blocks, err := q.readWQE(index, uint16(left))
-		if err != nil || int(blocks) > left {
+	for at := SegmentSize + q.headerSize(wqe[ctrlOpcode]); at < len(wqe); at += SegmentSize {
+		s := parseSegment(wqe[at:])
+		if s.Length&inlineBit != 0 {
 			return
 		}
-		op := &opcodes[wqe[ctrlOpcode]]
-		for at := SegmentSize + q.headerSize(wqe[ctrlOpcode]); op.operation != transport.Local && at < len(wqe); at += SegmentSize {
-			l := loan{Segment: parseSegment(wqe[at:]), index: index, since: audit.written}
-			if l.Length&inlineBit != 0 {
-				break
-			}
-			if span, cause := q.Translate(l.Segment, 0, false); cause == 0 && l.Length > 0 {
-				if audit.Buffers && op.operation < transport.Read {
-					l.bytes, audit.sealed = bytesAt(span, l.Length), audit.written
-					l.sum = audit.sum(l.bytes)
-				}
-				q.loans.list = append(q.loans.list, l)
-			}
+		switch span, cause := q.Translate(s, 0, false); {
+		case cause != 0 || s.Length == 0: // the request will fail
+		case operation < transport.Read && m.On(misuse.Buffers):
+			m.Lend(&q.audit.sends, index, &q.adapter.Key(s.Key).audit, s, span)
+		default:
+			q.audit.sends.Hold(index, &q.adapter.Key(s.Key).audit)
 		}
-		index, left = index+blocks, left-int(blocks)
 	}
 }
 
-// giveBack ends a request's loans, and checks that its buffers are as they were.
-func (q *QP) giveBack(r *transport.Request, status transport.Status) {
-	audit, ls := q.adapter.Audit, &q.loans
-	for ; ls.head < len(ls.list) && int16(ls.list[ls.head].index-r.Index) <= 0; ls.head++ {
-		l := &ls.list[ls.head]
-		if l.bytes != nil && status == transport.Success && audit != nil && audit.Buffers &&
-			audit.sum(l.bytes) != l.sum && !audit.mayHaveWritten(l.bytes, l.since) {
-			q.Report(incident.Incident{Cause: incident.BufferChanged, QPN: q.Number, Key: l.Key, Address: l.Address, Length: uint64(l.Length)})
-		}
-	}
-	if ls.head > len(ls.list)/2 {
-		ls.list, ls.head = slices.Delete(ls.list, 0, ls.head), 0
-	}
-}
-
-// scattered counts data that goes into a CQE as written: the driver will copy it.
-func (q *QP) scattered(segments []transport.Segment, length int, responder bool) {
+// hold notes the keys that a receive names.
+func (a *Adapter) hold(queue *misuse.Queue, index uint16, pd PD, segments []transport.Segment) {
 	for _, s := range segments {
-		s.Length = min(s.Length, uint32(length))
-		length -= int(s.Length)
-		q.Translate(s, transport.LocalWrite, responder)
+		if k := a.Key(s.Key); k != nil && k.Value() == s.Key && k.PD == pd {
+			queue.Hold(index, &k.audit)
+		}
+	}
+}
+
+// auditTaken follows a receive from its ring to the queue pair that fills it.
+func (q *QP) auditTaken(r *transport.Receive, from *postedReceives, count uint16, pd PD) {
+	a := q.adapter
+	if from.read > 0 {
+		from.read--
+		a.Monitor.Release(&from.Queue, count)
+	}
+	if a.Monitor.On(misuse.MRs) {
+		a.hold(&q.audit.filling, 0, pd, r.Segments)
+	}
+}
+
+// unread returns the counts of the posted receives that the checks have not read.
+func (a *Adapter) unread(p *postedReceives, c counter, record memory.Region, entries uint32) (from, to uint16) {
+	a.Monitor.Looks++
+	c.refresh(record, recvWord)
+	waiting := max(p.read, uint16(min(uint32(c.posted-c.fetched), entries)))
+	a.Monitor.Looks += uint64(waiting - p.read)
+	from, p.read = c.fetched+p.read, waiting
+	return from, c.fetched + waiting
+}
+
+func (q *QP) auditReceives() {
+	if q == nil || q.config.SRQ != nil || q.State() == transport.Reset {
+		return
+	}
+	a, posted := q.adapter, &q.audit.receives
+	var r transport.Receive
+	for count, end := a.unread(posted, q.recv, q.config.Record, q.config.Recv.Entries); count != end; count++ {
+		r.Segments = r.Segments[:0]
+		a.readReceive(&r, &q.config.Recv, count, q.signatureSize())
+		a.hold(&posted.Queue, count, q.config.PD, r.Segments)
+	}
+}
+
+func (s *SRQ) auditReceives() {
+	a, posted := s.adapter, &s.audit
+	if posted.read == 0 {
+		posted.next = s.head
+	}
+	var r transport.Receive
+	for count, end := a.unread(posted, s.counter, s.Record, s.Ring.Entries); count != end; count++ {
+		r.Segments = r.Segments[:0]
+		posted.next = be.Uint16(a.readReceive(&r, &s.Ring, posted.next, SegmentSize)[srqNext:])
+		a.hold(&posted.Queue, count, s.PD, r.Segments)
+	}
+}
+
+// auditNewReceives catches up with the receive rings, which have no doorbell.
+// The driver in this process says which it has posted to, and another's does not.
+func (a *Adapter) auditNewReceives() {
+	posted, complete := a.Monitor.TakePosted()
+	for number := range posted {
+		a.QP(number).auditReceives()
+	}
+	others := a.foreignQPs.list
+	if !complete {
+		others = a.qps.slots
+	}
+	for _, q := range others {
+		q.auditReceives()
+	}
+	for s := range a.srqs.all {
+		s.auditReceives()
 	}
 }
 
 // auditClose reports the posted requests that name a key which is about to go.
-// A queue pair in the Error state touches no memory, so its requests do not count.
 func (k *Key) auditClose() {
-	var seen map[*SRQ]bool
-	for q := range k.adapter.AllQPs {
-		if q.State() == transport.Reset || q.State() == transport.Error {
-			continue
+	a := k.adapter
+	a.auditNewReceives()
+	for _, holder := range k.audit.Holders() {
+		var q *QP
+		if holder.Use != misuse.SharedReceive {
+			q = a.QP(ib.QPN(holder.Number))
+		} else if users := a.srqs.get(holder.Number).users.list; len(users) > 0 {
+			q = users[0]
 		}
-		named := func(s transport.Segment) bool { return s.Key == k.Value() && s.Length > 0 }
-		srq, use := q.config.SRQ, ""
-		switch r := q.Receiving(); {
-		case slices.ContainsFunc(q.loans.list[q.loans.head:], func(l loan) bool { return named(l.Segment) }):
-			use = "send"
-		case r != nil && slices.ContainsFunc(r.Segments, named):
-			use = "receive"
-		case srq == nil && q.config.PD == k.PD && q.hasReceive(named):
-			use = "receive"
-		case srq != nil && srq.PD == k.PD && !seen[srq]:
-			if seen == nil {
-				seen = map[*SRQ]bool{}
-			}
-			if seen[srq] = true; srq.hasReceive(named) {
-				use = "shared receive"
-			}
-		}
-		if use != "" {
-			q.Report(incident.Incident{Cause: incident.KeyInUse, QPN: q.Number, Key: k.Value(), Field: use})
+		if q != nil && q.State() != transport.Error { // in which it touches no memory
+			a.Report(incident.Incident{Cause: incident.KeyInUse, QPN: q.Number, Key: k.Value(), Field: string(holder.Use)})
 		}
 	}
 }
 
-// hasReceive reports whether a receive that waits in the ring has such a segment.
-func (q *QP) hasReceive(like func(transport.Segment) bool) bool {
-	var r transport.Receive
-	waiting := q.recv
-	waiting.refresh(q.config.Record, recvWord)
-	for i := range min(uint32(waiting.posted-waiting.fetched), q.config.Recv.Entries) {
-		r.Segments = r.Segments[:0]
-		q.adapter.readReceive(&r, &q.config.Recv, waiting.fetched+uint16(i), q.signatureSize())
-		if slices.ContainsFunc(r.Segments, like) {
-			return true
-		}
+// auditScatter excuses the buffers that a driver will copy data to from a CQE.
+func (q *QP) auditScatter(segments []transport.Segment, length int, responder bool) {
+	if !q.adapter.Monitor.On(misuse.Buffers) {
+		return
 	}
-	return false
-}
-
-func (s *SRQ) hasReceive(like func(transport.Segment) bool) bool {
-	var r transport.Receive
-	waiting, slot := s.counter, s.head
-	waiting.refresh(s.Record, recvWord)
-	for range min(uint32(waiting.posted-waiting.fetched), s.Ring.Entries) {
-		r.Segments = r.Segments[:0]
-		slot = be.Uint16(s.adapter.readReceive(&r, &s.Ring, slot, SegmentSize)[srqNext:])
-		if slices.ContainsFunc(r.Segments, like) {
-			return true
+	for _, s := range segments {
+		s.Length = min(s.Length, uint32(length))
+		length -= int(s.Length)
+		if k, offset, cause := q.resolve(s, transport.LocalWrite, responder); cause == 0 {
+			q.adapter.Monitor.Excuse(transport.Span{Memory: k.Memory, Offset: offset}, s.Length)
 		}
-	}
-	return false
-}
-
-// auditDepth follows each CQE. Rings are rounded up, which hides a depth that is too small.
-func (cq *CQ) auditDepth() {
-	if cq.since(cq.consumed) > cq.Asked && !cq.IgnoreOverrun && cq.Outstanding() > cq.Asked {
-		cq.adapter.Report(incident.Incident{Cause: incident.CQOverDepth, Queue: cq.Number, Got: uint64(cq.Outstanding()), Want: uint64(cq.Asked)})
 	}
 }

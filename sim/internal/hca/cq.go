@@ -5,6 +5,8 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 // A CQ's doorbell record is the consumer index and the arm request.
@@ -35,9 +37,9 @@ type CQConfig struct {
 	Events        EventQueue
 
 	// For a diagnosis.
-	Asked   uint32   // completions that the program asked it to hold
-	Channel *Channel // or nil
-	Origin  Origin
+	Asked   uint32          // completions that the program asked it to hold
+	Channel *misuse.Channel // or nil
+	Origin  misuse.Origin
 }
 
 // CQ is a completion queue. Its indexes count CQEs.
@@ -56,7 +58,7 @@ type CQ struct {
 	notified             uint32 // produced, at the last event
 	solicited            uint32 // produced, after the last solicited or failed CQE
 
-	consumedAtSleep uint32 // when a waiter last went to sleep on the channel
+	audit *misuse.CQ
 }
 
 // CreateCQ makes a completion queue.
@@ -74,17 +76,13 @@ func (a *Adapter) CreateCQ(config CQConfig) (*CQ, error) {
 	if cq.uar != nil {
 		cq.uar.cqs.add(cq)
 	}
-	if cq.Channel != nil {
-		cq.Channel.cqs.add(cq)
-	}
+	cq.audit = a.Monitor.NewCQ(cq.Number, cq.Origin, cq, cq.Channel)
 	return cq, nil
 }
 
 // Destroy frees the queue.
 func (cq *CQ) Destroy() {
-	if cq.Channel != nil {
-		cq.Channel.remove(cq)
-	}
+	cq.audit.Destroy()
 	if cq.uar != nil {
 		cq.uar.cqs.remove(cq)
 		cq.uar.goneCQs[cq.Number] = true
@@ -123,7 +121,7 @@ func (cq *CQ) Resize(ring CQRing) error {
 
 // push adds the CQE that the adapter has built. A solicited one, or an error,
 // also answers a request for solicited completions only.
-func (cq *CQ) push(solicited bool) {
+func (cq *CQ) push(from ib.QPN, solicited bool) {
 	switch entries := cq.Ring.Entries; {
 	case cq.overran:
 		if a := cq.adapter; a.Profile.LateOverrun {
@@ -139,8 +137,9 @@ func (cq *CQ) push(solicited bool) {
 	case solicited:
 		cq.solicited = cq.produced
 	}
-	if audit := cq.adapter.Audit; audit != nil && audit.CQDepth {
-		cq.auditDepth()
+	cq.audit.Completed(from)
+	if cq.since(cq.consumed) > cq.Asked && !cq.IgnoreOverrun {
+		cq.audit.CheckDepth(cq.Asked)
 	}
 	cq.adapter.CQEs++
 	cq.adapter.clock.Raise(&cq.adapter.Completed)
@@ -170,6 +169,7 @@ func (cq *CQ) write() error {
 func (cq *CQ) fail(cause incident.Cause) {
 	a := cq.adapter
 	cq.overran = true
+	cq.audit.SetArming(misuse.Ruined)
 	a.Report(incident.Incident{Cause: cause, Queue: cq.Number, Field: "completion ring", Want: uint64(cq.Ring.Entries)})
 	cq.Events.Post(EventCQError, cq.Number)
 	a.clock.After(&a.overrun, 0)
@@ -188,7 +188,7 @@ func (a *Adapter) failOverrunQPs() {
 
 // push adds the CQE that the queue pair has built to one of its CQs.
 func (q *QP) push(cq *CQ, solicited bool) {
-	cq.push(solicited)
+	cq.push(q.Number, solicited)
 	q.lostCQE = q.lostCQE || cq.overran
 }
 
@@ -203,10 +203,11 @@ func (cq *CQ) arm() uint32 {
 	}
 	cq.solicitedOnly = request&armSolicited != 0 && (!cq.armed || cq.solicitedOnly)
 	cq.armed = true
-	newest := cq.produced
+	newest, arming := cq.produced, misuse.ArmedForAll
 	if cq.solicitedOnly {
-		newest = cq.solicited
+		newest, arming = cq.solicited, misuse.ArmedForSolicited
 	}
+	cq.audit.SetArming(arming)
 	if age := cq.produced - newest; age < cq.since(request) && age < cq.produced-cq.notified {
 		cq.notify()
 	}
@@ -215,9 +216,7 @@ func (cq *CQ) arm() uint32 {
 
 func (cq *CQ) notify() {
 	cq.armed, cq.notified = false, cq.produced
-	if cq.Channel != nil {
-		cq.Channel.woken = true
-	}
+	cq.audit.SetArming(misuse.Unarmed)
 	cq.events++
 	cq.Events.Post(EventCompletion, cq.Number)
 }

@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"github.com/doorbell-rdma/doorbell/sim/internal/inspect"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -111,33 +112,36 @@ func (a *Adapter) succeed(e *cqe, length uint32, data []byte) {
 
 // Complete implements [transport.Card].
 func (q *QP) Complete(r *transport.Request, status transport.Status) {
-	if len(q.loans.list) > 0 {
-		q.giveBack(r, status)
-	}
+	q.adapter.Monitor.Release(&q.audit.sends, r.Index)
+	q.endedUnsignaled = status == transport.Success && !r.Signaled
 	switch {
 	case status != transport.Success:
-		q.reportFailure(workOf(r), status)
+		q.reportFailure(inspect.WorkOf(r), status)
 		q.pushError(q.config.SendCQ, cqeRequesterError, r.Opcode, r.Index, status)
 	case r.Signaled:
 		var data []byte
 		if r.ResponseInline {
-			if data = r.Data; q.adapter.Audit != nil {
-				q.scattered(r.Segments, len(data), false)
-			}
+			data = r.Data
+			q.auditScatter(r.Segments, len(data), false)
 		}
 		q.adapter.succeed(q.newCQE(cqeRequester, r.Opcode, r.Index), uint32(r.Length), data)
 		q.push(q.config.SendCQ, false)
+	default:
+		q.unsignaled = inspect.WorkOf(r)
+		q.adapter.Monitor.FinishedUnsignaled()
 	}
 }
 
 // FailReceive implements [transport.Card].
 func (q *QP) FailReceive(r *transport.Receive, status transport.Status) {
-	q.reportFailure(Work{Receive: true, Length: r.Length}, status)
+	q.adapter.Monitor.ReleaseAll(&q.audit.filling, false)
+	q.reportFailure(inspect.Work{Receive: true, Length: r.Length}, status)
 	q.pushError(q.config.RecvCQ, cqeResponderError, 0, r.Index, status)
 }
 
 // Deliver implements [transport.Card].
 func (q *QP) Deliver(r *transport.Receive, p *wire.Packet, length uint32, inline bool) {
+	q.adapter.Monitor.ReleaseAll(&q.audit.filling, false)
 	kind, extra := uint8(cqeSend), uint32(q.PKeyIndex())
 	switch {
 	case p.Opcode.Has(wire.Write):
@@ -155,9 +159,8 @@ func (q *QP) Deliver(r *transport.Receive, p *wire.Packet, length uint32, inline
 	}
 	var data []byte
 	if inline {
-		if data = p.Payload; q.adapter.Audit != nil {
-			q.scattered(r.Segments, len(data), true)
-		}
+		data = p.Payload
+		q.auditScatter(r.Segments, len(data), true)
 	}
 	q.adapter.succeed(e, length, data)
 	q.push(q.config.RecvCQ, p.Solicited)

@@ -1,49 +1,110 @@
 package hca
 
 import (
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/inspect"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-// This file is what a diagnosis may know of an adapter, and no program can.
+// Inspect returns the adapter as the diagnosis sees it.
+func (a *Adapter) Inspect() inspect.Card { return inspected{a} }
 
-// Origin is the stack of the call that made an object, if that is known.
-type Origin = []uintptr
+type inspected struct{ a *Adapter }
 
-// Work names a work request.
-type Work struct {
-	Receive   bool
-	Operation transport.Operation
-	Extra     transport.Extra
-	Length    uint64
+func (c inspected) Node() *fabric.Node       { return c.a.Node }
+func (c inspected) Events() *inspect.Events  { return &c.a.Events }
+func (c inspected) Monitor() *misuse.Monitor { return &c.a.Monitor }
+
+func (c inspected) QP(number ib.QPN) inspect.QP {
+	if q := c.a.QP(number); q != nil {
+		return q
+	}
+	return nil
 }
 
-func workOf(r *transport.Request) Work {
-	return Work{Operation: r.Operation, Extra: r.Extra, Length: r.Length}
+func (c inspected) CQ(number uint32) *misuse.CQ {
+	if cq := c.a.cqs.get(number); cq != nil {
+		return cq.audit
+	}
+	return nil
 }
 
-func (q *QP) reportFailure(w Work, status transport.Status) {
+func (c inspected) Key(value uint32) (inspect.Key, bool) {
+	if k := c.a.Key(value); k != nil {
+		return k.info(), true
+	}
+	return inspect.Key{}, false
+}
+
+func (c inspected) QPs(yield func(inspect.QP) bool) {
+	c.a.qps.all(func(q *QP) bool { return yield(q) })
+}
+
+func (c inspected) CQs(yield func(*misuse.CQ) bool) {
+	c.a.cqs.all(func(cq *CQ) bool { return yield(cq.audit) })
+}
+
+func (c inspected) Keys(yield func(inspect.Key) bool) {
+	c.a.keys.all(func(k *Key) bool { return yield(k.info()) })
+}
+
+func (t *table[T]) all(yield func(*T) bool) {
+	for _, v := range t.slots {
+		if v != nil && !yield(v) {
+			return
+		}
+	}
+}
+
+// Key returns the region or window at a key's index, whatever its tag, or nil.
+func (a *Adapter) Key(value uint32) *Key { return a.keys.get(value >> 8) }
+
+func (k *Key) info() inspect.Key {
+	return inspect.Key{Value: k.Value(), Start: k.Start, Length: k.Length, Access: k.Access, Origin: k.Origin}
+}
+
+func (a *Adapter) working() bool { return a.Node.Health.Condition == fabric.Working }
+
+// Consumption implements [misuse.Ring].
+func (cq *CQ) Consumption() (held, taken uint32) {
+	held = cq.Outstanding()
+	return held, cq.consumed
+}
+
+func (q *QP) reportFailure(w inspect.Work, status transport.Status) {
 	if a := q.adapter; a.OnFailure != nil && status != transport.Flushed {
 		a.OnFailure(q, w, status)
 	}
 }
 
-// Oldest returns the first send request that is not complete, and its path.
-func (q *QP) Oldest() (w Work, path transport.Path, exists bool) {
-	switch r := q.Progress().Oldest; {
-	case r == nil:
-		return w, path, false
-	case q.Service == transport.UD:
-		return workOf(r), r.Path, true
-	default:
-		return workOf(r), q.Attributes().Path, true
+// Info implements [inspect.QP].
+func (q *QP) Info() inspect.QPInfo {
+	c := &q.config
+	info := inspect.QPInfo{Number: q.Number, Service: q.Service, Port: q.port.Port, SendCQ: c.SendCQ.audit, RecvCQ: c.RecvCQ.audit, Origin: c.Origin}
+	if c.SRQ != nil {
+		info.SRQ = c.SRQ.Number
 	}
+	if q.endedUnsignaled {
+		info.Unsignaled = &q.unsignaled
+	}
+	return info
 }
 
-// Unannounced returns a request that the program has put into the send ring
-// and rung no doorbell for. It does not look into another process.
-func (q *QP) Unannounced() (w Work, exists bool) {
+// AwaitsMessage implements [inspect.QP].
+func (q *QP) AwaitsMessage() bool {
+	waiting, record := q.recv, q.config.Record
+	if srq := q.config.SRQ; srq != nil {
+		waiting, record = srq.counter, srq.Record
+	}
+	return q.Receiving() != nil || waiting.take(record)
+}
+
+// Unannounced implements [inspect.QP]. It does not look into another process,
+// whose driver leaves old WQEs in the ring after a reset.
+func (q *QP) Unannounced() (w inspect.Work, exists bool) {
 	ring, local := q.config.Recv.Memory.(memory.Bytes)
 	slot := q.send.offset + uint64(uint32(q.send.rung)&(q.config.SendBlocks-1))*BlockSize
 	if !local || q.config.SendBlocks == 0 || slot+BlockSize > uint64(len(ring)) || q.State() != transport.RTS {
@@ -51,7 +112,7 @@ func (q *QP) Unannounced() (w Work, exists bool) {
 	}
 	ctrl := peek(ring[slot:])
 	op := &opcodes[ctrl[ctrlOpcode]]
-	return Work{Operation: op.operation, Extra: op.extra},
+	return inspect.Work{Operation: op.operation, Extra: op.extra},
 		be.Uint16(ctrl[ctrlIndex:]) == q.send.rung && ib.QPN(be.Uint32(ctrl[ctrlQPN:])>>8) == q.Number
 }
 
@@ -65,32 +126,3 @@ func peek(slot []byte) (head [doorbellSize]byte) {
 	}
 	return head
 }
-
-// AllQPs yields the queue pairs, lowest number first.
-func (a *Adapter) AllQPs(yield func(*QP) bool) { a.qps.all(yield) }
-
-// AllCQs yields the completion queues, lowest number first.
-func (a *Adapter) AllCQs(yield func(*CQ) bool) { a.cqs.all(yield) }
-
-func (t *table[T]) all(yield func(*T) bool) {
-	for _, v := range t.slots {
-		if v != nil && !yield(v) {
-			return
-		}
-	}
-}
-
-// CQ returns the completion queue with that number, or nil.
-func (a *Adapter) CQ(number uint32) *CQ { return a.cqs.get(number) }
-
-// Key returns the region or window at a key's index, whatever its tag, or nil.
-func (a *Adapter) Key(value uint32) *Key { return a.keys.get(value >> 8) }
-
-// Origin returns where the queue pair was made.
-func (q *QP) Origin() Origin { return q.config.Origin }
-
-// SRQ returns the queue pair's shared receive queue, or nil.
-func (q *QP) SRQ() *SRQ { return q.config.SRQ }
-
-// QP returns the queue pair with that number on the port's adapter, or nil.
-func (p *Port) QP(number ib.QPN) *QP { return p.adapter.QP(number) }

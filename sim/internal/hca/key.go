@@ -3,6 +3,7 @@ package hca
 import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -16,7 +17,7 @@ type RegionConfig struct {
 	Memory        memory.Region
 	Start, Length uint64 // as work requests address it
 	Access        transport.Access
-	Origin        Origin
+	Origin        misuse.Origin
 }
 
 // Key is a memory region or window: an mkey. Its value is a 24-bit index and an
@@ -27,6 +28,7 @@ type Key struct {
 	index   uint32
 	tag     uint8
 	qpn     ib.QPN
+	audit   misuse.Key
 
 	window, free    bool
 	peerInvalidates bool
@@ -64,7 +66,7 @@ func (k *Key) Reconfigure(config RegionConfig) { k.RegionConfig = config }
 
 // Destroy frees the key.
 func (k *Key) Destroy() {
-	if audit := k.adapter.Audit; audit != nil && audit.Keys && !k.window {
+	if k.adapter.Monitor.On(misuse.MRs) && !k.window {
 		k.auditClose()
 	}
 	k.adapter.keys.remove(k.index)
@@ -120,23 +122,29 @@ func (q *QP) reach(pd PD, s transport.Segment, need transport.Access) (*Key, uin
 
 // Translate implements [transport.Card].
 func (q *QP) Translate(s transport.Segment, need transport.Access, responder bool) (transport.Span, incident.Cause) {
+	k, offset, cause := q.resolve(s, need, responder)
+	if cause != 0 {
+		return transport.Span{}, cause
+	}
+	span := transport.Span{Memory: k.Memory, Offset: offset}
+	if need&^transport.RemoteRead != 0 {
+		span.Memory = q.adapter.Monitor.Writable(&k.audit, k.Memory)
+	}
+	return span, 0
+}
+
+// resolve checks an access, and returns the region that it ends in and its offset there.
+func (q *QP) resolve(s transport.Segment, need transport.Access, responder bool) (*Key, uint64, incident.Cause) {
 	pd := q.config.PD
 	if srq := q.config.SRQ; srq != nil && responder && need == transport.LocalWrite {
 		pd = srq.PD // the buffer was posted there
 	}
 	k, offset, cause := q.reach(pd, s, need)
-	if cause == 0 && k.window {
-		s.Key, s.Address = k.target.Key, k.target.Address+offset
-		k, offset, cause = q.reachThroughWindow(pd, s, need)
+	if cause != 0 || !k.window {
+		return k, offset, cause
 	}
-	if cause != 0 {
-		return transport.Span{}, cause
-	}
-	span := transport.Span{Memory: k.Memory, Offset: offset}
-	if audit := q.adapter.Audit; audit != nil && need&^transport.RemoteRead != 0 {
-		audit.wrote(bytesAt(span, s.Length))
-	}
-	return span, 0
+	s.Key, s.Address = k.target.Key, k.target.Address+offset
+	return q.reachThroughWindow(pd, s, need)
 }
 
 // reachThroughWindow checks the region under a window that grants some rights.

@@ -6,7 +6,9 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/sim/internal/inspect"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -40,7 +42,7 @@ type QPConfig struct {
 	BlockLoopback bool
 
 	Events EventQueue
-	Origin Origin
+	Origin misuse.Origin
 }
 
 // QP is a queue pair: the rings round a [transport.QP], whose [transport.Card] it is.
@@ -60,7 +62,11 @@ type QP struct {
 		doorbell clock.Event
 	}
 	recv  counter
-	loans loans // empty without an audit
+	audit audit
+
+	// The request that was finished last, if it succeeded without a completion.
+	unsignaled      inspect.Work
+	endedUnsignaled bool
 
 	responseInlineLimit int
 	lostCQE             bool // to a CQ that has overrun
@@ -82,6 +88,7 @@ func (a *Adapter) CreateQP(config QPConfig) (*QP, error) {
 		q.responseInlineLimit = config.SendCQ.inlineLimit()
 	}
 	q.Init(protocol, q, a.Node.Fabric, &a.pool)
+	q.startAudit()
 	q.send.offset = uint64(config.Recv.Entries) * uint64(config.Recv.Stride)
 	q.send.doorbell = clock.Event{Fire: q.look, Order: protocol.Order}
 
@@ -102,6 +109,7 @@ func (q *QP) Destroy() {
 		q.uar.qps.remove(q)
 		q.uar.goneQPs[q.Number] = true
 	}
+	q.adapter.foreignQPs.remove(q)
 	q.adapter.qps.remove(uint32(q.Number))
 }
 
@@ -132,6 +140,9 @@ func (q *QP) enter(to transport.State, attrs transport.Attributes) {
 	switch to {
 	case transport.Init:
 		q.port = a.Ports[attrs.Port-1]
+		if srq := q.config.SRQ; srq != nil && q.State() == transport.Reset {
+			srq.users.add(q)
+		}
 	case transport.Error:
 		q.send.posted = q.send.rung
 	}
@@ -143,7 +154,8 @@ func (q *QP) enter(to transport.State, attrs transport.Attributes) {
 	q.unschedule()
 	a.clock.Cancel(&q.send.doorbell)
 	q.pace.stop(a.clock)
-	q.send.counter, q.send.rung, q.recv, q.loans = counter{}, 0, counter{}, loans{}
+	q.send.counter, q.send.rung, q.recv, q.endedUnsignaled = counter{}, 0, counter{}, false
+	q.resetAudit()
 	a.flushing.remove(q)
 	a.anyFlushing.Store(len(a.flushing.list) > 0)
 }
@@ -155,9 +167,7 @@ func (q *QP) ring() {
 	if q.config.SendBlocks == 0 || q.State() == transport.Reset || announced.posted == q.send.rung {
 		return
 	}
-	if q.adapter.Audit != nil {
-		q.borrow(q.send.rung, announced.posted)
-	}
+	q.auditSends(q.send.rung, announced.posted)
 	q.send.rung = announced.posted
 	q.lookSoon()
 }
@@ -180,6 +190,7 @@ func (q *QP) look() {
 func (q *QP) Failed() {
 	switch a := q.adapter; {
 	case q.config.SRQ != nil:
+		q.config.SRQ.users.remove(q)
 		q.Notify(transport.LastWQEReached)
 	case q.config.Recv.Entries > 0:
 		// The flag is set first, so that a receive posted meanwhile is seen

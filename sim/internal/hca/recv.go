@@ -3,6 +3,7 @@ package hca
 import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 )
 
@@ -66,7 +67,7 @@ func (a *Adapter) readReceive(r *transport.Receive, ring *RecvRing, slot uint16,
 // NextReceive implements [transport.Card].
 func (q *QP) NextReceive(r *transport.Receive) bool {
 	if srq := q.config.SRQ; srq != nil {
-		return srq.next(r)
+		return srq.next(r, q)
 	}
 	r.Index = q.recv.fetched
 	if q.config.Recv.Entries == 0 || !q.recv.take(q.config.Record) {
@@ -75,6 +76,7 @@ func (q *QP) NextReceive(r *transport.Receive) bool {
 	skip := q.signatureSize()
 	wqe := q.adapter.readReceive(r, &q.config.Recv, r.Index, skip)
 	q.adapter.emit(RingEvent{Kind: RecvWQERead, Queue: uint32(q.Number), Index: uint32(r.Index), Bytes: wqe[min(skip, len(wqe)):]})
+	q.auditTaken(r, &q.audit.receives, r.Index, q.config.PD)
 	return true
 }
 
@@ -104,6 +106,9 @@ type SRQ struct {
 	adapter *Adapter
 	counter
 	head uint16
+
+	audit postedReceives
+	users members[*QP] // those that may take a receive
 }
 
 // CreateSRQ makes a shared receive queue.
@@ -111,13 +116,17 @@ func (a *Adapter) CreateSRQ(config SRQConfig) (srq *SRQ, err error) {
 	a.makeWQEBuffer()
 	srq = &SRQ{SRQConfig: config, adapter: a}
 	srq.Number, err = a.srqs.add(srq)
+	srq.audit.Queue = misuse.Queue{Use: misuse.SharedReceive, Number: srq.Number}
 	return srq, err
 }
 
 // Destroy frees the queue.
-func (s *SRQ) Destroy() { s.adapter.srqs.remove(s.Number) }
+func (s *SRQ) Destroy() {
+	s.adapter.Monitor.ReleaseAll(&s.audit.Queue, false)
+	s.adapter.srqs.remove(s.Number)
+}
 
-func (s *SRQ) next(r *transport.Receive) bool {
+func (s *SRQ) next(r *transport.Receive, q *QP) bool {
 	if !s.take(s.Record) {
 		return false
 	}
@@ -125,6 +134,7 @@ func (s *SRQ) next(r *transport.Receive) bool {
 	wqe := s.adapter.readReceive(r, &s.Ring, r.Index, SegmentSize)
 	s.adapter.emit(RingEvent{Kind: SRQWQERead, Queue: s.Number, Index: uint32(r.Index), Bytes: wqe})
 	s.head = be.Uint16(wqe[srqNext:])
+	q.auditTaken(r, &s.audit, s.fetched-1, s.PD)
 	if s.Limit > 0 {
 		s.refresh(s.Record, recvWord)
 		if uint32(s.posted-s.fetched) < s.Limit {

@@ -1,7 +1,7 @@
 // Package incident names what goes wrong inside a simulated host.
 //
 // A program sees only a status or an event, as on hardware. The reason goes to
-// one hook, hca.Adapter.OnIncident. Packets that are discarded go to the
+// one hook, inspect.Events.OnIncident. Packets that are discarded go to the
 // fabric's OnDrop instead, wherever that happens.
 package incident
 
@@ -27,6 +27,9 @@ type Incident struct {
 
 	Field     string // of a WQE, a doorbell or a command
 	Got, Want uint64
+
+	// Suspected says that a check cannot be sure, since a correct program might do the same.
+	Suspected bool
 }
 
 // Cause is why something failed. Zero is no failure.
@@ -78,7 +81,7 @@ const (
 	AttributeCut
 	ReadsTurnedOff
 
-	// Only an audit finds these.
+	// Only package misuse finds these.
 	BufferChanged
 	KeyInUse
 	CQOverDepth

@@ -6,7 +6,9 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/inspect"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
@@ -46,6 +48,8 @@ type Card interface {
 	// not see each post calls PollFlushing from time to time.
 	RecvPosted(ib.QPN)
 	PollFlushing()
+	// Inspect returns the card as the diagnosis sees it.
+	Inspect() inspect.Card
 }
 
 // Identity is what never changes about a device.
@@ -117,7 +121,7 @@ type MR interface {
 type CQConfig struct {
 	Depth               uint32
 	Flags               uint64
-	Channel             *Channel // or nil
+	Channel             *misuse.Channel // or nil
 	Completions, Events *EventSource
 }
 

@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
@@ -15,7 +16,7 @@ type eventFile struct {
 	kind    uint16 // abi.ObjectCompChannel or abi.ObjectAsyncEvent
 	owner   *uverbsFile
 	closed  bool
-	channel Channel
+	channel misuse.Channel
 
 	queue  []event // from next on
 	next   int
@@ -24,16 +25,8 @@ type eventFile struct {
 	message [16]byte // here so that a read allocates nothing
 }
 
-// Channel is a completion channel. The driver of its queues may set Waiters.
-type Channel struct {
-	Waiters interface {
-		Sleep() bool
-		Wake(timedOut bool)
-	}
-}
-
 // ChannelOf returns nil for any file but a completion channel.
-func ChannelOf(f File) *Channel {
+func ChannelOf(f File) *misuse.Channel {
 	if events, _ := f.(*eventFile); events != nil && events.kind == abi.ObjectCompChannel {
 		return &events.channel
 	}

@@ -70,7 +70,7 @@ func (u *userContext) CreateCQ(c *kernel.Command, config kernel.CQConfig) kernel
 		Timestamps:    config.Flags&abi.CQFlagsTimestampCompletion != 0,
 		Events:        eventQueue{config.Completions, config.Events},
 		Asked:         config.Depth,
-		Channel:       waitersOf(config.Channel),
+		Channel:       config.Channel,
 		Origin:        c.Origin,
 	})
 	if !accepted(c, status) {
@@ -79,16 +79,6 @@ func (u *userContext) CreateCQ(c *kernel.Command, config kernel.CQConfig) kernel
 	cq.hold()
 	respondNumber(c, cq.Number)
 	return cq
-}
-
-func waitersOf(channel *kernel.Channel) *hca.Channel {
-	if channel == nil {
-		return nil
-	}
-	if channel.Waiters == nil {
-		channel.Waiters = new(hca.Channel)
-	}
-	return channel.Waiters.(*hca.Channel)
 }
 
 func (u *userContext) uarOfCQ(c *kernel.Command, private mlx5abi.CreateCQ) uint32 {

@@ -53,7 +53,7 @@ func (k mkey) Keys() (lkey, rkey uint32) { return k.Value(), k.Value() }
 // Change implements [kernel.ChangeableMR].
 func (k mkey) Change(r kernel.Region) { k.Reconfigure(regionConfig(r, k.Origin)) }
 
-func regionConfig(r kernel.Region, origin hca.Origin) hca.RegionConfig {
+func regionConfig(r kernel.Region, origin []uintptr) hca.RegionConfig {
 	return hca.RegionConfig{PD: numberOf(r.PD), Memory: r.Memory, Start: r.IOVA, Length: r.Length, Access: r.Access, Origin: origin}
 }
 

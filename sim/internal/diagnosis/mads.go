@@ -1,4 +1,4 @@
-package sim
+package diagnosis
 
 import (
 	"fmt"
@@ -15,7 +15,7 @@ const mostLostMADs = 64
 // lostMAD is a transaction whose latest packet was dropped.
 type lostMAD struct {
 	drop
-	host    *Host
+	adapter *Adapter
 	message [mad.Size]byte
 }
 
@@ -24,33 +24,34 @@ func (l *lostMAD) isOf(p *wire.Packet) bool {
 	return l.Requester == p.Requester && ours.TID() == theirs.TID() && ours.Class() == theirs.Class()
 }
 
-// sentMAD forgets a loss when its transaction goes on.
-func (w *witness) sentMAD(p *wire.Packet) {
-	w.mads = slices.DeleteFunc(w.mads, func(l *lostMAD) bool { return l.isOf(p) })
+// onMAD forgets a loss when its transaction goes on.
+func (r *Recorder) onMAD(p *wire.Packet) {
+	r.lostMADs = slices.DeleteFunc(r.lostMADs, func(l *lostMAD) bool { return l.isOf(p) })
 }
 
-func (w *witness) droppedMAD(h *Host, d fabric.Drop) {
-	l := &lostMAD{drop: w.describe(d), host: h}
+func (r *Recorder) onMADDrop(a *Adapter, d fabric.Drop) {
+	l := &lostMAD{drop: r.keep(d), adapter: a}
 	copy(l.message[:], d.Packet.Payload)
 	m := mad.Message(l.message[:])
 	// Nobody misses a second answer, and a connection's first packet does the work of an RTU.
 	if d.Reason == fabric.UnexpectedMAD && m.Method().IsResponse() || m.Class() == mad.ClassCM && m.AttributeID() == mad.AttrReadyToUse {
 		return
 	}
-	if w.mads = append(w.mads, l); len(w.mads) > mostLostMADs {
-		w.addLostMAD(&w.past, w.mads[0])
-		w.mads = slices.Delete(w.mads, 0, 1)
+	r.lostMADs = append(r.lostMADs, l)
+	if len(r.lostMADs) > mostLostMADs {
+		r.addLostMAD(&r.past, r.lostMADs[0])
+		r.lostMADs = slices.Delete(r.lostMADs, 0, 1)
 	}
 }
 
-func (w *witness) addLostMAD(j *journal, l *lostMAD) {
+func (r *Recorder) addLostMAD(j *journal, l *lostMAD) {
 	m := mad.Message(l.message[:])
-	why := w.explainDrop(&l.drop)
-	if l.reason == fabric.UnexpectedMAD && m.Class() == mad.ClassSA && w.unmanaged() {
-		why.cause, why.text = CauseNoSubnetManager, why.text+", since there is no subnet manager"
+	why := r.explainDrop(&l.drop)
+	if l.reason == fabric.UnexpectedMAD && m.Class() == mad.ClassSA && r.unmanaged() {
+		why.cause, why.text = NoSubnetManager, why.text+", since there is no subnet manager"
 	}
-	j.add(topic{outcome: Lost, cause: why.cause, host: l.host, object: uint32(m.Class()), port: l.port}, func() Finding {
-		f := w.finding(nil, why, fmt.Sprintf("%s: a MAD (%v) was lost", l.host.name, m))
+	j.add(topic{outcome: Lost, cause: why.cause, adapter: l.adapter, object: uint32(m.Class()), port: l.port}, func() Finding {
+		f := r.finding(l.adapter, nil, fmt.Sprintf("a MAD (%v) was lost", m), why)
 		f.QPN = l.Requester.QPN
 		return f
 	})
