@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
@@ -112,6 +113,22 @@ func TestEveryRailCarriesConnectionsAndMADs(t *testing.T) {
 		}
 		writeBetween(t, f.Host(0), f.Host(1).Adapters()[2], uverbs.QPConfig{}, uverbs.ConnectConfig{}, uverbs.Success)
 	})
+}
+
+func TestAnOutsideProgramGetsEveryAdapter(t *testing.T) {
+	f := simtest.NewWith(t, sim.Config{Topology: got(topo.Rail(2, 2))})
+	for want, hosts := range map[string][]*sim.Host{
+		"[mlx5_1=gpu1 mlx5_1 mlx5_0=gpu1 mlx5_0]":                                       {f.Host(3)},
+		"[mlx5_0=gpu0 mlx5_1 mlx5_1=gpu1 mlx5_0 mlx5_2=gpu0 mlx5_0 mlx5_3=gpu1 mlx5_1]": {f.Host(2), f.Host(1)},
+	} {
+		var devices []string
+		for _, d := range got(machine.Join(hosts)).Kernel.Devices {
+			devices = append(devices, d.Name+"="+d.Identity.Node.Description)
+		}
+		if fmt.Sprint(devices) != want {
+			t.Errorf("%v give %v, want %s", hosts, devices, want)
+		}
+	}
 }
 
 func TestFaultsStrikeAnAdapterOrItsHost(t *testing.T) {

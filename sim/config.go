@@ -16,8 +16,8 @@ const mostJitter = time.Millisecond
 
 // Config describes a fabric. The zero value is two hosts on one switch.
 type Config struct {
-	// Topology gives the nodes and links; nil means [topo.Pair]. Each adapter
-	// becomes a host. The fabric keeps the graph, which must not change.
+	// Topology gives the nodes and links; nil means [topo.Pair]. Its hosts are
+	// those of [topo.Graph.Hosts]. The fabric keeps the graph, which must not change.
 	Topology *topo.Graph
 	// Seed decides everything that is random.
 	Seed uint64

@@ -9,6 +9,7 @@
 //	defer fabric.Close()
 //	dev, err := uverbs.Open(fabric.Host(0), "")
 //
+// A [Config.Topology] gives other fabrics, whose hosts may have many adapters.
 // Tests use package simtest, which also closes the fabric and reports leaks.
 // [Fabric.Inject] loses packets, cuts links, kills nodes and fails calls.
 //

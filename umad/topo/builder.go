@@ -37,7 +37,7 @@ func (b *builder) warnf(format string, args ...any) {
 }
 
 func (b *builder) tooManyNodes() error {
-	return b.errorf("the fabric needs more than the %d LIDs that a subnet has", MaxNodes)
+	return b.errorf("the fabric needs more than the %d LIDs that a subnet has", maxNodes)
 }
 
 // addNode leaves the GUIDs of ports at zero, for the file to give or finish to
@@ -48,10 +48,10 @@ func (b *builder) addNode(kind ib.NodeType, guid ib.GUID, description string, po
 		b.adapterPorts += ports
 	}
 	switch first := b.byGUID[guid]; {
-	case len(b.graph.Nodes) == MaxNodes:
+	case len(b.graph.Nodes) == maxNodes:
 		return nil, b.tooManyNodes()
-	case ports < 1 || ports > MaxPorts:
-		return nil, b.errorf("a node has 1 to %d ports, not %d", MaxPorts, ports)
+	case ports < 1 || ports > maxPorts:
+		return nil, b.errorf("a node has 1 to %d ports, not %d", maxPorts, ports)
 	case b.totalPorts > maxTotalPorts:
 		return nil, b.errorf("the fabric has more than the limit of %d ports", maxTotalPorts)
 	case b.adapterPorts > maxAdapterPorts:
@@ -143,7 +143,7 @@ func (b *builder) finish() error {
 				return b.errorf("%v has the GUID of %v on line %d: %v", p, first, b.nodeLines[first.Node], p.GUID)
 			}
 			addressed[p.GUID] = p
-			if len(addressed) > MaxNodes {
+			if len(addressed) > maxNodes {
 				return b.tooManyNodes()
 			}
 		}

@@ -107,7 +107,7 @@ func (d *discovery) cross(from *Port, route mad.Route) {
 func (d *discovery) arrive(info *mad.NodeInfo, route mad.Route, from *Port) error {
 	_, knownType := spellings[info.NodeType]
 	ownSwitch := from == nil && info.NodeType == ib.Switch
-	if !knownType || info.NodeGUID == 0 || info.PortGUID == 0 || info.NumPorts > MaxPorts || uint8(info.LocalPort) > info.NumPorts || info.LocalPort == 0 && !ownSwitch {
+	if !knownType || info.NodeGUID == 0 || info.PortGUID == 0 || info.NumPorts > maxPorts || uint8(info.LocalPort) > info.NumPorts || info.LocalPort == 0 && !ownSwitch {
 		return fmt.Errorf("malformed NodeInfo: type %v, GUIDs %v and %v, reached on port %d of %d",
 			info.NodeType, info.NodeGUID, info.PortGUID, info.LocalPort, info.NumPorts)
 	}
@@ -141,8 +141,8 @@ func (d *discovery) add(info *mad.NodeInfo, route mad.Route) *Node {
 	n := d.graph.AddNode(info.NodeType, info.NodeGUID, "", int(info.NumPorts))
 	n.SystemGUID, n.VendorID, n.DeviceID = info.SystemGUID, info.VendorID, info.DeviceID
 	d.byGUID[n.GUID] = n
-	if len(d.graph.Nodes) > MaxNodes {
-		d.stop(fmt.Errorf("the fabric has more nodes than the %d LIDs of a subnet", MaxNodes))
+	if len(d.graph.Nodes) > maxNodes {
+		d.stop(fmt.Errorf("the fabric has more nodes than the %d LIDs of a subnet", maxNodes))
 	}
 	if d.progress != nil {
 		d.progress(len(d.graph.Nodes))

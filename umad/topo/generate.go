@@ -79,8 +79,8 @@ func Pair() *Graph { return star(2) }
 
 // Star returns host0 to host<n-1>, on ports 1 to n of one switch.
 func Star(n int) (*Graph, error) {
-	if n < 1 || n > MaxPorts {
-		return nil, fmt.Errorf("one switch takes 1 to %d hosts, not %d", MaxPorts, n)
+	if n < 1 || n > maxPorts {
+		return nil, fmt.Errorf("one switch takes 1 to %d hosts, not %d", maxPorts, n)
 	}
 	return star(n), nil
 }
@@ -100,7 +100,7 @@ func star(n int) *Graph {
 func FatTree(k int) (*Graph, error) {
 	switch {
 	case k > maxFatTree:
-		return nil, fmt.Errorf("fattree:%d has more nodes than a subnet's %d LIDs; the largest is fattree:%d", k, MaxNodes, maxFatTree)
+		return nil, fmt.Errorf("fattree:%d has more nodes than a subnet's %d LIDs; the largest is fattree:%d", k, maxNodes, maxFatTree)
 	case k < 2 || k%2 != 0:
 		return nil, fmt.Errorf("a fat tree needs an even number of ports from 2 to %d, not %d", maxFatTree, k)
 	}

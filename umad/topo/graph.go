@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// MaxPorts is the most ports that a node can have: 255 means "no port".
-	MaxPorts = 254
-	// MaxNodes is the most nodes that a subnet can hold, since each needs a LID.
-	MaxNodes = int(ib.MaxUnicastLID)
+	// maxPorts is the most ports that a node can have: 255 means "no port".
+	maxPorts = 254
+	// maxNodes is the most nodes that a subnet can hold, since each needs a LID.
+	maxNodes = int(ib.MaxUnicastLID)
 )
 
 // Graph is a fabric. The zero value is an empty one.
@@ -73,9 +73,9 @@ type Link struct{ A, B *Port }
 
 // AddNode appends a node with unlinked InfiniBand ports 1 to ports. A switch's
 // ports get the node's GUID; port n of any other node gets guid+n.
-// It panics unless ports is from 0 to [MaxPorts].
+// It panics unless ports is from 0 to 254.
 func (g *Graph) AddNode(kind ib.NodeType, guid ib.GUID, description string, ports int) *Node {
-	if ports < 0 || ports > MaxPorts {
+	if ports < 0 || ports > maxPorts {
 		panic(fmt.Sprintf("topo: a node cannot have %d ports", ports))
 	}
 	n := &Node{Type: kind, GUID: guid, SystemGUID: guid, Description: description, Ports: make([]Port, ports+1)}

@@ -3,7 +3,6 @@ package topo
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -42,8 +41,9 @@ var (
 // Any other adapter is a host by itself. So is one whose host has a device of
 // that name already. An aggregation node belongs to no host.
 func (g *Graph) Hosts() []Host {
+	type place struct{ host, device string }
 	var hosts []Host
-	byName := map[string]int{}
+	byName, taken := map[string]int{}, map[place]bool{}
 	for n := range g.OfType(ib.CA) {
 		if n.NumPorts() == 0 || n.isAggregationNode() {
 			continue
@@ -54,11 +54,11 @@ func (g *Graph) Hosts() []Host {
 		switch {
 		case device == "":
 			adapter.Device = "mlx5_0"
-		case known && !slices.ContainsFunc(hosts[i].Adapters, func(a Adapter) bool { return a.Device == device }):
-			hosts[i].Adapters = append(hosts[i].Adapters, adapter)
+		case known && !taken[place{key, device}]:
+			hosts[i].Adapters, taken[place{key, device}] = append(hosts[i].Adapters, adapter), true
 			continue
 		case !known && name != "":
-			byName[key] = len(hosts)
+			byName[key], taken[place{key, device}] = len(hosts), true
 		}
 		hosts = append(hosts, Host{name, []Adapter{adapter}})
 	}

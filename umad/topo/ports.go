@@ -122,7 +122,7 @@ func (r *portsReader) note(end *portsEnd, description string) error {
 	}
 	n := cmp.Or(r.byPort[end.guid], r.nodes[key])
 	switch {
-	case n == nil && len(r.order) == MaxNodes:
+	case n == nil && len(r.order) == maxNodes:
 		return r.tooManyNodes()
 	case n == nil:
 		n = &portsNode{kind: end.kind, guid: end.guid, description: description, line: r.line}

@@ -18,7 +18,7 @@ func Rail(hosts, rails int) (*Graph, error) {
 	if rails < 1 || rails > maxRails {
 		return nil, fmt.Errorf("a host has 1 to %d rails, not %d", maxRails, rails)
 	}
-	mostLeaves := MaxPorts / rails // on one rail
+	mostLeaves := maxPorts / rails // on one rail
 	if most := mostLeaves * 2 * hostsPerLeaf; hosts < 1 || hosts > most {
 		return nil, fmt.Errorf("a fabric of %s takes 1 to %d hosts, not %d", count(rails, "rail", "rails"), most, hosts)
 	}

@@ -132,7 +132,7 @@ func TestUnusableFiles(t *testing.T) {
 
 func TestMoreNodesThanLIDs(t *testing.T) {
 	var text bytes.Buffer
-	for i := range MaxNodes + 10 {
+	for i := range maxNodes + 10 {
 		fmt.Fprintf(&text, "Hca 1 \"%d\"\n", i)
 	}
 	if _, _, err := Read(&text, "f"); err == nil || err.Error() != "f:49152: the fabric needs more than the 49151 LIDs that a subnet has" {

@@ -58,7 +58,7 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	}
 	set.StringVar(&f.trace, "trace", "", "show the driver's work on stderr; `KINDS` is all, or some of ioctl,wqe,cqe,mad")
 	set.BoolVar(&f.sim, "sim", false, "run on a simulated pair of hosts")
-	set.StringVar(&f.topology, "topology", "", "run on a simulated `FABRIC`: an ibnetdiscover file, pair, star:N, fattree:K, rail:HxR, roce:N or roce:N+M")
+	set.StringVar(&f.topology, "topology", "", "run on a simulated `FABRIC`: an ibnetdiscover file, pair, star:N, fattree:K, rail:HxR, rail:HxR, roce:N or roce:N+M")
 
 	only := f.simulator
 	only.SortFlags = false
