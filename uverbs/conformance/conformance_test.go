@@ -24,10 +24,19 @@ type testCase struct {
 	run  func(*bench)
 }
 
+// cases run on every device. [bench.cases] adds those that need a capability.
 var cases = slices.Concat(
 	deviceCases, sendCases, rdmaCases, datagramCases, windowCases,
 	cqCases, srqCases, stateCases, failureCases, refusalCases, closeCases,
 )
+
+// cases returns the cases that suit the bench's devices.
+func (b *bench) cases() []testCase {
+	if b.near.hasAtomics() && b.far.hasAtomics() {
+		return slices.Concat(cases, atomicCases)
+	}
+	return cases
+}
 
 // backend is something that the cases run on.
 type backend struct {
@@ -51,12 +60,14 @@ func simulated(config sim.Config) func(*testing.T) [2]place {
 	}
 }
 
-func simulatedRoCE(t *testing.T) [2]place {
-	graph, err := topo.RoCE(2)
-	if err != nil {
-		t.Fatal(err)
+func simulatedRoCE(kind sim.HostKind) func(*testing.T) [2]place {
+	return func(t *testing.T) [2]place {
+		graph, err := topo.RoCE(2)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return simulated(sim.Config{Topology: graph, Kind: kind})(t)
 	}
-	return simulated(sim.Config{Topology: graph})(t)
 }
 
 const brief = 1 << 20
@@ -65,7 +76,16 @@ var simulators = []backend{
 	{name: "InfiniBand", places: simulated(sim.Config{}), longest: brief},
 	{name: "InfiniBand in virtual time", places: simulated(sim.Config{}), virtual: true, longest: longestSimulated},
 	{name: "InfiniBand without BlueFlame", places: simulated(sim.Config{NoWriteCombining: true}), virtual: true, longest: brief},
-	{name: "RoCE", places: simulatedRoCE, virtual: true, longest: brief},
+	{name: "RoCE", places: simulatedRoCE(sim.HostKind{}), virtual: true, longest: brief},
+
+	// Each kind of host is in one of these, so that no good adapter fails a case for being of that kind.
+	{name: "InfiniBand from a plain port to a VF", virtual: true, longest: brief, places: simulated(sim.Config{KindOf: map[int]sim.HostKind{
+		0: {PageSize: 64 << 10, HighUARs: true, NoAtomics: true, MultiPlane: true},
+		1: {VirtualFunction: true},
+	}})},
+	{name: "RoCE in containers on VFs", virtual: true, longest: brief, places: simulatedRoCE(sim.HostKind{
+		Container: true, VirtualFunction: true, TimeoutFloor: true, LateOverrun: true,
+	})},
 }
 
 // local takes a list like that of -devices. One device talks to itself.
@@ -98,11 +118,12 @@ func TestConformance(t *testing.T) {
 }
 
 func (b backend) runAll(t *testing.T) {
-	b.within(t, func(t *testing.T) { newBench(t, b) }) // a device that is not there fails once
+	var suited []testCase
+	b.within(t, func(t *testing.T) { suited = newBench(t, b).cases() }) // a device that is not there fails once
 	if t.Failed() {
 		return
 	}
-	for _, c := range cases {
+	for _, c := range suited {
 		t.Run(c.name, func(t *testing.T) {
 			b.within(t, func(t *testing.T) { c.run(newBench(t, b)) })
 		})

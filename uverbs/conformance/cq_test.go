@@ -181,7 +181,9 @@ func cqOverrun(b *bench) {
 	}
 	b.refused(err, uverbs.ErrOverrun, "overrun", "CQ ", fmt.Sprint(cq.Depth()))
 	if !b.onRXE("leaves the QPs of a full CQ running") {
-		b.expectState(first, uverbs.QPError)
-		b.expectState(second, uverbs.QPError)
+		for _, qp := range []*uverbs.QP{first, second} {
+			b.ok(qp.Write(2, 0, uverbs.Remote{})) // an adapter may fail a QP only when it next needs the CQ
+			b.expectState(qp, uverbs.QPError)
+		}
 	}
 }

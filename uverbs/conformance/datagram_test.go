@@ -34,10 +34,10 @@ func (b *bench) ud() (near, far *uverbs.QP, to uverbs.Destination) {
 	return near, far, try(near.Destination(far.Endpoint(), uverbs.ConnectConfig{})).on(b)
 }
 
-// datagram is the completion of a datagram that has a global header only if the port needs one.
+// datagram is the completion of a datagram that has a global header only if either port needs one.
 func (s *side) datagram(id uint64, size int) outcome {
 	want := received(id, header+size)
-	if s.port.NeedsGRH {
+	if s.near.port.NeedsGRH || s.far.port.NeedsGRH {
 		want.Flags = uverbs.HasGRH
 	}
 	return want

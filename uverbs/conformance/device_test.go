@@ -15,7 +15,9 @@ var deviceCases = []testCase{
 		if listed := try(uverbs.Devices(dev.Host())).on(b); !slices.Contains(listed, dev.Info()) || dev.Info().Err != nil {
 			b.Errorf("%+v is not a usable one of %+v", dev.Info(), listed)
 		}
-		if a := dev.Attrs(); a.NodeGUID == 0 || a.MaxQP == 0 || a.MaxCQE == 0 || a.Ports < int(b.near.port.Port) {
+		a := dev.Attrs()
+		needsGUID := b.near.port.LinkLayer == ib.InfiniBand // a new virtual function on RoCE has none
+		if needsGUID && a.NodeGUID == 0 || a.MaxQP == 0 || a.MaxCQE == 0 || a.Ports < int(b.near.port.Port) {
 			b.Errorf("implausible attributes: %+v", a)
 		}
 	}},

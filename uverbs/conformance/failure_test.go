@@ -33,7 +33,6 @@ var failureCases = []testCase{
 	}},
 	{"access/no right to write", lacking(uverbs.RemoteWrite, uverbs.OpWrite)},
 	{"access/no right to read", lacking(uverbs.RemoteRead, uverbs.OpRead)},
-	{"access/no right to add", lacking(uverbs.RemoteAtomic, uverbs.OpFetchAdd)},
 	{"access/a write with an immediate fails its receive", failImmediate},
 	{"access/UC drops the write", failUnreliably},
 
@@ -47,12 +46,6 @@ var failureCases = []testCase{
 	{"protection/a receive into read-only memory", failReceiveProtection},
 
 	{"length/a receive that is too short", failShortReceive},
-	{"invalid request/an atomic that is not aligned", func(b *bench) {
-		near, _ := b.rc()
-		work := b.atomic(1, uverbs.OpFetchAdd, 0, 1)
-		work.Remote = work.Remote.At(4)
-		b.fails(near, work, uverbs.RemoteInvalidRequest)
-	}},
 	{"invalid request/a QP that serves no reads", failQPAccess},
 	{"retry exceeded", failRetries},
 	{"RNR retry exceeded", failRNR},

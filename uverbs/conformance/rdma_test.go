@@ -1,7 +1,6 @@
 package conformance_test
 
 import (
-	"encoding/binary"
 	"slices"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
@@ -41,8 +40,6 @@ var rdmaCases = slices.Concat(
 		{"read/sizes", readSizes},
 		{"read/more than may be in flight", readMany},
 		{"read/a fence holds a send back", readThenFence},
-		{"atomic/compare-and-swap and fetch-and-add", atomicOperations},
-		{"atomic/adds from several QPs", atomicContention},
 	},
 )
 
@@ -95,49 +92,4 @@ func readThenFence(b *bench) {
 	b.near.expect(fetched(2, size), sent(3))
 	b.far.expect(received(1, size))
 	b.sameBytes(b.far.memory[size:], b.far.memory[:size])
-}
-
-// atomic returns work on the word at the start of far's region.
-func (b *bench) atomic(id int, op uverbs.Op, compare, operand uint64) *uverbs.Work {
-	return &uverbs.Work{
-		ID: uint64(id), Op: op, Compare: compare, Operand: operand,
-		Remote: b.far.mr.Remote(), Buffers: []uverbs.Buffer{b.near.slice(8*id, 8)},
-	}
-}
-
-func atomicOperations(b *bench) {
-	near, _ := b.rc()
-	const first, second = 0x0102030405060708, 0xfffffffffffffffe
-	binary.NativeEndian.PutUint64(b.far.memory, first)
-	for _, step := range []struct {
-		op                              uverbs.Op
-		compare, operand, before, after uint64
-	}{
-		{uverbs.OpCompareSwap, first + 1, 9, first, first},
-		{uverbs.OpCompareSwap, first, second, first, second},
-		{uverbs.OpFetchAdd, 0, 0x100, second, 0xfe},
-	} {
-		b.ok(near.Post(b.atomic(0, step.op, step.compare, step.operand)))
-		b.near.expect(outcome{Op: step.op, Len: 8})
-		equal(b, "the value fetched", binary.NativeEndian.Uint64(b.near.memory), step.before)
-		equal(b, "the value left", binary.NativeEndian.Uint64(b.far.memory), step.after)
-	}
-}
-
-func atomicContention(b *bench) {
-	const qps, each = 4, 10
-	clear(b.far.memory[:8])
-	for q := range qps {
-		near, _ := b.rc()
-		for i := range each {
-			b.ok(near.Post(b.atomic(q*each+i, uverbs.OpFetchAdd, 0, 1)))
-		}
-	}
-	seen := map[uint64]bool{}
-	for _, c := range b.take(b.near.cq, qps*each) {
-		b.ok(c.Err())
-		seen[binary.NativeEndian.Uint64(b.near.memory[8*c.ID:])] = true
-	}
-	equal(b, "the number of different values fetched", len(seen), qps*each)
-	equal(b, "the sum", binary.NativeEndian.Uint64(b.far.memory), qps*each)
 }

@@ -1,11 +1,14 @@
 package conformance_test
 
 import (
+	"slices"
+
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
 var srqCases = []testCase{
 	{"SRQ/serves several QPs as it wraps", srqShared},
+	{"SRQ/passes over an empty buffer", srqEmptyBuffer},
 	{"SRQ/limit event", srqLimit},
 	{"SRQ/outlives a QP that fails", srqOutlivesQP},
 	{"SRQ/takes datagrams", srqDatagrams},
@@ -38,6 +41,17 @@ func srqShared(b *bench) {
 		b.sameBytes(b.far.memory[100*id:][:50], b.near.memory[100*id:][:50])
 		b.ok(post(id + depth))
 	}
+}
+
+func srqEmptyBuffer(b *bench) {
+	srq := try(b.far.pd.CreateSRQ(uverbs.SRQConfig{Buffers: 2})).on(b)
+	near, _ := b.throughSRQ(srq)
+	want := slices.Clone(b.far.memory)
+	copy(want[1000:], b.near.memory[:50])
+	b.ok(srq.Recv(1, b.far.slice(0, 0), b.far.slice(1000, 50)))
+	b.ok(near.Send(2, 0, b.near.slice(0, 50)))
+	b.far.expect(received(1, 50))
+	b.sameBytes(b.far.memory, want)
 }
 
 func srqLimit(b *bench) {

@@ -20,13 +20,12 @@ func (i *Interface) EnterContainer(rank int) {
 		}
 	}
 	i.gids = append(slots, i.gids...)
-	i.Name, i.nodeName = "net"+i.Name[len("eth"):], i.Name
 }
 
 // NameAt returns the name of the network interface that a GID belongs to.
 func (i *Interface) NameAt(index int) string {
 	if i.slot(index).ofNode {
-		return i.nodeName
+		return "node-" + i.Name
 	}
 	return i.Name
 }

@@ -22,7 +22,6 @@ type Interface struct {
 	// HopLimit is that of every route, as net.ipv4.ip_default_ttl sets it.
 	HopLimit uint8
 
-	nodeName   string // in a container, of the interface that this one was made from
 	segment    *segment
 	addresses  []netip.Prefix
 	gids       []slot
