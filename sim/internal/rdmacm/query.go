@@ -35,7 +35,7 @@ func (i *id) device() (guid uint64, number uint8) {
 		return 0, 0
 	}
 	var be abi.BE64
-	be.Set(uint64(i.Node.GUID))
+	be.Set(uint64(i.nodeGUID))
 	return abi.Decode[uint64](be[:]), uint8(i.Number)
 }
 

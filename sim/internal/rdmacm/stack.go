@@ -16,6 +16,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/ibcm"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 const miscMajor, minor = 10, 121
@@ -63,6 +64,7 @@ type Stack struct {
 type port struct {
 	*link
 	deviceIndex uint32
+	nodeGUID    ib.GUID // as the host knows it
 }
 
 // Install gives a kernel its rdma_cm node.
@@ -80,7 +82,7 @@ func (n *Network) Install(k *kernel.Kernel, c *clock.Clock) *Stack {
 // AddDevice lets the machine connect through a device, its index-th.
 func (s *Stack) AddDevice(device *kernel.Device, index int) {
 	for p := range device.Ports {
-		at := port{s.network.link(p), uint32(index)}
+		at := port{s.network.link(p), uint32(index), device.Identity.NodeGUID}
 		if len(at.cm.Services) == 0 { // its own host is the first machine to take it
 			at.rail = at.deviceIndex
 		}
