@@ -57,6 +57,9 @@ func TestDiagnoseWhileAProgramPosts(t *testing.T) {
 func TestAddressThatMissesItsRegionByFar(t *testing.T) {
 	for words, target := range map[string]func(a, b *peer) uverbs.Remote{
 		"of a region on host0, and not on host1": func(a, _ *peer) uverbs.Remote { return a.mr.Remote() },
+		"that address is of a region on host0": func(a, b *peer) uverbs.Remote {
+			return uverbs.Remote{Addr: a.mr.Remote().Addr, Key: b.mr.Remote().Key}
+		},
 		"and not from 0": func(_, b *peer) uverbs.Remote {
 			remote := b.mr.Remote()
 			remote.Addr = 8
@@ -69,7 +72,7 @@ func TestAddressThatMissesItsRegionByFar(t *testing.T) {
 		check(t, a.qp.Write(1, 0, target(a, b), a.mr.Slice(0, 8)))
 		a.next(uverbs.RemoteAccessError)
 		cause := sim.CauseOutOfRange
-		if strings.Contains(words, "host0") {
+		if strings.Contains(words, "not on host1") {
 			cause = sim.CauseUnknownKey
 		}
 		blames(t, f, cause, words)

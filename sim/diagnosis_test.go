@@ -69,6 +69,7 @@ func TestEachWayToExceedTheRetriesIsToldApart(t *testing.T) {
 		{sim.CauseNoRoute, `since the link of "host1" port 1 is down`, inject(func(s *setUp) sim.Fault { return sim.Cut(portOf(s.Fabric, 1)) })},
 		{sim.CauseNoRoute, "since the adapter of host1 failed", inject(func(s *setUp) sim.Fault { return sim.Kill(s.Host(1).Node()) })},
 		{sim.CauseNoSuchQP, "there is no QP 0x800100", func(s *setUp) { s.after = func() { check(s.t, s.b.qp.Close()) } }},
+		{sim.CauseNoSuchQP, "that is the number of a QP on host0", func(s *setUp) { s.toB.QPN = s.toA.QPN }},
 		{sim.CauseNoSuchQP, "the packet is RC and QP 0x800101 is UD", func(s *setUp) {
 			s.toB.QPN = got(s.b.pd.CreateQP(uverbs.QPConfig{Type: uverbs.UD, SendCQ: s.b.cq})).Number()
 		}},

@@ -116,6 +116,66 @@ var misuses = []struct {
 		s.order()
 		s.a.next(uverbs.Success)
 	}},
+	{"a buffer is reused while other traffic goes on", sim.CheckBuffers, sim.CauseBufferChanged, "8 bytes at offset 0", "rig_test.go", func(s suspect) {
+		check(s, s.a.qp.Send(0, 0, s.a.mr.Slice(0, 8))) // it waits for a receive
+		s.a.buf[0]++
+		s.order()
+		for i := range 5000 {
+			check(s, s.b.qp.Write(0, 0, s.a.mr.Remote().At(100+i%2*100), s.b.mr.Slice(8, 9)))
+			s.b.next(uverbs.Success)
+		}
+		check(s, s.b.qp.Recv(0, s.b.mr.Slice(0, 8)))
+		s.a.next(uverbs.Success)
+	}},
+	{"a buffer is reused, and the peer writes over it too", sim.CheckBuffers, sim.CauseBufferChanged, "8 bytes at offset 0", "rig_test.go", func(s suspect) {
+		check(s, s.a.qp.Send(0, 0, s.a.mr.Slice(0, 8)))
+		s.a.buf[0]++
+		s.order()
+		check(s, s.b.qp.Write(0, 0, s.a.mr.Remote(), s.b.mr.Slice(8, 16)))
+		s.b.next(uverbs.Success)
+		check(s, s.b.qp.Recv(0, s.b.mr.Slice(0, 8)))
+		s.a.next(uverbs.Success)
+	}},
+	{"a buffer is reused, and nobody waits for its request", sim.CheckBuffers, sim.CauseBufferChanged, "8 bytes at offset 0", "rig_test.go", func(s suspect) {
+		check(s, s.a.qp.Send(0, 0, s.a.mr.Slice(0, 8)))
+		s.a.buf[0]++
+	}},
+	{"an MR is closed under a receive from before the check was on", sim.CheckMRs, sim.CauseMRInUse, "under a posted receive", "misuse_test.go", func(s suspect) {
+		mr, checks := s.region(s.a), s.fabric.Checks()
+		check(s, s.region(s.a).Close())
+		s.fabric.SetChecks(0)
+		check(s, s.a.qp.Recv(0, mr.Slice(0, 8)))
+		s.fabric.SetChecks(checks)
+		check(s, mr.Close())
+	}},
+	{"an MR is closed under the last of an SRQ's receives", sim.CheckMRs, sim.CauseMRInUse, "under a posted shared receive", "misuse_test.go", func(s suspect) {
+		srq := got(s.b.pd.CreateSRQ(uverbs.SRQConfig{}))
+		near := got(s.a.pd.CreateQP(uverbs.QPConfig{SendCQ: s.a.cq}))
+		connect(s, near, got(s.b.pd.CreateQP(uverbs.QPConfig{SendCQ: s.b.cq, SRQ: srq})), uverbs.ConnectConfig{})
+		older := s.region(s.b)
+		check(s, srq.Recv(0, older.Slice(0, 8)))
+		for range 200 { // each MR is closed just after its receive is done, and the next is posted
+			newer := s.region(s.b)
+			check(s, errors.Join(srq.Recv(0, newer.Slice(0, 8)), near.Send(0, 0)))
+			s.a.next(uverbs.Success)
+			s.b.next(uverbs.Success)
+			check(s, older.Close())
+			older = newer
+		}
+		check(s, older.Close())
+	}},
+	{"a waiter that never arms sleeps a little at a time", sim.CheckWaiters, sim.CauseAsleep, "holds 2 and is not armed", "misuse_test.go", func(s suspect) {
+		channel, _, send := s.onChannel(1)
+		send(2)
+		for range 250 {
+			s.sleepsOut(channel, 5*time.Millisecond)
+		}
+	}},
+	{"a doorbell announces more than the ring holds", sim.CheckRings, sim.CauseBadDoorbell, "count of blocks in the ring", "rig_test.go", func(s suspect) {
+		config, head := s.a.qp.MLX().Config(), [8]byte{1: 0x3f, 2: 0xff}
+		binary.BigEndian.PutUint32(head[4:], config.Number<<8|1)
+		config.Register.Store((*[4]byte)(config.Record[4:]), 0x4000, head)
+	}},
 	{"a datagram's second buffer is reused", sim.CheckBuffers, sim.CauseBufferChanged, "UD QP", "misuse_test.go", func(s suspect) {
 		qp := got(s.a.pd.CreateQP(uverbs.QPConfig{Type: uverbs.UD, SendCQ: s.a.cq, SendBuffers: 2}))
 		check(s, qp.SendTo(0, 0, got(qp.Destination(qp.Endpoint(), uverbs.ConnectConfig{})), s.a.mr.Slice(0, 8), s.a.mr.Slice(50, 58)))

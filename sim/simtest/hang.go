@@ -41,6 +41,7 @@ func watchForHang(t testing.TB, fabric *sim.Fabric) {
 		ended := make(chan struct{})
 		t.Cleanup(func() { close(ended) })
 		go watchBubble(t, fabric, ended)
+		watchForMutex(t, fabric)
 		return
 	}
 	if test, limited := t.(interface{ Deadline() (time.Time, bool) }); limited {
@@ -51,7 +52,7 @@ func watchForHang(t testing.TB, fabric *sim.Fabric) {
 	}
 }
 
-// watchBubble runs inside the bubble, since nothing outside may touch its fabric.
+// watchBubble runs inside the bubble, where it can see virtual time run away.
 // Its pauses grow while they cost no real time, so it hides no deadlock.
 func watchBubble(t testing.TB, fabric *sim.Fabric, ended <-chan struct{}) {
 	for pause := time.Second; pause < eternity; {

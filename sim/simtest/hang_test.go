@@ -2,7 +2,9 @@ package simtest_test
 
 import (
 	"os"
+	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -79,6 +81,29 @@ func TestDeadlockedBubbleIsDiagnosed(t *testing.T) {
 			t.Errorf("a long sleep is no deadlock: %s", <-test.printed)
 		}
 		test.says(t, "seems deadlocked", "no subnet manager")
+	})
+}
+
+func TestBubbleThatAMutexStopsIsDiagnosed(t *testing.T) {
+	test := newHanging(t)
+	var mu sync.Mutex
+	go func() {
+		defer mu.Unlock() // which nothing in the bubble can do
+		if text := <-test.printed; !regexp.MustCompile(`(?s)TestHangs hangs.*waits for a mutex at \S*hang_test.go:\d+,`).MatchString(text) {
+			t.Errorf("stderr has %q", text)
+		}
+	}()
+	synctest.Test(t, func(t *testing.T) {
+		fabric := simtest.New(test)
+		defer test.end()
+		a, b := simtest.Pair(test, fabric)
+		mu.Lock()
+		go func() {
+			mu.Lock()
+			defer mu.Unlock()
+		}()
+		check(t, a.QP.Write(1, 0, b.MR.Remote(), a.MR.Slice(0, 5)))
+		check(t, simtest.Wait(t, a.CQ).Err())
 	})
 }
 

@@ -92,7 +92,7 @@ func isMisuse(f sim.Finding) bool { return f.Outcome == sim.Misused }
 
 // allWell tells whoever waits in vain to look at the program, and not at the fabric.
 const allWell = `the fabric's diagnosis: no request has failed, is held up or was lost
-  if a wait got nothing, it was for an Unsignaled request, for one that nobody posted, for a plain write at its target, or on another CQ
+  if a wait got nothing, check that the request or message that it waited for was posted
 `
 
 func describe(d sim.Diagnosis) string {
