@@ -42,7 +42,7 @@ func (a Address) header(class mad.Class) abi.MADHdr {
 		h.LID.Set(uint16(ib.PermissiveLID))
 	}
 	if !class.IsSubnet() {
-		h.QKey.Set(uint32(ib.GSIQKey))
+		h.QKey.Set(uint32(ib.GSIQKey)) // IB_QP1_QKEY in Linux
 	}
 	if !a.GID.IsZero() {
 		h.GRHPresent, h.GID, h.GIDIndex = 1, a.GID, a.GIDIndex

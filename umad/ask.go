@@ -51,7 +51,7 @@ func (p *Port) start(ctx context.Context, to Target, method mad.Method, a mad.At
 	case len(to.Route) > mad.MaxHops:
 		return nil, fmt.Errorf("%v has more than %d hops", to, mad.MaxHops)
 	case len(to.Route) > 0 && p.Number() != 0 && to.Route[0] != p.Number():
-		return nil, fmt.Errorf("%v does not leave by %v; it must start 0,%d", to, p, p.Number())
+		return nil, fmt.Errorf("%v does not leave by %v; it must start 0,%d", to, p, p.Number()) // as Linux's smi_handle_dr_smp_send demands
 	default:
 		class = mad.ClassDirected
 	}
@@ -72,7 +72,6 @@ type Violations uint8
 const (
 	PKeyViolations Violations = 1 << iota
 	QKeyViolations
-	MKeyViolations
 )
 
 // ResetViolations zeroes counters of the local port, and changes nothing else.
@@ -82,7 +81,7 @@ func (p *Port) ResetViolations(ctx context.Context, which Violations) error {
 		return err
 	}
 	info = info.Unchanged()
-	for i, counter := range []*uint16{&info.PKeyViolations, &info.QKeyViolations, &info.MKeyViolations} {
+	for i, counter := range []*uint16{&info.PKeyViolations, &info.QKeyViolations} {
 		if which&(1<<i) != 0 {
 			*counter = 0
 		}

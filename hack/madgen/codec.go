@@ -106,7 +106,7 @@ func (w *writer) encode(l *layout) {
 
 func (w *writer) decode(l *layout) {
 	w.line("// Decode implements [Attribute].\nfunc (a *%s) Decode(b []byte) error {", l.name)
-	w.line("if len(b) < %d {\nreturn layout%s.short(len(b))\n}", l.size, l.name)
+	w.line("if len(b) < %d {\nreturn layout%s.short(len(b))\n}", l.size, l.title())
 	for _, f := range l.fields {
 		switch {
 		case f.reserved():

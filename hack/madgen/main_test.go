@@ -19,6 +19,12 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 	}
 }
 
+func TestAStructMustNameItsSource(t *testing.T) {
+	if _, err := parse("struct Bare 1\n A 8\n"); err == nil || !strings.Contains(err.Error(), "Bare names no source") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestFieldsMustFillTheStruct(t *testing.T) {
 	if _, err := parse("struct Short 2\n A 8\n B 7\n"); err == nil || !strings.Contains(err.Error(), "15 bits") {
 		t.Errorf("a missing bit gives %v", err)

@@ -5,15 +5,29 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"unicode"
 )
 
 type layout struct {
 	file, name string
 	doc        []string
+	source     string // a section of the specification, or a name in rdma-core
 	size       int    // bytes
 	class, id  string // empty unless it is an attribute
 	fields     []field
 	bits       int // described so far
+}
+
+// title returns the name for people, which starts with a capital even if the type is not exported.
+func (l *layout) title() string {
+	return strings.Replace(strings.ToUpper(l.name[:1])+l.name[1:], "Gid", "GID", 1)
+}
+
+func (l *layout) citation() string {
+	if unicode.IsDigit(rune(l.source[0])) {
+		return "See IBA vol. 1, " + l.source + "."
+	}
+	return "See " + l.source + " in rdma-core's iba_types.h."
 }
 
 type field struct {
@@ -47,7 +61,7 @@ func parse(text string) ([]*layout, error) {
 		case words[0] == "file" && len(words) == 2:
 			file = words[1]
 		case words[0] == "struct" && (len(words) == 3 || len(words) == 5):
-			l := &layout{file: file, name: words[1], doc: doc}
+			l := &layout{file: file, name: words[1], doc: doc, source: strings.TrimSpace(comment)}
 			if len(words) == 5 {
 				l.class, l.id = words[3], words[4]
 			}
@@ -66,6 +80,9 @@ func parse(text string) ([]*layout, error) {
 		if l.bits != 8*l.size {
 			return nil, fmt.Errorf("layouts.txt: the fields of %s have %d bits, not %d", l.name, l.bits, 8*l.size)
 		}
+		if l.source == "" {
+			return nil, fmt.Errorf("layouts.txt: %s names no source", l.name)
+		}
 	}
 	return layouts, nil
 }
@@ -79,7 +96,8 @@ func (l *layout) addField(words []string, comment string, known map[string]*layo
 		}
 		width = element
 	}
-	if f.nested = known[width]; f.nested != nil {
+	f.nested = known[width]
+	if f.nested != nil {
 		f.bits, f.goType = 8*f.nested.size, width
 	} else if f.bits, err = strconv.Atoi(width); err != nil {
 		return err

@@ -33,7 +33,7 @@ func (w *writer) index(layouts []*layout) {
 }
 
 func (w *writer) layout(l *layout) {
-	w.line("%s\ntype %s struct {", strings.Join(l.doc, "\n"), l.name)
+	w.line("%s %s\ntype %s struct {", strings.Join(l.doc, "\n"), l.citation(), l.name)
 	for _, f := range l.fields {
 		if f.reserved() {
 			continue
@@ -49,11 +49,11 @@ func (w *writer) layout(l *layout) {
 	}
 	w.line("}\n")
 
-	w.line("// Layout implements [Attribute].\nfunc (*%s) Layout() *Layout { return &layout%[1]s }\n", l.name)
+	w.line("// Layout implements [Attribute].\nfunc (*%s) Layout() *Layout { return &layout%s }\n", l.name, l.title())
 	w.encode(l)
 	w.decode(l)
 
-	w.line("var layout%s = Layout{\nName: %[1]q, Size: %d,", l.name, l.size)
+	w.line("var layout%s = Layout{\nName: %[1]q, Size: %d,", l.title(), l.size)
 	if l.id != "" {
 		w.line("ID: Attr%s,", l.name)
 	}

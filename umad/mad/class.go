@@ -7,7 +7,8 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-// Class is a management class.
+// Class is a management class. The codes of classes, methods and statuses are
+// those of rdma-core's umad_types.h and umad_sa.h.
 type Class uint8
 
 // The classes. The vendor classes from FirstVendorClass to LastVendorClass
@@ -32,7 +33,7 @@ func (c Class) IsSubnet() bool { return c == ClassSubnet || c == ClassDirected }
 // HasOUI reports whether c has a [VendorHeader].
 func (c Class) HasOUI() bool { return FirstVendorClass <= c && c <= LastVendorClass }
 
-// HasRMPP reports whether c has an [RMPPHeader].
+// HasRMPP reports whether c has an [RMPPHeader], as Linux's ib_is_mad_class_rmpp does.
 func (c Class) HasRMPP() bool {
 	return c == ClassSA || c == classDevice || c == classDeviceAdmin || c == classBoot || c.HasOUI()
 }
@@ -53,7 +54,8 @@ func (c Class) Version() uint8 {
 	return 1
 }
 
-// DataOffset returns the size of the headers that come before the attribute.
+// DataOffset returns the size of the headers that come before the attribute
+// (Linux's ib_get_mad_data_offset).
 func (c Class) DataOffset() int {
 	switch {
 	case c == ClassSA:
@@ -99,7 +101,7 @@ const (
 	Set              Method = 0x02
 	Send             Method = 0x03
 	Trap             Method = 0x05
-	ReportMethod     Method = 0x06
+	reportMethod     Method = 0x06
 	TrapRepress      Method = 0x07
 	GetTable         Method = 0x12
 	GetTraceTable    Method = 0x13
@@ -112,7 +114,7 @@ const (
 )
 
 var methods = map[Method]string{
-	Get: "Get", Set: "Set", Send: "Send", Trap: "Trap", ReportMethod: "Report", TrapRepress: "TrapRepress",
+	Get: "Get", Set: "Set", Send: "Send", Trap: "Trap", reportMethod: "Report", TrapRepress: "TrapRepress",
 	GetTable: "GetTable", GetTraceTable: "GetTraceTable", GetMulti: "GetMulti", Delete: "Delete",
 }
 

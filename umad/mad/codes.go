@@ -152,36 +152,36 @@ func (f RMPPFlags) String() string { return flagNames(f, ", ", "active", "first"
 // TrapNumber says what a generic [Notice] reports.
 type TrapNumber uint16
 
-// The traps of subnet management.
+// The traps of subnet management (UMAD_SM_…_TRAP in rdma-core's umad_sm.h).
 const (
-	TrapGIDInService    TrapNumber = 64
-	TrapGIDOutOfService TrapNumber = 65
-	TrapGroupCreated    TrapNumber = 66
-	TrapGroupDeleted    TrapNumber = 67
+	trapGIDInService    TrapNumber = 64
+	trapGIDOutOfService TrapNumber = 65
+	trapGroupCreated    TrapNumber = 66
+	trapGroupDeleted    TrapNumber = 67
 	TrapLinkState       TrapNumber = 128
-	TrapLinkIntegrity   TrapNumber = 129
-	TrapBufferOverrun   TrapNumber = 130
-	TrapFlowControl     TrapNumber = 131
+	trapLinkIntegrity   TrapNumber = 129
+	trapBufferOverrun   TrapNumber = 130
+	trapFlowControl     TrapNumber = 131
 	TrapLocalChange     TrapNumber = 144
-	TrapBadPKey         TrapNumber = 257
-	TrapBadQKey         TrapNumber = 258
+	trapBadPKey         TrapNumber = 257
+	trapBadQKey         TrapNumber = 258
 )
 
 var traps = map[TrapNumber]struct {
 	meaning string
 	details *Layout
 }{
-	TrapGIDInService:    {"a port came into service", &layoutGIDDetails},
-	TrapGIDOutOfService: {"a port went out of service", &layoutGIDDetails},
-	TrapGroupCreated:    {"a multicast group was created", &layoutGIDDetails},
-	TrapGroupDeleted:    {"a multicast group was deleted", &layoutGIDDetails},
+	trapGIDInService:    {"a port came into service", &layoutGIDDetails},
+	trapGIDOutOfService: {"a port went out of service", &layoutGIDDetails},
+	trapGroupCreated:    {"a multicast group was created", &layoutGIDDetails},
+	trapGroupDeleted:    {"a multicast group was deleted", &layoutGIDDetails},
 	TrapLinkState:       {"a switch port changed state", &layoutSwitchDetails},
-	TrapLinkIntegrity:   {"too many link errors", &layoutPortDetails},
-	TrapBufferOverrun:   {"too many buffer overruns", &layoutPortDetails},
-	TrapFlowControl:     {"flow control updates stopped", &layoutPortDetails},
+	trapLinkIntegrity:   {"too many link errors", &layoutPortDetails},
+	trapBufferOverrun:   {"too many buffer overruns", &layoutPortDetails},
+	trapFlowControl:     {"flow control updates stopped", &layoutPortDetails},
 	TrapLocalChange:     {"a port's capabilities or description changed", &layoutChangeDetails},
-	TrapBadPKey:         {"bad P_Key", &layoutKeyDetails},
-	TrapBadQKey:         {"bad Q_Key", &layoutKeyDetails},
+	trapBadPKey:         {"bad P_Key", &layoutKeyDetails},
+	trapBadQKey:         {"bad Q_Key", &layoutKeyDetails},
 }
 
 func (t TrapNumber) String() string {
@@ -194,7 +194,6 @@ type RejectReason uint16
 // The reasons that programs meet most.
 const (
 	RejectTimeout          RejectReason = 4
-	RejectInvalidCommID    RejectReason = 6
 	RejectInvalidServiceID RejectReason = 8
 	RejectStaleConnection  RejectReason = 10
 	RejectConsumer         RejectReason = 28

@@ -54,7 +54,7 @@ func (d *dissector) add(l *Layout, offset int) {
 	if d.err = a.Decode(d.m[offset:]); d.err != nil {
 		return
 	}
-	values := Values(a)
+	values := valuesOf(a)
 	for i := range values {
 		values[i].Offset += 8 * offset
 	}

@@ -5,7 +5,7 @@
 // A [Message] is a view of a whole MAD. Each attribute is a plain struct that
 // encodes into, and decodes from, a message's data without allocating. All of
 // them are generated from layouts.txt, which also gives their JSON form, their
-// text ([Values], [Dissect]) and their component masks ([Layout]).
+// text ([Format], [Dissect]) and their component masks ([Layout]).
 package mad
 
 //go:generate go run ../../hack/madgen .

@@ -17,9 +17,29 @@ const (
 	RMPPOffset        = HeaderSize
 	ClassHeaderOffset = RMPPOffset + 12 // of an SAHeader or a VendorHeader
 
-	smpDataSize       = 64
+	smpDataSize = 64
+)
+
+// Where the fields of a [Header], an [SMP] and an [RMPPHeader] are, for the methods
+// that use them in place.
+const (
+	classOffset       = 1
+	versionOffset     = 2
+	methodOffset      = 3
+	statusOffset      = 4
+	hopPointerOffset  = 6
+	hopCountOffset    = 7
+	tidOffset         = 8
+	attributeOffset   = 16
+	modifierOffset    = 20
+	mKeyOffset        = 24
+	rmppFlagsOffset   = RMPPOffset + 2
+	drSLIDOffset      = 32
+	drDLIDOffset      = 34
 	initialPathOffset = 128
 	returnPathOffset  = 192
+
+	returning Status = 0x8000 // the direction bit of a directed route (IBA vol. 1, 14.2.1.2)
 )
 
 // Message views a MAD in place. It is [Size] bytes long, except that RMPP makes
@@ -41,8 +61,8 @@ func (m Message) Init(class Class, method Method, id AttributeID, modifier uint3
 	h := Header{BaseVersion: 1, Class: class, ClassVersion: class.Version(), Method: method, AttributeID: id, Modifier: modifier}
 	h.Encode(m)
 	if class == ClassDirected {
-		wire.PutUint16(m[32:], uint16(ib.PermissiveLID))
-		wire.PutUint16(m[34:], uint16(ib.PermissiveLID))
+		wire.PutUint16(m[drSLIDOffset:], uint16(ib.PermissiveLID))
+		wire.PutUint16(m[drDLIDOffset:], uint16(ib.PermissiveLID))
 	}
 }
 
@@ -62,34 +82,34 @@ func (m Message) Check() error {
 }
 
 // Class returns the management class.
-func (m Message) Class() Class { return Class(m[1]) }
+func (m Message) Class() Class { return Class(m[classOffset]) }
 
 // ClassVersion returns the version of the class.
-func (m Message) ClassVersion() uint8 { return m[2] }
+func (m Message) ClassVersion() uint8 { return m[versionOffset] }
 
 // Method returns the method.
-func (m Message) Method() Method { return Method(m[3]) }
+func (m Message) Method() Method { return Method(m[methodOffset]) }
 
 // Status returns the status, without a directed route's direction bit.
 func (m Message) Status() Status {
-	status := Status(wire.Uint16(m[4:]))
+	status := Status(wire.Uint16(m[statusOffset:]))
 	if m.Class() == ClassDirected {
-		return status & 0x7fff
+		return status &^ returning
 	}
 	return status
 }
 
 // TID returns the transaction ID.
-func (m Message) TID() uint64 { return wire.Uint64(m[8:]) }
+func (m Message) TID() uint64 { return wire.Uint64(m[tidOffset:]) }
 
 // SetTID sets the transaction ID.
-func (m Message) SetTID(tid uint64) { wire.PutUint64(m[8:], tid) }
+func (m Message) SetTID(tid uint64) { wire.PutUint64(m[tidOffset:], tid) }
 
 // AttributeID returns the attribute's ID.
-func (m Message) AttributeID() AttributeID { return AttributeID(wire.Uint16(m[16:])) }
+func (m Message) AttributeID() AttributeID { return AttributeID(wire.Uint16(m[attributeOffset:])) }
 
 // Modifier returns the attribute modifier.
-func (m Message) Modifier() uint32 { return wire.Uint32(m[20:]) }
+func (m Message) Modifier() uint32 { return wire.Uint32(m[modifierOffset:]) }
 
 // Data returns the part of m that holds the attribute, or the records.
 func (m Message) Data() []byte {
@@ -102,15 +122,17 @@ func (m Message) Data() []byte {
 
 // Answer turns a request into its response, in place.
 func (m Message) Answer(status Status) {
-	m[3] = byte(m.Method().Response())
+	m[methodOffset] = byte(m.Method().Response())
 	if m.Class() == ClassDirected {
-		status |= 0x8000
+		status |= returning
 	}
-	wire.PutUint16(m[4:], uint16(status))
+	wire.PutUint16(m[statusOffset:], uint16(status))
 }
 
 // IsRMPP reports whether m is sent with RMPP, or is a packet of that protocol.
-func (m Message) IsRMPP() bool { return m.Class().HasRMPP() && RMPPFlags(m[26])&RMPPActive != 0 }
+func (m Message) IsRMPP() bool {
+	return m.Class().HasRMPP() && RMPPFlags(m[rmppFlagsOffset])&RMPPActive != 0
+}
 
 // SetRMPP asks the kernel to send m with RMPP, as it must if m is longer than [Size].
 func (m Message) SetRMPP() {
@@ -191,7 +213,7 @@ func (r *Route) UnmarshalText(text []byte) (err error) {
 // SetRoute sets the path of a message of [ClassDirected]. It panics on more
 // than [MaxHops].
 func (m Message) SetRoute(route Route) {
-	m[6], m[7] = 0, byte(len(route))
+	m[hopPointerOffset], m[hopCountOffset] = 0, byte(len(route))
 	path := m[initialPathOffset+1 : returnPathOffset]
 	for i, port := range route {
 		path[i] = byte(port)
@@ -202,7 +224,7 @@ func (m Message) SetRoute(route Route) {
 func (m Message) Route() Route { return m.path(initialPathOffset) }
 
 func (m Message) path(offset int) Route {
-	route := make(Route, min(m[7], MaxHops))
+	route := make(Route, min(m[hopCountOffset], MaxHops))
 	for i := range route {
 		route[i] = ib.Port(m[offset+1+i])
 	}
@@ -210,7 +232,7 @@ func (m Message) path(offset int) Route {
 }
 
 // SetMKey sets the M_Key of a subnet management packet.
-func (m Message) SetMKey(key uint64) { wire.PutUint64(m[24:], key) }
+func (m Message) SetMKey(key uint64) { wire.PutUint64(m[mKeyOffset:], key) }
 
 // String sums m up in one line, such as "SubnGet(PortInfo) modifier 0x3 route 0,1".
 // It takes any bytes.

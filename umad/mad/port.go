@@ -20,7 +20,8 @@ const (
 	VLArbHighBlock = 3
 )
 
-// The bits of a performance agent's [ClassPortInfo.CapabilityMask].
+// The bits of a performance agent's [ClassPortInfo.CapabilityMask] (IB_PM_… in
+// rdma-core's iba_types.h).
 const (
 	PerfAllPorts        = 1 << 8
 	PerfExtended        = 1 << 9  // PortCountersExtended, up to the multicast counters
@@ -53,21 +54,15 @@ func MFTModifier(position uint8, block uint16) uint32 { return uint32(position)<
 // Capabilities is a port's capability mask. A switch keeps it in port 0.
 type Capabilities uint32
 
-// The capabilities that this project uses.
+// The capabilities that this project uses (IB_PORT_CAP_… in iba_types.h).
 const (
 	IsSM                Capabilities = 1 << 1
-	HasNotices          Capabilities = 1 << 2
-	HasTraps            Capabilities = 1 << 3
 	HasSLMapping        Capabilities = 1 << 6
 	IsSMDisabled        Capabilities = 1 << 10
-	HasSystemGUID       Capabilities = 1 << 11
 	HasExtendedSpeeds   Capabilities = 1 << 14
 	HasCapabilityMask2  Capabilities = 1 << 15
 	HasCM               Capabilities = 1 << 16
-	HasVendorClass      Capabilities = 1 << 20
-	HasCapabilityNotice Capabilities = 1 << 22
 	HasClientReregister Capabilities = 1 << 25
-	HasMulticastFDBTop  Capabilities = 1 << 30
 )
 
 func (c Capabilities) String() string {
@@ -135,7 +130,8 @@ func (v VLs) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
 func (v *VLs) UnmarshalText(text []byte) error { return parseName(v, text, 4, vlsNames) }
 
 // Speed returns the link's speed, from whichever field holds it. FDR10 reads
-// as QDR; see [MellanoxPortInfo].
+// as QDR, and a field counts even if the port lacks the capability for it, so
+// ask package inspect for the speed of a real link.
 func (p *PortInfo) Speed() ib.Speed {
 	switch {
 	case p.LinkSpeedExtActive2 != 0:

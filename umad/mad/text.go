@@ -19,8 +19,8 @@ type Value struct {
 	Text string
 }
 
-// Values returns the fields of a, in wire order.
-func Values(a Attribute) []Value {
+// valuesOf returns the fields of a, in wire order.
+func valuesOf(a Attribute) []Value {
 	fields := a.Layout().Fields
 	values := make([]Value, len(fields))
 	for i, f := range fields {
@@ -31,7 +31,7 @@ func Values(a Attribute) []Value {
 
 // Format returns a as lines of names and values.
 func Format(a Attribute) string {
-	values, width := Values(a), 0
+	values, width := valuesOf(a), 0
 	for _, v := range values {
 		width = max(width, len(v.Name))
 	}

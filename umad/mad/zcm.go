@@ -4,7 +4,7 @@ package mad
 
 import "github.com/doorbell-rdma/doorbell/uverbs/ib"
 
-// CMPath is a path as the sender of a ConnectRequest sees it.
+// CMPath is a path as the sender of a ConnectRequest sees it. See IBA vol. 1, 12.6.5.
 type CMPath struct {
 	LocalLID     ib.LID     `json:"local_lid"`
 	RemoteLID    ib.LID     `json:"remote_lid"`
@@ -77,7 +77,7 @@ var layoutCMPath = Layout{
 	},
 }
 
-// ConnectRequest is the CM's REQ.
+// ConnectRequest is the CM's REQ. See IBA vol. 1, 12.6.5.
 type ConnectRequest struct {
 	LocalCommID           uint32     `json:"local_comm_id"`
 	VendorID              uint32     `json:"vendor_id"`
@@ -234,7 +234,7 @@ var layoutConnectRequest = Layout{
 	},
 }
 
-// MessageReceiptAck is the CM's MRA: an answer will take longer.
+// MessageReceiptAck is the CM's MRA: an answer will take longer. See IBA vol. 1, 12.6.6.
 type MessageReceiptAck struct {
 	LocalCommID    uint32     `json:"local_comm_id"`
 	RemoteCommID   uint32     `json:"remote_comm_id"`
@@ -284,7 +284,7 @@ var layoutMessageReceiptAck = Layout{
 	},
 }
 
-// ConnectReject is the CM's REJ.
+// ConnectReject is the CM's REJ. See IBA vol. 1, 12.6.7.
 type ConnectReject struct {
 	LocalCommID  uint32       `json:"local_comm_id"`
 	RemoteCommID uint32       `json:"remote_comm_id"`
@@ -342,7 +342,7 @@ var layoutConnectReject = Layout{
 	},
 }
 
-// ConnectReply is the CM's REP.
+// ConnectReply is the CM's REP. See IBA vol. 1, 12.6.8.
 type ConnectReply struct {
 	LocalCommID        uint32     `json:"local_comm_id"`
 	RemoteCommID       uint32     `json:"remote_comm_id"`
@@ -447,7 +447,7 @@ var layoutConnectReply = Layout{
 	},
 }
 
-// ReadyToUse is the CM's RTU.
+// ReadyToUse is the CM's RTU. See IBA vol. 1, 12.6.9.
 type ReadyToUse struct {
 	LocalCommID  uint32     `json:"local_comm_id"`
 	RemoteCommID uint32     `json:"remote_comm_id"`
@@ -489,7 +489,7 @@ var layoutReadyToUse = Layout{
 	},
 }
 
-// DisconnectRequest is the CM's DREQ.
+// DisconnectRequest is the CM's DREQ. See IBA vol. 1, 12.6.10.
 type DisconnectRequest struct {
 	LocalCommID  uint32     `json:"local_comm_id"`
 	RemoteCommID uint32     `json:"remote_comm_id"`
@@ -537,7 +537,7 @@ var layoutDisconnectRequest = Layout{
 	},
 }
 
-// DisconnectReply is the CM's DREP.
+// DisconnectReply is the CM's DREP. See IBA vol. 1, 12.6.11.
 type DisconnectReply struct {
 	LocalCommID  uint32     `json:"local_comm_id"`
 	RemoteCommID uint32     `json:"remote_comm_id"`
@@ -579,7 +579,7 @@ var layoutDisconnectReply = Layout{
 	},
 }
 
-// SIDRRequest asks for the UD queue pair of a service.
+// SIDRRequest asks for the UD queue pair of a service. See IBA vol. 1, 12.11.1.
 type SIDRRequest struct {
 	RequestID   uint32     `json:"request_id"`
 	PKey        ib.PKey    `json:"pkey"`
@@ -625,7 +625,7 @@ var layoutSIDRRequest = Layout{
 	},
 }
 
-// SIDRReply answers a SIDRRequest.
+// SIDRReply answers a SIDRRequest. See IBA vol. 1, 12.11.2.
 type SIDRReply struct {
 	RequestID    uint32     `json:"request_id"`
 	Status       uint8      `json:"status"` // 0 success, 1 no such service, 2 rejected, 3 no QP, 4 redirected, 5 bad version

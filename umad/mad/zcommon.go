@@ -4,7 +4,7 @@ package mad
 
 import "github.com/doorbell-rdma/doorbell/uverbs/ib"
 
-// ClassPortInfo tells what a class's agent can do, and where it redirects to.
+// ClassPortInfo tells what a class's agent can do, and where it redirects to. See IBA vol. 1, 13.4.8.1.
 type ClassPortInfo struct {
 	BaseVersion     uint8      `json:"base_version"`
 	ClassVersion    uint8      `json:"class_version"`
@@ -129,7 +129,7 @@ var layoutClassPortInfo = Layout{
 	},
 }
 
-// Notice is the body of a trap. The Details types give the layout of Details.
+// Notice is the body of a trap. The layout of Details depends on TrapNumber. See IBA vol. 1, 13.4.8.2.
 type Notice struct {
 	IsGeneric    bool       `json:"is_generic"`
 	Type         uint8      `json:"type"`          // 0 fatal, 1 urgent, 2 security, 3 subnet management, 4 informational
@@ -192,7 +192,7 @@ var layoutNotice = Layout{
 	},
 }
 
-// Report is a Notice as the classes on QP 1 carry it, where its issuer fits too.
+// Report is a Notice as the classes on QP 1 carry it, where its issuer fits too. See IBA vol. 1, 13.4.8.2.
 type Report struct {
 	Notice    Notice `json:"notice"`
 	IssuerGID ib.GID `json:"issuer_gid"`
@@ -236,23 +236,23 @@ var layoutReport = Layout{
 	},
 }
 
-// GIDDetails goes with traps 64 to 67.
-type GIDDetails struct {
+// gidDetails goes with traps 64 to 67. See ntc_64_67 in rdma-core's iba_types.h.
+type gidDetails struct {
 	GID ib.GID `json:"gid"`
 }
 
 // Layout implements [Attribute].
-func (*GIDDetails) Layout() *Layout { return &layoutGIDDetails }
+func (*gidDetails) Layout() *Layout { return &layoutGIDDetails }
 
 // Encode implements [Attribute].
-func (a *GIDDetails) Encode(b []byte) {
+func (a *gidDetails) Encode(b []byte) {
 	_ = b[21]
 	clear(b[:22])
 	copy(b[6:], a.GID[:])
 }
 
 // Decode implements [Attribute].
-func (a *GIDDetails) Decode(b []byte) error {
+func (a *gidDetails) Decode(b []byte) error {
 	if len(b) < 22 {
 		return layoutGIDDetails.short(len(b))
 	}
@@ -262,13 +262,13 @@ func (a *GIDDetails) Decode(b []byte) error {
 
 var layoutGIDDetails = Layout{
 	Name: "GIDDetails", Size: 22,
-	create: func() Attribute { return new(GIDDetails) },
+	create: func() Attribute { return new(gidDetails) },
 	Fields: []Field{
 		{Name: "GID", Offset: 48, Bits: 128, path: []int{0}},
 	},
 }
 
-// SwitchDetails goes with trap 128.
+// SwitchDetails goes with trap 128. See ntc_128 in rdma-core's iba_types.h.
 type SwitchDetails struct {
 	LID ib.LID `json:"lid"`
 }
@@ -300,17 +300,17 @@ var layoutSwitchDetails = Layout{
 	},
 }
 
-// PortDetails goes with traps 129 to 131.
-type PortDetails struct {
+// portDetails goes with traps 129 to 131. See ntc_129_131 in rdma-core's iba_types.h.
+type portDetails struct {
 	LID  ib.LID  `json:"lid"`
 	Port ib.Port `json:"port"`
 }
 
 // Layout implements [Attribute].
-func (*PortDetails) Layout() *Layout { return &layoutPortDetails }
+func (*portDetails) Layout() *Layout { return &layoutPortDetails }
 
 // Encode implements [Attribute].
-func (a *PortDetails) Encode(b []byte) {
+func (a *portDetails) Encode(b []byte) {
 	_ = b[4]
 	clear(b[:5])
 	wire.PutUint16(b[2:], uint16(a.LID))
@@ -318,7 +318,7 @@ func (a *PortDetails) Encode(b []byte) {
 }
 
 // Decode implements [Attribute].
-func (a *PortDetails) Decode(b []byte) error {
+func (a *portDetails) Decode(b []byte) error {
 	if len(b) < 5 {
 		return layoutPortDetails.short(len(b))
 	}
@@ -329,14 +329,14 @@ func (a *PortDetails) Decode(b []byte) error {
 
 var layoutPortDetails = Layout{
 	Name: "PortDetails", Size: 5,
-	create: func() Attribute { return new(PortDetails) },
+	create: func() Attribute { return new(portDetails) },
 	Fields: []Field{
 		{Name: "LID", Offset: 16, Bits: 16, path: []int{0}},
 		{Name: "Port", Offset: 32, Bits: 8, path: []int{1}},
 	},
 }
 
-// ChangeDetails goes with trap 144.
+// ChangeDetails goes with trap 144. See ntc_144 in rdma-core's iba_types.h.
 type ChangeDetails struct {
 	LID             ib.LID        `json:"lid"`
 	OtherChanges    bool          `json:"other_changes"`
@@ -384,8 +384,8 @@ var layoutChangeDetails = Layout{
 	},
 }
 
-// KeyDetails goes with traps 257 and 258. The sender is end 1.
-type KeyDetails struct {
+// keyDetails goes with traps 257 and 258. The sender is end 1. See ntc_257_258 in rdma-core's iba_types.h.
+type keyDetails struct {
 	LID1 ib.LID `json:"lid1"`
 	LID2 ib.LID `json:"lid2"`
 	Key  uint32 `json:"key"`
@@ -397,10 +397,10 @@ type KeyDetails struct {
 }
 
 // Layout implements [Attribute].
-func (*KeyDetails) Layout() *Layout { return &layoutKeyDetails }
+func (*keyDetails) Layout() *Layout { return &layoutKeyDetails }
 
 // Encode implements [Attribute].
-func (a *KeyDetails) Encode(b []byte) {
+func (a *keyDetails) Encode(b []byte) {
 	_ = b[49]
 	clear(b[:50])
 	wire.PutUint16(b[2:], uint16(a.LID1))
@@ -418,7 +418,7 @@ func (a *KeyDetails) Encode(b []byte) {
 }
 
 // Decode implements [Attribute].
-func (a *KeyDetails) Decode(b []byte) error {
+func (a *keyDetails) Decode(b []byte) error {
 	if len(b) < 50 {
 		return layoutKeyDetails.short(len(b))
 	}
@@ -435,7 +435,7 @@ func (a *KeyDetails) Decode(b []byte) error {
 
 var layoutKeyDetails = Layout{
 	Name: "KeyDetails", Size: 50,
-	create: func() Attribute { return new(KeyDetails) },
+	create: func() Attribute { return new(keyDetails) },
 	Fields: []Field{
 		{Name: "LID1", Offset: 16, Bits: 16, path: []int{0}},
 		{Name: "LID2", Offset: 32, Bits: 16, path: []int{1}},
@@ -448,7 +448,7 @@ var layoutKeyDetails = Layout{
 	},
 }
 
-// InformInfo subscribes to traps, or ends a subscription.
+// InformInfo subscribes to traps, or ends a subscription. See IBA vol. 1, 13.4.8.3.
 type InformInfo struct {
 	GID           ib.GID     `json:"gid"`
 	LIDRangeBegin ib.LID     `json:"lid_range_begin"`

@@ -5,7 +5,7 @@ package mad
 import "github.com/doorbell-rdma/doorbell/uverbs/ib"
 
 // PortCounters holds a port's counters, each of which stops at its maximum.
-// A Set clears those that CounterSelect and CounterSelect2 name.
+// A Set clears those that CounterSelect and CounterSelect2 name. See IBA vol. 1, 16.1.3.5.
 type PortCounters struct {
 	PortSelect                   ib.Port `json:"port_select"`
 	CounterSelect                uint16  `json:"counter_select"`
@@ -119,7 +119,7 @@ var layoutPortCounters = Layout{
 }
 
 // PortCountersExtended holds 64-bit counters. The agent's ClassPortInfo says
-// which of them it keeps.
+// which of them it keeps. See IBA vol. 1, 16.1.4.11.
 type PortCountersExtended struct {
 	PortSelect                   ib.Port `json:"port_select"`
 	CounterSelect                uint16  `json:"counter_select"`

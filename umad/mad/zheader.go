@@ -4,7 +4,7 @@ package mad
 
 import "github.com/doorbell-rdma/doorbell/uverbs/ib"
 
-// Header starts every MAD.
+// Header starts every MAD. See IBA vol. 1, 13.4.3.
 type Header struct {
 	BaseVersion   uint8       `json:"base_version"`
 	Class         Class       `json:"class"`
@@ -69,7 +69,7 @@ var layoutHeader = Layout{
 }
 
 // SMP is a whole subnet management packet. One that is routed by LID leaves
-// Returning, the hop fields, the Dr fields and the paths zero.
+// Returning, the hop fields, the Dr fields and the paths zero. See IBA vol. 1, 14.2.1.
 type SMP struct {
 	BaseVersion  uint8       `json:"base_version"`
 	Class        Class       `json:"class"`
@@ -173,7 +173,7 @@ var layoutSMP = Layout{
 	},
 }
 
-// RMPPHeader follows the Header in classes that can send long messages.
+// RMPPHeader follows the Header in classes that can send long messages. See IBA vol. 1, 13.6.2.1.
 type RMPPHeader struct {
 	Version      uint8     `json:"version"`
 	Type         RMPPType  `json:"type"`
@@ -228,7 +228,7 @@ var layoutRMPPHeader = Layout{
 	},
 }
 
-// SAHeader follows the RMPPHeader in subnet administration.
+// SAHeader follows the RMPPHeader in subnet administration. See IBA vol. 1, 15.2.1.1.
 type SAHeader struct {
 	SMKey           Hex64         `json:"sm_key"`
 	AttributeOffset uint16        `json:"attribute_offset"` // from one record to the next, in units of 8 bytes
@@ -268,7 +268,7 @@ var layoutSAHeader = Layout{
 	},
 }
 
-// VendorHeader follows the RMPPHeader in vendor classes 0x30 to 0x4f.
+// VendorHeader follows the RMPPHeader in vendor classes 0x30 to 0x4f. See IBA vol. 1, 16.5.1.
 type VendorHeader struct {
 	OUI uint32 `json:"oui"`
 }

@@ -4,7 +4,7 @@ package mad
 
 import "github.com/doorbell-rdma/doorbell/uverbs/ib"
 
-// NodeRecord is the SA's record of one addressable port of a node.
+// NodeRecord is the SA's record of one addressable port of a node. See IBA vol. 1, 15.2.5.2.
 type NodeRecord struct {
 	LID             ib.LID          `json:"lid"`
 	NodeInfo        NodeInfo        `json:"node_info"`
@@ -57,7 +57,7 @@ var layoutNodeRecord = Layout{
 	},
 }
 
-// PortInfoRecord is the SA's copy of a PortInfo.
+// PortInfoRecord is the SA's copy of a PortInfo. See IBA vol. 1, 15.2.5.3.
 type PortInfoRecord struct {
 	EndportLID ib.LID   `json:"endport_lid"`
 	Port       ib.Port  `json:"port"`
@@ -157,7 +157,7 @@ var layoutPortInfoRecord = Layout{
 }
 
 // SLtoVLRecord is the SA's copy of an SLtoVLMappingTable. An adapter's has
-// both ports zero.
+// both ports zero. See IBA vol. 1, 15.2.5.4.
 type SLtoVLRecord struct {
 	LID     ib.LID             `json:"lid"`
 	InPort  ib.Port            `json:"in_port"`
@@ -203,7 +203,7 @@ var layoutSLtoVLRecord = Layout{
 	},
 }
 
-// SwitchInfoRecord is the SA's copy of a SwitchInfo.
+// SwitchInfoRecord is the SA's copy of a SwitchInfo. See IBA vol. 1, 15.2.5.5.
 type SwitchInfoRecord struct {
 	LID        ib.LID     `json:"lid"`
 	SwitchInfo SwitchInfo `json:"switch_info"`
@@ -258,7 +258,7 @@ var layoutSwitchInfoRecord = Layout{
 	},
 }
 
-// LFTRecord is the SA's copy of a LinearForwardingTable.
+// LFTRecord is the SA's copy of a LinearForwardingTable. See IBA vol. 1, 15.2.5.6.
 type LFTRecord struct {
 	LID   ib.LID                `json:"lid"`
 	Block uint16                `json:"block"`
@@ -300,7 +300,7 @@ var layoutLFTRecord = Layout{
 	},
 }
 
-// MFTRecord is the SA's copy of a MulticastForwardingTable.
+// MFTRecord is the SA's copy of a MulticastForwardingTable. See IBA vol. 1, 15.2.5.8.
 type MFTRecord struct {
 	LID      ib.LID                   `json:"lid"`
 	Position uint8                    `json:"position"`
@@ -346,7 +346,7 @@ var layoutMFTRecord = Layout{
 	},
 }
 
-// SMInfoRecord is the SA's record of a subnet manager.
+// SMInfoRecord is the SA's record of a subnet manager. See IBA vol. 1, 15.2.5.10.
 type SMInfoRecord struct {
 	LID    ib.LID `json:"lid"`
 	SMInfo SMInfo `json:"sm_info"`
@@ -388,7 +388,7 @@ var layoutSMInfoRecord = Layout{
 	},
 }
 
-// LinkRecord is one direction of a link.
+// LinkRecord is one direction of a link. See IBA vol. 1, 15.2.5.13.
 type LinkRecord struct {
 	FromLID  ib.LID  `json:"from_lid"`
 	FromPort ib.Port `json:"from_port"`
@@ -434,7 +434,7 @@ var layoutLinkRecord = Layout{
 	},
 }
 
-// GUIDInfoRecord is the SA's copy of a GUIDInfo.
+// GUIDInfoRecord is the SA's copy of a GUIDInfo. See IBA vol. 1, 15.2.5.18.
 type GUIDInfoRecord struct {
 	LID      ib.LID   `json:"lid"`
 	Block    uint8    `json:"block"`
@@ -476,7 +476,7 @@ var layoutGUIDInfoRecord = Layout{
 	},
 }
 
-// ServiceRecord advertises a service.
+// ServiceRecord advertises a service. See IBA vol. 1, 15.2.5.14.
 type ServiceRecord struct {
 	ID     Hex64     `json:"id"`
 	GID    ib.GID    `json:"gid"`
@@ -558,7 +558,7 @@ var layoutServiceRecord = Layout{
 	},
 }
 
-// PKeyTableRecord is the SA's copy of a PKeyTable.
+// PKeyTableRecord is the SA's copy of a PKeyTable. See IBA vol. 1, 15.2.5.11.
 type PKeyTableRecord struct {
 	LID   ib.LID    `json:"lid"`
 	Block uint16    `json:"block"`
@@ -604,7 +604,7 @@ var layoutPKeyTableRecord = Layout{
 	},
 }
 
-// PathRecord holds all that is needed to send from one port to another.
+// PathRecord holds all that is needed to send from one port to another. See IBA vol. 1, 15.2.5.16.
 type PathRecord struct {
 	ServiceID          Hex64      `json:"service_id"`
 	DGID               ib.GID     `json:"dgid"`
@@ -715,7 +715,7 @@ var layoutPathRecord = Layout{
 	},
 }
 
-// VLArbRecord is the SA's copy of a VLArbitrationTable.
+// VLArbRecord is the SA's copy of a VLArbitrationTable. See IBA vol. 1, 15.2.5.9.
 type VLArbRecord struct {
 	LID   ib.LID             `json:"lid"`
 	Port  ib.Port            `json:"port"`
@@ -761,7 +761,7 @@ var layoutVLArbRecord = Layout{
 	},
 }
 
-// MCMemberRecord is a multicast group, or one port's membership of it.
+// MCMemberRecord is a multicast group, or one port's membership of it. See IBA vol. 1, 15.2.5.17.
 type MCMemberRecord struct {
 	MGID               ib.GID     `json:"mgid"`
 	PortGID            ib.GID     `json:"port_gid"`
@@ -860,7 +860,7 @@ var layoutMCMemberRecord = Layout{
 	},
 }
 
-// InformInfoRecord is the SA's record of a subscription.
+// InformInfoRecord is the SA's record of a subscription. See IBA vol. 1, 15.2.5.12.
 type InformInfoRecord struct {
 	SubscriberGID ib.GID     `json:"subscriber_gid"`
 	Enum          uint16     `json:"enum"`

@@ -4,7 +4,7 @@ package mad
 
 import "github.com/doorbell-rdma/doorbell/uverbs/ib"
 
-// NodeDescription is a node's name for people.
+// NodeDescription is a node's name for people. See IBA vol. 1, 14.2.5.2.
 type NodeDescription struct {
 	Description Text `json:"description"`
 }
@@ -38,7 +38,7 @@ var layoutNodeDescription = Layout{
 	},
 }
 
-// NodeInfo identifies a node, and the port on which the request arrived.
+// NodeInfo identifies a node, and the port on which the request arrived. See IBA vol. 1, 14.2.5.3.
 type NodeInfo struct {
 	BaseVersion  uint8       `json:"base_version"`
 	ClassVersion uint8       `json:"class_version"`
@@ -118,7 +118,7 @@ var layoutNodeInfo = Layout{
 	},
 }
 
-// SwitchInfo holds the sizes and settings of a switch's forwarding.
+// SwitchInfo holds the sizes and settings of a switch's forwarding. See IBA vol. 1, 14.2.5.4.
 type SwitchInfo struct {
 	LinearFDBCap                   uint16     `json:"linear_fdb_cap"`
 	RandomFDBCap                   uint16     `json:"random_fdb_cap"`
@@ -214,7 +214,7 @@ var layoutSwitchInfo = Layout{
 	},
 }
 
-// GUIDInfo is one block of a port's GUIDs. The modifier is the block.
+// GUIDInfo is one block of a port's GUIDs. The modifier is the block. See IBA vol. 1, 14.2.5.5.
 type GUIDInfo struct {
 	GUIDs [8]ib.GUID `json:"guids"`
 }
@@ -252,7 +252,7 @@ var layoutGUIDInfo = Layout{
 	},
 }
 
-// PortInfo is the state of one port. The modifier is the port.
+// PortInfo is the state of one port. The modifier is the port. See IBA vol. 1, 14.2.5.6.
 type PortInfo struct {
 	MKey                         Hex64         `json:"mkey"`
 	GIDPrefix                    Hex64         `json:"gid_prefix"`
@@ -482,7 +482,7 @@ var layoutPortInfo = Layout{
 	},
 }
 
-// PKeyTable is one block of a port's P_Keys. See [PKeyModifier].
+// PKeyTable is one block of a port's P_Keys. See [PKeyModifier]. See IBA vol. 1, 14.2.5.7.
 type PKeyTable struct {
 	PKeys [32]ib.PKey `json:"pkeys"`
 }
@@ -520,7 +520,7 @@ var layoutPKeyTable = Layout{
 	},
 }
 
-// SLtoVLMappingTable gives the lane of each service level. See [SLtoVLModifier].
+// SLtoVLMappingTable gives the lane of each service level. See [SLtoVLModifier]. See IBA vol. 1, 14.2.5.8.
 type SLtoVLMappingTable struct {
 	VLs [16]ib.VL `json:"vls"`
 }
@@ -576,7 +576,7 @@ var layoutSLtoVLMappingTable = Layout{
 	},
 }
 
-// VLArbEntry is one turn of an arbitration table.
+// VLArbEntry is one turn of an arbitration table. See IBA vol. 1, 14.2.5.9.
 type VLArbEntry struct {
 	VL     ib.VL `json:"vl"`
 	Weight uint8 `json:"weight"` // in units of 64 bytes; 0 skips the entry
@@ -612,7 +612,7 @@ var layoutVLArbEntry = Layout{
 	},
 }
 
-// VLArbitrationTable is one block of a port's arbitration. See [VLArbModifier].
+// VLArbitrationTable is one block of a port's arbitration. See [VLArbModifier]. See IBA vol. 1, 14.2.5.9.
 type VLArbitrationTable struct {
 	Entries [32]VLArbEntry `json:"entries"`
 }
@@ -651,7 +651,7 @@ var layoutVLArbitrationTable = Layout{
 }
 
 // LinearForwardingTable gives a switch's out-port for 64 LIDs, or [NoPort].
-// The modifier is the first LID divided by 64.
+// The modifier is the first LID divided by 64. See IBA vol. 1, 14.2.5.10.
 type LinearForwardingTable struct {
 	Ports [64]ib.Port `json:"ports"`
 }
@@ -690,7 +690,7 @@ var layoutLinearForwardingTable = Layout{
 }
 
 // MulticastForwardingTable says, for 32 multicast LIDs, which of 16 ports get
-// a copy. See [MFTModifier].
+// a copy. See [MFTModifier]. See IBA vol. 1, 14.2.5.12.
 type MulticastForwardingTable struct {
 	PortMasks [32]uint16 `json:"port_masks"`
 }
@@ -728,7 +728,7 @@ var layoutMulticastForwardingTable = Layout{
 	},
 }
 
-// SMInfo describes a subnet manager.
+// SMInfo describes a subnet manager. See IBA vol. 1, 14.2.5.13.
 type SMInfo struct {
 	GUID          ib.GUID `json:"guid"`
 	SMKey         Hex64   `json:"sm_key"`
@@ -778,7 +778,7 @@ var layoutSMInfo = Layout{
 }
 
 // MellanoxPortInfo is a vendor's addition to PortInfo, and the only place that
-// tells FDR10 (speed 1) from QDR. The modifier is the port.
+// tells FDR10 (speed 1) from QDR. The modifier is the port. See ib_mlnx_ext_port_info_t in rdma-core's iba_types.h.
 type MellanoxPortInfo struct {
 	StateChangeEnable  uint8 `json:"state_change_enable"`
 	LinkSpeedSupported uint8 `json:"link_speed_supported"`

@@ -1,4 +1,5 @@
-// Package sa asks a subnet's administrator for paths, records and multicast groups.
+// Package sa asks a subnet's administrator for paths, records and multicast
+// groups (IBA vol. 1, 15.2.5).
 //
 // A query is an example of the record that is wanted: every field that is not
 // zero must match, and the component mask follows from that. To match a zero

@@ -95,7 +95,8 @@ func (t Tables) Block(number uint8) (block mad.VLArbitrationTable) {
 	if number >= mad.VLArbHighBlock {
 		entries, first = t.High, int(number)-mad.VLArbHighBlock
 	}
-	if first *= len(block.Entries); first >= 0 && first < len(entries) {
+	first *= len(block.Entries)
+	if first >= 0 && first < len(entries) {
 		copy(block.Entries[:], entries[first:])
 	}
 	return block

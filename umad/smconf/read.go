@@ -187,7 +187,8 @@ func (p *parser) setQoSOption(o *Options, name, value string) (err error) {
 	case "high_limit":
 		var n int64
 		n, err = p.number(value)
-		if o.HighLimit = nil; n > 255 {
+		o.HighLimit = nil
+		if n > 255 {
 			p.warnf("%d is above 255, so the option does not count", n)
 		} else if n >= 0 { // -1 is how OpenSM writes "not set"
 			o.HighLimit = new(uint8(n))

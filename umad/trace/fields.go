@@ -83,7 +83,8 @@ func plain(b []byte) string {
 
 func abbreviate(b []byte) string {
 	const most = 32
-	if b = bytes.TrimRight(b, "\x00"); len(b) > most {
+	b = bytes.TrimRight(b, "\x00")
+	if len(b) > most {
 		return fmt.Sprintf("%x...", b[:most])
 	}
 	return fmt.Sprintf("%x", b)

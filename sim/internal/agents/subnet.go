@@ -71,7 +71,8 @@ func (r *request) guidInfo() mad.Status {
 	var info mad.GUIDInfo
 	if r.set {
 		_ = info.Decode(r.data)
-		if info.GUIDs[0] = r.end.GUID(); info.GUIDs != r.end.GUIDs {
+		info.GUIDs[0] = r.end.GUID()
+		if info.GUIDs != r.end.GUIDs {
 			r.end.GUIDs = info.GUIDs
 			r.end.Changed(fabric.GIDsChanged)
 		}
@@ -177,7 +178,8 @@ func (r *request) arbitration() mad.Status {
 func (r *request) switchSettings(s *fabric.Switch) mad.Status {
 	if r.set {
 		var set mad.SwitchInfo
-		if _ = set.Decode(r.data); int(set.LinearFDBTop) >= linearCap {
+		_ = set.Decode(r.data)
+		if int(set.LinearFDBTop) >= linearCap {
 			return mad.StatusInvalidValue
 		}
 		r.switchInfo, s.LinearTop = set, set.LinearFDBTop

@@ -146,7 +146,8 @@ func (q *query) leave() {
 	default:
 		member := g.Members[port.GUID]
 		member.State &^= asked.JoinState
-		if g.Members[port.GUID] = member; member.State == 0 {
+		g.Members[port.GUID] = member
+		if member.State == 0 {
 			delete(g.Members, port.GUID)
 		}
 		q.confirm(g, port)

@@ -101,7 +101,8 @@ func (q *query) pathEnd(lidField, gidField string, lid ib.LID, gid ib.GID) pathE
 		end = pathEnd{present(q.ByLID(lid)), lid}
 	}
 	if byGID {
-		if end.ports = present(q.ByGID(gid)); byLID && q.ByGID(gid) != q.ByLID(lid) {
+		end.ports = present(q.ByGID(gid))
+		if byLID && q.ByGID(gid) != q.ByLID(lid) {
 			return pathEnd{}
 		}
 	}

@@ -25,7 +25,8 @@ func parseRecordQuery(layout *mad.Layout, args []string, smKey uint64) (recordQu
 		name, value, named := strings.Cut(arg, "=")
 		if _, hasLID := lidField(layout); !named && i == 0 && hasLID {
 			node, err := manage.ParseNode(arg)
-			if q.node = &node; err != nil {
+			q.node = &node
+			if err != nil {
 				return q, err
 			}
 			continue

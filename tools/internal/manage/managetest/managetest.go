@@ -98,7 +98,8 @@ func (f *Fabric) LID(of umad.Target) ib.LID {
 func (f *Fabric) Alter(node umad.Target, a mad.Attribute, modifier uint32, change func()) {
 	f.t.Helper()
 	err := f.Port.Get(f.t.Context(), node, a, modifier)
-	if change(); err == nil {
+	change()
+	if err == nil {
 		err = f.Port.Set(f.t.Context(), node, a, modifier)
 	}
 	if err != nil {

@@ -61,10 +61,12 @@ func (r *report) tested(name string, err error) {
 		i, r.Tests = len(r.Tests), append(r.Tests, test{Name: name})
 	}
 	t := &r.Tests[i]
-	if t.Requests++; err == nil {
+	t.Requests++
+	if err == nil {
 		return
 	}
-	if t.Failed++; t.Error == "" {
+	t.Failed++
+	if t.Error == "" {
 		t.Error = err.Error()
 	}
 }
@@ -108,7 +110,8 @@ func (r *report) write(env *cli.Env) error {
 			if d.Source != source.key {
 				continue
 			}
-			if count++; count <= maxShown {
+			count++
+			if count <= maxShown {
 				line("FAIL", "%s: the port has %s, %s has %s", d.place(), d.Actual, source.name, d.Wanted)
 			}
 		}
@@ -132,7 +135,8 @@ func (d difference) place() string {
 		for n < len(rest) && rest[n] == rest[0]+n {
 			n++
 		}
-		if runs = append(runs, fmt.Sprint(rest[0])); n > 1 {
+		runs = append(runs, fmt.Sprint(rest[0]))
+		if n > 1 {
 			runs[len(runs)-1] += fmt.Sprint("-", rest[n-1])
 		}
 		rest = rest[n:]
