@@ -140,7 +140,7 @@ func TestRetriesTakeTheirTime(t *testing.T) {
 				nothingIsWrong(t, f)
 				return
 			}
-			refusedWith(t, a.qp.Explain(c), want, "RDMA write 5", fmt.Sprint("LID ", b.qp.Endpoint().LID), "within 536.871ms")
+			refusedWith(t, a.qp.Explain(c), want, "RDMA write 5", fmt.Sprint("LID ", b.qp.Endpoint().LID), "for at least 536.871ms")
 			if found := blames(t, f, sim.CauseInjected, "RDMA write of 8 bytes"); found.Port != port || c.Len != 0 {
 				t.Errorf("dropped at %v; the completion has length %d", found.Port, c.Len)
 			}

@@ -103,7 +103,12 @@ func TestDatagramsChooseTheirIPVersion(t *testing.T) {
 		if len(sendDatagram(a, got(a.qp.Destination(b.qp.Endpoint(), uverbs.ConnectConfig{})), b)) != 1 {
 			t.Error("a datagram to an IPv6 peer did not arrive")
 		}
-		_, err := b.qp.Destination(a.qp.Endpoint(), uverbs.ConnectConfig{})
+		if len(sendDatagram(b, got(b.qp.Destination(a.qp.Endpoint(), uverbs.ConnectConfig{})), a)) != 1 {
+			t.Error("a datagram to the second address of an IPv4 peer did not arrive")
+		}
+		onlyIPv4 := a.qp.Endpoint()
+		onlyIPv4.IPv6 = ib.GID{}
+		_, err := b.qp.Destination(onlyIPv4, uverbs.ConnectConfig{})
 		refusedWith(t, err, syscall.EINVAL, "one is IPv4")
 		_, err = a.pd.CreateAH(uverbs.Address{GID: gidOf("ff0e::1"), GIDIndex: ipv4V2})
 		refusedWith(t, err, syscall.EINVAL, "one is IPv4")
