@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"encoding/binary"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -134,4 +135,12 @@ func (h *Host) Seed() uint64 {
 	h.fabric.clock.Lock()
 	defer h.fabric.clock.Unlock()
 	return h.seeds.Uint64()
+}
+
+// Secret returns the next four numbers of [Host.Seed]'s series, so it keeps nothing secret.
+func (h *Host) Secret() (secret [32]byte) {
+	for i := 0; i < len(secret); i += 8 {
+		binary.BigEndian.PutUint64(secret[i:], h.Seed())
+	}
+	return secret
 }

@@ -13,11 +13,13 @@
 package simtest
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 )
 
 // mostLeaks is how many leaks a failed test lists.
@@ -80,11 +82,21 @@ func reportMisuse(t testing.TB, fabric *sim.Fabric) {
 		}
 	}
 	if fabric.Checks()&sim.CheckLeaks != 0 {
+		endClosedStreams(fabric)
 		reportLeaks(t, fabric.Leaks())
 	}
 	d.Findings = slices.DeleteFunc(d.Findings, isMisuse)
 	if text := list(d); t.Failed() && text != "" {
 		t.Log(text)
+	}
+}
+
+// endClosedStreams stops the streams that still deliver after their Close, which are no leak.
+func endClosedStreams(fabric *sim.Fabric) {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	for _, h := range fabric.Hosts() {
+		_ = cm.Flush(ended, h) // Close has said whether bytes may be lost
 	}
 }
 

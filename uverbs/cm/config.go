@@ -46,9 +46,9 @@ type Config struct {
 	// SL, as in new(ib.SL(2)), overrides the path's service level for what this end sends.
 	SL *ib.SL
 
-	// These four are as in [uverbs.ConnectConfig], but a zero Timeout is the
-	// path's. The RNR defaults are not rdma_cm's 655 ms: a peer that finds no
-	// receive here waits 0.64 ms, and this end retries for ever.
+	// These four are as in [uverbs.ConnectConfig]. Timeout is 134 ms if zero, so a
+	// request to a dead peer fails in about a second. A peer that finds no receive
+	// here waits 0.64 ms, and this end retries for ever.
 	Timeout    time.Duration
 	Retries    *int
 	RNRRetries *int
@@ -57,6 +57,7 @@ type Config struct {
 
 const (
 	defaultBacklog  = 128
+	defaultTimeout  = 134 * time.Millisecond // the path's is 2.1 s with OpenSM's defaults
 	defaultRNRDelay = 640 * time.Microsecond
 	maxRetries      = 7
 	maxReads        = 16
@@ -65,6 +66,7 @@ const (
 // settled returns the config with its defaults filled in, sharing nothing with the caller's.
 func (c Config) settled() (Config, error) {
 	c.Type, c.Backlog, c.RNRDelay = cmp.Or(c.Type, uverbs.RC), cmp.Or(c.Backlog, defaultBacklog), cmp.Or(c.RNRDelay, defaultRNRDelay)
+	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
 	c.Retries, c.RNRRetries = new(*cmp.Or(c.Retries, new(maxRetries))), new(*cmp.Or(c.RNRRetries, new(uverbs.RetryForever)))
 	c.PrivateData = append([]byte(nil), c.PrivateData...)
 	if c.SL != nil {

@@ -67,14 +67,22 @@ func (c *Conn) makeQueues(config uverbs.QPConfig) (err error) {
 
 // opened finishes a Connect or Accept, whose outcome is err.
 func (c *Conn) opened(op string, err error) (*Conn, error) {
+	if err := c.established(op, err); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// established starts to follow the connection's events, or frees its queues if err says that there is none.
+func (c *Conn) established(op string, err error) error {
 	if err != nil {
 		_ = c.own.close() // the first error says more
-		return nil, fail(op, c.Remote, err)
+		return fail(op, c.Remote, err)
 	}
 	if c.alive == nil {
 		c.watch(c.awaitEnd, c.hangUp)
 	}
-	return c, nil
+	return nil
 }
 
 func (c *Conn) awaitEnd() error {

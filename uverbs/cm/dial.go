@@ -17,8 +17,10 @@ import (
 
 const (
 	addressTimeoutMs = 3000 // three ARP probes
-	routeTimeoutMs   = 1000
-	routeAttempts    = 4 // the kernel may send its query only once
+
+	// The kernel may send its query to the SA only once, so resolveRoute asks
+	// again: soon in case a packet was lost, and then more slowly in case the SA is busy.
+	firstRouteTimeoutMs, lastRouteTimeoutMs = 125, 2000
 )
 
 // Dial connects to host:port, where host is a name, an IPv4 address or an IPv6
@@ -157,12 +159,12 @@ func (i *id) resolveAddress(ctx context.Context, source, peer netip.AddrPort) (e
 }
 
 func (i *id) resolveRoute(ctx context.Context) error {
-	for attempt := 1; ; attempt++ {
-		if err := tell(i, abi.CMCmdResolveRoute, &abi.CMResolveRoute{ID: i.number, TimeoutMs: routeTimeoutMs}); err != nil {
+	for timeout := uint32(firstRouteTimeoutMs); ; timeout *= 2 {
+		if err := tell(i, abi.CMCmdResolveRoute, &abi.CMResolveRoute{ID: i.number, TimeoutMs: timeout}); err != nil {
 			return &UnreachableError{Step: StepRoute, Err: err}
 		}
 		_, err := i.await(ctx, StepRoute, abi.CMEventRouteResolved)
-		if !errors.Is(err, syscall.ETIMEDOUT) || attempt == routeAttempts {
+		if !errors.Is(err, syscall.ETIMEDOUT) || timeout >= lastRouteTimeoutMs {
 			return err
 		}
 	}

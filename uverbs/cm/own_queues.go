@@ -30,7 +30,8 @@ func newQueues(h host.Host, device string, config uverbs.QPConfig) (*queues, err
 		q.channel, err = shared.CreateChannel()
 	}
 	if err == nil {
-		q.cq, err = shared.CreateCQ(uverbs.CQConfig{Channel: q.channel, Depth: 2 * (config.Sends + config.Recvs)}) // a queue may round up to twice its size
+		// A queue may round up to nearly twice its size, and one more entry would double the CQ's ring.
+		q.cq, err = shared.CreateCQ(uverbs.CQConfig{Channel: q.channel, Depth: 2*(config.Sends+config.Recvs) - 1})
 	}
 	if err == nil {
 		config.SendCQ, config.Manual = q.cq, true
@@ -75,11 +76,16 @@ var (
 	sharedDevices = map[deviceKey]weak.Pointer[sharedDevice]{}
 )
 
-func shareDevice(h host.Host, name string) (*sharedDevice, error) {
-	key := deviceKey{h, name}
-	if !reflect.ValueOf(h).Comparable() {
-		key.host = &struct{ host.Host }{h}
+// hostKey returns a host as a map can hold it. One that cannot be compared shares nothing.
+func hostKey(h host.Host) host.Host {
+	if reflect.ValueOf(h).Comparable() {
+		return h
 	}
+	return &struct{ host.Host }{h}
+}
+
+func shareDevice(h host.Host, name string) (*sharedDevice, error) {
+	key := deviceKey{hostKey(h), name}
 	sharing.Lock()
 	defer sharing.Unlock()
 	d := sharedDevices[key].Value()

@@ -19,14 +19,12 @@ func (i *id) move(qp *uverbs.QP, state uverbs.QPState, config *Config, reads rea
 		Address: addressOf(&r.AHAttr, config), MTU: ib.MTU(r.PathMTU), PeerQPN: ib.QPN(r.DestQPNum),
 		RecvPSN: ib.PSN(r.RQPSN) & ib.MaxPSN, SendPSN: ib.PSN(r.SQPSN) & ib.MaxPSN,
 		InitiatorReads: int(reads.initiator), ResponderReads: int(reads.responder),
-		Timeout: ib.Timeout(r.Timeout), Retries: *config.Retries, RNRRetries: *config.RNRRetries, RNRTimer: ib.RNRTimerFor(config.RNRDelay),
+		Retries: *config.Retries, RNRRetries: *config.RNRRetries, RNRTimer: ib.RNRTimerFor(config.RNRDelay),
 	}
 	if qp.PD().Device().Attrs().Atomics == uverbs.AtomicsNone {
 		attrs.Access &^= uverbs.RemoteAtomic // the kernel asks for it all the same, and mlx5 then refuses the move to RTR
 	}
-	if config.Timeout < 0 {
-		attrs.Timeout = 0
-	} else if config.Timeout > 0 {
+	if config.Timeout > 0 { // zero, on a QP, is no timeout
 		attrs.Timeout = ib.TimeoutFor(config.Timeout)
 	}
 	const alternatePath = abi.QPAttrAltPath | abi.QPAttrPathMigState // which a peer may offer, and we do not use

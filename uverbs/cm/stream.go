@@ -1,41 +1,77 @@
 package cm
 
 import (
-	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
-// Stream is a [net.Conn] over an RC queue pair.
+// Stream is a [net.Conn] over RC queue pairs.
 //
-// Each end has a ring that the other fills by RDMA WRITE, as far as it has
-// credit, so a slow reader holds the writer back and causes no RNR. Write copies
-// into registered memory, and returns once the adapter has all of it. Neither
-// Read nor Write allocates.
+// Each end has a ring that the other fills by RDMA WRITE, as far as there is
+// room, so a slow reader holds the writer back and causes no RNR. If the fabric
+// fails, the stream connects again and goes on where it was. Neither Read nor
+// Write allocates, except to enlarge a buffer.
 type Stream struct {
-	conn      *Conn
-	keepAlive time.Duration
-	linger    time.Duration
-	pumped    chan struct{} // closed when the pump has returned
-	writer    chan struct{} // holds a token during a Write, so that two do not interleave
-	closing   atomic.Bool
-	freed     chan struct{} // closed when Close has done
+	// A stream is carried by one link at a time, which is a QP and its rings.
+	// One goroutine, in run, takes the link's completions and replaces it when
+	// it is lost. That goroutine, the timers and the calls of the program all
+	// work under mu, and none of them waits for the fabric while it holds mu.
+
+	host     host.Host
+	config   StreamConfig
+	path     Path
+	dialler  bool
+	secret   secret
+	resumeAt netip.AddrPort // where the peer takes requests about this stream
+	registry *registry
+
+	alive      context.Context // ends with failure
+	stop       context.CancelFunc
+	unregister func()
+	writer     chan struct{} // holds a token during a Write, so that two do not interleave
+	returned   chan struct{} // closed when the first Close has returned
+	freed      chan struct{} // closed when the stream holds nothing of the kernel's
 
 	mu                 sync.Mutex
 	readable, writable sync.Cond
+	blocked            int   // calls of Read and Write that wait
+	link               *link // nil during an outage
 	in                 inbound
 	out                outbound
+	resumption         resumption
 	readBy, writeBy    deadline
 	prober             *time.Timer
-	heard              bool  // from the peer, since the prober last looked
-	failure            error // what ended the connection
-	closed             bool
+	trimmer            trimmer
+	failure            error // what ended the stream
+	closed             bool  // Close has been called
+	woken              bool  // and Read and Write may say so
+}
+
+var errReset = fmt.Errorf("%w (%w)", syscall.ECONNRESET, ErrDisconnected)
+
+// newStream returns a stream that has yet to meet its peer. The caller starts or frees it.
+func newStream(h host.Host, config StreamConfig, dialler bool) (*Stream, error) {
+	registry, err := shareRegistry(h)
+	if err != nil {
+		return nil, fmt.Errorf("listen for resumed streams: %w", err)
+	}
+	s := &Stream{
+		host: h, config: config, dialler: dialler, registry: registry, unregister: func() {},
+		writer: make(chan struct{}, 1), returned: make(chan struct{}), freed: make(chan struct{}),
+	}
+	s.alive, s.stop = context.WithCancel(context.Background())
+	s.readable.L, s.writable.L = &s.mu, &s.mu
+	s.readBy.waiters, s.writeBy.waiters = &s.readable, &s.writable
+	return s, nil
 }
 
 // Read reads what has arrived, and waits if nothing has. It returns io.EOF after
@@ -45,22 +81,23 @@ func (s *Stream) Read(p []byte) (int, error) {
 	defer s.mu.Unlock()
 	for {
 		switch {
-		case s.closed:
+		case s.woken:
 			return 0, s.fail("read", net.ErrClosed)
+		case s.closed: // wait until woken
 		case len(p) == 0:
 			return 0, nil
 		case s.readBy.passed:
 			return 0, s.fail("read", os.ErrDeadlineExceeded)
-		case s.in.unread > 0:
+		case s.in.read < s.in.received:
 			n := s.in.take(p)
-			s.sendControl()
+			s.transmit()
 			return n, nil
 		case s.in.finished:
 			return 0, io.EOF
-		case s.in.ended:
+		case s.failure != nil && s.link == nil: // a link may have more in its CQ
 			return 0, s.fail("read", s.failure)
 		}
-		s.readable.Wait()
+		s.block(&s.readable)
 	}
 }
 
@@ -70,129 +107,71 @@ func (s *Stream) Write(p []byte) (n int, err error) {
 	defer func() { <-s.writer }()
 	for {
 		sent, err := s.writeSome(p[n:])
-		if n += sent; err != nil || n == len(p) {
+		n += sent
+		if err != nil || n == len(p) {
 			return n, s.fail("write", err)
 		}
 	}
 }
 
-// writeSome sends one message, so that a long Write lets readers in.
+// writeSome takes one message's worth, so that a long Write lets readers in.
 func (s *Stream) writeSome(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for {
-		switch {
-		case s.closed:
+		switch room := s.out.room(s.config.Buffer); {
+		case s.woken:
 			return 0, net.ErrClosed
+		case s.closed: // wait until woken
 		case s.writeBy.passed:
 			return 0, os.ErrDeadlineExceeded
 		case s.out.finishing:
 			return 0, syscall.EPIPE
 		case s.failure != nil:
 			return 0, s.failure
+		case s.in.peerClosed:
+			return 0, errReset
 		case len(p) == 0:
 			return 0, nil
+		case room > 0:
+			s.growSendRing(len(p))
+			n := min(len(p), room, messageSize(s.config.Buffer))
+			s.out.put(p[:n])
+			s.transmit()
+			return n, nil
 		}
-		if n := min(len(p), s.out.room()); n > 0 {
-			if s.sendData(p[:n]); s.failure == nil {
-				return n, nil
-			}
-			continue
-		}
-		s.writable.Wait()
+		s.block(&s.writable)
 	}
 }
 
-// CloseWrite ends this direction: the peer reads what was written, and then io.EOF.
-func (s *Stream) CloseWrite() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return s.fail("close", net.ErrClosed)
-	}
-	s.finish()
-	if s.failure != nil && !s.in.finished {
-		return s.fail("close", s.failure)
-	}
-	return nil
+func (s *Stream) block(until *sync.Cond) {
+	s.blocked++
+	until.Wait()
+	s.blocked--
 }
 
-func (s *Stream) finish() {
-	s.out.finishing = true
-	s.sendControl()
+// end ends the stream, for the first cause that it is given. The goroutine in run then frees it.
+func (s *Stream) end(cause error) {
+	if s.failure != nil {
+		return
+	}
+	s.failure = cause
+	s.stop()
+	if s.link != nil {
+		s.link.end(cause)
+	}
+	s.readable.Broadcast()
 	s.writable.Broadcast()
 }
 
-// Close ends the stream, and wakes any Read or Write. It waits until the peer's
-// adapter has acknowledged what was written, though not until the peer has read
-// it. If nothing is acknowledged for 14 times [Config.Timeout], which is under a
-// second by default, it gives up. It returns an error if bytes may have been lost.
-func (s *Stream) Close() error {
-	if s.closing.Swap(true) {
-		<-s.freed // not sync.Once: waiting for a mutex would stop a synctest bubble's clock
-		return nil
-	}
-	defer close(s.freed)
-	err := cmp.Or(s.fail("close", s.drain()), s.conn.Close())
-	<-s.pumped
-	return err
-}
-
-func (s *Stream) drain() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.closed = true
-	s.finish()
-	s.readable.Broadcast()
-	for posted := -1; s.out.posted > 0 && s.failure == nil; s.writable.Wait() {
-		if posted != s.out.posted {
-			posted = s.out.posted
-			s.writeBy.set(time.Now().Add(s.linger))
-		} else if s.writeBy.passed {
-			s.abort(syscall.ETIMEDOUT)
-			break
-		}
-	}
-	s.readBy.set(time.Time{})
-	s.writeBy.set(time.Time{})
-	if s.prober != nil {
-		s.prober.Stop()
-	}
-	if s.out.staged > 0 && s.failure != errReset { //nolint:errorlint // a peer that closed first wants no more
-		return fmt.Errorf("the last %d bytes were not acknowledged: %w", s.out.staged, s.failure)
-	}
-	return nil
-}
-
 // LocalAddr returns this end's [Addr].
-func (s *Stream) LocalAddr() net.Addr { return Addr{s.conn.Local} }
+func (s *Stream) LocalAddr() net.Addr { return Addr{s.path.Local} }
 
 // RemoteAddr returns the peer's [Addr].
-func (s *Stream) RemoteAddr() net.Addr { return Addr{s.conn.Remote} }
+func (s *Stream) RemoteAddr() net.Addr { return Addr{s.path.Remote} }
 
-// Path returns the device, service level and MTU that the stream uses.
-func (s *Stream) Path() Path { return s.conn.Path }
-
-// SetDeadline sets the deadline of both Read and Write.
-func (s *Stream) SetDeadline(t time.Time) error { return s.setDeadlines(t, &s.readBy, &s.writeBy) }
-
-// SetReadDeadline sets the time at which Read, now or later, fails with os.ErrDeadlineExceeded.
-func (s *Stream) SetReadDeadline(t time.Time) error { return s.setDeadlines(t, &s.readBy) }
-
-// SetWriteDeadline sets the time at which Write, now or later, fails with os.ErrDeadlineExceeded.
-func (s *Stream) SetWriteDeadline(t time.Time) error { return s.setDeadlines(t, &s.writeBy) }
-
-func (s *Stream) setDeadlines(t time.Time, deadlines ...*deadline) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return s.fail("set", net.ErrClosed)
-	}
-	for _, d := range deadlines {
-		d.set(t)
-	}
-	return nil
-}
+// Path returns the device, service level and MTU with which the stream was opened.
+func (s *Stream) Path() Path { return s.path }
 
 func (s *Stream) fail(op string, err error) error {
 	if err == nil {

@@ -1,9 +1,31 @@
 package cm
 
 import (
+	"net"
 	"sync"
 	"time"
 )
+
+// SetDeadline sets the deadline of both Read and Write.
+func (s *Stream) SetDeadline(t time.Time) error { return s.setDeadlines(t, &s.readBy, &s.writeBy) }
+
+// SetReadDeadline sets the time at which Read, now or later, fails with os.ErrDeadlineExceeded.
+func (s *Stream) SetReadDeadline(t time.Time) error { return s.setDeadlines(t, &s.readBy) }
+
+// SetWriteDeadline sets the time at which Write, now or later, fails with os.ErrDeadlineExceeded.
+func (s *Stream) SetWriteDeadline(t time.Time) error { return s.setDeadlines(t, &s.writeBy) }
+
+func (s *Stream) setDeadlines(t time.Time, deadlines ...*deadline) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return s.fail("set", net.ErrClosed)
+	}
+	for _, d := range deadlines {
+		d.set(t)
+	}
+	return nil
+}
 
 // deadline wakes the waiters of a condition, whose lock guards it.
 type deadline struct {

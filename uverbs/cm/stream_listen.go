@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
-	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -22,6 +21,7 @@ type StreamListener struct {
 	alive    context.Context
 	end      context.CancelCauseFunc
 	workers  sync.WaitGroup
+	calls    sync.RWMutex // each Accept holds it for reading
 }
 
 type accepted struct {
@@ -66,42 +66,44 @@ func (l *StreamListener) serve() {
 
 // handshake returns neither a stream nor an error if the peer was at fault.
 func (l *StreamListener) handshake(r *Request) (*Stream, error) {
-	theirs, err := decodeHello(r.PrivateData)
-	if err != nil {
-		return nil, r.Reject(greeting())
-	}
-	s := newStream(&Conn{Path: r.Path, id: r.id}, &l.config)
-	s.out.peer = theirs
-	s, err = s.opened("accept", r.use(true, func() error {
-		ours, err := s.prepare(&r.config, l.config.Buffer)
-		if err != nil {
-			return err
-		}
-		defer s.conn.confirmByTraffic(l.alive)()
-		return s.conn.accept(l.alive, r, ours.encode())
-	}))
-	if peersFault(err) {
+	defer r.Close()
+	s, err := l.open(r)
+	switch {
+	case errors.Is(err, ErrProtocol):
+		return nil, r.Reject(encode(greet(purposeUnknown)))
+	case peersFault(err):
 		return nil, nil
 	}
 	return s, err
 }
 
-// confirmByTraffic lets the peer's first message stand in for its confirmation.
-// If that is lost, the kernel asks again only after four seconds.
-func (c *Conn) confirmByTraffic(ctx context.Context) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	if c.own.cq.Arm(false) == nil {
-		watcher.Go(func() {
-			if _, err := c.own.channel.Wait(ctx); err == nil {
-				_ = tell(c.id, abi.CMCmdNotify, &abi.CMNotify{ID: c.id.number, Event: abi.EventCommEst}) // refused if it has come
-			}
-		})
+func (l *StreamListener) open(r *Request) (*Stream, error) {
+	theirs, err := decodeHello(r.PrivateData)
+	if err != nil {
+		return nil, err
 	}
-	return func() {
-		cancel()
-		watcher.Wait()
+	key, err := newPrivateKey(r.id.host)
+	if err != nil {
+		return nil, fail("accept", r.Remote, err)
 	}
+	s, err := newStream(r.id.host, l.config, false)
+	if err != nil {
+		return nil, fail("accept", r.Remote, err)
+	}
+	// The stream is registered before the reply leaves, since the dialler's
+	// next word may be a request to resume. That interrupts this attempt.
+	attempt, _, _ := s.beginAttempt()
+	defer context.AfterFunc(l.alive, s.locked(s.resumption.interrupt))()
+	var first *link
+	if err = s.meet(r.Path, key, theirs); err == nil {
+		first, err = acceptLink(attempt, r, s.hello(key))
+	}
+	if err != nil && !s.hasRequest() {
+		s.free()
+		return nil, err
+	}
+	s.start(first)
+	return s, nil
 }
 
 // offer hands a result to Accept, and then frees its place.
@@ -117,17 +119,10 @@ func (l *StreamListener) offer(s *Stream, err error) {
 	case l.results <- accepted{s, err}:
 	case <-l.alive.Done():
 		if s != nil {
-			s.reset()
+			s.abandon(net.ErrClosed)
+			<-s.freed
 		}
 	}
-}
-
-// reset closes a stream that nobody took. It sends no FIN, so the peer sees an error.
-func (s *Stream) reset() {
-	s.mu.Lock()
-	s.abort(net.ErrClosed)
-	s.mu.Unlock()
-	_ = s.Close() // there is nobody to tell
 }
 
 // temporaryError is a lack of resources for one stream, which net/http's Serve outlasts.
@@ -139,6 +134,8 @@ func (e temporaryError) Unwrap() error { return e.error }
 // Accept returns the next connection, which is a *[Stream]. If one could not be
 // made, as when memory cannot be locked, the error is temporary.
 func (l *StreamListener) Accept() (net.Conn, error) {
+	l.calls.RLock()
+	defer l.calls.RUnlock()
 	if l.alive.Err() == nil {
 		select {
 		case r := <-l.results:
@@ -156,8 +153,11 @@ func (l *StreamListener) Accept() (net.Conn, error) {
 func (l *StreamListener) Addr() net.Addr { return l.listener.Addr() }
 
 // Close stops listening, and resets the streams that Accept has not returned.
+// The others go on, and can still be resumed.
 func (l *StreamListener) Close() error {
 	l.end(net.ErrClosed)
+	l.calls.Lock() // so that a server's accept loop has ended before the server closes its streams
+	defer l.calls.Unlock()
 	err := l.listener.Close()
 	l.workers.Wait()
 	return err

@@ -90,6 +90,7 @@ func overHTTPS(t *testing.T, r rig) {
 		check(t, response.Body.Close())
 	}
 	check(t, stream.Close())
+	check(t, cm.Flush(t.Context(), r.client))
 }
 
 // allocationsPerEcho counts those of the whole process, pumps included.

@@ -8,87 +8,175 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
-// This file is the wire protocol of streams, which docs/stream-protocol.md specifies.
+// This file holds the formats that docs/stream-protocol.md specifies.
 
 // ErrProtocol says that the peer of a stream does not speak its protocol, or has broken it.
 var ErrProtocol = errors.New("stream protocol error")
 
+func violation(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrProtocol, fmt.Sprintf(format, args...))
+}
+
 const (
 	streamMagic   = "DBST"
-	streamVersion = 1
-	helloSize     = 24
+	streamVersion = 2
 
-	minRing, maxRing         = 4 << 10, 64 << 20
-	minReceives, maxReceives = 2, 1022
+	// These bound both a Buffer and a ring.
+	minBuffer, maxBuffer = 4 << 10, 64 << 20
 
-	// ringUnit is the unit in which room in a ring is given back.
-	ringUnit = 256
-	// controlReceives are posted beyond the hello's count, for the messages that
-	// need no credit. A credit message gives back a quarter of the ring or half
-	// of the receives, so at most six are unread at once; and there is one FIN.
-	controlReceives = 7
+	// linkReceives is how many receives each end of a link keeps posted.
+	linkReceives = 32
 )
 
-// hello is the private data of a stream's request and reply.
+// greeting starts all the private data of a stream. A refusal holds nothing else.
+type greeting struct {
+	Magic   [4]byte
+	Version uint8
+	Purpose purpose
+}
+
+type purpose uint8
+
+const (
+	purposeOpen    purpose = iota // the request or the reply that opens a stream
+	purposeResume                 // the request or the reply that gives it a new link
+	purposeLost                   // a request in which the acceptor reports a lost link
+	purposeKnown                  // a refusal: the stream is alive at this end
+	purposeUnknown                // a refusal: this end has no such stream
+)
+
+func greet(p purpose) greeting { return greeting{[4]byte([]byte(streamMagic)), streamVersion, p} }
+
+// hello is the request, and the reply, that opens a stream.
 type hello struct {
-	ring     uverbs.Remote // where the sender of the hello receives
-	receives int           // how many data messages it takes before it must give credit
+	Greeting   greeting
+	ResumePort uint16
+	Buffer     uint32
+	PublicKey  [32]byte
 }
 
-// greeting starts a hello. By itself it is the private data of a refusal.
-func greeting() []byte { return append([]byte(streamMagic), streamVersion, 0) }
-
-func (h hello) encode() []byte {
-	b := binary.BigEndian.AppendUint16(greeting(), uint16(h.receives))
-	b = binary.BigEndian.AppendUint32(b, uint32(h.ring.Len))
-	b = binary.BigEndian.AppendUint32(b, h.ring.Key)
-	return binary.BigEndian.AppendUint64(b, h.ring.Addr)
+// resumeRequest has purposeResume or purposeLost.
+type resumeRequest struct {
+	Greeting greeting
+	_        uint16
+	Link     uint64 // the number of the new link, or of the lost one
+	Stream   streamID
+	Tag      tag
 }
 
-func checkGreeting(b []byte) error {
-	switch {
-	case len(b) < helloSize || string(b[:4]) != streamMagic:
-		return violation("the peer is not a stream")
-	case b[4] != streamVersion:
-		return violation("the peer speaks version %d, and this end version %d", b[4], streamVersion)
+// resumeReply accepts a request with purposeResume.
+type resumeReply struct {
+	Greeting greeting
+	_        uint16
+	Nonce    nonce
+	Tag      tag
+}
+
+type privateData interface {
+	greeting | hello | resumeRequest | resumeReply
+}
+
+func encode[T privateData](message T) []byte {
+	b, _ := binary.Append(nil, binary.BigEndian, message) // each of the types has a fixed size
+	return b
+}
+
+// decode checks the magic and the version of private data, and returns it as a message.
+func decode[T privateData](b []byte) (message T, err error) {
+	var g greeting
+	if _, err := binary.Decode(b, binary.BigEndian, &g); err != nil || string(g.Magic[:]) != streamMagic {
+		return message, violation("the peer is not a stream")
 	}
-	return nil
+	if g.Version != streamVersion {
+		return message, violation("the peer speaks version %d, and this end version %d; upgrade both ends", g.Version, streamVersion)
+	}
+	if _, err := binary.Decode(b, binary.BigEndian, &message); err != nil {
+		return message, violation("the peer's private data has only %d bytes", len(b))
+	}
+	return message, nil
 }
 
 func decodeHello(b []byte) (hello, error) {
-	if err := checkGreeting(b); err != nil {
-		return hello{}, err
-	}
-	be := binary.BigEndian
-	h := hello{receives: int(be.Uint16(b[6:])), ring: uverbs.Remote{Len: uint64(be.Uint32(b[8:])), Key: be.Uint32(b[12:]), Addr: be.Uint64(b[16:])}}
+	h, err := decode[hello](b)
 	switch {
-	case h.receives < minReceives || h.receives > maxReceives || h.receives%2 != 0:
-		return h, violation("the peer offers %d receives", h.receives)
-	case h.ring.Len < minRing || h.ring.Len > maxRing || h.ring.Len%minRing != 0:
-		return h, violation("the peer offers a ring of %d bytes", h.ring.Len)
+	case err != nil:
+		return h, err
+	case h.Greeting.Purpose != purposeOpen:
+		return h, violation("the peer's hello has purpose %d", h.Greeting.Purpose)
+	case h.Buffer < minBuffer || h.Buffer > maxBuffer:
+		return h, violation("the peer offers a buffer of %d bytes", h.Buffer)
 	}
 	return h, nil
 }
 
-// header is the immediate of a message: 2 bits of kind, 10 of receives and 20 of ring units.
-type header uint32
-
-type kind uint32
+// flags are the immediate of a data message, and the first field of a status.
+type flags uint32
 
 const (
-	kindData kind = iota
-	kindCredit
-	kindFIN
+	flagToLarge   flags = 1 << iota // this end writes to the peer's large ring
+	flagAckWanted                   // the peer is to answer with a status
+	flagBacklog                     // data: this end would send faster to a large ring
+	flagLargeRing                   // status: the ring that it offers is the large one
+	flagFinished                    // status: no more data follows
+	flagClosed                      // status: this end reads no more either
+
+	dataFlags   = flagToLarge | flagAckWanted | flagBacklog
+	statusFlags = flagToLarge | flagAckWanted | flagLargeRing | flagFinished | flagClosed
 )
 
-func makeHeader(k kind, receives, bytes int) header {
-	return header(uint32(k)<<30 | uint32(receives)<<20 | uint32(bytes/ringUnit))
+// flagIf returns f if set, and else no flag.
+func flagIf(set bool, f flags) flags {
+	if set {
+		return f
+	}
+	return 0
 }
 
-func (h header) kind() kind    { return kind(h >> 30) }
-func (h header) receives() int { return int(h >> 20 & 0x3ff) }
-func (h header) bytes() int    { return int(h&0xfffff) * ringUnit }
+// position counts the bytes of one direction from the start of the stream, across all its links.
+type position = int64
 
-func violation(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrProtocol, fmt.Sprintf(format, args...))
+// status is all that one end has to say about what it receives.
+type status struct {
+	flags    flags
+	messages uint32   // taken on this link, whose receives are posted again
+	received position // has arrived, so the peer may forget it
+	taken    position // has left the ring, so the peer may write over it
+	read     position // has been read by the program
+	ring     uverbs.Remote
+}
+
+const statusSize = 48
+
+func (s *status) appendTo(b []byte) []byte {
+	be := binary.BigEndian
+	b = be.AppendUint32(b, uint32(s.flags))
+	b = be.AppendUint32(b, s.messages)
+	b = be.AppendUint64(b, uint64(s.received))
+	b = be.AppendUint64(b, uint64(s.taken))
+	b = be.AppendUint64(b, uint64(s.read))
+	b = be.AppendUint64(b, s.ring.Addr)
+	b = be.AppendUint32(b, s.ring.Key)
+	return be.AppendUint32(b, uint32(s.ring.Len))
+}
+
+// decodeStatus checks what can be checked without the state of the stream.
+func decodeStatus(b []byte) (status, error) {
+	if len(b) != statusSize {
+		return status{}, violation("a status has %d bytes", len(b))
+	}
+	be := binary.BigEndian
+	s := status{
+		flags: flags(be.Uint32(b)), messages: be.Uint32(b[4:]),
+		received: position(be.Uint64(b[8:])), taken: position(be.Uint64(b[16:])), read: position(be.Uint64(b[24:])),
+		ring: uverbs.Remote{Addr: be.Uint64(b[32:]), Key: be.Uint32(b[40:]), Len: uint64(be.Uint32(b[44:]))},
+	}
+	switch {
+	case s.flags&^statusFlags != 0 || s.flags&(flagFinished|flagClosed) == flagClosed:
+		return s, violation("a status has the flags %#x", s.flags)
+	case s.read < 0 || s.read > s.taken || s.taken > s.received:
+		return s, violation("the peer has read %d bytes, taken %d and received %d", s.read, s.taken, s.received)
+	case s.ring.Len < minBuffer || s.ring.Len > maxBuffer:
+		return s, violation("the peer offers a ring of %d bytes", s.ring.Len)
+	}
+	return s, nil
 }

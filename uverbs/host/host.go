@@ -10,6 +10,7 @@ package host
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"io/fs"
 	"math"
@@ -56,6 +57,9 @@ type Host interface {
 	// Seed returns a number from which to draw starting PSNs and the like. It
 	// is random on Linux and repeats from run to run on the simulator.
 	Seed() uint64
+	// Secret returns new bytes for a key. They come from crypto/rand, except on
+	// the simulator, where they repeat from run to run so that captures do.
+	Secret() [32]byte
 
 	host()
 }
@@ -132,6 +136,12 @@ func (Base) Listen(context.Context, string) (net.Listener, error) {
 
 // Seed returns zero.
 func (Base) Seed() uint64 { return 0 }
+
+// Secret returns bytes from crypto/rand.
+func (Base) Secret() (secret [32]byte) {
+	rand.Read(secret[:])
+	return secret
+}
 
 type emptyFS struct{}
 

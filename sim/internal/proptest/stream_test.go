@@ -5,14 +5,16 @@ import (
 	"errors"
 	"io"
 	"net/netip"
-	"os"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/sim/packet"
+	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 )
 
@@ -22,6 +24,32 @@ type streamSide struct {
 	Writes, Reads []int // sizes; those of the reads repeat
 	Pause         time.Duration
 	Faults        []faultPlan // on what its host sends
+	Outages       []outagePlan
+}
+
+// outagePlan takes a host off the fabric, mostly for longer than a QP would wait.
+type outagePlan struct {
+	Kind         string
+	After, Lasts time.Duration
+}
+
+func drawOutage(t *rapid.T) outagePlan {
+	return outagePlan{
+		Kind:  pick(t, "kind", "cut", "flap", "loss", "heavy loss", "removal"),
+		After: time.Duration(between(t, "after", 0, 50)) * pick(t, "unit", time.Microsecond, 20*time.Millisecond),
+		Lasts: pick(t, "lasts", time.Second, 10*time.Millisecond, 5*time.Second, 30*time.Second),
+	}
+}
+
+func (p outagePlan) fault(h *sim.Host) sim.Fault {
+	port := h.Node().Port(1)
+	return map[string]sim.Fault{
+		"cut":        sim.Cut(port),
+		"flap":       sim.Flap(port, 700*time.Millisecond, 300*time.Millisecond),
+		"loss":       sim.Drop(sim.Packets{From: port}),
+		"heavy loss": sim.Drop(sim.Packets{Link: port}).Rate(0.5),
+		"removal":    sim.RemoveDevice(h),
+	}[p.Kind].After(p.After).For(p.Lasts)
 }
 
 func drawStreamSide(t *rapid.T) streamSide {
@@ -29,6 +57,7 @@ func drawStreamSide(t *rapid.T) streamSide {
 	return streamSide{
 		Buffer: 4096 * pick(t, "pages", 1, 3, 64), Writes: several(t, "writes", 8, 100, size), Reads: several(t, "reads", 1, 8, size),
 		Pause: pick(t, "pause", 0, time.Microsecond, time.Millisecond), Faults: several(t, "faults", 0, 3, drawFault),
+		Outages: several(t, "outages", 0, 2, drawOutage),
 	}
 }
 
@@ -76,15 +105,20 @@ func openStreams(t reporter, f *sim.Fabric, ends [2]*streamEnd) {
 	}
 }
 
-// checkStream has both ends write and read at once. What is read must be the
-// start of what was written, and all of it before EOF. Only more faults than a
-// QP has retries may break the stream; it reports whether they did.
-func checkStream(t *rapid.T, topology string, seed uint64, sides [2]streamSide, total *tally) (broke bool) {
-	const retries = 7
+// checkStream has both ends write and read at once. Each must read all that the
+// other wrote, and then EOF. It reports whether the stream needed another QP.
+func checkStream(t *rapid.T, topology string, seed uint64, sides [2]streamSide, total *tally) bool {
 	f, random := newFabric(t, topology, seed), seededBytes(seed)
 	tapWires(f, total)
 	ends := [2]*streamEnd{{streamSide: sides[0]}, {streamSide: sides[1]}}
 	openStreams(t, f, ends)
+
+	var resumed atomic.Bool
+	defer f.Tap(func(c sim.Crossing) {
+		if m, ok := c.Decode().Layer(packet.LayerTypeMAD).(packet.MAD); ok && mad.Message(m).Class() == mad.ClassCM && mad.Message(m).AttributeID() == mad.AttrConnectReply {
+			resumed.Store(true)
+		}
+	})()
 
 	var faults []*sim.Injection
 	for i, e := range ends {
@@ -92,9 +126,13 @@ func checkStream(t *rapid.T, topology string, seed uint64, sides [2]streamSide, 
 			e.sent = append(e.sent, make([]byte, n)...)
 		}
 		must(random.Read(e.sent))
-		port := f.Host(i * (len(f.Hosts()) - 1)).Node().Port(1)
+		h := f.Host(i * (len(f.Hosts()) - 1))
 		for _, p := range e.Faults {
-			faults = append(faults, must(f.Inject(p.fault(sim.Packets{From: port, Traffic: sim.DataTraffic}))))
+			fault := p.fault(sim.Packets{From: h.Node().Port(1), Traffic: sim.DataTraffic})
+			faults = append(faults, must(f.Inject(fault.For(10*time.Second))))
+		}
+		for _, p := range e.Outages {
+			faults = append(faults, must(f.Inject(p.fault(h))))
 		}
 		must(0, e.SetDeadline(time.Now().Add(time.Hour)))
 	}
@@ -111,39 +149,32 @@ func checkStream(t *rapid.T, topology string, seed uint64, sides [2]streamSide, 
 	}
 	for i, e := range ends {
 		sent, ended := ends[1-i].sent, e.readErr == io.EOF //nolint:errorlint // a reader returns EOF itself
-		switch err := errors.Join(e.readErr, e.writeErr); {
+		switch {
 		case !bytes.HasPrefix(sent, e.received):
 			t.Fatalf("end %d read bytes that were not written", i)
-		case ended && len(e.received) < len(sent):
-			t.Fatalf("end %d met EOF after %d of %d bytes", i, len(e.received), len(sent))
-		case errors.Is(err, os.ErrDeadlineExceeded):
-			t.Fatalf("end %d hung after %d of %d bytes: %v", i, len(e.received), len(sent), err)
-		case ended && e.writeErr == nil:
-		case hits <= retries:
-			t.Fatalf("end %d failed after only %d faults: %v", i, hits, err)
-		default:
-			broke = true
+		case len(e.received) < len(sent) || !ended || e.writeErr != nil:
+			t.Fatalf("end %d read %d of %d bytes: %v", i, len(e.received), len(sent), errors.Join(e.readErr, e.writeErr))
 		}
 		total.operations += len(e.Writes)
 	}
 	requireNoMisuse(t, f)
 	total.cases++
 	total.faults += hits
-	return broke
+	return resumed.Load()
 }
 
 func TestStreamsLoseNoByte(t *testing.T) {
 	onBothLinkLayers(t, func(t *testing.T, topologies []string, total *tally) {
-		broken := 0
+		resumed := 0
 		rapid.Check(t, func(t *rapid.T) {
 			topology, seed := pick(t, "topology", topologies...), rapid.Uint64().Draw(t, "seed")
 			sides := [2]streamSide(several(t, "sides", 2, 2, drawStreamSide))
 			rapid.SyncTest(t, func(t *rapid.T) {
 				if checkStream(t, topology, seed, sides, total) {
-					broken++
+					resumed++
 				}
 			})
 		})
-		requireSome(t, map[string]int{"a retransmission": total.retransmissions, "a broken stream": broken, "a whole stream": total.cases - broken})
+		requireSome(t, map[string]int{"a retransmission": total.retransmissions, "a resumed stream": resumed, "a stream of one QP": total.cases - resumed})
 	})
 }

@@ -52,7 +52,8 @@ const protocol = 1
 var errPeerGone = fmt.Errorf("the peer has gone: %w", syscall.ECONNRESET)
 
 func (o *Options) streamConfig() cm.StreamConfig {
-	return cm.StreamConfig{Config: cm.Config{Source: netip.AddrPortFrom(o.Source, 0), SL: o.SL}, Buffer: 4096}
+	config := cm.Config{Source: netip.AddrPortFrom(o.Source, 0), SL: o.SL}
+	return cm.StreamConfig{Config: config, Buffer: 4096, ResumeTimeout: o.Timeout / 2} // a dead host is reported within Timeout
 }
 
 // Listen waits for clients, to give to [NewSession].
