@@ -31,6 +31,7 @@ func resizeCQ(c *Command) {
 	cq := as[CQ](c.find(abi.ObjectCQ, uint64(req.CQHandle)))
 	if resizable := offered[ResizableCQ](c, cq); !c.Failed() {
 		resizable.Resize(c, req.CQE)
+		c.keepPinned()
 		respond(c, abi.ResizeCQResp{CQE: cq.Depth()})
 	}
 }

@@ -40,7 +40,7 @@ func (d *Device) Health() *fabric.Health { return &d.Identity.Node.Health }
 func (d *Device) Present() bool { return d.Health().Condition != fabric.Absent }
 
 // disassociate destroys what programs have made, and leaves their files open, like
-// Linux's uverbs_disassociate_api.
+// Linux's uverbs_destroy_ufile_hw.
 func (d *Device) disassociate() {
 	d.Raise(abi.EventDeviceFatal, 0)
 	for _, f := range slices.Clone(d.files) {

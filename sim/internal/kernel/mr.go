@@ -106,6 +106,7 @@ func reregisterMR(c *Command) {
 	o.parents[0], region.PD = pd, pd.Resource
 	mr.Region, mr.pinned = region, pinned
 	changeable.Change(region)
+	c.keepPinned()
 }
 
 func queryMR(c *Command) {

@@ -58,3 +58,10 @@ func (c *Command) Pin(address, length uint64, writable bool) *Pinned {
 	p.Region = c.Reach(address, length, writable)
 	return p
 }
+
+// keepPinned follows a change to an object that a later failure cannot undo.
+func (c *Command) keepPinned() {
+	if !c.Failed() {
+		c.pinned = nil
+	}
+}

@@ -58,7 +58,8 @@ func (c *Command) qpFlags(kind QPType) uint64 {
 		known   = rawOnly | abi.QPCreateSQSigAll | abi.QPCreateBlockMulticastLoopback | abi.QPCreatePciWriteEndPadding
 	)
 	flags := c.flags(abi.AttrCreateQPFlags, known)
-	c.Require(flags&rawOnly == 0 && (!kind.IsConnected() || flags&^abi.QPCreateSQSigAll == 0), syscall.EINVAL)
+	c.Require(!kind.IsConnected() || flags&^abi.QPCreateSQSigAll == 0, syscall.EINVAL)
+	c.Require(kind != abi.QPTUD || flags&rawOnly == 0, syscall.EINVAL)
 	c.Require(!c.Has(abi.AttrCreateQPSourceQPN), syscall.EOPNOTSUPP)
 	return flags
 }
