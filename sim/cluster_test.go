@@ -115,6 +115,25 @@ func TestEveryRailCarriesConnectionsAndMADs(t *testing.T) {
 	})
 }
 
+func TestEthernetAdaptersOfOneHostHaveTheirOwnInterfaces(t *testing.T) {
+	g := got(topo.RoutedRoCE(2, 2))
+	for i, description := range []string{"a mlx5_0", "b mlx5_0", "a mlx5_1", "b mlx5_1"} {
+		g.Nodes[i].Description = description
+	}
+	synctest.Test(t, func(t *testing.T) {
+		f := simtest.NewWith(t, sim.Config{Topology: g})
+		for i, adapter := range f.Host(1).Adapters() {
+			if name := got(adapter.Interface(1)).Name(); name != fmt.Sprint("eth", i) {
+				t.Errorf("%v has the interface %s", adapter, name)
+			}
+			client, server := dialThrough(t, f.Host(0), f.Host(1), adapter.Addr().String())
+			if client.Device != adapter.Device() || server.Device != adapter.Device() {
+				t.Errorf("a connection to %v goes from %s to %s", adapter, client.Device, server.Device)
+			}
+		}
+	})
+}
+
 func TestAnOutsideProgramGetsEveryAdapter(t *testing.T) {
 	f := simtest.NewWith(t, sim.Config{Topology: got(topo.Rail(2, 2))})
 	for want, hosts := range map[string][]*sim.Host{

@@ -18,8 +18,8 @@ type Interface struct {
 	nic  *ethernet.Interface
 }
 
-// Interface returns the network interface of one of the host's ports, which
-// must be Ethernet.
+// Interface returns the network interface of one of the selected adapter's
+// ports, which must be Ethernet.
 func (h *Host) Interface(port ib.Port) (*Interface, error) {
 	if port < 1 || int(port) > len(h.adapter.Ports) {
 		return nil, fmt.Errorf("sim: %s has no port %d: %w", h.name, port, syscall.EINVAL)
@@ -31,7 +31,7 @@ func (h *Host) Interface(port ib.Port) (*Interface, error) {
 	return &Interface{h, nic}, nil
 }
 
-// Name returns eth0 for port 1, and so on.
+// Name returns eth0 for the host's first Ethernet port, and so on.
 func (i *Interface) Name() string { return i.nic.Name }
 
 // MAC returns the Ethernet address.

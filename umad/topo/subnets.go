@@ -12,7 +12,8 @@ func (g *Graph) Subnets() map[*Port]int {
 	numbers, last := make(map[*Port]int, len(g.Nodes)), 0
 	var todo []*Port
 	reach := func(p *Port) {
-		if p = p.Addressed(); numbers[p] == 0 {
+		p = p.Addressed()
+		if numbers[p] == 0 {
 			numbers[p], todo = last, append(todo, p)
 		}
 	}

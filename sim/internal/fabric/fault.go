@@ -60,7 +60,8 @@ func (p *Port) fly(t *transit, flight time.Duration, v Verdict) {
 			p.late.release.Fire = p.releaseLate
 		}
 		t.due = c.Now() + flight + v.Hold
-		if p.late.push(t); p.late.head == t {
+		p.late.push(t)
+		if p.late.head == t {
 			c.Pause(&p.late.release, t.due-c.Now())
 		}
 	}

@@ -39,7 +39,8 @@ func (h *Health) Refusal() error {
 // Watch has changed hear of each new condition, and at once of a bad one. The
 // way back to Working is always through Absent.
 func (h *Health) Watch(changed func(Condition)) {
-	if h.watchers = append(h.watchers, changed); h.Condition != Working {
+	h.watchers = append(h.watchers, changed)
+	if h.Condition != Working {
 		changed(h.Condition)
 	}
 }
@@ -48,11 +49,13 @@ func (h *Health) Watch(changed func(Condition)) {
 // until mend is called. It comes back as it would from a reset.
 func (n *Node) Impair(c Condition) (mend func()) {
 	h := &n.Health
-	if h.causes[c]++; c > h.Condition {
+	h.causes[c]++
+	if c > h.Condition {
 		n.enter(c)
 	}
 	return func() {
-		if h.causes[c]--; h.causes[Halted]+h.causes[Absent] > 0 {
+		h.causes[c]--
+		if h.causes[Halted]+h.causes[Absent] > 0 {
 			return
 		}
 		if h.Condition != Absent {
@@ -92,7 +95,8 @@ func (n *Node) reset() {
 		*s = Switch{Route: s.Route}
 	}
 	for p := range n.AllPorts {
-		if p.Counters = (Counters{}); n.LinkLayer == ib.Ethernet {
+		p.Counters = Counters{}
+		if n.LinkLayer == ib.Ethernet {
 			continue
 		}
 		p.MTU, p.OperationalVLs, p.HeadOfQueue, p.Arbiter, p.slToVL = MaxMTU, DataVLs, forever, defaultArbiter, nil
@@ -103,7 +107,8 @@ func (n *Node) reset() {
 		p.LID, p.SMLID, p.LMC, p.SMSL, p.PKeyViolations, p.QKeyViolations = 0, 0, 0, 0, 0, 0
 		clear(p.GUIDs[1:])
 		clear(p.PKeys)
-		if p.PKeys[0] = ib.DefaultPKey; p.Number == 0 && n.EnhancedPort0 {
+		p.PKeys[0] = ib.DefaultPKey
+		if p.Number == 0 && n.EnhancedPort0 {
 			p.State = ib.PortInit
 		}
 	}

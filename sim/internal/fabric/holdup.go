@@ -41,7 +41,8 @@ func (p *Port) Follow(dlid ib.LID, sl ib.SL) (*HoldUp, *Port) {
 		if s.Route != nil || int(dlid) >= len(s.Linear) {
 			break
 		}
-		if in, p = p.Peer.Number, p.Peer.Node.Port(s.Linear[dlid]); p == nil {
+		in, p = p.Peer.Number, p.Peer.Node.Port(s.Linear[dlid])
+		if p == nil {
 			break
 		}
 	}

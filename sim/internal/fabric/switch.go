@@ -110,7 +110,8 @@ func (p *Port) sendNow() {
 // Forward sends a directed-route SMP on from a switch, by port p.
 func (p *Port) Forward(in *Port, packet *wire.Packet) {
 	t := p.Node.Fabric.newTransit(packet)
-	if t.crossed = in.Number != 0; p.enqueue(in.Number, t) {
+	t.crossed = in.Number != 0
+	if p.enqueue(in.Number, t) {
 		p.sendNow()
 	}
 }

@@ -229,7 +229,8 @@ func (p *Port) nextData() *transit {
 		}
 	}
 	t := p.Arbiter.next(p, candidates)
-	if p.ReadCounters(); !l.stalled {
+	p.ReadCounters()
+	if !l.stalled {
 		l.stalledAt = c.Now()
 	}
 	l.stalled = t == nil && p.ready|l.queued != 0
@@ -295,7 +296,10 @@ func (p *Port) dequeue(vl ib.VL) *transit {
 	t := l.queues[vl].pop()
 	if head := l.queues[vl].head; head != nil {
 		head.queued = p.Node.Fabric.Clock.Now()
-	} else if l.queued &^= 1 << vl; l.queued == 0 {
+		return t
+	}
+	l.queued &^= 1 << vl
+	if l.queued == 0 {
 		p.Node.Fabric.Clock.Cancel(&l.expiry)
 	}
 	return t

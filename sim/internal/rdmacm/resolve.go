@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/ibcm"
 	"github.com/doorbell-rdma/doorbell/sim/internal/mads"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
@@ -64,15 +65,25 @@ func (i *id) probe(left time.Duration) {
 	}
 }
 
+// routes returns the ports to try for an address. As a real cluster's routes do,
+// it puts first those on the peer's rail, or on RoCE those that need no router.
+func (s *Stack) routes(to netip.Addr) []port {
+	direct := slices.DeleteFunc(slices.Clone(s.ports), func(p port) bool {
+		if nic := ethernet.Of(p.Port); nic != nil {
+			// An outside program has several hosts' adapters, and means to cross the router between them.
+			return s.loopbackAttached || !slices.ContainsFunc(nic.Addresses(), func(own netip.Prefix) bool { return own.Contains(to) })
+		}
+		peer := s.network.owners[to]
+		return peer == nil || peer.rail != p.rail
+	})
+	return append(direct, s.ports...)
+}
+
 // findNeighbour binds the id to the first port that reaches its peer.
 func (i *id) findNeighbour() error {
-	candidates := i.stack.ports
-	if i.link != nil {
-		candidates = []port{i.port}
-	} else if peer := i.stack.network.owners[i.remote.Addr()]; peer != nil {
-		// A real cluster's routes keep traffic on its rail, so those ports go first.
-		onRail := slices.DeleteFunc(slices.Clone(candidates), func(p port) bool { return p.rail != peer.rail })
-		candidates = append(onRail, candidates...)
+	candidates := []port{i.port}
+	if i.link == nil {
+		candidates = i.stack.routes(i.remote.Addr())
 	}
 	var failure error
 	for _, p := range candidates {

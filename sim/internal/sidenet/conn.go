@@ -88,7 +88,8 @@ func (c *conn) Write(p []byte) (written int, err error) {
 		}
 		n, _ := out.data.Write(p[written:min(len(p), written+bufferSize-out.data.Len())])
 		c.clock.Raise(&out.changed)
-		if written += n; written == len(p) {
+		written += n
+		if written == len(p) {
 			return written, nil
 		}
 	}
@@ -117,7 +118,8 @@ func (c *conn) Close() error {
 }
 
 func (c *conn) shut() {
-	if c.closed = true; c.broken != syscall.ENETDOWN { // a host that has crashed tells nobody
+	c.closed = true
+	if c.broken != syscall.ENETDOWN { // a host that has crashed tells nobody
 		c.in.readerGone, c.out.writerDone = true, true
 		c.untrack()
 	}
@@ -130,7 +132,8 @@ func (c *conn) moveDeadline(e *end, t time.Time) {
 	if e.alarm != nil {
 		e.alarm.Stop()
 	}
-	if e.deadline = t; !t.IsZero() {
+	e.deadline = t
+	if !t.IsZero() {
 		e.alarm = time.AfterFunc(time.Until(t), func() {
 			c.clock.Lock()
 			defer c.clock.Unlock()

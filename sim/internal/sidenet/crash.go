@@ -22,7 +22,8 @@ func (n *Network) Crash(host netip.Addr) (reboot func()) {
 		c.fail(syscall.ENETDOWN)
 	}
 	return func() {
-		if n.crashed[host]--; n.crashed[host] > 0 {
+		n.crashed[host]--
+		if n.crashed[host] > 0 {
 			return
 		}
 		for _, c := range n.conns[host] {

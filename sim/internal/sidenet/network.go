@@ -46,7 +46,8 @@ func Failure(op string, address netip.AddrPort, err error) error {
 func (n *Network) ephemeral(host netip.Addr) (address netip.AddrPort) {
 	for range ephemeralPorts {
 		address = netip.AddrPortFrom(host, uint16(firstEphemeral+n.portsUsed[host]%ephemeralPorts))
-		if n.portsUsed[host]++; n.listeners[address] == nil {
+		n.portsUsed[host]++
+		if n.listeners[address] == nil {
 			break
 		}
 	}
@@ -124,7 +125,8 @@ func (l *listener) Close() error {
 	if l.closed {
 		return Failure("close", l.address, net.ErrClosed)
 	}
-	if l.closed = true; !l.crashed {
+	l.closed = true
+	if !l.crashed {
 		delete(l.network.listeners, l.address)
 	}
 	for _, unaccepted := range l.backlog {

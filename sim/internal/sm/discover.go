@@ -76,7 +76,8 @@ func (s *sweep) addNode(route mad.Route, info *mad.NodeInfo) *Node {
 	}
 	s.get(n.Ports[0], mad.AttrSwitchInfo, 0, func(answer []byte) {
 		// The flag is cleared before the ports are read, so that no change is missed.
-		if _ = n.Switch.Info.Decode(answer); n.Switch.Info.PortStateChange {
+		_ = n.Switch.Info.Decode(answer)
+		if n.Switch.Info.PortStateChange {
 			s.setSwitchInfo(n, n.Switch.Info)
 		}
 		for _, p := range n.Ports {
@@ -88,7 +89,8 @@ func (s *sweep) addNode(route mad.Route, info *mad.NodeInfo) *Node {
 
 func (s *sweep) readPort(p *Port, follow bool) {
 	s.get(p, mad.AttrPortInfo, uint32(p.Number), func(answer []byte) {
-		if _ = p.Info.Decode(answer); follow && p.Info.State > ib.PortDown && p.Peer == nil {
+		_ = p.Info.Decode(answer)
+		if follow && p.Info.State > ib.PortDown && p.Peer == nil {
 			s.probe(p)
 		}
 	})

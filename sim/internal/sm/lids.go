@@ -24,7 +24,8 @@ func (s *sweep) assignLIDs() {
 		if p.Node.Switch == nil {
 			p.lmc = s.config.LMC
 		}
-		if p.lid = s.config.LIDs[p.GUID]; !taken.claim(p.lid, p.LIDs()) {
+		p.lid = s.config.LIDs[p.GUID]
+		if !taken.claim(p.lid, p.LIDs()) {
 			p.lid, newcomers = 0, append(newcomers, p)
 		}
 		s.found.byGUID[p.GUID] = p
@@ -41,7 +42,8 @@ func (s *sweep) assignLIDs() {
 		for lid <= int(ib.MaxUnicastLID) && !taken.claim(ib.LID(lid), size) {
 			lid += size
 		}
-		if lowest[size] = lid; lid > int(ib.MaxUnicastLID) {
+		lowest[size] = lid
+		if lid > int(ib.MaxUnicastLID) {
 			s.warn(fmt.Errorf("the LIDs ran out at LMC %d: %v and %d more ports get none", s.config.LMC, p.Node, len(newcomers)-i-1))
 			break
 		}

@@ -136,7 +136,8 @@ func (m *Manager) sweepSoon() {
 // Recheck has the manager sweep a little later. It stands for the periodic sweep,
 // at a time when that may find something: traps and repairs may have been lost.
 func (m *Manager) Recheck() {
-	if m.repairs = 0; !m.due.Pending() {
+	m.repairs = 0
+	if !m.due.Pending() {
 		m.clock.Timeout(&m.due, repairDelay)
 	}
 }

@@ -47,7 +47,8 @@ func broadcastGroup() *Group {
 func (m *Manager) AddGroup(g *Group) bool {
 	i := slices.Index(m.Groups, nil)
 	if i < 0 {
-		if i = len(m.Groups); i == MaxGroups {
+		i = len(m.Groups)
+		if i == MaxGroups {
 			return false
 		}
 		m.Groups = append(m.Groups, nil)

@@ -107,7 +107,8 @@ func (p *pipeline) pump() {
 		case len(p.steps) == 0 || !p.begun && len(p.free) < window:
 			return
 		default:
-			if p.begun = p.steps[0](); !p.begun {
+			p.begun = p.steps[0]()
+			if !p.begun {
 				p.steps[0], p.steps = nil, p.steps[1:]
 			}
 		}

@@ -101,7 +101,8 @@ func (s *sweep) programQoS(p, old *Port) {
 	}
 	missing := 0
 	accepted := func([]byte) {
-		if missing--; missing == 0 {
+		missing--
+		if missing == 0 {
 			p.QoS = tables
 		}
 	}
