@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/budget"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/faultflag"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
@@ -61,6 +62,9 @@ func (f *sharedFlags) simConfig(env *Env) (sim.Config, error) {
 	}
 	for _, warning := range warnings {
 		env.Warnf("%v", warning)
+	}
+	if err := budget.CheckFabric(graph); err != nil {
+		return sim.Config{}, err
 	}
 	manager, err := f.subnetManager(env, len(graph.Nodes))
 	return sim.Config{Topology: graph, Seed: f.seed, SubnetManager: manager}, err

@@ -24,3 +24,19 @@ func TestJudgeMemoryCap(t *testing.T) {
 		}
 	}
 }
+
+func TestJudgeTopologiesUnderMemoryCap(t *testing.T) {
+	const wide = `seq -f 'Ca 254 "%g"' 8000 | `
+	for _, c := range []struct{ input, topology, want string }{
+		{wide, "/dev/stdin", "limit of 131072 adapter ports"},
+		{"", "/dev/zero", "limit of 128 MiB"},
+		{"", "fattree:56", "ulimit -v"},
+		{"", "fattree:24", "host-0-0-0"},
+	} {
+		script := c.input + `(ulimit -v 1048576; exec "$0" query nodedesc --topology "$1")`
+		out, _ := exec.CommandContext(t.Context(), "sh", "-c", script, os.Getenv("DOORBELL"), c.topology).CombinedOutput()
+		if !strings.Contains(string(out), c.want) || strings.Contains(string(out), "goroutine") {
+			t.Errorf("%s printed:\n%.1000s", c.topology, out)
+		}
+	}
+}
