@@ -116,7 +116,7 @@ func (f *Fabric) Diagnose() (d Diagnosis) {
 
 // observe starts the diagnosis and joins the adapters' checks, once the fabric is up.
 func (f *Fabric) observe() {
-	config := diagnosis.Config{Network: f.network, GraphPort: f.graphPort, Delaying: f.faults.delaying}
+	config := diagnosis.Config{Network: f.network, GraphPort: f.graphPort, Delaying: f.faults.Delaying}
 	for _, h := range f.hosts {
 		card := h.adapter.Inspect()
 		card.Monitor().Checker = &f.checker

@@ -9,6 +9,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/diagnosis"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/fault"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/rdmacm"
@@ -35,7 +36,7 @@ type Fabric struct {
 
 	side   *sidenet.Network
 	cm     rdmacm.Network
-	faults faults
+	faults fault.Injector
 
 	checker  misuse.Checker
 	recorder *diagnosis.Recorder
@@ -66,6 +67,7 @@ func New(config Config) (*Fabric, error) {
 		return nil, fmt.Errorf("sim: %w", err)
 	}
 	c.SetJitter(config.Jitter)
+	f.faults = fault.Injector{Network: f.network, Managers: f.managers, Seed: config.Seed}
 	f.observe()
 	return f, nil
 }

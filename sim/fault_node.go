@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/fault"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
@@ -17,30 +18,29 @@ import (
 // device removed and their [Host.Dial] connections broken, while the other ends
 // hear only silence.
 func Kill(node *topo.Node) Fault {
-	return newFault("kill", func(in *Injection) (effect, error) {
-		f := in.fabric
+	return newFault("kill", func(f *Fabric) (fault.Effect, error) {
 		n, err := f.simulatedNode(node)
 		if err != nil {
 			return nil, err
 		}
 		h := f.hostOf[node]
-		return func() func() {
-			if h == nil {
-				return f.impair(n, fabric.Absent)
-			}
-			var mends []func()
-			for _, each := range h.adapters {
-				mends = append(mends, f.impair(each.adapter.Node, fabric.Absent))
-			}
+		if h == nil {
+			return fault.Impair(fabric.Absent, n), nil
+		}
+		return func(in *fault.Injection) (end func()) {
+			mend := fault.Impair(fabric.Absent, h.nodes()...)(in)
 			reboot := f.side.Crash(h.first.address)
-			return func() {
-				reboot()
-				for _, mend := range mends {
-					mend()
-				}
-			}
+			return func() { reboot(); mend() }
 		}, nil
 	})
+}
+
+// nodes returns all the adapters of the host.
+func (h *Host) nodes() (nodes []*fabric.Node) {
+	for _, each := range h.adapters {
+		nodes = append(nodes, each.adapter.Node)
+	}
+	return nodes
 }
 
 // RemoveDevice unplugs a host's selected adapter. As on Linux, programs get a fatal
@@ -55,15 +55,12 @@ func RemoveDevice(h *Host) Fault { return h.impairment("remove device", fabric.A
 func FatalEvent(h *Host) Fault { return h.impairment("fatal event", fabric.Halted) }
 
 func (h *Host) impairment(name string, c fabric.Condition) Fault {
-	return newFault(name, func(in *Injection) (effect, error) {
-		return func() func() { return in.fabric.impair(h.adapter.Node, c) }, in.fabric.owns(h)
+	return newFault(name, func(f *Fabric) (fault.Effect, error) {
+		if err := f.owns(h); err != nil {
+			return nil, err
+		}
+		return fault.Impair(c, h.adapter.Node), nil
 	})
-}
-
-func (f *Fabric) impair(n *fabric.Node, c fabric.Condition) (mend func()) {
-	revive := f.managers.KillOn(n)
-	repair := n.Impair(c)
-	return func() { repair(); revive() }
 }
 
 func (f *Fabric) owns(h *Host) error {
@@ -71,7 +68,7 @@ func (f *Fabric) owns(h *Host) error {
 	case h == nil:
 		return errors.New("the host is nil")
 	case h.fabric != f:
-		return fmt.Errorf("%s belongs to another fabric", h.name)
+		return fmt.Errorf("%v belongs to another fabric", h)
 	}
 	return nil
 }
@@ -80,11 +77,11 @@ func (f *Fabric) owns(h *Host) error {
 // nobody routes around a dead link or activates a new one. When the fault stops
 // it starts again, unless [Fabric.SetSubnetManager] has replaced it.
 func KillSubnetManager() Fault {
-	return newFault("kill the subnet manager", func(in *Injection) (effect, error) {
-		if !in.fabric.managers.Any() {
+	return newFault("kill the subnet manager", func(f *Fabric) (fault.Effect, error) {
+		if !f.managers.Any() {
 			return nil, errors.New("the fabric has none")
 		}
-		return in.fabric.managers.Kill, nil
+		return func(*fault.Injection) func() { return f.managers.Kill() }, nil
 	})
 }
 
@@ -94,30 +91,10 @@ func KillSubnetManager() Fault {
 //
 //	sim.FailCalls(host, syscall.ENOMEM).Nth(7)
 func FailCalls(h *Host, errno syscall.Errno) Fault {
-	return repeatingFault("fail calls", func(in *Injection) (effect, error) {
-		return (&callFault{in, h, errno}).begin, in.fabric.owns(h)
-	}).require(errno != 0, "errno 0 is no error")
-}
-
-type callFault struct {
-	*Injection
-	host  *Host
-	errno syscall.Errno
-}
-
-func (cf *callFault) begin() (end func()) {
-	faults := &cf.fabric.faults
-	for _, h := range cf.host.adapters {
-		h.adapter.Node.Health.RefuseCall = h.refuseCall
-	}
-	return enlist(&faults.calls, cf)
-}
-
-func (h *Host) refuseCall() (err error) {
-	for _, cf := range h.fabric.faults.calls {
-		if cf.host.computer == h.computer && cf.strikes() && err == nil {
-			err = cf.errno
+	return repeatingFault("fail calls", func(f *Fabric) (fault.Effect, error) {
+		if err := f.owns(h); err != nil {
+			return nil, err
 		}
-	}
-	return err
+		return fault.FailCalls(errno, h.nodes()...), nil
+	}).require(errno != 0, "errno 0 is no error")
 }

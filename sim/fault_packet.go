@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/fault"
 	"github.com/doorbell-rdma/doorbell/sim/packet"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -24,8 +25,7 @@ type Packets struct {
 	From, To, Link *topo.Port
 	// Traffic tells data from management.
 	Traffic Traffic
-	// SrcQP and DestQP are the queue pairs that send and receive it. Each host
-	// numbers its own.
+	// SrcQP and DestQP are the queue pairs that send and receive it.
 	SrcQP, DestQP ib.QPN
 	// Opcodes lists whole opcodes, such as packet.UC|packet.SendOnly.
 	Opcodes []packet.Opcode
@@ -68,38 +68,26 @@ func Reorder(which Packets, within time.Duration) Fault {
 	return which.fault("reorder", fabric.Verdict{Delay: within}).requireTime("the delay", within)
 }
 
-// packetFault is a fault on packets, with its ports looked up.
-type packetFault struct {
-	*Injection
-	which          Packets
-	from, to, link *fabric.Port
-	verdict        fabric.Verdict
-	struckSMP      bool
-}
-
 func (p Packets) fault(name string, verdict fabric.Verdict) Fault {
 	p.Opcodes = slices.Clone(p.Opcodes)
-	return repeatingFault(name, func(in *Injection) (effect, error) {
-		pf := &packetFault{Injection: in, which: p, verdict: verdict}
-		if err := pf.resolve(); err != nil {
-			return nil, err
-		}
-		return pf.begin, nil
+	return repeatingFault(name, func(f *Fabric) (fault.Effect, error) {
+		p := p // one Fault may be injected into several fabrics
+		err := p.resolve(f)
+		return fault.Packets(func(c fabric.Crossing) bool { return p.isAt(f, c) && p.matches(f, c) }, verdict), err
 	})
 }
 
-func (pf *packetFault) resolve() (err error) {
-	p := &pf.which
-	for _, end := range []struct {
-		named *topo.Port
-		found **fabric.Port
-	}{{p.From, &pf.from}, {p.To, &pf.to}, {p.Link, &pf.link}} {
-		if end.named == nil {
+// resolve checks the fields, and points each port at the topology's own, since a caller may pass a copy.
+func (p *Packets) resolve(f *Fabric) error {
+	for _, port := range []**topo.Port{&p.From, &p.To, &p.Link} {
+		if *port == nil {
 			continue
 		}
-		if *end.found, err = pf.fabric.cabledPort(end.named); err != nil {
+		cabled, err := f.cabledPort(*port)
+		if err != nil {
 			return err
 		}
+		*port = f.graphPort(cabled)
 	}
 	switch {
 	case p.Link != nil && (p.From != nil || p.To != nil):
@@ -118,59 +106,24 @@ func (pf *packetFault) resolve() (err error) {
 	return nil
 }
 
-func (pf *packetFault) begin() (end func()) {
-	f := pf.fabric
-	remove := enlist(&f.faults.packets, pf)
-	f.network.Fault = f.judge
-	return func() {
-		if remove(); len(f.faults.packets) == 0 {
-			f.network.Fault = nil
-		}
-		if pf.struckSMP {
-			f.managers.Recheck()
-		}
-	}
-}
-
-// judge shows a packet to every fault, so that each counts as if it were alone.
-func (f *Fabric) judge(c fabric.Crossing) (v fabric.Verdict) {
-	for _, pf := range f.faults.packets {
-		if pf.spent() || !pf.matches(c) || !pf.strikes() {
-			continue
-		}
-		pf.struckSMP = pf.struckSMP || c.Packet.DestQP == 0
-		v.Drop = v.Drop || pf.verdict.Drop
-		v.Corrupt = v.Corrupt || pf.verdict.Corrupt
-		v.Duplicate = v.Duplicate || pf.verdict.Duplicate
-		v.Hold += pf.verdict.Hold
-		if within := pf.verdict.Delay; within != 0 {
-			v.Delay += 1 + time.Duration(pf.rand.Int64N(int64(within)))
-		}
-	}
-	return v
-}
-
-func (pf *packetFault) matches(c fabric.Crossing) bool {
-	p, size := &pf.which, len(c.Packet.Payload)
-	return pf.isAt(c) &&
-		(p.Traffic == AllTraffic || (p.Traffic == ManagementTraffic) == (c.Packet.DestQP <= 1)) &&
+func (p *Packets) matches(f *Fabric, c fabric.Crossing) bool {
+	size := len(c.Packet.Payload)
+	return (p.Traffic == AllTraffic || (p.Traffic == ManagementTraffic) == (c.Packet.DestQP <= 1)) &&
 		(p.SrcQP == 0 || p.SrcQP == c.Packet.SrcQP) &&
 		(p.DestQP == 0 || p.DestQP == c.Packet.DestQP) &&
 		(len(p.Opcodes) == 0 || slices.Contains(p.Opcodes, packet.Opcode(c.Packet.Opcode))) &&
 		size >= p.MinSize && (p.MaxSize == 0 || size <= p.MaxSize) &&
-		(p.Match == nil || p.Match(pf.fabric.crossing(c)))
+		(p.Match == nil || p.Match(f.crossing(c)))
 }
 
-func (pf *packetFault) isAt(c fabric.Crossing) bool {
+func (p *Packets) isAt(f *Fabric, c fabric.Crossing) bool {
 	switch {
-	case pf.link != nil:
-		return c.From == pf.link || c.To == pf.link
-	case pf.from != nil:
-		return c.From == pf.from
-	case pf.to != nil:
-		return c.To == pf.to
+	case p.Link != nil:
+		return f.graphPort(c.From) == p.Link || f.graphPort(c.To) == p.Link
+	case p.From != nil:
+		return f.graphPort(c.From) == p.From
+	case p.To != nil:
+		return f.graphPort(c.To) == p.To
 	}
 	return c.First
 }
-
-func (pf *packetFault) hasDelayed() bool { return pf.hits > 0 && pf.verdict.Hold+pf.verdict.Delay > 0 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
@@ -43,22 +44,12 @@ func check(t testing.TB, err error) {
 
 func newPeer(t testing.TB, h *sim.Host, config uverbs.QPConfig, size int) *peer {
 	t.Helper()
-	p := &peer{t: t, dev: got(uverbs.Open(h, "")), buf: make([]byte, size)}
-	t.Cleanup(func() { p.dev.Close() })
-	got(rand.NewChaCha8([32]byte{byte(h.Seed())}).Read(p.buf))
-	p.pd = got(p.dev.AllocPD())
-	p.mr = got(p.pd.Register(p.buf, everyRight))
-	p.cq = got(p.dev.CreateCQ(uverbs.CQConfig{Depth: 1024}))
-	config.SendCQ = p.cq
-	p.qp = got(p.pd.CreateQP(config))
-	return p
+	p := simtest.NewPeer(t, h, simtest.PeerConfig{Memory: size, CQ: uverbs.CQConfig{Depth: 1024}, QP: config})
+	got(rand.NewChaCha8([32]byte{byte(h.Seed())}).Read(p.MR.Bytes()))
+	return &peer{t, p.Device, p.PD, p.CQ, p.QP, p.MR, p.MR.Bytes()}
 }
 
-func connect(t testing.TB, a, b *uverbs.QP, config uverbs.ConnectConfig) {
-	t.Helper()
-	check(t, a.Connect(b.Endpoint(), config))
-	check(t, b.Connect(a.Endpoint(), config))
-}
+var connect = simtest.Connect
 
 func connectedPeers(t testing.TB, f *sim.Fabric, kind uverbs.QPType, config uverbs.ConnectConfig, size int) (a, b *peer) {
 	t.Helper()

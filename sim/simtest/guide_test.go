@@ -36,6 +36,19 @@ func TestWrite(t *testing.T) {
 	}
 }
 
+func TestSendOverUC(t *testing.T) {
+	fabric := simtest.New(t)
+	config := simtest.PeerConfig{QP: uverbs.QPConfig{Type: uverbs.UC}}
+	a, b := simtest.NewPeer(t, fabric.Host(0), config), simtest.NewPeer(t, fabric.Host(1), config)
+	simtest.Connect(t, a.QP, b.QP, uverbs.ConnectConfig{})
+
+	check(t, b.QP.Recv(1, b.MR.Slice(0, 64)))
+	check(t, a.QP.Send(2, 0, a.MR.Slice(0, 5)))
+	if got := simtest.Wait(t, b.CQ); got.Err() != nil || got.Len != 5 {
+		t.Errorf("the receive ended with %+v", got)
+	}
+}
+
 func TestCutCable(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fabric := simtest.New(t)
@@ -70,6 +83,14 @@ func failNoReceive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, _ := simtest.Pair(t, simtest.New(t))
 		check(t, a.QP.Send(1, 0, a.MR.Slice(0, 5))) // the peer posts no receive
+		check(t, simtest.Wait(t, a.CQ).Err())
+	})
+}
+
+func failUnsignaled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := simtest.Pair(t, simtest.New(t))
+		check(t, a.QP.Write(1, uverbs.Unsignaled, b.MR.Remote(), a.MR.Slice(0, 5)))
 		check(t, simtest.Wait(t, a.CQ).Err())
 	})
 }

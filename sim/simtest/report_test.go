@@ -21,6 +21,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(failingVariable) != "" {
 		testing.Main(regexp.MatchString, []testing.InternalTest{
 			{Name: "TestNoReceive", F: failNoReceive},
+			{Name: "TestUnsignaled", F: failUnsignaled},
 			{Name: "TestEarlyReuse", F: failEarlyReuse},
 			{Name: "TestHeavyLoss", F: failFewRetries},
 		}, nil, nil)

@@ -38,8 +38,8 @@ func New(t testing.TB) *sim.Fabric {
 // only the check for leaks, which costs it no time.
 //
 // A test that fails, for whatever reason, logs the fabric's diagnosis and its
-// last packets. One that panics, deadlocks or is about to hit go test's timeout
-// writes them to standard error.
+// last packets. One that panics, deadlocks, is stopped by a mutex in its bubble or
+// is about to hit go test's timeout writes them to standard error.
 func NewWith(t testing.TB, config sim.Config) *sim.Fabric {
 	t.Helper()
 	fabric, err := sim.New(config)

@@ -1,0 +1,38 @@
+package fault
+
+import (
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+)
+
+// Flap cuts a link for down, restores it for up, and so on.
+func Flap(link *fabric.Link, down, up time.Duration) Effect {
+	return func(in *Injection) (end func()) {
+		var (
+			turn    clock.Event
+			restore func() // nil while the link is not cut
+		)
+		turn.Fire = func() {
+			switch {
+			case restore != nil:
+				restore()
+				restore = nil
+				in.clock.Pause(&turn, up)
+			case in.strikes():
+				restore = link.Cut()
+				in.clock.Pause(&turn, down)
+			case !in.spent():
+				in.clock.Pause(&turn, down+up)
+			}
+		}
+		turn.Fire()
+		return func() {
+			in.clock.Cancel(&turn)
+			if restore != nil {
+				restore()
+			}
+		}
+	}
+}
