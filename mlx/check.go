@@ -13,7 +13,7 @@ func (l *QPLayout) Check(w *Work) error {
 	switch {
 	case w.Op == 0:
 		return fmt.Errorf("%w: it has no Op", ErrInvalidWork)
-	case !l.Transport.Supports(w.Op):
+	case !l.Transport.supports(w.Op):
 		return fmt.Errorf("%w: %v has no %v", ErrInvalidWork, l.Transport, w.Op)
 	case l.Transport == UD && w.To.AV == nil:
 		return fmt.Errorf("%w: a datagram needs a destination", ErrInvalidWork)

@@ -39,7 +39,8 @@ func TestVectors(t *testing.T) {
 	counts := map[string]int{}
 	for _, v := range readVectors(t) {
 		reason := irrelevant(v)
-		if counts[reason]++; reason == "" {
+		counts[reason]++
+		if reason == "" {
 			t.Run(v.Kind+"/"+v.Name, func(t *testing.T) { checks[v.Kind](t, v) })
 		}
 	}
@@ -225,7 +226,8 @@ func checkArm(t *testing.T, v *vector) {
 func checkCQE(t *testing.T, v *vector) {
 	r := newRig(t, 7)
 	c := r.qpConfig(vectorTransports[v.QP.Type], v.QP.Cap.ofQP())
-	if c.UserIndex = v.QP.UIdx; v.Queue == "srq" {
+	c.UserIndex = v.QP.UIdx
+	if v.Queue == "srq" {
 		c.SRQ = r.newSRQ(7, 3)
 	}
 	qp := NewQP(c)

@@ -6,8 +6,14 @@ import "fmt"
 // of a 128-byte one.
 type CQE [64]byte
 
+// Of these the poller has no need. The other places are in cq.go.
+const (
+	cqeOpcodeAndQPN = 56
+	cqeCompressed   = 3 // a format
+)
+
 // Opcode returns the kind of entry.
-func (c *CQE) Opcode() CQEOpcode { return CQEOpcode(c[63] >> 4) }
+func (c *CQE) Opcode() CQEOpcode { return CQEOpcode(c[cqeOwner] >> 4) }
 
 // Failed reports whether c is an error CQE. Only those have a syndrome.
 func (c *CQE) Failed() bool {
@@ -18,24 +24,27 @@ func (c *CQE) Failed() bool {
 func (c *CQE) IsSend() bool { return c.Opcode() == CQERequester || c.Opcode() == CQERequesterError }
 
 // Syndrome returns the cause of a failure.
-func (c *CQE) Syndrome() Syndrome { return Syndrome(c[55]) }
+func (c *CQE) Syndrome() Syndrome { return Syndrome(c[cqeSyndrome]) }
 
 // Vendor returns the vendor's own code for a failure, whose meaning is not public.
-func (c *CQE) Vendor() uint8 { return c[54] }
+func (c *CQE) Vendor() uint8 { return c[cqeVendor] }
 
-// WQEOpcode returns the operation that a send queue's entry ends.
-func (c *CQE) WQEOpcode() Opcode { return Opcode(c[56]) }
+// wqeOpcode returns the operation that a send queue's entry ends.
+func (c *CQE) wqeOpcode() Opcode { return Opcode(c[cqeOpcodeAndQPN]) }
 
 // QPN returns the number of the queue pair.
-func (c *CQE) QPN() uint32 { return be.Uint32(c[56:]) & mask24 }
+func (c *CQE) QPN() uint32 { return be.Uint32(c[cqeOpcodeAndQPN:]) & mask24 }
 
 // Counter returns the index of the WQE.
-func (c *CQE) Counter() uint16 { return be.Uint16(c[60:]) }
+func (c *CQE) Counter() uint16 { return be.Uint16(c[cqeLastWord:]) }
+
+// format says whether the entry holds data, or is a block of compressed entries.
+func (c *CQE) format() uint8 { return c[cqeOwner] >> 2 & 3 }
 
 // scattered returns how many bytes of the message may lie in the entry itself.
-func (c *CQE) scattered() int { return [4]int{0, 32, 64, 0}[c[63]>>2&3] }
+func (c *CQE) scattered() int { return [4]int{0, 32, 64, 0}[c.format()] }
 
-func (c *CQE) compressed() bool { return c[63]>>2&3 == 3 }
+func (c *CQE) compressed() bool { return c.format() == cqeCompressed }
 
 var (
 	indexSpec     = fieldSpec{"UserIndex", 33, 0, 24, inDecimal} // or the SRQ's number
@@ -82,7 +91,7 @@ func (c *CQE) Segments() []Segment {
 	case c.Failed():
 		specs = append(specs, cqeFailure...)
 	case c.scattered() == 32:
-		specs = append(specs, rawBytes("Data", 0, int(min(be.Uint32(c[44:]), 32))))
+		specs = append(specs, rawBytes("Data", 0, int(min(be.Uint32(c[cqeLen:]), 32))))
 	case received:
 		specs = append(specs, cqeSender...)
 	}
@@ -109,7 +118,7 @@ func (c *CQE) String() string {
 	case c.compressed():
 		return "a block of compressed CQEs"
 	case c.IsSend():
-		text += ", " + c.WQEOpcode().String()
+		text += ", " + c.wqeOpcode().String()
 	case !received && !c.Failed():
 		return text
 	}
@@ -118,7 +127,7 @@ func (c *CQE) String() string {
 	case c.Failed():
 		text += fmt.Sprintf(": %v (%d), vendor 0x%02x", status, uint8(status), c.Vendor())
 	case received:
-		text += fmt.Sprintf(", %d bytes", be.Uint32(c[44:]))
+		text += fmt.Sprintf(", %d bytes", be.Uint32(c[cqeLen:]))
 		if c.Opcode() != CQERecv {
 			text += fmt.Sprintf(", carrying 0x%08x", be.Uint32(c[carried.byte:]))
 		}

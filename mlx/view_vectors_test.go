@@ -59,7 +59,8 @@ func TestViewsReadWhatLibmlx5Wrote(t *testing.T) {
 	checked := 0
 	for line := range bytes.Lines(file) {
 		var kind struct{ Kind string }
-		if _ = json.Unmarshal(line, &kind); kind.Kind != "send" && kind.Kind != "cqe" {
+		_ = json.Unmarshal(line, &kind)
+		if kind.Kind != "send" && kind.Kind != "cqe" {
 			continue
 		}
 		var v viewed
@@ -85,7 +86,8 @@ func TestViewsReadWhatLibmlx5Wrote(t *testing.T) {
 			entry := unhexed(v.CQE)
 			c := (*mlx.CQE)(entry[len(entry)-len(mlx.CQE{}):])
 			segments = c.Segments()
-			if expect("CQE", "QPN", v.WC.QPN); c.Failed() {
+			expect("CQE", "QPN", v.WC.QPN)
+			if c.Failed() {
 				expect("CQE", "VendorSyndrome", *v.WC.Vendor)
 				if got := fmt.Sprint(c); !strings.Contains(got, fmt.Sprintf("(%d)", v.WC.Status)) {
 					t.Errorf("%s reads %s", v.Name, got)

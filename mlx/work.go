@@ -72,8 +72,8 @@ var transportNames = map[Transport]string{RC: "RC", UC: "UC", UD: "UD"}
 
 func (t Transport) String() string { return nameIn(transportNames, t) }
 
-// Supports reports whether a send queue of this transport can post op.
-func (t Transport) Supports(op Op) bool {
+// supports reports whether a send queue of this transport can post op.
+func (t Transport) supports(op Op) bool {
 	switch op {
 	case OpSend, OpSendImm:
 		return true

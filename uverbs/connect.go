@@ -229,7 +229,8 @@ func (qp *QP) connection(port *PortAttrs, peer *Endpoint, c *ConnectConfig) (QPA
 
 	// The endpoints' MTUs are used, not the port's present one, so that both ends agree.
 	theirs := cmp.Or(peer.MTU, local.MTU)
-	switch a.MTU = cmp.Or(c.MTU, min(local.MTU, theirs)); {
+	a.MTU = cmp.Or(c.MTU, min(local.MTU, theirs))
+	switch {
 	case a.MTU.Bytes() == 0:
 		return a, badMTU(a.MTU)
 	case a.MTU > port.ActiveMTU:

@@ -218,6 +218,16 @@ func (managementOnly) Devices() ([]host.Device, error) {
 	return []host.Device{{Name: "smi0", Driver: abi.DriverMLX5}}, nil
 }
 
+func TestMultiPlaneAdapter(t *testing.T) {
+	fabric := simtest.NewWith(t, sim.Config{Kind: sim.HostKind{MultiPlane: true}})
+	devices := try(uverbs.Devices(fabric.Host(0)))(t)
+	if len(devices) != 2 || devices[0].Err != nil || !errors.Is(devices[1].Err, errors.ErrUnsupported) {
+		t.Errorf("got %+v, want a usable device and one for management", devices)
+	}
+	a, b := simtest.Pair(t, fabric)
+	exchange(t, a, b)
+}
+
 func TestDeviceWithoutAVerbsNode(t *testing.T) {
 	for want, sys := range map[string]fstest.MapFS{
 		"serves only management":    {"class/infiniband_verbs/abi_version": {}},

@@ -155,7 +155,8 @@ func (s *side) createCQ(config uverbs.CQConfig) *uverbs.CQ {
 // createQP puts the QP on the side's port and, unless it names one, its CQ.
 func (s *side) createQP(config uverbs.QPConfig) *uverbs.QP {
 	s.Helper()
-	if config.Port = s.port.Port; config.SendCQ == nil {
+	config.Port = s.port.Port
+	if config.SendCQ == nil {
 		config.SendCQ = s.cq
 	}
 	return try(s.pd.CreateQP(config)).on(s.bench)

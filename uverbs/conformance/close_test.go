@@ -118,7 +118,8 @@ func closeRacing(choose func(*side, *uverbs.QP) io.Closer) func(*bench) {
 			race(func() error {
 				n, err := receives.Wait(b.ctx, awaited[:])
 				recvs.count.Add(-int64(n))
-				if total += n; total > 3*round {
+				total += n
+				if total > 3*round {
 					started()
 				}
 				return err

@@ -62,7 +62,8 @@ type thread struct {
 func (t *thread) hold() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.holders++; t.holders > 1 {
+	t.holders++
+	if t.holders > 1 {
 		return
 	}
 	t.jobs = make(chan func())
@@ -78,7 +79,8 @@ func (t *thread) hold() {
 func (t *thread) release() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.holders--; t.holders == 0 {
+	t.holders--
+	if t.holders == 0 {
 		close(t.jobs)
 	}
 }

@@ -126,7 +126,8 @@ func (f *linuxFile) watch(ctx context.Context) {
 	if f.watched == ctx.Done() {
 		return
 	}
-	if f.unwatch(); ctx.Done() == nil {
+	f.unwatch()
+	if ctx.Done() == nil {
 		return
 	}
 	interrupted := make(chan struct{})

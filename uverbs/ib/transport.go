@@ -112,7 +112,8 @@ func RNRTimerFor(d time.Duration) RNRTimer {
 // Duration returns the time that t stands for.
 func (t RNRTimer) Duration() time.Duration {
 	const unit = 10 * time.Microsecond
-	switch t &= MaxRNRTimer; t {
+	t &= MaxRNRTimer
+	switch t {
 	case 0:
 		return unit << 16
 	case 1:

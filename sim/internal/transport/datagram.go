@@ -25,11 +25,13 @@ func (q *QP) receiveDatagram(p *wire.Packet) {
 	v := accepted
 	if p.Global && q.receive.Length >= uint64(routeHeaderSize+len(p.Payload)) {
 		header := q.pool.routeHeader[:]
-		if encodeRouteHeader(header, p); !q.transfer(q.receive.Segments, 0, LocalWrite, header, true) {
+		encodeRouteHeader(header, p)
+		if !q.transfer(q.receive.Segments, 0, LocalWrite, header, true) {
 			v = unplaceable
 		}
 	}
-	if q.placed = routeHeaderSize; v == accepted {
+	q.placed = routeHeaderSize
+	if v == accepted {
 		v = q.executeSend(p)
 	}
 	if v != accepted {

@@ -296,7 +296,8 @@ func (q *QP) Receive(p *wire.Packet) {
 			q.receiveUnreliable(p)
 			return
 		}
-		if q.receiveReliable(p); q.hasResponse() {
+		q.receiveReliable(p)
+		if q.hasResponse() {
 			q.card.Schedule(q.attrs.Path.SL)
 		}
 	}

@@ -154,7 +154,8 @@ func (q *QP) execute(p *wire.Packet) verdict {
 		return v
 	}
 	q.expected = q.expected.Add(1)
-	if q.message = kind; last {
+	q.message = kind
+	if last {
 		q.message = 0
 		q.messages++
 	}
@@ -219,7 +220,8 @@ func (q *QP) executeSend(p *wire.Packet) verdict {
 			return invalid
 		}
 	}
-	if q.placed = uint32(total); last {
+	q.placed = uint32(total)
+	if last {
 		q.deliver(p, inline)
 	}
 	return accepted
@@ -252,7 +254,8 @@ func (q *QP) executeWrite(p *wire.Packet) verdict {
 			return denied
 		}
 	}
-	if q.placed = uint32(total); first {
+	q.placed = uint32(total)
+	if first {
 		q.card.Count(WritesReceived)
 	}
 	if notifies {

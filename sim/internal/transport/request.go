@@ -48,7 +48,8 @@ func (r *requester) startAt(psn ib.PSN) {
 
 func (r *requester) pop() *Request {
 	head := r.head
-	if r.head = head.next; r.cursor == head {
+	r.head = head.next
+	if r.cursor == head {
 		r.cursor = head.next
 	}
 	if head.begun && head.Operation.awaitsData() {
@@ -163,7 +164,8 @@ func (q *QP) nextRequest() *wire.Packet {
 		return nil
 	}
 
-	if q.next = q.next.Add(1); last {
+	q.next = q.next.Add(1)
+	if last {
 		q.next, q.cursor = r.end(), r.next
 	}
 	if q.next.Sub(q.sent) > 0 {
@@ -195,7 +197,8 @@ func (q *QP) fill(p *wire.Packet, r *Request, offset uint64, last bool) bool {
 		}
 	}
 	if q.Service == UD {
-		if p.DestQP, p.QKey = r.DestQPN, r.QKey; r.QKey&ownQKey != 0 {
+		p.DestQP, p.QKey = r.DestQPN, r.QKey
+		if r.QKey&ownQKey != 0 {
 			p.QKey = q.attrs.QKey
 		}
 	}

@@ -204,7 +204,8 @@ func (q *QP) nextResponse() *wire.Packet {
 	}
 	r.psn, r.started = r.psn.Add(1), true
 	r.source.Address += uint64(length)
-	if r.source.Length -= length; last {
+	r.source.Length -= length
+	if last {
 		q.responses = slices.Delete(q.responses, 0, 1)
 	}
 	return p
