@@ -19,25 +19,31 @@ type CQConfig struct {
 // CQ is a completion ring. The adapter writes each CQE with an owner bit that
 // flips every lap, so that nothing has to be cleared.
 type CQ struct {
-	ring      []byte
-	mask      uint32 // entries - 1
-	order     uint32 // log2 of entries
+	cqRing           // the one that the poller reads
 	index     uint32 // CQEs consumed
 	recent    *QP    // that of the last CQE
 	record    *uint32
 	directory *Directory
-	careful   atomic.Bool   // tracing, or there are orphans
+	slowPoll  atomic.Bool   // tracing, or there are orphans
 	events    atomic.Uint32 // completion events received
 
 	config CQConfig
 
 	mu      sync.Mutex // guards what follows, and a change of ring
 	orphans map[uint32]orphan
-	swept   uint32 // index at the last sweep of orphans
+	swept   uint32   // index at the last sweep of orphans
+	later   []cqRing // made by Resize, and not yet reached by the poller
 	lanes   map[*SRQ]*returnLane
 }
 
-// Places in a CQE.
+// cqRing is the memory of a CQ.
+type cqRing struct {
+	memory []byte
+	mask   uint32 // entries - 1
+	order  uint32 // log2 of entries
+}
+
+// Places in a CQE (struct mlx5_cqe64 and struct mlx5_err_cqe).
 const (
 	cqePathBits  = 17
 	cqeSourceLID = 22
@@ -67,26 +73,31 @@ func NewCQ(c CQConfig) *CQ {
 	c.Register.Offset, c.Register.BlueFlame = armRegister, 0
 	c.Register.check()
 	cq := &CQ{record: word(c.Record[:4]), directory: c.Directory, recent: &nobody, config: c}
-	cq.setRing(c.Memory)
-	cq.careful.Store(c.Trace != nil)
+	cq.cqRing = newCQRing(c.Memory)
+	cq.slowPoll.Store(c.Trace != nil)
 	return cq
 }
 
-func (c *CQ) setRing(memory []byte) {
+func newCQRing(memory []byte) cqRing {
 	if len(memory) != CQSize(len(memory)/blockSize-1) {
 		panic("mlx: a CQ's memory is not of CQSize bytes")
 	}
-	c.ring, c.mask, c.config.Memory = memory, uint32(len(memory)/blockSize-1), memory
-	c.order = uint32(bits.Len32(c.mask))
+	mask := uint32(len(memory)/blockSize - 1)
+	return cqRing{memory, mask, uint32(bits.Len32(mask))}
 }
 
-// Config returns what the queue was made from, for code that reads the ring itself.
-func (c *CQ) Config() CQConfig { return c.config }
+// Config returns what the queue was made from, for code that reads the ring
+// itself. Its Memory is the ring that the adapter writes, which Resize changes.
+func (c *CQ) Config() CQConfig {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.config
+}
 
-func (c *CQ) entry(index uint32) *block { return blockAt(c.ring, index&c.mask*blockSize) }
+func (c *cqRing) entry(index uint32) *block { return blockAt(c.memory, index&c.mask*blockSize) }
 
 // written reports whether the adapter has written the CQE of this index.
-func (c *CQ) written(index uint32) bool {
+func (c *cqRing) written(index uint32) bool {
 	last := uint8(swap32(atomic.LoadUint32(word(c.entry(index)[cqeLastWord:]))))
 	return last < uint8(CQEInvalid)<<4 && (uint32(last)^index>>(c.order&31))&1 == 0
 }

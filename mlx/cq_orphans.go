@@ -12,7 +12,7 @@ type orphan struct {
 
 // disown notes the CQEs of a queue pair that the adapter no longer serves.
 //
-// The poller may be at work. It reads the directory and then careful, and the
+// The poller may be at work. It reads the directory and then slowPoll, and the
 // caller changes them in the other order, so a poller that meets the next holder
 // of the user index also meets the orphans. One that meets neither delivers the
 // completion, just before the retirement. The scan may read a slot that has been
@@ -22,8 +22,9 @@ type orphan struct {
 func (c *CQ) disown(qp *QP) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	ring, later := c.cqRing, c.later
 	for index := c.consumed(); ; index = (index + 1) & mask24 {
-		if !c.written(index) {
+		if !ring.written(index) {
 			if now := c.consumed(); behind(index, now) {
 				index = now - 1 // the adapter has lapped the scan
 				continue
@@ -31,7 +32,12 @@ func (c *CQ) disown(qp *QP) {
 			return
 		}
 		fenceFromDevice()
-		cqe := c.entry(index)
+		cqe := ring.entry(index)
+		opcode := CQEOpcode(cqe[cqeOwner] >> 4)
+		if opcode == CQEResize && len(later) > 0 {
+			ring, later = later[0], later[1:]
+			continue
+		}
 		if uint32(cqe[cqeUserIndex+1])<<16|uint32(cqe[cqeUserIndex+2])<<8|uint32(cqe[cqeUserIndex+3]) != qp.config.UserIndex {
 			continue
 		}
@@ -39,14 +45,14 @@ func (c *CQ) disown(qp *QP) {
 			continue // of an earlier holder of the index
 		}
 		o := orphan{entry: uint32(cqe[cqeLastWord])<<8 | uint32(cqe[cqeLastWord+1])}
-		if opcode := CQEOpcode(cqe[cqeOwner] >> 4); opcode != CQERequester && opcode != CQERequesterError {
+		if opcode != CQERequester && opcode != CQERequesterError {
 			o.returns = qp.returns
 		}
 		if c.orphans == nil {
 			c.orphans, c.swept = map[uint32]orphan{}, index
 		}
 		c.orphans[index] = o
-		c.careful.Store(true)
+		c.slowPoll.Store(true)
 	}
 }
 
@@ -72,7 +78,7 @@ func (c *CQ) admit(index uint32) bool {
 	}
 	if len(c.orphans) == 0 {
 		c.orphans = nil
-		c.careful.Store(c.config.Trace != nil)
+		c.slowPoll.Store(c.config.Trace != nil)
 	}
 	return !orphaned
 }

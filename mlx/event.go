@@ -9,6 +9,9 @@ type Event struct {
 	Bytes     []byte    // valid only during the call
 }
 
+// OfCQ reports whether the event is of a completion queue, and not of a work queue.
+func (e Event) OfCQ() bool { return e.Kind == EventCQE || e.Kind == EventArm }
+
 // EventKind says what an Event's bytes are.
 type EventKind uint8
 

@@ -15,6 +15,7 @@ func (c *CQ) Poll(out []Completion) int {
 // take is Poll once it has seen a CQE.
 func (c *CQ) take(out []Completion) int {
 	// Counting first lets one fence serve the whole batch.
+	room := len(out)
 	for i := 1; i < len(out); i++ {
 		if !c.written(c.index + uint32(i)) {
 			out = out[:i]
@@ -26,8 +27,8 @@ func (c *CQ) take(out []Completion) int {
 	// This loop takes the commonest completions, as long as they are of one QP.
 	index, qp := c.index, c.recent
 	n, user := 0, atomic.LoadUint32(&qp.user)
-	if c.careful.Load() {
-		return c.pollAny(out, 0)
+	if c.slowPoll.Load() {
+		return c.pollAny(out[:room], 0, len(out))
 	}
 	for ; n < len(out); n, index = n+1, index+1 {
 		cqe, done := c.entry(index), &out[n]
@@ -55,7 +56,7 @@ func (c *CQ) take(out []Completion) int {
 	}
 	c.index = index
 	if n < len(out) {
-		return c.pollAny(out, n)
+		return c.pollAny(out[:room], n, len(out)-n)
 	}
 	storeRelease(c.record, swap32(index&mask24))
 	return n
@@ -66,24 +67,27 @@ var nobody = QP{user: noUser}
 
 const noUser = ^uint32(0)
 
-// pollAny goes on from out[n]. There are as many CQEs behind the fence as out has room for.
-func (c *CQ) pollAny(out []Completion, n int) int {
-	for ready := len(out) - n; ready > 0; ready-- {
+// pollAny goes on from out[n], with that many CQEs behind the fence. A short count
+// must mean that the CQ is empty, so it makes up for the CQEs that it skips.
+func (c *CQ) pollAny(out []Completion, n, fenced int) int {
+	for ; n < len(out) && (fenced > 0 || c.Ready()); fenced-- {
+		if fenced <= 0 {
+			fenceFromDevice()
+		}
 		cqe := c.entry(c.index)
-		// The directory is read before careful: see disown.
+		if CQEOpcode(cqe[cqeOwner]>>4) == CQEResize {
+			c.changeRing()
+			continue
+		}
+		// The directory is read before slowPoll: see disown.
 		qp := c.directory.get(be.Uint32(cqe[cqeUserIndex:]) & mask24)
-		if (!c.careful.Load() || c.admit(c.index)) && qp != nil && qp.complete(cqe, &out[n]) {
+		if (!c.slowPoll.Load() || c.admit(c.index)) && qp != nil && qp.complete(cqe, &out[n]) {
 			n++
 			if qp != c.recent {
 				c.recent = qp
 			}
 		}
 		c.index++
-		// A short count must mean that the CQ is empty, so a dropped CQE is made up for.
-		if ready == 1 && n < len(out) && c.Ready() {
-			fenceFromDevice()
-			ready++
-		}
 	}
 	storeRelease(c.record, swap32(c.index&mask24))
 	return n

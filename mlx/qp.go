@@ -48,6 +48,17 @@ func NewQP(c QPConfig) *QP {
 // Config returns what the queue pair was made from, for code that writes the rings itself.
 func (qp *QP) Config() QPConfig { return qp.config }
 
+// Outstanding reports which requests have yet to be polled: receives, signalled
+// sends, and unsignalled sends after the last of those. Any goroutine may call
+// it, though a post that is under way may be missed.
+//
+//go:norace
+func (qp *QP) Outstanding() (recvs, signaled, unsignaled bool) {
+	s := &qp.Send
+	tail := atomic.LoadUint32(&s.tail)
+	return qp.Recv.head != atomic.LoadUint32(&qp.Recv.tail), s.signaled-tail-1 < s.head-tail, s.head != tail && s.head != s.signaled
+}
+
 // Retire takes the queues out of use once the kernel has destroyed or reset the
 // queue pair. Its completions that were not polled are dropped. Other goroutines
 // may be polling meanwhile: nothing in a CQ is edited.

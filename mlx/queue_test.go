@@ -126,7 +126,7 @@ func TestRetiredCompletionsDoNotReachTheNextHolder(t *testing.T) {
 	r.write(fresh, CQERecv, 0)
 	wantIDs(t, r.poll(1), 3)
 	wantIDs(t, r.poll(1), 4)
-	if fresh.Recv.Pending() || r.cq.careful.Load() {
+	if fresh.Recv.Pending() || r.cq.slowPoll.Load() {
 		t.Error("a receive is still pending, or the CQ still looks for orphans")
 	}
 }

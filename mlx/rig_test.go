@@ -62,14 +62,15 @@ func (r *rig) newSRQ(recvs, buffers int) *SRQ {
 
 // write writes the next CQE, the word with its owner bit last.
 func (r *rig) write(qp *QP, opcode CQEOpcode, index uint32) {
-	cqe := r.cq.entry(r.produced)
+	ring := newCQRing(r.cq.config.Memory)
+	cqe := ring.entry(r.produced)
 	clear(cqe[:cqeLastWord])
 	if qp != nil {
 		be.PutUint32(cqe[cqeUserIndex:], qp.config.UserIndex)
 		be.PutUint32(cqe[56:], qp.config.Number)
 	}
 	last := index<<16 | uint32(opcode)<<4
-	if r.produced&(r.cq.mask+1) != 0 {
+	if r.produced&(ring.mask+1) != 0 {
 		last |= 1
 	}
 	storeRelease(word(cqe[cqeLastWord:]), swap32(last))

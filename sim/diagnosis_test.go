@@ -350,7 +350,7 @@ func TestOverlongDatagramAndUnwritableUCTarget(t *testing.T) {
 		blames(t, f, sim.CauseTooLong, "5000", "4096")
 
 		a, b := connectedPeers(t, f, uverbs.UC, uverbs.ConnectConfig{MTU: ib.MTU256}, 1024)
-		check(t, a.qp.Write(1, 0, b.mr.Remote().At(1), a.mr.Slice(0, 1024)))
+		check(t, a.qp.Write(1, 0, withoutLen(b.mr.Remote()).At(1), a.mr.Slice(0, 1024)))
 		a.next(uverbs.Success)
 		time.Sleep(time.Millisecond)
 		if found := blames(t, f, sim.CauseOutOfRange, "RDMA write on UC"); found.Outcome != sim.Lost || found.Key != b.mr.Remote().Key || len(f.Diagnose().Findings) != 2 {

@@ -33,7 +33,7 @@ func TestEachFailureReportsItsCause(t *testing.T) {
 	}{
 		{sim.CauseStaleKey, "was deregistered", responder, uverbs.RemoteAccessError, func(a, b *peer) error { return write(a, closed(b).Remote()) }},
 		{sim.CauseUnknownKey, "rkey 0x1 is of no region", responder, uverbs.RemoteAccessError, func(a, _ *peer) error { return write(a, uverbs.Remote{Key: 1}) }},
-		{sim.CauseOutOfRange, "600 bytes at offset 425 are out of range of rkey", responder, uverbs.RemoteAccessError, func(a, b *peer) error { return write(a, b.mr.Remote().At(425)) }},
+		{sim.CauseOutOfRange, "600 bytes at offset 425 are out of range of rkey", responder, uverbs.RemoteAccessError, func(a, b *peer) error { return write(a, withoutLen(b.mr.Remote()).At(425)) }},
 		{sim.CauseMissingRight, "lacks the access right RemoteWrite", responder, uverbs.RemoteAccessError, func(a, b *peer) error {
 			return write(a, got(b.pd.Register(b.buf, uverbs.RemoteRead)).Remote())
 		}},
@@ -124,3 +124,6 @@ func TestWrongQKeyIsCounted(t *testing.T) {
 		}
 	})
 }
+
+// withoutLen drops the length, so that a request is posted whatever its range, and the peer's adapter judges it.
+func withoutLen(r uverbs.Remote) uverbs.Remote { return uverbs.Remote{Addr: r.Addr, Key: r.Key} }

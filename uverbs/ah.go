@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
@@ -23,10 +22,6 @@ type Destination struct {
 	AH   *AH
 	QPN  ib.QPN
 	QKey ib.QKey
-}
-
-func (d Destination) datagram() mlx.Datagram {
-	return mlx.Datagram{AV: &d.AH.path.AV, QPN: uint32(d.QPN), QKey: uint32(d.QKey)}
 }
 
 // CreateAH creates an address handle. [QP.Destination] makes one from an [Endpoint].

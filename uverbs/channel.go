@@ -20,7 +20,8 @@ type Channel struct {
 	object
 	file    host.File
 	private bool              // the device's own, on which only CQs wait
-	turn    chan struct{}     // holds a token while some waiter reads
+	reading turn              // held by the waiter that reads the file
+	waiting turn              // held by the one caller of Wait that sleeps
 	event   abi.CompEventDesc // the reader's
 
 	mu          sync.Mutex
@@ -33,7 +34,7 @@ type Channel struct {
 func (d *Device) CreateChannel() (*Channel, error) { return d.createChannel(false) }
 
 func (d *Device) createChannel(private bool) (*Channel, error) {
-	ch := &Channel{private: private, turn: make(chan struct{}, 1), ready: newSignal()}
+	ch := &Channel{private: private, reading: newTurn(), waiting: newTurn(), ready: newSignal()}
 	return created(ch, d.create("create a channel", &ch.object, kindChannel, ch, func() (err error) {
 		ch.file, err = d.conn.OpenChannel()
 		return err
@@ -59,8 +60,12 @@ func (d *Device) ownChannel() (*Channel, error) {
 
 // Wait returns the next CQ whose [CQ.Arm] has fired, or that has failed. Arm it
 // again and then poll it until it is empty: completions that are already there
-// raise no new event. One goroutine at a time may wait.
+// raise no new event.
 func (ch *Channel) Wait(ctx context.Context) (*CQ, error) {
+	if err := ch.waiting.take(ctx); err != nil {
+		return nil, ch.fail("wait", err)
+	}
+	defer ch.waiting.give()
 	for {
 		child := ch.waiter.childOf(ctx)
 		if cq := ch.pop(); cq != nil {
@@ -114,13 +119,13 @@ func (ch *Channel) await(ctx context.Context, wanted signal) error {
 			return nil
 		case <-ctx.Done():
 			return ctx.Err()
-		case ch.turn <- struct{}{}:
+		case ch.reading <- struct{}{}:
 		}
 		var err error
 		for err == nil && len(wanted) == 0 {
 			err = ch.readEvent(ctx)
 		}
-		<-ch.turn
+		ch.reading.give()
 		switch {
 		case errors.Is(err, ErrClosed):
 			return closedError{kindChannel}

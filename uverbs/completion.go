@@ -7,26 +7,12 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+	"github.com/doorbell-rdma/doorbell/uverbs/work"
 )
 
-// Completion is the end of one work request. Of a failed one only ID, QPN,
-// Status and Vendor are set and, on mlx5, Op.
-type Completion struct {
-	ID        uint64 // as posted
-	Timestamp uint64 // in device ticks, if the CQ asked; see DeviceAttrs.Elapsed
-	Len       uint32 // bytes received, read or fetched; a datagram's include GRHSize
-	Imm       uint32 // with HasImm, the immediate; with HasInvalidated, the key
-	QPN       ib.QPN
-	SourceQPN ib.QPN // this and the next four describe a received datagram
-	SourceLID ib.LID
-	PKeyIndex uint16
-	SL        ib.SL // means nothing on RoCE, where mlx5 puts the kind of IP header here
-	PathBits  uint8
-	Op        Op // rxe reports OpSendInv as OpSend
-	Status    Status
-	Flags     CompletionFlags
-	Vendor    uint8 // the vendor's own code for a failure
-}
+// Completion is the end of one work request: its ID, its Status, the Len of what
+// arrived, and more. [work.Completion] describes each field.
+type Completion work.Completion
 
 // Err returns nil for a success, and else a [*CompletionError]. [QP.Explain] says more.
 func (c Completion) Err() error {
@@ -77,7 +63,7 @@ func (e *CompletionError) Error() string {
 		fmt.Fprintf(&text, ", vendor %#x", c.Vendor)
 	}
 	text.WriteString(")")
-	if c.Status == RemoteInvalidRequest && (c.Op == OpCompareSwap || c.Op == OpFetchAdd) {
+	if c.Status == RemoteInvalidRequest && c.Op.IsAtomic() {
 		text.WriteString(": the remote address is not a multiple of 8, or the peer's QP does not allow atomics")
 	} else if cause := usualCauses[c.Status]; cause != "" {
 		text.WriteString(": " + cause)

@@ -5,12 +5,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
-	"github.com/doorbell-rdma/doorbell/uverbs/internal/mlx5"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
-	"github.com/doorbell-rdma/doorbell/uverbs/internal/rxe"
 )
 
 // Device is an open RDMA device.
@@ -22,10 +19,12 @@ type Device struct {
 	conn     *command.Conn
 	hooks    host.Hooks
 	provider provider.Context // nil if the device only answers queries
+	services []provider.Service
 	events   eventQueue
 	pkeys    pkeyChoices
 	closeErr error
 
+	closed   atomic.Bool
 	lastTag  atomic.Uint64
 	nextIOVA atomic.Uint64
 	psns     atomic.Uint64 // state of the generator of starting PSNs
@@ -54,7 +53,7 @@ func open(h host.Host, device host.Device, info DeviceInfo) (*Device, error) {
 		return nil, d.fail("open", err)
 	}
 	d.conn, d.hooks = &command.Conn{File: file, Driver: device.Driver}, file.Hooks()
-	if err := d.start(); err != nil {
+	if err := d.start(device); err != nil {
 		failure := &Error{Object: d.label(), Op: "open", Err: err, Cause: info.Err}
 		return nil, errors.Join(failure, d.closeFiles())
 	}
@@ -65,8 +64,8 @@ func open(h host.Host, device host.Device, info DeviceInfo) (*Device, error) {
 	return d, nil
 }
 
-func (d *Device) start() error {
-	vectors, err := d.createContext()
+func (d *Device) start(device host.Device) error {
+	vectors, err := d.createContext(device)
 	if err != nil {
 		return err
 	}
@@ -78,19 +77,13 @@ func (d *Device) start() error {
 	return d.conn.OpenEvents()
 }
 
-func (d *Device) createContext() (vectors int, err error) {
-	var context provider.Context
-	switch {
-	case d.info.Err != nil:
+func (d *Device) createContext(device host.Device) (vectors int, err error) {
+	driver, err := providerFor(d.host, device)
+	if err != nil { // d.info.Err says so, and the device can still answer queries
 		return d.conn.GetContext(command.Private{Out: make([]byte, 256)})
-	case d.conn.Driver == abi.DriverMLX5:
-		context, vectors, err = mlx5.Open(d.conn)
-	default:
-		context, vectors, err = rxe.Open(d.conn)
 	}
-	if err == nil {
-		d.provider = context
-	}
+	d.services = driver.Services
+	d.provider, vectors, err = driver.Open(d.conn)
 	return vectors, err
 }
 
@@ -109,7 +102,7 @@ func (d *Device) Attrs() DeviceAttrs { return d.attrs }
 // Close closes the device and all that was made from it.
 func (d *Device) Close() error { return d.close() }
 
-func (d *Device) shut() {}
+func (d *Device) shut() { d.closed.Store(true) }
 
 // destroy cannot be refused: a file is closed even if closing it fails.
 func (d *Device) destroy() error {

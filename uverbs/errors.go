@@ -6,9 +6,9 @@ import (
 	"io/fs"
 	"syscall"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+	"github.com/doorbell-rdma/doorbell/uverbs/work"
 )
 
 // Errors to match with errors.Is.
@@ -25,13 +25,13 @@ var (
 	ErrNotReady = errors.New("queue pair not ready")
 
 	// ErrQueueFull refuses a request until earlier ones have been polled. Returning it allocates nothing.
-	ErrQueueFull = mlx.ErrQueueFull
+	ErrQueueFull = work.ErrQueueFull
 	// ErrTooManyBuffers refuses a request with more buffers than the queue was created for.
-	ErrTooManyBuffers = mlx.ErrTooManyBuffers
+	ErrTooManyBuffers = work.ErrTooManyBuffers
 	// ErrInlineTooLong refuses a request with more inline data than the queue was created for.
-	ErrInlineTooLong = mlx.ErrInlineTooLong
+	ErrInlineTooLong = work.ErrInlineTooLong
 	// ErrInvalidWork refuses a request that the queue could never carry out.
-	ErrInvalidWork = mlx.ErrInvalidWork
+	ErrInvalidWork = work.ErrInvalidWork
 )
 
 // Error is a failed call. errors.Is and errors.As see both Err and Cause.
@@ -58,7 +58,7 @@ func (e *Error) Unwrap() []error {
 }
 
 // LimitError says that more was asked for than a queue or device allows.
-type LimitError = mlx.LimitError
+type LimitError = work.LimitError
 
 // MemlockError says that RLIMIT_MEMLOCK left no room for a region or a queue's ring.
 type MemlockError struct {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"syscall"
 
@@ -24,12 +25,8 @@ type Event struct {
 
 func (e Event) String() string {
 	switch {
-	case e.QP != nil:
-		return fmt.Sprintf("%s: %v", e.QP.label(), e.Type)
-	case e.CQ != nil:
-		return fmt.Sprintf("%s: %v", e.CQ.label(), e.Type)
-	case e.SRQ != nil:
-		return fmt.Sprintf("%s: %v", e.SRQ.label(), e.Type)
+	case e.object() != nil:
+		return fmt.Sprintf("%s: %v", e.object().label(), e.Type)
 	case e.Port != 0:
 		return fmt.Sprintf("port %d: %v", e.Port, e.Type)
 	}
@@ -77,14 +74,16 @@ func (t EventType) String() string {
 	return fmt.Sprintf("unknown(%d)", t)
 }
 
-// maxEvents bounds the memory of a program that never asks for events.
-const maxEvents = 4096
+// recentEvents is how many events are kept as they came. Of the older ones, the
+// queue keeps each that still says something: see thin.
+const recentEvents = 4096
 
 // eventQueue holds what a goroutine of the device's has read. It reads events as
 // they come, because a waiter must hear of a CQ's overrun even if nobody asks.
 type eventQueue struct {
 	mu      sync.Mutex
 	pending []Event
+	kept    int // the length of pending after the last thin
 	ready   signal
 	ended   chan struct{}
 	err     error // why it ended
@@ -102,8 +101,9 @@ func (s signal) raise() {
 	}
 }
 
-// NextEvent waits for the device's next asynchronous event. The last 4096 are
-// kept for it, and one may outlive its object.
+// NextEvent waits for the device's next asynchronous event. Events wait until they
+// are read, and one may outlive its object. Behind the last 4096, an event is
+// dropped if the same one follows it, or if its QP, CQ or SRQ has been closed.
 func (d *Device) NextEvent(ctx context.Context) (Event, error) {
 	q := &d.events
 	for ended := false; ; {
@@ -139,8 +139,43 @@ func (q *eventQueue) pop() (Event, bool) {
 func (q *eventQueue) push(event Event) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.pending = append(q.pending[max(0, len(q.pending)-maxEvents+1):], event)
+	q.pending = append(q.pending, event)
+	if len(q.pending) > 2*max(q.kept, recentEvents) {
+		q.thin()
+	}
 	q.ready.raise()
+}
+
+// thin bounds the memory of a program that never asks for events, by the number of its open objects.
+func (q *eventQueue) thin() {
+	last := map[Event]int{}
+	for i, event := range q.pending {
+		last[event] = i
+	}
+	var kept []Event
+	for i, event := range q.pending {
+		if i >= len(q.pending)-recentEvents || last[event] == i && !event.ofClosedObject() {
+			kept = append(kept, event)
+		}
+	}
+	q.pending, q.kept = kept, len(kept)
+}
+
+func (e Event) ofClosedObject() bool {
+	o := e.object()
+	return o != nil && o.dev.find(o.tag) == nil
+}
+
+func (e Event) object() *object {
+	switch {
+	case e.QP != nil:
+		return &e.QP.object
+	case e.CQ != nil:
+		return &e.CQ.object
+	case e.SRQ != nil:
+		return &e.SRQ.object
+	}
+	return nil
 }
 
 func (q *eventQueue) start(d *Device) {
@@ -183,6 +218,9 @@ func (d *Device) dispatch(t EventType, element uint64) {
 		switch about := d.find(command.Tag(element)).(type) {
 		case *QP:
 			event.QP = about
+			if t == EventQPFatal || t == EventQPRequestError || t == EventQPAccessError {
+				about.watch.failed(false, func() error { return errors.New(event.String()) })
+			}
 		case *SRQ:
 			event.SRQ = about
 		case *CQ:
@@ -203,8 +241,9 @@ func (d *Device) find(tag command.Tag) resource {
 
 func (d *Device) failCQs(err error) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, r := range d.tagged {
+	tagged := maps.Clone(d.tagged)
+	d.mu.Unlock()
+	for _, r := range tagged {
 		if cq, ok := r.(*CQ); ok {
 			cq.abort(err)
 		}

@@ -36,3 +36,25 @@ func (in *interrupter) interrupt() {
 		in.cancel()
 	}
 }
+
+// turn lets one waiter at a time use an interrupter. Two would each cancel the
+// other's child context, and spin.
+type turn chan struct{}
+
+func newTurn() turn { return make(turn, 1) }
+
+func (t turn) take(ctx context.Context) error {
+	select {
+	case t <- struct{}{}:
+		return nil
+	default: // a free turn wins over a context that has ended
+	}
+	select {
+	case t <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t turn) give() { <-t }

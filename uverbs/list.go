@@ -4,12 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"runtime"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
-	"github.com/doorbell-rdma/doorbell/uverbs/internal/mlx5"
-	"github.com/doorbell-rdma/doorbell/uverbs/internal/rxe"
 )
 
 // Local returns the machine that the program runs on. Off Linux it has no devices.
@@ -53,24 +50,11 @@ func Devices(h host.Host) ([]DeviceInfo, error) {
 // describe judges a device without opening it.
 func describe(h host.Host, device host.Device) DeviceInfo {
 	info := DeviceInfo{Name: device.Name, Node: device.Node, Driver: driverNames[device.Driver]}
-	known, supported := map[host.Driver]int{abi.DriverMLX5: mlx5.ABI, abi.DriverRXE: rxe.ABI}[device.Driver]
-	var reason string
-	switch {
-	case device.Node == "":
+	if device.Node == "" {
 		info.Err = missingNode(h)
-		return info
-	case !supported && info.Driver == "":
-		reason = "its driver is unknown; only mlx5 and rxe have a data path"
-	case !supported:
-		reason = fmt.Sprintf("its driver is %s; only mlx5 and rxe have a data path", info.Driver)
-	case device.DriverABI != known:
-		reason = fmt.Sprintf("the kernel's %s driver has ABI version %d, and we know version %d", info.Driver, device.DriverABI, known)
-	case device.Driver == abi.DriverMLX5 && runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" && h == host.Local():
-		reason = "mlx5 needs device fences, which exist for amd64 and arm64 only"
-	default:
-		return info
+	} else if _, err := providerFor(h, device); err != nil {
+		info.Err = unsupportedError(err.Error())
 	}
-	info.Err = unsupportedError(reason)
 	return info
 }
 

@@ -38,10 +38,19 @@ func (qp *QP) modify(a QPAttrs, mask QPMask) error {
 		}
 		return &Error{Object: qp.label(), Op: op, Err: err, Cause: cause}
 	}
+	qp.remember(&a, mask, address)
+	if mask&SetState == 0 || a.State != QPReset {
+		return nil
+	}
+	defer qp.watch.clear()
+	return qp.discardCompletions()
+}
 
+// remember brings our side into line with a change that the kernel has made.
+func (qp *QP) remember(a *QPAttrs, mask QPMask, address resolvedAddress) {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
-	qp.attrs.take(&a, mask)
+	qp.attrs.take(a, mask)
 	if mask&SetAddress != 0 {
 		qp.source = address.source
 	}
@@ -52,7 +61,6 @@ func (qp *QP) modify(a QPAttrs, mask QPMask) error {
 		}
 		qp.enter(uint32(a.State))
 	}
-	return nil
 }
 
 func badMTU(code ib.MTU) error {

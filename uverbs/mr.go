@@ -15,9 +15,11 @@ import (
 // MR is a memory region: bytes that the adapter may read and write.
 type MR struct {
 	object
+	pd         *PD
 	handle     command.Handle
 	bytes      []byte
 	iova       uint64
+	access     Access
 	lkey, rkey uint32
 	pinner     runtime.Pinner
 }
@@ -27,7 +29,7 @@ const allAccess = LocalWrite | RemoteWrite | RemoteRead | RemoteAtomic | BindWin
 // Register makes any []byte a memory region, and keeps it alive until Close.
 // Its pages are locked in memory, and count against RLIMIT_MEMLOCK.
 func (pd *PD) Register(bytes []byte, access Access) (*MR, error) {
-	d, mr := pd.dev, &MR{bytes: bytes}
+	d, mr := pd.dev, &MR{pd: pd, bytes: bytes}
 	if access&(RemoteWrite|RemoteAtomic) != 0 {
 		access |= LocalWrite
 	}
@@ -38,6 +40,7 @@ func (pd *PD) Register(bytes []byte, access Access) (*MR, error) {
 		if unknown := access &^ allAccess; unknown != 0 { // such as libibverbs' zero-based, which would move every address
 			return fmt.Errorf("%w: access bits %#x are not supported", syscall.EINVAL, uint32(unknown))
 		}
+		mr.access = access
 		var span uint64
 		mr.iova, span = d.place(bytes)
 		r, err := d.conn.RegisterMR(pd.handle, bytes, mr.iova, uint32(access))
@@ -45,6 +48,9 @@ func (pd *PD) Register(bytes []byte, access Access) (*MR, error) {
 			return &provider.PinError{Bytes: int(span), Err: err}
 		}
 		mr.handle, mr.lkey, mr.rkey, mr.number = command.Handle(r.MRHandle), r.LKey, r.RKey, r.LKey
+		pd.mu.Lock()
+		pd.regions[mr.lkey] = mr
+		pd.mu.Unlock()
 		if !pd.dev.hooks.KeepsMemory {
 			mr.pinner.Pin(&bytes[0])
 		}
@@ -94,5 +100,10 @@ func (mr *MR) destroy() error {
 
 func (mr *MR) release() error {
 	mr.pinner.Unpin()
+	mr.pd.mu.Lock()
+	defer mr.pd.mu.Unlock()
+	if mr.pd.regions[mr.lkey] == mr { // a new region may have the key already
+		delete(mr.pd.regions, mr.lkey)
+	}
 	return nil
 }

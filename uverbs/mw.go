@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
 
 // MW is a memory window of type 2: a key for part of a region, which a QP grants
@@ -33,6 +34,25 @@ func (pd *PD) AllocMW() (*MW, error) {
 // Remote returns what the peer needs to use the bind that was posted last. Each bind has a new key.
 func (mw *MW) Remote() Remote {
 	return Remote{Addr: mw.addr.Load(), Len: mw.length.Load(), Key: mw.key.Load()}
+}
+
+// checkBind returns why a window cannot expose b, or nil. A ConnectX does not
+// check a bind, so the mistake would show only at the peer's first access.
+func (pd *PD) checkBind(b Buffer) error {
+	pd.mu.Lock()
+	defer pd.mu.Unlock()
+	mr := pd.regions[b.Key]
+	if mr == nil {
+		return provider.Invalid("the window's buffer is of a region that is closed, or of another PD")
+	}
+	size, offset := uint64(len(mr.bytes)), b.Addr-mr.iova
+	switch {
+	case offset > size || uint64(b.Len) > size-offset:
+		return provider.Invalid("the window's %d bytes at offset %d are outside its region of %d", b.Len, int64(offset), size)
+	case mr.access&BindWindows == 0:
+		return provider.Invalid("the window's region was registered without BindWindows")
+	}
+	return nil
 }
 
 func (mw *MW) bound(b Buffer, key uint32) {

@@ -1,6 +1,7 @@
 package uverbs
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
@@ -14,13 +15,16 @@ type PD struct {
 	// id is unique in the process. Posts compare it, because loading a pointer
 	// atomically would make their buffers escape to the heap.
 	id uint64
+
+	mu      sync.Mutex
+	regions map[uint32]*MR // by local key
 }
 
 var lastPD atomic.Uint64
 
 // AllocPD creates a protection domain.
 func (d *Device) AllocPD() (*PD, error) {
-	pd := &PD{id: lastPD.Add(1)}
+	pd := &PD{id: lastPD.Add(1), regions: map[uint32]*MR{}}
 	return created(pd, d.create("allocate a PD", &pd.object, kindPD, pd, func() (err error) {
 		pd.handle, err = d.conn.AllocPD()
 		return err

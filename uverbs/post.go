@@ -1,10 +1,10 @@
 package uverbs
 
 import (
-	"fmt"
+	"errors"
+	"sync"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
-	"github.com/doorbell-rdma/doorbell/uverbs/internal/rxe"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
 
 // Work is any request for a send queue. An operation ignores the fields that it has no use for.
@@ -30,177 +30,152 @@ type Work struct {
 	Access  Access // OpBind
 }
 
-// Recv posts a receive. On UD the first [GRHSize] bytes are for the header.
-func (qp *QP) Recv(id uint64, buffers ...Buffer) error {
-	return inlined(func() error {
-		if q := qp.recvs.Load(); q != nil {
-			return q.Recv(id, buffers...)
-		}
-		return qp.recvIndirectly(id, buffers)
-	})
-}
-
-// RecvBatch posts receives of one buffer each, faster than as many calls of
-// Recv. It returns how many it posted, and why it stopped if that was not all.
-func (qp *QP) RecvBatch(batch []Receive) (int, error) {
-	if q := qp.recvs.Load(); q != nil {
-		return q.RecvBatch(batch)
-	}
-	for i := range batch {
-		if err := qp.Recv(batch[i].ID, batch[i].Buffer); err != nil {
-			return i, err
-		}
-	}
-	return len(batch), nil
-}
-
-// Send posts a SEND on a connected QP. With no buffers, the message is empty.
-func (qp *QP) Send(id uint64, flags Flags, buffers ...Buffer) error {
-	return inlined(func() error {
-		if q := qp.sends.Load(); q != nil {
-			return q.Send(id, flags, buffers...)
-		}
-		return qp.post(&mlx.Work{ID: id, Op: OpSend, Flags: flags, Buffers: buffers})
-	})
-}
-
-// SendInline posts a SEND whose data is copied at once, and needs no registration.
-func (qp *QP) SendInline(id uint64, flags Flags, data ...[]byte) error {
-	return inlined(func() error {
-		if q := qp.sends.Load(); q != nil {
-			return q.SendInline(id, flags, data...)
-		}
-		return qp.post(&mlx.Work{ID: id, Op: OpSend, Flags: flags, Inline: data})
-	})
-}
-
-// SendTo posts a datagram, of at most the path's MTU.
-func (qp *QP) SendTo(id uint64, flags Flags, to Destination, buffers ...Buffer) error {
-	return inlined(func() error {
-		if q := qp.sends.Load(); q != nil && to.AH != nil && to.AH.usableBy.Load() == qp.pd.id {
-			return q.SendTo(id, flags, to.datagram(), buffers...)
-		}
-		return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
-	})
-}
-
-// Write posts an RDMA WRITE of the buffers to the peer's memory.
-func (qp *QP) Write(id uint64, flags Flags, to Remote, buffers ...Buffer) error {
-	return inlined(func() error {
-		if q := qp.sends.Load(); q != nil {
-			return q.Write(id, flags, to.place(), buffers...)
-		}
-		return qp.post(&mlx.Work{ID: id, Op: OpWrite, Flags: flags, Remote: to.place(), Buffers: buffers})
-	})
-}
-
-// Read posts an RDMA READ of the peer's memory into the buffers.
-func (qp *QP) Read(id uint64, flags Flags, from Remote, buffers ...Buffer) error {
-	return inlined(func() error {
-		if q := qp.sends.Load(); q != nil {
-			return q.Read(id, flags, from.place(), buffers...)
-		}
-		return qp.post(&mlx.Work{ID: id, Op: OpRead, Flags: flags, Remote: from.place(), Buffers: buffers})
-	})
-}
-
-func (r Remote) place() mlx.Remote { return mlx.Remote{Addr: r.Addr, Key: r.Key} }
-
 // Post posts any request. It is done with w when it returns. Like every post
 // that is refused, a refused one rings the requests that More held back.
 func (qp *QP) Post(w *Work) error {
-	work := mlx.Work{
-		ID: w.ID, Op: w.Op, Flags: w.Flags, Buffers: w.Buffers, Inline: w.Inline, Remote: w.Remote.place(),
-		Imm: w.Imm, Compare: w.Compare, Operand: w.Operand, Key: w.Key, Access: w.Access,
+	var r provider.Request
+	r.ID, r.Op, r.Flags, r.Buffers, r.Inline = w.ID, w.Op, w.Flags, w.Buffers, w.Inline
+	r.RemoteAddr, r.RemoteKey, r.Imm, r.Compare, r.Operand, r.Key = w.Remote.Addr, w.Remote.Key, w.Imm, w.Compare, w.Operand, w.Key
+	if w.To.AH != nil {
+		r.Path, r.QPN, r.QKey = &w.To.AH.path.Path, w.To.QPN, w.To.QKey
 	}
-	if ah := w.To.AH; ah != nil {
-		if ah.usableBy.Load() != qp.pd.id {
-			return qp.refuse("its address handle is closed, or of another PD")
+	if err := qp.check(w, r.Len()); err != nil {
+		if ringErr := qp.Ring(); ringErr != nil {
+			return ringErr
 		}
-		work.To = w.To.datagram()
+		return qp.fail("post", err)
 	}
 	if w.Op != OpBind {
-		return qp.post(&work)
+		return qp.submit(&r)
 	}
-	if w.Window == nil || w.Window.closed.Load() {
-		return qp.refuse("a bind needs an open window")
-	}
-	work.Key = w.Window.Remote().Key
-	work.NewKey = nextKey(work.Key)
-	err := qp.post(&work)
+	r.Key, r.Access = w.Window.Remote().Key, w.Access
+	r.NewKey = nextKey(r.Key)
+	err := qp.submit(&r)
 	if err == nil {
-		w.Window.bound(w.Buffers[0], work.NewKey)
+		w.Window.bound(w.Buffers[0], r.NewKey)
 	}
 	return err
 }
 
-func (qp *QP) refuse(why string) error {
-	if err := qp.Ring(); err != nil {
-		return err
+// check refuses what a provider cannot see to be wrong, since a provider gets only
+// numbers: w's objects, and the length of its Remote.
+func (qp *QP) check(w *Work, length uint64) error {
+	switch {
+	case w.To.AH != nil && w.To.AH.usableBy.Load() != qp.pd.id:
+		return provider.Invalid("its address handle is closed, or of another PD")
+	case w.Op.IsAtomic() && qp.dev.attrs.Atomics == AtomicsNone:
+		return provider.Invalid("%w: the device has no atomics", errors.ErrUnsupported)
+	case w.Op.HasRemote() && !w.Remote.holds(length):
+		return &LimitError{
+			What: "bytes in one " + w.Op.String(), Asked: int64(length), Limit: int64(w.Remote.Len),
+			Err: ErrInvalidWork, Advice: "the request passes the end of its Remote",
+		}
+	case w.Op == OpBind && (w.Window == nil || w.Window.closed.Load()):
+		return provider.Invalid("a bind needs an open window")
+	case w.Op == OpBind && len(w.Buffers) == 1:
+		return qp.pd.checkBind(w.Buffers[0])
 	}
-	return qp.fail("post", fmt.Errorf("%w: %s", ErrInvalidWork, why))
+	return nil
 }
 
-// Ring rings one doorbell for all the requests that More held back.
-func (qp *QP) Ring() error {
-	if q := qp.sends.Load(); q != nil {
-		q.Ring()
-		return nil
-	}
-	return qp.post(nil)
+// poster is the way into one of a provider's work queues.
+type poster struct {
+	// The lock is held across a post, which may be a call that names the queue's
+	// handle. Only Close competes for it, and then waits for that call to end.
+	sync.Mutex
+
+	// What passes through an interface escapes to the heap. The provider therefore
+	// gets a copy of each request, and the caller's slices stay on the stack.
+	request provider.Request
+	buffers []Buffer
+	inline  [1][]byte
+	path    provider.Path
 }
 
-// post posts w, or for nil only rings.
-func (qp *QP) post(w *mlx.Work) error {
-	if q := qp.sends.Load(); q != nil && w != nil {
-		return q.Post(w)
+func (p *poster) copyBuffers(buffers []Buffer) []Buffer {
+	p.buffers = append(p.buffers[:0], buffers...)
+	return p.buffers
+}
+
+func (p *poster) copyRequest(r *provider.Request) *provider.Request {
+	p.request = provider.Request{Operands: r.Operands, Buffers: p.copyBuffers(r.Buffers)}
+	if r.Inline != nil {
+		p.inline[0] = p.inline[0][:0]
+		for _, data := range r.Inline {
+			p.inline[0] = append(p.inline[0], data...)
+		}
+		p.request.Inline = p.inline[:]
 	}
+	if r.Path != nil {
+		p.path, p.request.Path = *r.Path, &p.path
+	}
+	return &p.request
+}
+
+// awaitPost returns when a post that is under way has ended.
+func (p *poster) awaitPost() {
+	p.Lock()
+	defer p.Unlock()
+}
+
+func (qp *QP) submitToProvider(r *provider.Request) error {
+	qp.sender.Lock()
+	defer qp.sender.Unlock()
 	if err := qp.whyNotSend(); err != nil {
 		return qp.fail("post", err)
 	}
-	queue, ok := qp.queue.(*rxe.QP)
-	if !ok { // the state is changing under the caller
-		return qp.fail("post", ErrNotReady)
+	err := qp.service.Check(r, &qp.capacity)
+	if err == nil {
+		err = qp.config.SendCQ.roomForPost()
 	}
-	// rxe's doorbell is a call that names the QP's handle.
-	if err := qp.dev.hold(&qp.object); err != nil {
+	if err == nil {
+		err = qp.queue.Post(qp.sender.copyRequest(r))
+	}
+	if err != nil {
+		if ringErr := qp.queue.Ring(); ringErr != nil {
+			return qp.fail("ring", ringErr)
+		}
+	}
+	return err
+}
+
+func (qp *QP) ringProvider() error {
+	qp.sender.Lock()
+	defer qp.sender.Unlock()
+	if err := qp.whyNotSend(); err != nil {
 		return qp.fail("post", err)
 	}
-	defer qp.dev.unhold(&qp.object)
-	if w == nil {
-		return qp.fail("ring", queue.Ring())
-	}
-	return queue.Post(w)
+	return qp.fail("ring", qp.queue.Ring())
 }
 
-func (qp *QP) recvIndirectly(id uint64, buffers []Buffer) error {
-	err := qp.whyNotRecv()
-	if queue, ok := qp.queue.(*rxe.QP); ok && err == nil {
-		return queue.Recv(id, buffers)
-	} else if err == nil {
-		err = ErrNotReady
+func (qp *QP) postRecv(id uint64, buffers []Buffer) error {
+	qp.receiver.Lock()
+	defer qp.receiver.Unlock()
+	if err := qp.whyNotRecv(); err != nil {
+		return qp.fail("post a receive", err)
 	}
-	return qp.fail("post a receive", err)
+	if err := provider.CheckBuffers(buffers, qp.capacity.RecvBuffers); err != nil {
+		return err
+	}
+	if err := qp.config.RecvCQ.roomForPost(); err != nil {
+		return err
+	}
+	return qp.queue.Recv(id, qp.receiver.copyBuffers(buffers))
 }
 
-func (qp *QP) whyNotSend() error {
-	switch state := qp.state.Load(); {
-	case state == stateClosed:
-		return closedError{kindQP}
-	case QPState(state) < QPReadyToSend:
-		return fmt.Errorf("%w: it is in %v; Connect it first", ErrNotReady, QPState(state))
+func (s *SRQ) postRecv(id uint64, buffers []Buffer) error {
+	s.receiver.Lock()
+	defer s.receiver.Unlock()
+	if s.closed {
+		return s.fail("post a receive", closedError{kindSRQ})
 	}
-	return nil
-}
-
-func (qp *QP) whyNotRecv() error {
-	switch state := qp.state.Load(); {
-	case state == stateClosed:
-		return closedError{kindQP}
-	case qp.config.SRQ != nil:
-		return fmt.Errorf("%w: the QP receives through its SRQ", ErrInvalidWork)
-	case QPState(state) == QPReset:
-		return fmt.Errorf("%w: it is in %v", ErrNotReady, QPReset)
+	if err := provider.CheckBuffers(buffers, s.Capacity().Buffers); err != nil {
+		return err
 	}
-	return nil
+	for cq := range s.cqs {
+		if err := cq.roomForPost(); err != nil {
+			return err
+		}
+	}
+	return s.queue.Recv(id, s.receiver.copyBuffers(buffers))
 }

@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
-	"github.com/doorbell-rdma/doorbell/uverbs/internal/mlx5"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
 
@@ -51,16 +50,21 @@ const (
 
 // QP is a queue pair. One goroutine at a time may post sends, and one receives.
 type QP struct {
-	// These are nil if the device is not mlx5, or the state allows no such post.
-	sends atomic.Pointer[mlx.SendQueue]
-	recvs atomic.Pointer[mlx.RecvQueue]
+	sends directSends
+	recvs directRecvs
 
 	object
 	pd        *PD
 	queue     provider.QP
-	transport QPType
+	service   *provider.Service
+	transport QPType // whose attributes set it up: UD for every datagram service
+	capacity  Capacity
 	config    QPConfig
 	state     atomic.Uint32 // the QPState last set, or stateClosed
+
+	sender, receiver poster
+	watch            watch
+	probed           atomic.Bool // AwaitSends has posted a probe
 
 	mu     sync.Mutex
 	attrs  QPAttrs // as last set
@@ -80,40 +84,61 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 	if config.GIDIndex != nil {
 		config.GIDIndex = new(*config.GIDIndex)
 	}
+	service, err := d.service(config.Type)
+	if err != nil {
+		return nil, d.fail(op, err)
+	}
 	capacity, err := config.check(&d.attrs)
 	if err != nil {
 		return nil, d.fail(op, err)
 	}
-	qp := &QP{pd: pd, transport: config.Type, config: config}
+	qp := &QP{pd: pd, service: service, transport: config.Type, config: config}
+	if service.Datagram {
+		qp.transport = UD
+	}
 	request := provider.QPRequest{PD: pd.handle, SendCQ: config.SendCQ.queue, RecvCQ: config.RecvCQ.queue, Transport: config.Type, Capacity: capacity}
 	uses := []*object{&pd.object, &config.SendCQ.object, &config.RecvCQ.object}
 	if config.SRQ != nil {
 		request.SRQ, uses = config.SRQ.queue, append(uses, &config.SRQ.object)
 	}
+	var noRoom error
 	err = d.create(op, &qp.object, kindQP, qp, func() (err error) {
 		request.Tag = qp.tag
-		if qp.queue, err = d.provider.CreateQP(request); err == nil {
-			qp.number, qp.local.QPN = uint32(qp.queue.Number()), qp.queue.Number()
+		if qp.queue, err = d.provider.CreateQP(request); err != nil {
+			return err
 		}
-		return err
+		qp.number, qp.local.QPN, qp.capacity = uint32(qp.queue.Number()), qp.queue.Number(), qp.queue.Capacity()
+		noRoom = qp.joinCQs()
+		return nil
 	}, uses...)
 	if err != nil {
 		return nil, err
 	}
-	if !config.Manual {
-		if err := qp.do("set up", qp.start); err != nil {
-			return nil, errors.Join(err, qp.Close())
-		}
+	err = noRoom
+	if err == nil && !config.Manual {
+		err = qp.do("set up", qp.start)
+	}
+	if err != nil {
+		return nil, errors.Join(err, qp.Close())
 	}
 	return qp, nil
 }
 
+// service returns what the device's provider says about a type of QP.
+func (d *Device) service(t QPType) (*provider.Service, error) {
+	if i := slices.IndexFunc(d.services, func(s provider.Service) bool { return s.Type == t }); i >= 0 {
+		return &d.services[i], nil
+	}
+	offered := make([]QPType, len(d.services))
+	for i, s := range d.services {
+		offered[i] = s.Type
+	}
+	return nil, cmp.Or(d.info.Err, fmt.Errorf("%w: the type is %v, and the device has %v", syscall.EINVAL, t, offered))
+}
+
 // check returns the capacity to ask for.
 func (c *QPConfig) check(attrs *DeviceAttrs) (Capacity, error) {
-	switch {
-	case c.Type != RC && c.Type != UC && c.Type != UD:
-		return Capacity{}, fmt.Errorf("%w: the type is %v, and not RC, UC or UD", syscall.EINVAL, c.Type)
-	case c.SendCQ == nil:
+	if c.SendCQ == nil {
 		return Capacity{}, fmt.Errorf("%w: QPConfig.SendCQ is nil", syscall.EINVAL)
 	}
 	want := Capacity{Sends: cmp.Or(c.Sends, defaultDepth), SendBuffers: cmp.Or(c.SendBuffers, 1), Inline: cmp.Or(c.Inline, defaultInline)}
@@ -131,45 +156,55 @@ func (c *QPConfig) check(attrs *DeviceAttrs) (Capacity, error) {
 func (qp *QP) Number() ib.QPN { return ib.QPN(qp.number) }
 
 // Type returns the transport.
-func (qp *QP) Type() QPType { return qp.transport }
+func (qp *QP) Type() QPType { return qp.config.Type }
 
 // PD returns the queue pair's protection domain.
 func (qp *QP) PD() *PD { return qp.pd }
 
 // Capacity returns what the queues hold, which may be more than was asked for.
-func (qp *QP) Capacity() Capacity { return qp.queue.Capacity() }
+func (qp *QP) Capacity() Capacity { return qp.capacity }
 
-// MLX returns the rings, for direct use by their owners. It is nil unless the
-// device is mlx5. A move to RESET replaces them.
-func (qp *QP) MLX() *mlx.QP {
-	if queue, ok := qp.queue.(*mlx5.QP); ok {
-		return queue.Rings.Load()
-	}
-	return nil
-}
+// cqs returns the one or two CQs that take the QP's completions.
+func (qp *QP) cqs() []*CQ { return slices.Compact([]*CQ{qp.config.SendCQ, qp.config.RecvCQ}) }
 
 // enter opens or shuts the data path for a state.
 func (qp *QP) enter(state uint32) {
 	qp.state.Store(state)
-	var sends *mlx.SendQueue
-	var recvs *mlx.RecvQueue
-	if rings := qp.MLX(); rings != nil {
-		if qp.whyNotSend() == nil {
-			sends = &rings.Send
-		}
-		if qp.whyNotRecv() == nil {
-			recvs = &rings.Recv
-		}
-	}
-	qp.sends.Store(sends)
-	qp.recvs.Store(recvs)
+	qp.setDirect(qp.whyNotSend() == nil, qp.whyNotRecv() == nil)
 }
 
-// Close closes the queue pair. Its completions that were not polled may be lost,
-// but fill their CQ until it is next polled; see [QP.Drain].
+func (qp *QP) whyNotSend() error {
+	switch state := qp.state.Load(); {
+	case state == stateClosed:
+		return closedError{kindQP}
+	case QPState(state) < QPReadyToSend:
+		return fmt.Errorf("%w: it is in %v; Connect it first", ErrNotReady, QPState(state))
+	}
+	return nil
+}
+
+func (qp *QP) whyNotRecv() error {
+	switch state := qp.state.Load(); {
+	case state == stateClosed:
+		return closedError{kindQP}
+	case qp.config.SRQ != nil:
+		return fmt.Errorf("%w: the QP receives through its SRQ", ErrInvalidWork)
+	case QPState(state) == QPReset:
+		return fmt.Errorf("%w: it is in %v", ErrNotReady, QPReset)
+	}
+	return nil
+}
+
+// Close closes the queue pair, and drops its completions that were not polled.
+// To get those, call [QP.Drain] first.
 func (qp *QP) Close() error { return qp.close() }
 
-func (qp *QP) shut() { qp.enter(stateClosed) }
+func (qp *QP) shut() {
+	qp.enter(stateClosed)
+	qp.watch.clear()
+	qp.sender.awaitPost()
+	qp.receiver.awaitPost()
+}
 
 func (qp *QP) destroy() error {
 	if err := qp.detachAll(); err != nil {
@@ -182,4 +217,7 @@ func (qp *QP) destroy() error {
 	return err
 }
 
-func (qp *QP) release() error { return qp.queue.Release() }
+func (qp *QP) release() error {
+	defer qp.leaveCQs()
+	return qp.queue.Release()
+}

@@ -2,13 +2,9 @@ package uverbs
 
 import (
 	"cmp"
-	"sync/atomic"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
-	"github.com/doorbell-rdma/doorbell/uverbs/internal/mlx5"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
-	"github.com/doorbell-rdma/doorbell/uverbs/internal/rxe"
 )
 
 // SRQConfig describes a shared receive queue.
@@ -19,16 +15,19 @@ type SRQConfig struct {
 
 // SRQ is a receive queue that many QPs share. One goroutine at a time may post to it.
 type SRQ struct {
-	direct atomic.Pointer[mlx.SRQ] // nil if the device is not mlx5, or the queue is closed
+	direct directSRQ
 
 	object
-	queue  provider.SRQ
-	closed atomic.Bool
+	queue provider.SRQ
+
+	receiver poster // its lock guards what follows
+	closed   bool
+	cqs      map[*CQ]int // how many of its QPs receive on each
 }
 
 // CreateSRQ creates a shared receive queue, to name in [QPConfig].
 func (pd *PD) CreateSRQ(config SRQConfig) (*SRQ, error) {
-	d, srq := pd.dev, &SRQ{}
+	d, srq := pd.dev, &SRQ{cqs: map[*CQ]int{}}
 	recvs, buffers := cmp.Or(config.Recvs, defaultDepth), cmp.Or(config.Buffers, 1)
 	return created(srq, d.create("create an SRQ", &srq.object, kindSRQ, srq, func() error {
 		err := cmp.Or(within("shared receives", recvs, d.attrs.MaxSRQWR), within("buffers in one shared receive", buffers, d.attrs.MaxSRQSGE))
@@ -36,9 +35,9 @@ func (pd *PD) CreateSRQ(config SRQConfig) (*SRQ, error) {
 			return err
 		}
 		srq.queue, err = d.provider.CreateSRQ(command.SRQ{Tag: srq.tag, PD: pd.handle, MaxWR: uint32(recvs), MaxSGE: uint32(buffers)})
-		if ring := srq.MLX(); ring != nil {
-			srq.number = ring.Config().Number
-			srq.direct.Store(ring)
+		if err == nil {
+			srq.number = srq.queue.Number()
+			srq.direct.Store(srq.MLX())
 		}
 		return err
 	}, &pd.object))
@@ -50,51 +49,13 @@ func (s *SRQ) Capacity() SRQConfig {
 	return SRQConfig{Recvs: recvs, Buffers: buffers}
 }
 
-// MLX returns the ring, for direct use by the queue's owner. It is nil unless the device is mlx5.
-func (s *SRQ) MLX() *mlx.SRQ {
-	if queue, ok := s.queue.(*mlx5.SRQ); ok {
-		return queue.Ring
-	}
-	return nil
-}
-
-// Recv posts a receive.
-func (s *SRQ) Recv(id uint64, buffers ...Buffer) error {
-	return inlined(func() error {
-		if ring := s.direct.Load(); ring != nil {
-			return ring.Recv(id, buffers...)
-		}
-		if queue, ok := s.queue.(*rxe.SRQ); ok && !s.closed.Load() {
-			return queue.Recv(id, buffers)
-		}
-		return s.fail("post a receive", closedError{kindSRQ})
-	})
-}
-
-// RecvBatch is like [QP.RecvBatch].
-func (s *SRQ) RecvBatch(batch []Receive) (int, error) {
-	if ring := s.direct.Load(); ring != nil {
-		return ring.RecvBatch(batch)
-	}
-	for i := range batch {
-		if err := s.Recv(batch[i].ID, batch[i].Buffer); err != nil {
-			return i, err
-		}
-	}
-	return len(batch), nil
-}
-
 // SetLimit asks for one [EventSRQLimit] when fewer than n receives are left.
 func (s *SRQ) SetLimit(n int) error {
 	return s.do("set the limit", func() error {
 		if err := within("receives as the limit", n, s.Capacity().Recvs); err != nil {
 			return err
 		}
-		var private command.Private
-		if _, ok := s.queue.(*rxe.SRQ); ok {
-			private.In = make([]byte, 8) // where a resize would put the new ring's place; required all the same
-		}
-		return s.dev.conn.SetSRQLimit(s.queue.Handle(), uint32(n), private)
+		return s.queue.SetLimit(n)
 	})
 }
 
@@ -112,7 +73,9 @@ func (s *SRQ) Limit() (n int, err error) {
 func (s *SRQ) Close() error { return s.close() }
 
 func (s *SRQ) shut() {
-	s.closed.Store(true)
+	s.receiver.Lock()
+	defer s.receiver.Unlock()
+	s.closed = true
 	s.direct.Store(nil)
 }
 

@@ -2,26 +2,12 @@ package uverbs_test
 
 import (
 	"encoding/json"
-	"reflect"
 	"strings"
 	"testing"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
-
-func TestCompletionHasTheLayoutThatProvidersFill(t *testing.T) {
-	ours, theirs := reflect.TypeFor[uverbs.Completion](), reflect.TypeFor[mlx.Completion]()
-	if ours.Size() != theirs.Size() || ours.NumField() != theirs.NumField() {
-		t.Fatal("the sizes differ")
-	}
-	for i := range ours.NumField() {
-		if a, b := ours.Field(i), theirs.Field(i); a.Name != b.Name || a.Offset != b.Offset || a.Type.Kind() != b.Type.Kind() {
-			t.Errorf("field %d is %+v here and %+v in mlx", i, a, b)
-		}
-	}
-}
 
 func TestEndpointsSurviveBeingPasted(t *testing.T) {
 	want := uverbs.Endpoint{

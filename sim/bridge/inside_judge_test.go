@@ -20,7 +20,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/bridge"
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
@@ -134,7 +133,7 @@ func expectTraffic(t *testing.T) {
 	t.Helper()
 	a, b := connectedPair(t)
 	copy(a.mr.Bytes()[regionSize-5:], "alive")
-	if status := a.write(b.mr.Remote()); status != mlx.Success || !bytes.Equal(a.mr.Bytes(), b.mr.Bytes()) {
+	if status := a.write(b.mr.Remote()); status != uverbs.Success || !bytes.Equal(a.mr.Bytes(), b.mr.Bytes()) {
 		t.Errorf("a later write ends with %v, or its data differ", status)
 	}
 }
@@ -183,8 +182,8 @@ func TestJudgeUnmappedRegion(t *testing.T) {
 		at := must(unix.MmapPtr(-1, 0, unsafe.Add(nil, 1<<36), regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
 		mr := must(b.PD().Register(unsafe.Slice((*byte)(at), regionSize), uverbs.LocalWrite|uverbs.RemoteWrite|uverbs.RemoteRead))
 		check(unix.MunmapPtr(at, regionSize))
-		expect(t, "write", a.write(mr.Remote()), mlx.Success)
-		if status := a.outcome(a.Read(0, 0, mr.Remote(), a.mr.Slice(0, 64))); status == mlx.Success {
+		expect(t, "write", a.write(mr.Remote()), uverbs.Success)
+		if status := a.outcome(a.Read(0, 0, mr.Remote(), a.mr.Slice(0, 64))); status == uverbs.Success {
 			t.Error("a read of unmapped memory succeeds")
 		}
 		expectTraffic(t)
@@ -201,10 +200,10 @@ func TestJudgeNonsenseWQEs(t *testing.T) {
 			must(random.Read(wqe))
 			wqe[3], wqe[7] = opcode, 4 // four segments
 			status := a.outcome(a.MLX().Send.PostRaw(0, 0, wqe))
-			if status == mlx.Success || i < 2 && status != mlx.LocalQPError {
+			if status == uverbs.Success || i < 2 && status != uverbs.LocalQPError {
 				t.Errorf("random bytes with opcode %#x end with %v", opcode, status)
 			}
-			expect(t, "the next request", a.write(b.mr.Remote()), mlx.Flushed)
+			expect(t, "the next request", a.write(b.mr.Remote()), uverbs.Flushed)
 		}
 		expectTraffic(t)
 	})
@@ -334,7 +333,7 @@ func TestJudgeKilledInMidTransfer(t *testing.T) {
 		e := newEnd(t, host.Local(), "")
 		there := meet(e, os.Stdin, os.Stdout)
 		for {
-			if status := e.write(there); status != mlx.Success {
+			if status := e.write(there); status != uverbs.Success {
 				t.Fatalf("a write ends with %v", status)
 			}
 		}
@@ -349,13 +348,13 @@ func TestJudgeKilledInMidTransfer(t *testing.T) {
 	}()
 	e := newEnd(t, fabric.Host(1), "")
 	there := meet(e, stdout, stdin)
-	status := mlx.Success
-	for writes := 0; status == mlx.Success; writes++ {
+	status := uverbs.Success
+	for writes := 0; status == uverbs.Success; writes++ {
 		if status = e.write(there); writes == 20 {
 			signals <- os.Kill
 		}
 	}
-	expect(t, "a write to the dead program", status, mlx.RetryExceeded)
+	expect(t, "a write to the dead program", status, uverbs.RetryExceeded)
 	if err := <-ended; err == nil || err.Error() != "signal: killed" {
 		t.Errorf("Run = %v", err)
 	}
@@ -380,8 +379,8 @@ func TestJudgeStockClientReachesAServerInThisProcess(t *testing.T) {
 	check(e.Recv(0, e.mr.Slice(0, 16)))
 	conn := must(request.Accept(ctx, e.QP, nil))
 	defer conn.Close()
-	expect(t, "the receive", e.outcome(nil), mlx.Success)
-	expect(t, "the answer", e.outcome(e.Send(0, 0, e.mr.Slice(0, 16))), mlx.Success)
+	expect(t, "the receive", e.outcome(nil), uverbs.Success)
+	expect(t, "the answer", e.outcome(e.Send(0, 0, e.mr.Slice(0, 16))), uverbs.Success)
 	if err := <-ended; err != nil || !strings.Contains(output.String(), "rdma_client: end 0") {
 		t.Errorf("%v\n%s", err, &output)
 	}

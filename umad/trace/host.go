@@ -91,15 +91,16 @@ func (f *tracedFile) Hooks() host.Hooks {
 		return hooks
 	}
 	inner := hooks.Trace
-	hooks.Trace = func(e mlx.Event) {
+	hooks.Trace = func(e host.QueueEvent) {
 		if inner != nil {
 			inner(e)
 		}
 		kind := WQE
-		if e.Kind == mlx.EventCQE || e.Kind == mlx.EventArm {
+		if e.OfCQ() {
 			kind = CQE
 		}
-		f.emit(Event{Kind: kind, Queue: e})
+		raw, _ := e.(mlx.Event)
+		f.emit(Event{Kind: kind, Queue: raw, described: e})
 	}
 	return hooks
 }

@@ -55,17 +55,21 @@ type Event struct {
 	Node string // such as uverbs0, umad1 or rdma_cm
 
 	Call     Call      // for Ioctl
-	Queue    mlx.Event // for WQE and CQE
+	Queue    mlx.Event // for WQE and CQE, on a ConnectX
 	Datagram Datagram  // for MAD
+
+	described fmt.Stringer // a WQE or CQE of any adapter
 }
 
 // String describes the event in one line, without its time.
 func (e Event) String() string {
 	var what fmt.Stringer = e.Queue
-	switch e.Kind {
-	case Ioctl:
+	switch {
+	case e.described != nil:
+		what = e.described
+	case e.Kind == Ioctl:
 		what = e.Call
-	case MAD:
+	case e.Kind == MAD:
 		what = e.Datagram
 	}
 	return fmt.Sprintf("%s %s %v", e.Host, e.Node, what)

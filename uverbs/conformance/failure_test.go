@@ -21,11 +21,11 @@ var failureCases = []testCase{
 	}},
 	{"access/past the end", func(b *bench) {
 		near, _ := b.rc()
-		b.denied(near, b.far.mr.Remote().At(memorySize-7))
+		b.denied(near, unchecked(b.far.mr.Remote()).At(memorySize-7))
 	}},
 	{"access/before the start", func(b *bench) {
 		near, _ := b.rc()
-		b.denied(near, b.far.register(b.far.memory[100:], uverbs.RemoteWrite).Remote().At(-1))
+		b.denied(near, unchecked(b.far.register(b.far.memory[100:], uverbs.RemoteWrite).Remote()).At(-1))
 	}},
 	{"access/a region of another PD", func(b *bench) {
 		near, _ := b.rc()
@@ -77,6 +77,9 @@ func (b *bench) work(op uverbs.Op, remote uverbs.Remote) *uverbs.Work {
 	return &uverbs.Work{Op: op, Remote: remote, Operand: 1, Buffers: []uverbs.Buffer{b.near.slice(0, 8)}}
 }
 
+// unchecked drops the length, so that a request is posted whatever its range, and the peer's adapter judges it.
+func unchecked(r uverbs.Remote) uverbs.Remote { return uverbs.Remote{Addr: r.Addr, Key: r.Key} }
+
 // denied expects a write of 8 bytes to be refused.
 func (b *bench) denied(near *uverbs.QP, to uverbs.Remote) {
 	b.Helper()
@@ -93,7 +96,7 @@ func lacking(right uverbs.Access, op uverbs.Op) func(*bench) {
 func failImmediate(b *bench) {
 	near, far := b.rc()
 	b.ok(far.Recv(9))
-	b.fails(near, b.work(uverbs.OpWriteImm, b.far.mr.Remote().At(memorySize)), uverbs.RemoteAccessError)
+	b.fails(near, b.work(uverbs.OpWriteImm, unchecked(b.far.mr.Remote()).At(memorySize)), uverbs.RemoteAccessError)
 	if b.onRXE("gives the responder the requester's status") {
 		b.far.expect(failed(9, uverbs.RemoteAccessError))
 	} else {
@@ -104,7 +107,7 @@ func failImmediate(b *bench) {
 func failUnreliably(b *bench) {
 	near, far := b.connect(uverbs.QPConfig{Type: uverbs.UC})
 	tail := slices.Clone(b.far.memory[memorySize-8:])
-	b.ok(near.Write(1, 0, b.far.mr.Remote().At(memorySize-7), b.near.slice(0, 8)))
+	b.ok(near.Write(1, 0, unchecked(b.far.mr.Remote()).At(memorySize-7), b.near.slice(0, 8)))
 	b.near.expect(written(1))
 	b.transfer(near, far, 8)
 	b.sameBytes(b.far.memory[memorySize-8:], tail)

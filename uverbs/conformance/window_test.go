@@ -31,7 +31,7 @@ var windowCases = []testCase{
 		if b.onRXE("checks the bounds of the window's region, and not the window's") {
 			past = memorySize - windowStart - 7
 		}
-		b.denied(near, window.Remote().At(past))
+		b.denied(near, unchecked(window.Remote()).At(past))
 	}},
 	{"window/grants nothing to another QP", func(b *bench) {
 		_, _, window := b.window(uverbs.RemoteWrite)
@@ -68,15 +68,20 @@ var windowCases = []testCase{
 		b.bind(far, window, b.far.slice(0, 8), uverbs.RemoteWrite)
 		b.far.expectLocalFailure(bindID, uverbs.BindError)
 	}},
-	{"window/on a region that does not allow windows", func(b *bench) {
-		_, far := b.rc()
-		plain := b.far.register(make([]byte, 64), uverbs.LocalWrite)
-		b.bind(far, try(b.far.pd.AllocMW()).on(b), plain.Slice(0, 64), uverbs.RemoteWrite)
-		if b.onRXE("checks the region's right, of which Linux never tells a ConnectX") {
-			b.far.expectLocalFailure(bindID, uverbs.BindError)
-		} else {
-			b.far.expect(outcome{ID: bindID, Op: uverbs.OpBind})
+	{"window/a bind that its region does not allow is refused", func(b *bench) {
+		near, far := b.rc()
+		window := try(b.far.pd.AllocMW()).on(b)
+		bind := func(to uverbs.Buffer) error {
+			return far.Post(&uverbs.Work{Op: uverbs.OpBind, Window: window, Buffers: []uverbs.Buffer{to}, Access: uverbs.RemoteWrite})
 		}
+		late, early := b.far.slice(memorySize-8, 8), b.far.slice(0, 8)
+		late.Addr++
+		early.Addr--
+		b.refused(bind(late), uverbs.ErrInvalidWork, "outside its region")
+		b.refused(bind(early), uverbs.ErrInvalidWork, "outside its region")
+		b.refused(bind(b.far.inOtherPD().Slice(0, 8)), uverbs.ErrInvalidWork, "another PD")
+		b.refused(bind(b.far.register(make([]byte, 64), uverbs.LocalWrite).Slice(0, 64)), uverbs.ErrInvalidWork, "BindWindows")
+		b.transfer(near, far, 8)
 	}},
 }
 

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"syscall"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -81,13 +80,22 @@ type Hooks struct {
 	// RecvPosted is called after a receive queue's doorbell record has moved,
 	// with its queue pair's number, or zero for an SRQ.
 	RecvPosted func(ib.QPN)
-	// Trace is called for each WQE, doorbell and CQE of a ConnectX queue, on
+	// Trace is called for each WQE, doorbell and CQE of a queue, on
 	// the goroutine that posts or polls.
-	Trace func(mlx.Event)
+	Trace func(QueueEvent)
 	// KeepsMemory says that the host itself refers to rings and regions for as
 	// long as its adapter can use them. The driver then does not hide them from
 	// the garbage collector, so a device that is left open is freed with its host.
 	KeepsMemory bool
+}
+
+// QueueEvent is one thing that a provider wrote for its adapter or read from it.
+// The type behind it is the provider's own, such as mlx.Event.
+type QueueEvent interface {
+	// String describes the event in one line.
+	String() string
+	// OfCQ reports whether the event is of a completion queue, and not of a work queue.
+	OfCQ() bool
 }
 
 // BaseFile is a [File] that refuses every call. Embed it and override what

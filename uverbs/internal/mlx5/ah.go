@@ -22,7 +22,7 @@ func (c *Context) CreateAH(r provider.AHRequest) (provider.AH, error) {
 		HopLimit: a.GRH.HopLimit, TrafficClass: a.GRH.TrafficClass, FlowLabel: a.GRH.FlowLabel,
 	}
 	if !r.Ethernet {
-		return provider.AH{AV: path.AV()}, nil
+		return provider.AH{Path: provider.Path(path.AV())}, nil
 	}
 	if !c.kernelAH {
 		return provider.AH{}, fmt.Errorf("%w: this kernel does not resolve RoCE addresses for mlx5", errors.ErrUnsupported)
@@ -36,7 +36,7 @@ func (c *Context) CreateAH(r provider.AHRequest) (provider.AH, error) {
 	if r.GIDType == ib.GIDRoCEv2 {
 		path.UDPPort = sourcePort(path.FlowLabel, path.GID, handle)
 	}
-	return provider.AH{Handle: &handle, AV: path.AV()}, nil
+	return provider.AH{Handle: &handle, Path: provider.Path(path.AV())}, nil
 }
 
 // sourcePort picks the UDP port by which switches spread flows: from the flow

@@ -4,6 +4,7 @@ package mlx5
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 
 	"github.com/doorbell-rdma/doorbell/mlx"
@@ -11,10 +12,21 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
 
-// ABI is the version of the driver's private commands that we speak.
-const ABI = mlx5abi.UverbsABIVersion
+// Driver is the provider's entry in the registry.
+var Driver = provider.Driver{
+	ID: abi.DriverMLX5, ABI: mlx5abi.UverbsABIVersion, Services: []provider.Service{provider.RC, provider.UC, provider.UD},
+	Usable: usable, Open: open,
+}
+
+func usable(h host.Host) error {
+	if runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" && h == host.Local() {
+		return errors.New("mlx5 needs device fences, which exist for amd64 and arm64 only")
+	}
+	return nil
+}
 
 // Context is a ConnectX device context.
 type Context struct {
@@ -32,8 +44,7 @@ type Context struct {
 
 var errTooOld = errors.New("the kernel or firmware lacks dynamic UARs or CQE version 1; Linux 5.10 and ConnectX-4 are the oldest that work")
 
-// Open creates the context, and returns its number of completion vectors.
-func Open(conn *command.Conn) (*Context, int, error) {
+func open(conn *command.Conn) (provider.Context, int, error) {
 	// The counts of registers mean nothing with dynamic UARs, but are still checked.
 	request := mlx5abi.AllocUcontextReqV2{
 		TotalNumBfregs: 16, NumLowLatencyBfregs: 4, MaxCQEVersion: 1, LibCaps: mlx5abi.LibCap4kUAR | mlx5abi.LibCapDynUAR,
@@ -60,6 +71,14 @@ func Open(conn *command.Conn) (*Context, int, error) {
 		return nil, 0, err
 	}
 	return c, vectors, nil
+}
+
+// trace returns the host's hook in the form that the rings call, or nil if the host has none.
+func (c *Context) trace() func(mlx.Event) {
+	if c.hooks.Trace == nil {
+		return nil
+	}
+	return func(e mlx.Event) { c.hooks.Trace(e) }
 }
 
 // Close unmaps the UAR pages.

@@ -6,6 +6,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+	"github.com/doorbell-rdma/doorbell/uverbs/work"
 )
 
 const cqeSize = 64
@@ -38,7 +39,7 @@ func (c *Context) CreateCQ(r command.CQ) (provider.CQ, error) {
 	}
 	ring := mlx.NewCQ(mlx.CQConfig{
 		Memory: m.ring[:size], Record: m.record, Register: shared.Register,
-		Number: out.CQN, Directory: &c.directory, Trace: c.hooks.Trace,
+		Number: out.CQN, Directory: &c.directory, Trace: c.trace(),
 	})
 	return &CQ{Ring: ring, context: c, conn: c.conn, handle: handle, memory: m}, nil
 }
@@ -46,17 +47,20 @@ func (c *Context) CreateCQ(r command.CQ) (provider.CQ, error) {
 // Handle returns the kernel's name for the queue.
 func (c *CQ) Handle() command.Handle { return c.handle }
 
+// Number returns the CQN.
+func (c *CQ) Number() uint32 { return c.Ring.Config().Number }
+
 // Depth returns how many completions the queue holds.
 func (c *CQ) Depth() int { return len(c.Ring.Config().Memory)/cqeSize - 1 }
 
-// Resize gives the queue a new ring.
+// Resize gives the queue a new ring. Another goroutine may be polling [CQ.Ring] meanwhile.
 func (c *CQ) Resize(depth int) error {
 	size := mlx.CQSize(depth)
 	if size/cqeSize-1 == c.Depth() { // the kernel keeps the ring too
 		_, err := c.conn.ResizeCQ(c.handle, uint32(depth), command.Private{})
 		return err
 	}
-	m := &queueMemory{ring: c.context.pages(size), record: c.memory.record, page: c.memory.page}
+	m := &queueMemory{ring: c.context.pages(size), record: c.memory.record, page: c.memory.page, kept: c.memory.kept}
 	mlx.FormatCQ(m.ring[:size])
 	return c.Ring.Resize(m.ring[:size], func() error {
 		in := mlx5abi.ResizeCQ{BufAddr: abi.Address(m.ring), CQESize: cqeSize}
@@ -69,6 +73,12 @@ func (c *CQ) Resize(depth int) error {
 		return nil
 	})
 }
+
+// Poll moves completions to out and returns how many.
+func (c *CQ) Poll(out []work.Completion) int { return c.Ring.Poll(Completions(out)) }
+
+// Stale returns how many CQEs the poller will skip.
+func (c *CQ) Stale() int { return c.Ring.Stale() }
 
 // Arm asks for an event.
 func (c *CQ) Arm(solicitedOnly bool) error {

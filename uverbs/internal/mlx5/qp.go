@@ -10,6 +10,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+	"github.com/doorbell-rdma/doorbell/uverbs/work"
 )
 
 // QP is a queue pair.
@@ -25,9 +26,9 @@ type QP struct {
 
 // CreateQP creates a queue pair.
 func (c *Context) CreateQP(r provider.QPRequest) (provider.QP, error) {
-	layout, err := c.limits.QP(r.Transport, r.Capacity)
+	layout, err := c.limits.QP(mlx.Transport(r.Transport), mlx.Capacity(r.Capacity))
 	if err != nil {
-		return nil, err
+		return nil, neutral(err)
 	}
 	qp := &QP{context: c, memory: c.allocate(layout.Size()), userIndex: c.directory.Reserve()}
 	c.mu.Lock()
@@ -53,7 +54,7 @@ func (c *Context) CreateQP(r provider.QPRequest) (provider.QP, error) {
 	config := mlx.QPConfig{
 		Layout: layout, Memory: qp.memory.ring, Record: qp.memory.record, Register: qp.register.Register,
 		Number: uint32(number), UserIndex: qp.userIndex, SendCQ: r.SendCQ.(*CQ).Ring, RecvCQ: r.RecvCQ.(*CQ).Ring,
-		Trace: c.hooks.Trace, RecvPosted: c.recvPosted(number),
+		Trace: c.trace(), RecvPosted: c.recvPosted(number),
 	}
 	if r.SRQ != nil {
 		config.SRQ = r.SRQ.(*SRQ).Ring
@@ -69,7 +70,9 @@ func (qp *QP) Handle() command.Handle { return qp.handle }
 func (qp *QP) Number() ib.QPN { return ib.QPN(qp.Rings.Load().Config().Number) }
 
 // Capacity returns what the queues hold.
-func (qp *QP) Capacity() mlx.Capacity { return qp.Rings.Load().Config().Layout.Capacity }
+func (qp *QP) Capacity() work.Capacity {
+	return work.Capacity(qp.Rings.Load().Config().Layout.Capacity)
+}
 
 // Reset starts the queues afresh. The kernel clears neither the record nor old CQEs.
 func (qp *QP) Reset() {
@@ -79,10 +82,24 @@ func (qp *QP) Reset() {
 	qp.Rings.Store(mlx.NewQP(old.Config()))
 }
 
-// Pending reports whether a receive or a signalled send has yet to be polled.
-func (qp *QP) Pending() bool {
-	rings := qp.Rings.Load()
-	return rings.Send.Pending() || rings.Recv.Pending()
+// Post posts a request.
+func (qp *QP) Post(r *provider.Request) error { return Post(&qp.Rings.Load().Send, r) }
+
+// Ring rings the doorbell.
+func (qp *QP) Ring() error {
+	qp.Rings.Load().Send.Ring()
+	return nil
+}
+
+// Recv posts a receive.
+func (qp *QP) Recv(id uint64, buffers []work.Buffer) error {
+	return neutral(qp.Rings.Load().Recv.Recv(id, Buffers(buffers)...))
+}
+
+// Pending says what has yet to be polled.
+func (qp *QP) Pending() (p provider.Pending) {
+	p.Recvs, p.Sends, p.Silent = qp.Rings.Load().Outstanding()
+	return p
 }
 
 // Release lets go of the rings.

@@ -1,15 +1,28 @@
 // Package provider is what uverbs asks of the code for one kind of device.
 //
-// Only set-up goes through these interfaces. The data path calls the concrete
-// queues, because arguments that pass through an interface escape to the heap.
+// A provider is a folder beside this one, and a line in uverbs/providers.go. It
+// imports no other provider. Package uverbs checks each request before a provider
+// sees it, lets one goroutine at a time into each queue, and keeps Close out meanwhile.
 package provider
 
 import (
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+	"github.com/doorbell-rdma/doorbell/uverbs/work"
 )
+
+// Driver is a provider's entry in the registry.
+type Driver struct {
+	ID       host.Driver
+	ABI      int // the version of the kernel driver's private commands that the provider speaks
+	Services []Service
+	// Usable, unless nil, returns why the provider cannot run on a host.
+	Usable func(host.Host) error
+	// Open creates the device's context, and returns its number of completion vectors.
+	Open func(*command.Conn) (Context, int, error)
+}
 
 // Context creates the objects that differ between devices. It is safe for concurrent use.
 type Context interface {
@@ -32,8 +45,15 @@ type Object interface {
 // CQ is a completion queue.
 type CQ interface {
 	Object
+	Number() uint32 // the adapter's own, or zero
 	Depth() int
+	// Resize keeps the completions that the queue holds.
 	Resize(depth int) error
+	// Poll moves completions to out. A count below len(out) means that the queue is empty.
+	Poll(out []work.Completion) int
+	// Stale returns how many of the queue's entries, at most, complete nothing for
+	// a live queue pair. Polling frees their room.
+	Stale() int
 	Arm(solicitedOnly bool) error
 	// Notified is called for each completion event, on any goroutine.
 	Notified()
@@ -42,7 +62,10 @@ type CQ interface {
 // SRQ is a shared receive queue.
 type SRQ interface {
 	Object
+	Number() uint32 // the adapter's own, or zero
 	Capacity() (recvs, buffers int)
+	Recv(id uint64, buffers []work.Buffer) error
+	SetLimit(recvs int) error
 }
 
 // QPRequest is a request for a queue pair.
@@ -51,12 +74,12 @@ type QPRequest struct {
 	PD             command.Handle
 	SendCQ, RecvCQ CQ
 	SRQ            SRQ // may be nil
-	Transport      mlx.Transport
-	Capacity       mlx.Capacity
+	Transport      work.Transport
+	Capacity       work.Capacity
 }
 
 // Command returns the core's part of the request, with the given capacity.
-func (r *QPRequest) Command(c mlx.Capacity) *command.QP {
+func (r *QPRequest) Command(c work.Capacity) *command.QP {
 	request := &command.QP{
 		Tag: r.Tag, PD: r.PD, SendCQ: r.SendCQ.Handle(), RecvCQ: r.RecvCQ.Handle(), Type: uint8(r.Transport),
 		Cap: abi.QPCap{
@@ -74,11 +97,24 @@ func (r *QPRequest) Command(c mlx.Capacity) *command.QP {
 type QP interface {
 	Object
 	Number() ib.QPN
-	Capacity() mlx.Capacity
+	Capacity() work.Capacity
 	// Reset empties the queues, after the kernel has moved the QP to RESET.
 	Reset()
-	// Pending reports whether a receive or a signalled send has yet to complete.
-	Pending() bool
+	// Post posts a request, and is done with it on return. Unless the request has
+	// the flag More, Post rings the doorbell.
+	Post(*Request) error
+	// Ring rings the doorbell, if More has held any request back.
+	Ring() error
+	Recv(id uint64, buffers []work.Buffer) error
+	// Pending may be called on any goroutine.
+	Pending() Pending
+}
+
+// Pending says which kinds of request a queue pair holds.
+type Pending struct {
+	Recvs  bool
+	Sends  bool // these will leave the queue by themselves, or when the CQ is polled
+	Silent bool // the last send is unsignalled, and only a later completion can free it
 }
 
 // AHRequest is a request for an address handle.
@@ -92,8 +128,7 @@ type AHRequest struct {
 // AH is an address handle.
 type AH struct {
 	Handle *command.Handle // nil if the kernel does not know of it
-	// AV is what a WQE says to use this path, in the provider's own form.
-	AV mlx.AV
+	Path   Path
 }
 
 // PinError is a failure of a command that pins this many bytes.

@@ -10,14 +10,13 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
 
-// ABI is the version of the driver's private commands that we speak.
-const ABI = 2
+// Driver is the provider's entry in the registry.
+var Driver = provider.Driver{ID: abi.DriverRXE, ABI: 2, Services: []provider.Service{provider.RC, provider.UC, provider.UD}, Open: open}
 
 // Context is a soft-RoCE device context.
 type Context struct{ conn *command.Conn }
 
-// Open creates the context, and returns its number of completion vectors.
-func Open(conn *command.Conn) (*Context, int, error) {
+func open(conn *command.Conn) (provider.Context, int, error) {
 	vectors, err := conn.GetContext(command.Private{})
 	return &Context{conn}, vectors, err
 }
@@ -25,11 +24,11 @@ func Open(conn *command.Conn) (*Context, int, error) {
 // Close has nothing to release.
 func (*Context) Close() error { return nil }
 
-// CreateAH creates an address handle. Its AV holds the kernel's number for it.
+// CreateAH creates an address handle. Its path holds the kernel's number for it.
 func (c *Context) CreateAH(r provider.AHRequest) (provider.AH, error) {
 	var out rxeabi.CreateAHResp
 	handle, err := c.conn.CreateAH(r.PD, r.Attr, command.Private{Out: abi.Bytes(&out)})
 	ah := provider.AH{Handle: &handle}
-	binary.NativeEndian.PutUint32(ah.AV[:], out.AHNum)
+	binary.NativeEndian.PutUint32(ah.Path[:], out.AHNum)
 	return ah, err
 }

@@ -5,11 +5,12 @@ import (
 	"runtime"
 	"sync/atomic"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/rxeabi"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+	"github.com/doorbell-rdma/doorbell/uverbs/work"
 )
 
 // CQ is a completion queue.
@@ -38,6 +39,9 @@ func (c *Context) CreateCQ(r command.CQ) (provider.CQ, error) {
 // Handle returns the kernel's name for the queue.
 func (c *CQ) Handle() command.Handle { return c.handle }
 
+// Number is zero: the kernel gives the queue none.
+func (*CQ) Number() uint32 { return 0 }
+
 // Depth returns how many completions the queue holds.
 func (c *CQ) Depth() int { return c.depth }
 
@@ -55,6 +59,12 @@ func (c *CQ) Resize(depth int) error {
 	old := c.ring
 	c.ring, c.depth = resized, int(granted)
 	return old.release()
+}
+
+// Stale counts every entry, since the kernel leaves those of a closed queue pair in the ring unmarked.
+func (c *CQ) Stale() int {
+	producer, consumer := c.ring.indexes()
+	return int((producer - consumer) & c.ring.mask)
 }
 
 // Arm asks for an event.
@@ -75,9 +85,8 @@ func (*CQ) Notified() {}
 // Release unmaps the ring.
 func (c *CQ) Release() error { return c.ring.release() }
 
-// Poll moves completions to out and returns how many. The ring must not be
-// released meanwhile, or it may read as zeros.
-func (c *CQ) Poll(out []mlx.Completion) (n int) {
+// Poll moves completions to out and returns how many.
+func (c *CQ) Poll(out []work.Completion) (n int) {
 	r := c.ring
 	producer, consumer := r.indexes()
 	for ; n < len(out) && consumer != producer; n++ {
@@ -91,43 +100,44 @@ func (c *CQ) Poll(out []mlx.Completion) (n int) {
 	return n
 }
 
-var completedOps = [256]mlx.Op{
-	abi.WCSend: mlx.OpSend, abi.WCRDMAWrite: mlx.OpWrite, abi.WCRDMARead: mlx.OpRead,
-	abi.WCCompSwap: mlx.OpCompareSwap, abi.WCFetchAdd: mlx.OpFetchAdd, abi.WCBindMW: mlx.OpBind, abi.WCLocalInv: mlx.OpInvalidate,
-	abi.WCRecv: mlx.OpRecv, abi.WCRecvRDMAWithImm: mlx.OpRecvWrite,
+var completedOps = [256]work.Op{
+	abi.WCSend: work.OpSend, abi.WCRDMAWrite: work.OpWrite, abi.WCRDMARead: work.OpRead,
+	abi.WCCompSwap: work.OpCompareSwap, abi.WCFetchAdd: work.OpFetchAdd, abi.WCBindMW: work.OpBind, abi.WCLocalInv: work.OpInvalidate,
+	abi.WCRecv: work.OpRecv, abi.WCRecvRDMAWithImm: work.OpRecvWrite,
 }
 
 // withInvalidate is the kernel's IB_WC_WITH_INVALIDATE, which rxe writes. IBV_WC_WITH_INV is another bit.
 const withInvalidate = 1 << 2
 
-func completion(wc *abi.WC) mlx.Completion {
-	c := mlx.Completion{ID: wc.WRID, QPN: wc.QPNum, Status: mlx.Status(wc.Status)}
-	if c.Status != mlx.Success {
+func completion(wc *abi.WC) work.Completion {
+	c := work.Completion{ID: wc.WRID, QPN: ib.QPN(wc.QPNum), Status: work.Status(wc.Status)}
+	if c.Status != work.Success {
 		return c // the rest is undefined
 	}
 	c.Op = completedOps[uint8(wc.Opcode)]
 	imm := wc.WCFlags&abi.WCWithImm != 0
 	switch c.Op {
-	case mlx.OpRecv, mlx.OpRecvWrite:
+	case work.OpRecv, work.OpRecvWrite:
 		c.Len, c.PKeyIndex = wc.ByteLen, wc.PKeyIndex
 		// rxe sets the GRH flag on every receive, but names a source only for a datagram.
-		if c.SourceQPN = wc.SrcQP; c.SourceQPN != 0 && wc.WCFlags&abi.WCGRH != 0 {
-			c.Flags = mlx.HasGRH
+		c.SourceQPN = ib.QPN(wc.SrcQP)
+		if c.SourceQPN != 0 && wc.WCFlags&abi.WCGRH != 0 {
+			c.Flags = work.HasGRH
 		}
 		if imm {
-			c.Imm, c.Flags = wc.Ex.Get(), c.Flags|mlx.HasImm
+			c.Imm, c.Flags = wc.Ex.Get(), c.Flags|work.HasImm
 		} else if wc.WCFlags&withInvalidate != 0 {
-			c.Imm, c.Flags = abi.Decode[uint32](wc.Ex[:]), c.Flags|mlx.HasInvalidated
+			c.Imm, c.Flags = abi.Decode[uint32](wc.Ex[:]), c.Flags|work.HasInvalidated
 		}
-	case mlx.OpRead, mlx.OpCompareSwap, mlx.OpFetchAdd:
+	case work.OpRead, work.OpCompareSwap, work.OpFetchAdd:
 		c.Len = wc.ByteLen
-	case mlx.OpSend:
+	case work.OpSend:
 		if imm {
-			c.Op = mlx.OpSendImm
+			c.Op = work.OpSendImm
 		}
-	case mlx.OpWrite:
+	case work.OpWrite:
 		if imm {
-			c.Op = mlx.OpWriteImm
+			c.Op = work.OpWriteImm
 		}
 	}
 	return c

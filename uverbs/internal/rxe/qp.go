@@ -3,21 +3,21 @@ package rxe
 import (
 	"errors"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/rxeabi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+	"github.com/doorbell-rdma/doorbell/uverbs/work"
 )
 
 // QP is a queue pair.
 type QP struct {
 	RecvQueue // with no ring if the queue pair has an SRQ
 
-	handle command.Handle
-	number ib.QPN
-	layout mlx.QPLayout
+	handle   command.Handle
+	number   ib.QPN
+	capacity work.Capacity
 
 	sends    *ring
 	held     bool // some requests have not been rung
@@ -43,13 +43,13 @@ func (c *Context) CreateQP(r provider.QPRequest) (provider.QP, error) {
 	}
 
 	// The depths come from the rings, because Linux 6.1 reports less than they hold.
-	capacity := mlx.Capacity{Sends: int(qp.sends.mask), SendBuffers: int(request.Cap.MaxSendSGE), Inline: int(request.Cap.MaxInlineData)}
+	capacity := work.Capacity{Sends: int(qp.sends.mask), SendBuffers: int(request.Cap.MaxSendSGE), Inline: int(request.Cap.MaxInlineData)}
 	if recvs != nil {
-		qp.RecvQueue = newRecvQueue(recvs, request.Cap.MaxRecvSGE)
-		capacity.Recvs, capacity.RecvBuffers = int(recvs.mask), qp.buffers
+		qp.RecvQueue = newRecvQueue(recvs)
+		capacity.Recvs, capacity.RecvBuffers = int(recvs.mask), int(request.Cap.MaxRecvSGE)
 	}
-	qp.layout = mlx.QPLayout{Transport: r.Transport, Capacity: capacity}
-	qp.errFull = mlx.QueueFull("sends", capacity.Sends)
+	qp.capacity = capacity
+	qp.errFull = provider.QueueFull("sends", capacity.Sends)
 
 	// The doorbell is a POST_SEND with no requests in it.
 	post := abi.PostSend{QPHandle: uint32(handle), WQESize: sendWRSize}
@@ -67,13 +67,15 @@ func (qp *QP) Handle() command.Handle { return qp.handle }
 func (qp *QP) Number() ib.QPN { return qp.number }
 
 // Capacity returns what the queues hold.
-func (qp *QP) Capacity() mlx.Capacity { return qp.layout.Capacity }
+func (qp *QP) Capacity() work.Capacity { return qp.capacity }
 
 // Reset forgets held requests. The kernel has emptied the rings.
 func (qp *QP) Reset() { qp.held = false }
 
-// Pending reports whether the kernel has yet to complete a request.
-func (qp *QP) Pending() bool { return !qp.sends.empty() || qp.ring != nil && !qp.ring.empty() }
+// Pending says what the kernel has yet to complete. Unsignalled sends leave the ring as others do.
+func (qp *QP) Pending() provider.Pending {
+	return provider.Pending{Sends: !qp.sends.empty(), Recvs: qp.ring != nil && !qp.ring.empty()}
+}
 
 // Release unmaps the rings.
 func (qp *QP) Release() error { return errors.Join(qp.sends.release(), qp.ring.release()) }

@@ -108,7 +108,7 @@ func (f watchedFile) Ioctl(request uint32, arg []byte, lent ...[]byte) error {
 
 func (f watchedFile) Hooks() host.Hooks {
 	hooks := f.File.Hooks()
-	hooks.Trace = f.watchedHost.event
+	hooks.Trace = func(e host.QueueEvent) { f.watchedHost.event(e.(mlx.Event)) }
 	return hooks
 }
 

@@ -1,0 +1,211 @@
+package uverbs
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/mlx5"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+	"github.com/doorbell-rdma/doorbell/uverbs/work"
+)
+
+// This file is the one place that knows a provider. A call through an interface
+// costs more than a whole post on mlx5, so each queue holds a pointer to its mlx
+// ring, and the common calls are compiled into their callers.
+//
+// A pointer is nil on other devices, and whenever a call needs more than the ring.
+// A post that the ring refuses has changed nothing. It is made again by the
+// general path in post.go, which every provider shares, and which says what is wrong.
+type (
+	directSends = atomic.Pointer[mlx.SendQueue]
+	directRecvs = atomic.Pointer[mlx.RecvQueue]
+	directSRQ   = atomic.Pointer[mlx.SRQ]
+	directCQ    = atomic.Pointer[mlx.CQ]
+)
+
+// inlined returns f(), and lets a post be compiled into its caller: see mlx's function of this name.
+func inlined(f func() error) error { return f() }
+
+// Send posts a SEND on a connected QP. With no buffers, the message is empty.
+func (qp *QP) Send(id uint64, flags Flags, buffers ...Buffer) error {
+	return inlined(func() error {
+		if q := qp.sends.Load(); q != nil && q.Send(id, mlx.Flags(flags), mlx5.Buffers(buffers)...) == nil {
+			return nil
+		}
+		return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, Buffers: buffers})
+	})
+}
+
+// SendInline posts a SEND whose data is copied at once, and needs no registration.
+func (qp *QP) SendInline(id uint64, flags Flags, data ...[]byte) error {
+	return inlined(func() error {
+		if q := qp.sends.Load(); q != nil && q.SendInline(id, mlx.Flags(flags), data...) == nil {
+			return nil
+		}
+		return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, Inline: data})
+	})
+}
+
+// SendTo posts a datagram, of at most the path's MTU.
+func (qp *QP) SendTo(id uint64, flags Flags, to Destination, buffers ...Buffer) error {
+	return inlined(func() error {
+		if q := qp.sends.Load(); q != nil && to.AH != nil && to.AH.usableBy.Load() == qp.pd.id {
+			datagram := mlx.Datagram{AV: (*mlx.AV)(&to.AH.path.Path), QPN: uint32(to.QPN), QKey: uint32(to.QKey)}
+			if q.SendTo(id, mlx.Flags(flags), datagram, mlx5.Buffers(buffers)...) == nil {
+				return nil
+			}
+		}
+		return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
+	})
+}
+
+// Write posts an RDMA WRITE of the buffers to the peer's memory.
+func (qp *QP) Write(id uint64, flags Flags, to Remote, buffers ...Buffer) error {
+	return inlined(func() error {
+		if q := qp.sends.Load(); q != nil && len(buffers) == 1 && to.holds(uint64(buffers[0].Len)) &&
+			q.Write(id, mlx.Flags(flags), mlx.Remote{Addr: to.Addr, Key: to.Key}, mlx5.Buffers(buffers)...) == nil {
+			return nil
+		}
+		return qp.Post(&Work{ID: id, Op: OpWrite, Flags: flags, Remote: to, Buffers: buffers})
+	})
+}
+
+// Read posts an RDMA READ of the peer's memory into the buffers.
+func (qp *QP) Read(id uint64, flags Flags, from Remote, buffers ...Buffer) error {
+	return inlined(func() error {
+		if q := qp.sends.Load(); q != nil && len(buffers) == 1 && from.holds(uint64(buffers[0].Len)) &&
+			q.Read(id, mlx.Flags(flags), mlx.Remote{Addr: from.Addr, Key: from.Key}, mlx5.Buffers(buffers)...) == nil {
+			return nil
+		}
+		return qp.Post(&Work{ID: id, Op: OpRead, Flags: flags, Remote: from, Buffers: buffers})
+	})
+}
+
+// submit gives a request to the send queue.
+func (qp *QP) submit(r *provider.Request) error {
+	if q := qp.sends.Load(); q != nil {
+		return mlx5.Post(q, r)
+	}
+	return qp.submitToProvider(r)
+}
+
+// Ring rings one doorbell for all the requests that More held back.
+func (qp *QP) Ring() error {
+	if q := qp.sends.Load(); q != nil {
+		q.Ring()
+		return nil
+	}
+	return qp.ringProvider()
+}
+
+// Recv posts a receive. On UD the first [GRHSize] bytes are for the header.
+func (qp *QP) Recv(id uint64, buffers ...Buffer) error {
+	return inlined(func() error {
+		if q := qp.recvs.Load(); q != nil && q.Recv(id, mlx5.Buffers(buffers)...) == nil {
+			return nil
+		}
+		return qp.postRecv(id, buffers)
+	})
+}
+
+// RecvBatch posts receives of one buffer each, faster than as many calls of
+// Recv. It returns how many it posted, and why it stopped if that was not all.
+func (qp *QP) RecvBatch(batch []Receive) (n int, err error) {
+	if q := qp.recvs.Load(); q != nil {
+		n, _ = q.RecvBatch(mlx5.Receives(batch))
+	}
+	for ; n < len(batch); n++ {
+		if err := qp.postRecv(batch[n].ID, []Buffer{batch[n].Buffer}); err != nil {
+			return n, err
+		}
+	}
+	return n, nil
+}
+
+// Recv posts a receive.
+func (s *SRQ) Recv(id uint64, buffers ...Buffer) error {
+	return inlined(func() error {
+		if q := s.direct.Load(); q != nil && q.Recv(id, mlx5.Buffers(buffers)...) == nil {
+			return nil
+		}
+		return s.postRecv(id, buffers)
+	})
+}
+
+// RecvBatch is like [QP.RecvBatch].
+func (s *SRQ) RecvBatch(batch []Receive) (n int, err error) {
+	if q := s.direct.Load(); q != nil {
+		n, _ = q.RecvBatch(mlx5.Receives(batch))
+	}
+	for ; n < len(batch); n++ {
+		if err := s.postRecv(batch[n].ID, []Buffer{batch[n].Buffer}); err != nil {
+			return n, err
+		}
+	}
+	return n, nil
+}
+
+// Poll moves completions to out and returns how many. It does not wait. A CQ
+// that has failed gives what it still holds, and then its error.
+func (cq *CQ) Poll(out []Completion) (n int, err error) {
+	err = inlined(func() (err error) {
+		if ring := cq.direct.Load(); ring != nil {
+			n = ring.Poll(mlx5.Completions(*(*[]work.Completion)(unsafe.Pointer(&out))))
+		} else {
+			n, err = cq.pollOrIdle(out)
+		}
+		return err
+	})
+	return n, err
+}
+
+// MLX returns the rings, for direct use by their owners. It is nil unless the
+// device is mlx5. A move to RESET replaces them.
+func (qp *QP) MLX() *mlx.QP {
+	if queue, ok := qp.queue.(*mlx5.QP); ok {
+		return queue.Rings.Load()
+	}
+	return nil
+}
+
+// MLX returns the ring, for direct use by the queue's owner. It is nil unless the device is mlx5.
+func (s *SRQ) MLX() *mlx.SRQ {
+	if queue, ok := s.queue.(*mlx5.SRQ); ok {
+		return queue.Ring
+	}
+	return nil
+}
+
+// MLX returns the ring, for direct use by the CQ's owner. It is nil unless the
+// device is mlx5. Call it before the first post, and give a Depth to a CQ whose
+// memory you read yourself, since growth moves that memory.
+func (cq *CQ) MLX() *mlx.CQ {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	ring := cq.ring()
+	cq.exposed = ring != nil
+	return ring
+}
+
+func (cq *CQ) ring() *mlx.CQ {
+	if queue, ok := cq.queue.(*mlx5.CQ); ok {
+		return queue.Ring
+	}
+	return nil
+}
+
+// setDirect opens or shuts the QP's direct paths.
+func (qp *QP) setDirect(sends, recvs bool) {
+	var send *mlx.SendQueue
+	var recv *mlx.RecvQueue
+	rings := qp.MLX()
+	if rings != nil && sends {
+		send = &rings.Send
+	}
+	if rings != nil && recvs {
+		recv = &rings.Recv
+	}
+	qp.sends.Store(send)
+	qp.recvs.Store(recv)
+}

@@ -1,0 +1,145 @@
+package uverbs
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/work"
+)
+
+// watch is what a QP has learned of its own failure. Its lock is the innermost.
+type watch struct {
+	mu       sync.Mutex
+	failure  error // the first
+	lostSend error // the first that may be of a send
+	notify   func(error)
+}
+
+// OnFailure has f called once, on a new goroutine, when the QP fails: at a fatal
+// event of the QP, its CQs or its device, or at its first failed completion that
+// anyone polls. Call it before the first post, and again after Reset. From then on,
+// polls of the QP's CQs take a lock.
+func (qp *QP) OnFailure(f func(error)) {
+	qp.watchCQs()
+	qp.watch.mu.Lock()
+	defer qp.watch.mu.Unlock()
+	qp.watch.notify = f
+	qp.watch.report()
+}
+
+func (qp *QP) watchCQs() {
+	for _, cq := range qp.cqs() {
+		cq.mu.Lock()
+		cq.watched = true
+		cq.direct.Store(nil)
+		cq.mu.Unlock()
+	}
+}
+
+func (w *watch) report() {
+	if w.failure != nil && w.notify != nil {
+		go w.notify(w.failure)
+		w.notify = nil
+	}
+}
+
+// failed notes a failure. explain is called only for the first of its kind.
+func (w *watch) failed(mayBeSend bool, explain func() error) {
+	if failure, lostSend := w.errors(); failure != nil && (lostSend != nil || !mayBeSend) {
+		return
+	}
+	err := explain()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.failure == nil {
+		w.failure = err
+	}
+	if w.lostSend == nil && mayBeSend {
+		w.lostSend = err
+	}
+	w.report()
+}
+
+func (w *watch) errors() (failure, lostSend error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.failure, w.lostSend
+}
+
+func (w *watch) clear() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.failure, w.lostSend, w.notify = nil, nil, nil
+}
+
+// probeID marks the empty write that AwaitSends posts.
+const probeID = 0xd00b_e115_e771_ed00
+
+// inspect tells QPs of their failed completions, and returns the batch without AwaitSends' probes.
+func (cq *CQ) inspect(batch []work.Completion) []work.Completion {
+	return slices.DeleteFunc(batch, func(c work.Completion) bool {
+		if c.Status == Success && c.ID != probeID {
+			return false
+		}
+		qp := cq.members[c.QPN]
+		if qp != nil && c.Status != Success {
+			qp.watch.failed(c.Op != OpRecv && cq == qp.config.SendCQ, func() error { return qp.Explain(Completion(c)) })
+		}
+		return qp != nil && c.ID == probeID && qp.probed.CompareAndSwap(true, false)
+	})
+}
+
+// AwaitSends returns nil once every send that an RC QP has posted has succeeded,
+// unsignalled ones too, or else the error of the first that failed. Completions
+// stay in the CQ, which another goroutine may poll. The caller must own the send
+// queue, and must have called [QP.OnFailure] before the first post.
+//
+// After an unsignalled send it posts an empty write, which the peer's QP must allow.
+func (qp *QP) AwaitSends(ctx context.Context) error {
+	const op = "await sends"
+	if err := qp.Ring(); err != nil {
+		return err
+	}
+	qp.watchCQs()
+	cq := qp.config.SendCQ
+	return qp.fail(op, qp.until(ctx, func() (bool, error) {
+		pending := qp.queue.Pending() // before the CQ is read, which then shows all that it counted as done
+		cq.mu.Lock()
+		if cq.mayAbsorb() {
+			cq.absorb()
+		}
+		cq.mu.Unlock()
+		switch _, lostSend := qp.watch.errors(); {
+		case lostSend != nil:
+			return true, lostSend
+		case cq.failure.Load() != nil:
+			return true, *cq.failure.Load()
+		case !pending.Silent:
+			return !pending.Sends, nil
+		}
+		qp.probed.Store(true)
+		err := qp.Write(probeID, 0, Remote{})
+		if errors.Is(err, ErrQueueFull) && pending.Sends {
+			return false, nil // a completion will make room
+		}
+		return false, err
+	}))
+}
+
+// until calls step, with growing pauses, until step is done or fails, the QP is closed, or ctx ends.
+func (qp *QP) until(ctx context.Context, step func() (done bool, err error)) error {
+	for pause := time.Microsecond; ; pause = min(2*pause, time.Millisecond) {
+		switch done, err := step(); {
+		case done || err != nil:
+			return err
+		case qp.state.Load() == stateClosed:
+			return closedError{kindQP}
+		case ctx.Err() != nil:
+			return ctx.Err()
+		}
+		time.Sleep(pause)
+	}
+}
