@@ -1,6 +1,8 @@
 package manage_test
 
 import (
+	"context"
+	"net"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,9 +18,12 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/export"
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage/managetest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/qos/check"
+	"github.com/doorbell-rdma/doorbell/tools/internal/qos/measure"
 	"github.com/doorbell-rdma/doorbell/tools/internal/query"
 	"github.com/doorbell-rdma/doorbell/tools/internal/route"
+	"github.com/doorbell-rdma/doorbell/tools/internal/stat"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -53,6 +58,39 @@ func TestToolsWorkOnAMultiPlaneAdapter(t *testing.T) {
 		for _, u := range slices.Concat(withoutSMPs, withSMPs) {
 			process.Run(t, u.command(), strings.Fields(u.args+device)...).Prints(u.want)
 		}
+	}
+	process.Run(t, stat.Command(), "--reset-violations").Prints("mlx5_0")
+}
+
+// server is a host that says when its program listens.
+type server struct {
+	host.Host
+	listening chan struct{}
+}
+
+func (s server) Listen(ctx context.Context, address string) (net.Listener, error) {
+	defer close(s.listening)
+	return s.Host.Listen(ctx, address)
+}
+
+func TestQoSMeasurePredictsOnAMultiPlaneAdapter(t *testing.T) {
+	fabric := simtest.NewWith(t, sim.Config{Kind: sim.HostKind{MultiPlane: true}})
+	peer, served := server{fabric.Host(1), make(chan struct{})}, make(chan clitest.Result, 1)
+	go func() { served <- clitest.Process{Local: peer}.Run(t, measure.Command()) }()
+	select {
+	case <-peer.listening:
+	case r := <-served:
+		t.Fatal("the server ended: ", r.Stderr)
+	}
+	var doc struct {
+		Flows []struct {
+			Predicted *float64 `json:"predicted_share"`
+		}
+	}
+	clitest.Process{Local: fabric.Host(0)}.Run(t, measure.Command(), "host1", "--duration", "1ms", "--json").JSON(&doc)
+	(<-served).OK()
+	if doc.Flows[0].Predicted == nil {
+		t.Error("the tables on the path were not read")
 	}
 }
 
