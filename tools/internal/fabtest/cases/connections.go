@@ -9,9 +9,11 @@ import (
 )
 
 func sockets(t *harness.T) {
-	t.Path()
-	e := t.NewEndpoint(nil)
-	conn := e.Establish()
+	var conn *cm.Conn
+	e := t.Handshake(nil, func(m harness.Meeting) (err error) {
+		conn, err = m.Establish(nil)
+		return err
+	})
 	theirs := harness.Swap(t, [2]netip.AddrPort{conn.Local, conn.Remote})
 	if conn.Local.Port() == 0 || theirs != [2]netip.AddrPort{conn.Remote, conn.Local} {
 		t.Failf("this end sees %v to %v, and the peer %v to %v", conn.Local, conn.Remote, theirs[0], theirs[1])
@@ -36,31 +38,51 @@ func expectData(t *harness.T, what string, got []byte, size, n int) {
 
 // privateData fills each message of the connection manager to its limit.
 func privateData(t *harness.T) {
-	m := t.Meet()
-	e := t.NewEndpoint(nil)
-	if t.Client {
-		conn, err := t.Route(m).Connect(t.Context, nil, patterned(cm.MaxConnectData, 0))
+	var first, second []byte // what the peer sent in the exchange that is rejected, and in the one that is accepted
+	e := t.Handshake(nil, func(m harness.Meeting) (err error) {
+		ours := patterned(cm.MaxAcceptData, 3)
+		if t.Client {
+			ours = patterned(cm.MaxConnectData, 2)
+			first, err = beRejected(t, m)
+		} else {
+			first, err = reject(m)
+		}
+		if err != nil {
+			return err
+		}
+		conn, err := m.Establish(ours)
 		if err == nil {
-			t.CloseLater(conn)
-			t.Failf("a request was accepted that should have been rejected")
+			second = conn.PrivateData
 		}
-		refusal, ok := errors.AsType[*cm.RefusedError](err)
-		if !ok || refusal.Reason != cm.ReasonConsumer {
-			t.Check(err)
-		}
-		expectData(t, "the rejection", refusal.PrivateData, cm.MaxRejectData, 1)
-
-		conn = harness.Must(t.Route(m).Connect(t.Context, e.QP, patterned(cm.MaxConnectData, 2)))(t)
-		t.CloseLater(conn)
-		expectData(t, "the acceptance", conn.PrivateData, cm.MaxAcceptData, 3)
+		return err
+	})
+	if t.Client {
+		expectData(t, "the rejection", first, cm.MaxRejectData, 1)
+		expectData(t, "the acceptance", second, cm.MaxAcceptData, 3)
 	} else {
-		request := t.Request(m)
-		t.Check(request.Reject(patterned(cm.MaxRejectData, 1)))
-		expectData(t, "the first request", request.PrivateData, cm.MaxConnectData, 0)
-
-		conn := harness.Must(t.Request(m).Accept(t.Context, e.QP, patterned(cm.MaxAcceptData, 3)))(t)
-		t.CloseLater(conn)
-		expectData(t, "the second request", conn.PrivateData, cm.MaxConnectData, 2)
+		expectData(t, "the first request", first, cm.MaxConnectData, 0)
+		expectData(t, "the second request", second, cm.MaxConnectData, 2)
 	}
 	e.Finish()
+}
+
+// beRejected sends a request, and returns the data of its rejection.
+func beRejected(t *harness.T, m harness.Meeting) ([]byte, error) {
+	_, err := m.Connect(nil, patterned(cm.MaxConnectData, 0))
+	if err == nil {
+		t.Failf("a request was accepted that should have been rejected")
+	}
+	if refusal, ok := errors.AsType[*cm.RefusedError](err); ok && refusal.Reason == cm.ReasonConsumer {
+		return refusal.PrivateData, nil
+	}
+	return nil, err
+}
+
+// reject rejects a request, and returns its data.
+func reject(m harness.Meeting) ([]byte, error) {
+	request, err := m.Request()
+	if err != nil {
+		return nil, err
+	}
+	return request.PrivateData, request.Reject(patterned(cm.MaxRejectData, 1))
 }

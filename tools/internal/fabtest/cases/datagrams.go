@@ -33,9 +33,7 @@ func multicast(t *harness.T) {
 	unicast := e.To
 	for _, clientsTurn := range []bool{false, true} { // a sender joins a group that exists
 		if t.Client == clientsTurn {
-			route := harness.Must(cm.Resolve(t.Context, t.Host, group.String(), config))(t)
-			member := harness.Must(route.Join(t.Context, e.QP))(t)
-			t.CloseLater(member)
+			member := e.Join(group, config)
 			if t.Client {
 				e.To = member.Destination
 			}

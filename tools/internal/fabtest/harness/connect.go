@@ -1,14 +1,12 @@
 package harness
 
 import (
-	"net/netip"
-
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 )
 
-// NewEndpoint makes an endpoint that is not connected yet, with receives posted. shared may be nil.
-func (t *T) NewEndpoint(shared *Inbox) *Endpoint {
+// newEndpoint makes an endpoint that is not connected yet, with receives posted. shared may be nil.
+func (t *T) newEndpoint(shared *Inbox) *Endpoint {
 	depth := t.depth()
 	e := &Endpoint{t: t, id: uint64(len(t.senders)) << idOwner, Inbox: shared, slots: t.NewSlots(depth, 0, uverbs.LocalWrite)}
 	if shared == nil {
@@ -39,14 +37,24 @@ func (t *T) Connect() *Endpoint { return t.ConnectTo(nil) }
 
 // ConnectTo is Connect for an endpoint that receives into a shared inbox.
 func (t *T) ConnectTo(shared *Inbox) *Endpoint {
-	e := t.NewEndpoint(shared)
 	switch {
 	case t.Setup != CM:
+		e := t.newEndpoint(shared)
 		e.connectOutOfBand()
-	case t.Type == Dgram:
-		e.lookUp()
-	default:
-		e.Establish()
+		t.Barrier()
+		return e
+	case t.Type == Msg:
+		return t.Handshake(shared, func(m Meeting) error {
+			_, err := m.Establish(nil)
+			return err
+		})
+	}
+	// The server learns the way back from the first datagram.
+	e := t.Handshake(shared, Meeting.lookUp)
+	if t.Client {
+		e.SendText("hello")
+	} else {
+		e.ReplyTo(e.Inbox.Next())
 	}
 	t.Barrier()
 	return e
@@ -65,13 +73,6 @@ func (e *Endpoint) connectOutOfBand() {
 	}
 }
 
-// Meeting is where the client finds the server's listener for one test.
-type Meeting struct {
-	Listener *cm.Listener // on the server
-	Address  string       // on the client
-	Config   cm.Config
-}
-
 // Path returns the control connection's. A test that asks is not run out of band.
 func (t *T) Path() cm.Path {
 	stream, ok := t.session.conn.(*cm.Stream)
@@ -79,59 +80,6 @@ func (t *T) Path() cm.Path {
 		t.Skipf("it needs the connection manager, which %s leaves out", t.Setup)
 	}
 	return stream.Path()
-}
-
-// Meet has the server listen on a free port, and tells the client which.
-func (t *T) Meet() Meeting {
-	path := t.Path()
-	m := Meeting{Config: cm.Config{SL: t.SL}}
-	if t.Type == Dgram {
-		m.Config.Type = uverbs.UD
-	}
-	local := netip.AddrPortFrom(path.Local.Addr(), 0)
-	if t.Client {
-		m.Address, m.Config.Source = netip.AddrPortFrom(path.Remote.Addr(), Swap(t, uint16(0))).String(), local
-		return m
-	}
-	m.Listener = Must(cm.Listen(t.Context, t.Host, local.String(), m.Config))(t)
-	t.CloseLater(m.Listener)
-	Swap(t, m.Listener.Addr().Port())
-	return m
-}
-
-// Route resolves the server's address.
-func (t *T) Route(m Meeting) *cm.Route {
-	return Must(cm.Resolve(t.Context, t.Host, m.Address, m.Config))(t)
-}
-
-// Request waits for the client.
-func (t *T) Request(m Meeting) *cm.Request { return Must(m.Listener.Next(t.Context))(t) }
-
-// Establish connects an RC endpoint through the connection manager.
-func (e *Endpoint) Establish() (conn *cm.Conn) {
-	t := e.t
-	if m := t.Meet(); t.Client {
-		conn = Must(t.Route(m).Connect(t.Context, e.QP, nil))(t)
-	} else {
-		conn = Must(t.Request(m).Accept(t.Context, e.QP, nil))(t)
-	}
-	t.CloseLater(conn)
-	return conn
-}
-
-// lookUp finds the server's UD QP. The server learns the way back from the first datagram.
-func (e *Endpoint) lookUp() {
-	t := e.t
-	m := t.Meet()
-	if t.Client {
-		to, _, err := t.Route(m).Lookup(t.Context, t.PD, nil)
-		t.Check(err)
-		e.To = to
-		e.SendText("hello")
-		return
-	}
-	t.Check(t.Request(m).Answer(e.QP, nil))
-	e.ReplyTo(e.Inbox.Next())
 }
 
 // ReplyTo aims the endpoint at the sender of a datagram.
