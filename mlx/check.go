@@ -26,7 +26,7 @@ func (l *QPLayout) Check(w *Work) error {
 	case (w.Op == OpCompareSwap || w.Op == OpFetchAdd) && (len(w.Buffers) != 1 || w.Buffers[0].Len < atomicSize):
 		return fmt.Errorf("%w: %v needs one buffer of 8 bytes for the old value", ErrInvalidWork, w.Op)
 	case w.Inline == nil:
-		return CheckBuffers(w.Buffers, min(l.Capacity.SendBuffers, maxDataSegments))
+		return checkBuffers(w.Buffers, min(l.Capacity.SendBuffers, maxDataSegments))
 	case w.Op >= OpRead:
 		return fmt.Errorf("%w: %v takes no inline data", ErrInvalidWork, w.Op)
 	case len(w.Buffers) > 0:

@@ -39,8 +39,8 @@ func exceeded(sentinel error, what string, asked, limit int) *LimitError {
 	return &LimitError{What: what, Asked: int64(asked), Limit: int64(limit), Err: sentinel}
 }
 
-// QueueFull returns the error of a queue that holds that many requests. A queue makes it once.
-func QueueFull(what string, depth int) *LimitError {
+// queueFull returns the error of a queue that holds that many requests. A queue makes it once.
+func queueFull(what string, depth int) *LimitError {
 	return exceeded(ErrQueueFull, "outstanding "+what, depth+1, depth)
 }
 
@@ -50,8 +50,8 @@ const maxBufferLen = 1<<31 - 1
 // plain reports whether b fills a data segment as it is: neither empty nor too long.
 func (b *Buffer) plain() bool { return b.Len-1 < maxBufferLen }
 
-// CheckBuffers returns why a request that takes up to limit buffers would refuse these, or nil.
-func CheckBuffers(buffers []Buffer, limit int) error {
+// checkBuffers returns why a request that takes up to limit buffers would refuse these, or nil.
+func checkBuffers(buffers []Buffer, limit int) error {
 	if len(buffers) > limit {
 		return exceeded(ErrTooManyBuffers, "buffers in one request", len(buffers), limit)
 	}

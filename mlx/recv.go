@@ -28,7 +28,7 @@ func (q *RecvQueue) init(c *QPConfig) {
 	q.ids = make([]uint64, max(entries, 1)) // any CQE finds a slot
 	q.mask, q.stride = uint32(len(q.ids)-1), uint32(c.Layout.RecvStride)
 	q.record = word(c.Record[recvRecord:])
-	q.errFull = QueueFull("receives", entries)
+	q.errFull = queueFull("receives", entries)
 }
 
 // Recv posts a receive.
@@ -88,7 +88,7 @@ func (q *RecvQueue) recvAny(id uint64, buffers []Buffer) error {
 	if q.head == limit {
 		return q.errFull
 	}
-	if err := CheckBuffers(buffers, c.Layout.Capacity.RecvBuffers); err != nil {
+	if err := checkBuffers(buffers, c.Layout.Capacity.RecvBuffers); err != nil {
 		return err
 	}
 	q.limit = limit

@@ -61,7 +61,7 @@ func (q *SendQueue) init(c *QPConfig) {
 	q.page, q.register, q.half = c.Register.Page, uint32(c.Register.Offset), uint32(c.Register.BlueFlame)
 	q.onDoorbell = c.Register.Rung
 
-	full := QueueFull("sends", layout.Capacity.Sends)
+	full := queueFull("sends", layout.Capacity.Sends)
 	stuck := *full
 	stuck.Advice = "none signalled, so it cannot drain"
 	q.errFull, q.errStuck = full, &stuck

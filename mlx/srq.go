@@ -62,7 +62,7 @@ func NewSRQ(c SRQConfig) *SRQ {
 		linked:  uint32(c.Layout.Recvs),
 		record:  word(c.Record[recvRecord:]),
 		config:  c,
-		errFull: QueueFull("shared receives", c.Layout.Recvs),
+		errFull: queueFull("shared receives", c.Layout.Recvs),
 	}
 }
 
@@ -120,7 +120,7 @@ func (s *SRQ) publish(count uint32) {
 
 func (s *SRQ) recvAny(id uint64, buffers []Buffer) error {
 	c := &s.config
-	if err := CheckBuffers(buffers, c.Layout.Buffers); err != nil {
+	if err := checkBuffers(buffers, c.Layout.Buffers); err != nil {
 		return err
 	}
 	if s.count == s.linked && !s.reclaim() {

@@ -214,6 +214,28 @@ func TestTwoWaitersSleepAndShare(t *testing.T) {
 	})
 }
 
+func TestQueryTellsOfAFailureThatNobodyPolls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := simtest.Pair(t, simtest.New(t))
+		failed := make(chan error, 1)
+		a.QP.OnFailure(func(err error) { failed <- err })
+		check(t, errors.Join(b.QP.Recv(1), a.QP.Send(1, uverbs.Unsignaled)))
+		simtest.Wait(t, b.CQ)
+		time.Sleep(time.Second)
+		check(t, b.QP.Close())
+		check(t, a.QP.AwaitSends(t.Context())) // only its own probe is lost
+		wantError(t, <-failed, uverbs.RetryExceeded)
+
+		c, d := simtest.Pair(t, simtest.New(t))
+		c.QP.OnFailure(func(err error) { failed <- err })
+		check(t, errors.Join(d.QP.Close(), c.QP.Send(1, 0)))
+		time.Sleep(time.Minute)
+		try(c.QP.Query())(t)
+		wantError(t, <-failed, uverbs.RetryExceeded)
+		wantError(t, simtest.Wait(t, c.CQ).Err(), uverbs.RetryExceeded)
+	})
+}
+
 func TestAwaitSendsAndOnFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := simtest.Pair(t, simtest.New(t))

@@ -125,6 +125,9 @@ func (qp *QP) submitToProvider(r *provider.Request) error {
 		return qp.fail("post", err)
 	}
 	err := qp.service.Check(r, &qp.capacity)
+	if err == nil && qp.service.Type == UD {
+		err = qp.checkDatagram(r.Len())
+	}
 	if err == nil {
 		err = qp.config.SendCQ.roomForPost()
 	}
@@ -137,6 +140,14 @@ func (qp *QP) submitToProvider(r *provider.Request) error {
 		}
 	}
 	return err
+}
+
+// checkDatagram refuses what rxe would drop, and report as sent.
+func (qp *QP) checkDatagram(length uint64) error {
+	if mtu := qp.Endpoint().MTU.Bytes(); mtu > 0 && length > uint64(mtu) {
+		return &LimitError{What: "bytes in one datagram", Asked: int64(length), Limit: int64(mtu), Err: ErrInvalidWork}
+	}
+	return nil
 }
 
 func (qp *QP) ringProvider() error {

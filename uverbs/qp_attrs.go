@@ -153,6 +153,9 @@ func (a *QPAttrs) request(mask QPMask) abi.ModifyQP {
 func (qp *QP) Query() (attrs QPAttrs, err error) {
 	err = qp.do("query", func() error {
 		attrs, err = qp.query()
+		if err == nil && attrs.State == QPError {
+			qp.foundFailed()
+		}
 		return err
 	})
 	return attrs, err

@@ -19,9 +19,9 @@ type watch struct {
 }
 
 // OnFailure has f called once, on a new goroutine, when the QP fails: at a fatal
-// event of the QP, its CQs or its device, or at its first failed completion that
-// anyone polls. Call it before the first post, and again after Reset. From then on,
-// polls of the QP's CQs take a lock.
+// event of the QP, its CQs or its device, at its first failed completion that anyone
+// polls, or when [QP.Query] finds it failed. Call it before the first post, and again
+// after Reset. From then on, polls of the QP's CQs take a lock.
 func (qp *QP) OnFailure(f func(error)) {
 	qp.watchCQs()
 	qp.watch.mu.Lock()
@@ -85,11 +85,32 @@ func (cq *CQ) inspect(batch []work.Completion) []work.Completion {
 			return false
 		}
 		qp := cq.members[c.QPN]
-		if qp != nil && c.Status != Success {
-			qp.watch.failed(c.Op != OpRecv && cq == qp.config.SendCQ, func() error { return qp.Explain(Completion(c)) })
+		if qp == nil {
+			return false
 		}
-		return qp != nil && c.ID == probeID && qp.probed.CompareAndSwap(true, false)
+		probe := c.ID == probeID && qp.probed.CompareAndSwap(true, false)
+		if c.Status != Success {
+			qp.watch.failed(!probe && c.Op != OpRecv && cq == qp.config.SendCQ, func() error { return qp.Explain(Completion(c)) })
+		}
+		return probe
 	})
+}
+
+// inspectAll reads the ring of a watched CQ, for the case that nobody polls.
+func (cq *CQ) inspectAll() {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	if cq.watched && cq.mayAbsorb() {
+		cq.absorb()
+	}
+}
+
+// foundFailed is called when the kernel says that the QP is in the error state.
+func (qp *QP) foundFailed() {
+	for _, cq := range qp.cqs() {
+		cq.inspectAll()
+	}
+	qp.watch.failed(false, func() error { return errors.New(qp.label() + " is in the error state") })
 }
 
 // AwaitSends returns nil once every send that an RC QP has posted has succeeded,
@@ -107,11 +128,7 @@ func (qp *QP) AwaitSends(ctx context.Context) error {
 	cq := qp.config.SendCQ
 	return qp.fail(op, qp.until(ctx, func() (bool, error) {
 		pending := qp.queue.Pending() // before the CQ is read, which then shows all that it counted as done
-		cq.mu.Lock()
-		if cq.mayAbsorb() {
-			cq.absorb()
-		}
-		cq.mu.Unlock()
+		cq.inspectAll()
 		switch _, lostSend := qp.watch.errors(); {
 		case lostSend != nil:
 			return true, lostSend

@@ -107,10 +107,11 @@ func datagramWrongKey(b *bench) {
 func datagramTooLong(b *bench) {
 	near, far, to := b.ud()
 	b.ok(far.Recv(1, b.far.slice(0, memorySize)))
-	b.ok(near.SendTo(2, 0, to, b.near.slice(0, b.near.port.MaxMTU.Bytes()+1)))
-	if b.onRXE("drops it and reports success, as the specification allows") {
-		b.near.expect(sent(2))
+	err := near.SendTo(2, 0, to, b.near.slice(0, b.near.port.MaxMTU.Bytes()+1))
+	if b.onRXE("would drop it and report success, as the specification allows") {
+		b.refused(err, uverbs.ErrInvalidWork, "bytes in one datagram")
 	} else {
+		b.ok(err)
 		b.near.expect(failed(2, uverbs.LocalLengthError))
 		b.expectState(near, uverbs.QPSendError)
 		b.ok(near.Modify(uverbs.QPAttrs{State: uverbs.QPReadyToSend}, uverbs.SetState))
