@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -53,7 +54,7 @@ func TestRegisteringChecksEveryPage(t *testing.T) {
 func TestRegisteringUnmappedMemory(t *testing.T) {
 	a, b := newPeer(t, simtest.New(t).Host(0), uverbs.QPConfig{}, 8), mapPages(t, 1)
 	check(t, syscall.Munmap(b))
-	if _, err := a.pd.Register(b, 0); !errors.Is(err, syscall.EFAULT) {
+	if _, err := a.pd.Register(b, 0); !errors.Is(err, syscall.EFAULT) || !strings.Contains(err.Error(), "not mapped") {
 		t.Errorf("got %v, want EFAULT", err)
 	}
 }

@@ -40,7 +40,7 @@ func TestOwnNumbersDoNotServeForThePeers(t *testing.T) {
 				check(t, b.qp.Connect(a.qp.Endpoint(), uverbs.ConnectConfig{}))
 				check(t, a.qp.Write(1, 0, at, a.mr.Slice(0, 8)))
 				a.next(c.status)
-				blames(t, f, c.cause)
+				blames(t, f, c.cause, "on host0")
 			})
 		})
 	}

@@ -96,6 +96,9 @@ func (d *Device) removal(err error) error {
 
 // creationCause looks for the limit behind a failure to create an object.
 func (d *Device) creationCause(err error, k kind) error {
+	if k == kindMR && errors.Is(err, syscall.EFAULT) {
+		return errors.New("part of the memory is not mapped, or is read-only and the access rights allow writing")
+	}
 	if !errors.Is(err, syscall.ENOMEM) && !errors.Is(err, syscall.EPERM) && !errors.Is(err, syscall.EINVAL) {
 		return nil
 	}

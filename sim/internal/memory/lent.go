@@ -52,7 +52,7 @@ func (l Lent) Pin(address Address, length uint64, writable bool) (Region, error)
 	if len(b) == 0 || ownedByGo(b) {
 		return b, nil
 	}
-	if err := Guard(func() { touchPages(b, writable) }); err != nil {
+	if err := guard(func() { touchPages(b, writable) }); err != nil {
 		return nil, err
 	}
 	return Mapped{b}, nil

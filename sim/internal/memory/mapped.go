@@ -5,13 +5,15 @@ import (
 	"runtime/debug"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 )
 
 // Mapped is a [Region] of this process that the program mapped for itself, and
 // so can unmap or protect at any time. An access to such a page gets [ErrFault].
 type Mapped struct{ bytes Bytes }
 
-// Local returns the bytes of a region of this process. Touch them only inside [Guard].
+// Local returns the bytes of a region of this process. They are only for their address, since they may be unmapped.
 func Local(r Region) (Bytes, bool) {
 	if m, ok := r.(Mapped); ok {
 		return m.bytes, true
@@ -20,8 +22,8 @@ func Local(r Region) (Bytes, bool) {
 	return b, ok
 }
 
-// Guard runs access, and returns [ErrFault] if a page refuses it.
-func Guard(access func()) (err error) {
+// guard runs access, and returns [ErrFault] if a page refuses it.
+func guard(access func()) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		switch cause := recover().(type) {
@@ -45,14 +47,13 @@ func ownedByGo(b []byte) (owned bool) {
 	return true
 }
 
-// touchPages faults in each page of b, as Linux's pin_user_pages does. Its
-// writes change nothing, even under a program that writes at the same time.
+// touchPages faults in each page of b, as Linux's pin_user_pages does.
 func touchPages(b []byte, write bool) {
 	for at := 0; at < len(b); {
 		address := AddressOf(b[at:])
 		word := (*uint32)(unsafe.Add(unsafe.Pointer(&b[at]), -int(address%4)))
 		if write {
-			atomic.AddUint32(word, 0)
+			probeWrite(word)
 		} else {
 			atomic.LoadUint32(word)
 		}
@@ -60,9 +61,9 @@ func touchPages(b []byte, write bool) {
 	}
 }
 
-// guarded is [Guard] for an access that has an error of its own.
+// guarded is guard for an access that has an error of its own.
 func guarded(access func() error) (err error) {
-	if fault := Guard(func() { err = access() }); fault != nil {
+	if fault := guard(func() { err = access() }); fault != nil {
 		return fault
 	}
 	return err
@@ -88,9 +89,7 @@ func (m Mapped) Load32(offset uint64) (v uint32, err error) {
 }
 
 // Store32 implements [Region].
-func (m Mapped) Store32(offset uint64, v uint32) error {
-	return guarded(func() error { return m.bytes.Store32(offset, v) })
-}
+func (m Mapped) Store32(offset uint64, v uint32) error { return storeWord(m, offset, v) }
 
 // Load64 implements [Region].
 func (m Mapped) Load64(offset uint64) (v uint64, err error) {
@@ -102,6 +101,25 @@ func (m Mapped) Load64(offset uint64) (v uint64, err error) {
 }
 
 // Store64 implements [Region].
-func (m Mapped) Store64(offset uint64, v uint64) error {
-	return guarded(func() error { return m.bytes.Store64(offset, v) })
+func (m Mapped) Store64(offset uint64, v uint64) error { return storeWord(m, offset, v) }
+
+func storeWord[Word uint32 | uint64](m Mapped, offset uint64, v Word) error {
+	part, err := m.bytes.slice(offset, uint64(unsafe.Sizeof(v)))
+	if err != nil {
+		return err
+	}
+	if word := aligned[Word](part); word != nil {
+		return guard(func() { storeMapped(word, v) })
+	}
+	return m.Write(offset, abi.Bytes(&v))
+}
+
+// storeMapped is a fence and a plain store. Under the race detector an atomic
+// store runs in C, where a fault would end the program.
+//
+//go:noinline
+func storeMapped[Word uint32 | uint64](word *Word, v Word) {
+	var fence atomic.Uint32
+	fence.Add(1)
+	*word = v
 }
