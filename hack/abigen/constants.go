@@ -3,13 +3,18 @@ package main
 import (
 	"debug/dwarf"
 	"fmt"
+	"slices"
 	"strings"
 )
 
 // constantsText writes one const block for each wanted prefix, and one for the macros.
-func (u unit) constantsText(cc compiler, enums []*dwarf.EnumType) (string, error) {
+func (u unit) constantsText(cc compiler, enums []*dwarf.EnumType, isUsed func(cName string) bool) (string, error) {
 	var text strings.Builder
 	block := func(comment string, names []string) error {
+		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !isUsed(name) })
+		if len(names) == 0 {
+			return nil
+		}
 		values, err := cc.evaluate(names)
 		if err != nil {
 			return err
@@ -30,7 +35,7 @@ func (u unit) constantsText(cc compiler, enums []*dwarf.EnumType) (string, error
 		if len(names) == 0 {
 			return "", fmt.Errorf("no enumerator begins with %s", prefix)
 		}
-		if err := block("The enumerators "+prefix+"*.", names); err != nil {
+		if err := block("Of the enumerators "+prefix+"*.", names); err != nil {
 			return "", err
 		}
 	}

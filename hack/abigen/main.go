@@ -6,11 +6,13 @@
 // numbers: every constant, and every sizeof and offsetof as a compile-time
 // assertion on the Go struct. It needs gcc, libibverbs-dev and librdmacm-dev.
 //
+// Of what wanted.go offers, it writes only the names that the module uses. So
+// write abi.Name in the code first, and generate afterwards.
+//
 //	go run ./hack/abigen uverbs/abi
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"go/format"
 	"log"
@@ -37,13 +39,18 @@ func generate(folder string) error {
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
 
+	used, err := namesInUse(filepath.Join(folder, "..", ".."))
+	if err != nil {
+		return err
+	}
 	for _, u := range units {
-		files, err := u.translate(compiler{scratch, u.headers})
+		isUsed := func(cName string) bool { return used[u.goPackage()+"."+goName(cName)] }
+		files, err := u.translate(compiler{scratch, u.headers}, isUsed)
 		if err != nil {
 			return fmt.Errorf("%s: %w", u.name, err)
 		}
 		for name, text := range files {
-			source, err := format.Source(fmt.Appendf(nil, preamble, cmp.Or(u.folder(), "abi"), text))
+			source, err := format.Source(fmt.Appendf(nil, preamble, u.goPackage(), text))
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
@@ -56,21 +63,27 @@ func generate(folder string) error {
 }
 
 // translate returns the unit's Go files by name.
-func (u unit) translate(cc compiler) (map[string]string, error) {
+func (u unit) translate(cc compiler, isUsed func(cName string) bool) (map[string]string, error) {
 	types, err := cc.describe(u.structs)
 	if err != nil {
 		return nil, err
 	}
 	files := map[string]string{}
-	if files["z"+u.name+"_constants.go"], err = u.constantsText(cc, types.enums); err != nil {
+	constants, err := u.constantsText(cc, types.enums, isUsed)
+	if err != nil {
 		return nil, err
+	}
+	if constants != "" {
+		files["z"+u.name+"_constants.go"] = constants
 	}
 	if len(u.structs) == 0 {
 		return files, nil
 	}
 	w := structWriter{vendor: u.vendor}
 	for _, name := range u.structs {
-		w.add(types.structs[name])
+		if isUsed(name) {
+			w.add(types.structs[name])
+		}
 	}
 	files["z"+u.name+"_structs.go"] = w.text()
 	files["z"+u.name+"_offsets.go"], err = w.assertionsText(cc)

@@ -1,8 +1,11 @@
 package main
 
-import "strings"
+import (
+	"cmp"
+	"strings"
+)
 
-// unit is a set of headers that compile together, and what we take from them.
+// unit is a set of headers that compile together, and what the module may use of them.
 type unit struct {
 	name    string
 	vendor  bool // it is one driver's, and has a package of its own
@@ -19,6 +22,8 @@ func (u unit) folder() string {
 	}
 	return ""
 }
+
+func (u unit) goPackage() string { return cmp.Or(u.folder(), "abi") }
 
 // opaque types are kept as bytes.
 var opaque = []string{"__kernel_sockaddr_storage", "sockaddr_in6"}

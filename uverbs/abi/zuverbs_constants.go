@@ -2,7 +2,7 @@
 
 package abi
 
-// The enumerators UVERBS_OBJECT_*.
+// Of the enumerators UVERBS_OBJECT_*.
 const (
 	ObjectDevice      = 0  // UVERBS_OBJECT_DEVICE
 	ObjectPD          = 1  // UVERBS_OBJECT_PD
@@ -17,88 +17,78 @@ const (
 	ObjectXRCD        = 10 // UVERBS_OBJECT_XRCD
 	ObjectRwqIndTbl   = 11 // UVERBS_OBJECT_RWQ_IND_TBL
 	ObjectWQ          = 12 // UVERBS_OBJECT_WQ
-	ObjectFlowAction  = 13 // UVERBS_OBJECT_FLOW_ACTION
 	ObjectDM          = 14 // UVERBS_OBJECT_DM
-	ObjectCounters    = 15 // UVERBS_OBJECT_COUNTERS
 	ObjectAsyncEvent  = 16 // UVERBS_OBJECT_ASYNC_EVENT
 )
 
-// The enumerators UVERBS_ATTR_F_*.
+// Of the enumerators UVERBS_ATTR_F_*.
 const (
 	AttrFMandatory   = 1 // UVERBS_ATTR_F_MANDATORY
 	AttrFValidOutput = 2 // UVERBS_ATTR_F_VALID_OUTPUT
 )
 
-// The enumerators UVERBS_ATTR_UHW_*.
+// Of the enumerators UVERBS_ATTR_UHW_*.
 const (
 	AttrUHWIn  = 0x1000 // UVERBS_ATTR_UHW_IN
 	AttrUHWOut = 0x1001 // UVERBS_ATTR_UHW_OUT
 )
 
-// The enumerators UVERBS_ATTR_CORE_*.
+// Of the enumerators UVERBS_ATTR_CORE_*.
 const (
 	AttrCoreIn  = 0 // UVERBS_ATTR_CORE_IN
 	AttrCoreOut = 1 // UVERBS_ATTR_CORE_OUT
 )
 
-// The enumerators UVERBS_METHOD_*.
+// Of the enumerators UVERBS_METHOD_*.
 const (
-	MethodInvokeWrite         = 0 // UVERBS_METHOD_INVOKE_WRITE
-	MethodInfoHandles         = 1 // UVERBS_METHOD_INFO_HANDLES
-	MethodQueryPort           = 2 // UVERBS_METHOD_QUERY_PORT
-	MethodGetContext          = 3 // UVERBS_METHOD_GET_CONTEXT
-	MethodQueryContext        = 4 // UVERBS_METHOD_QUERY_CONTEXT
-	MethodQueryGIDTable       = 5 // UVERBS_METHOD_QUERY_GID_TABLE
-	MethodQueryGIDEntry       = 6 // UVERBS_METHOD_QUERY_GID_ENTRY
-	MethodQPCreate            = 0 // UVERBS_METHOD_QP_CREATE
-	MethodQPDestroy           = 1 // UVERBS_METHOD_QP_DESTROY
-	MethodSRQCreate           = 0 // UVERBS_METHOD_SRQ_CREATE
-	MethodSRQDestroy          = 1 // UVERBS_METHOD_SRQ_DESTROY
-	MethodCQCreate            = 0 // UVERBS_METHOD_CQ_CREATE
-	MethodCQDestroy           = 1 // UVERBS_METHOD_CQ_DESTROY
-	MethodWQCreate            = 0 // UVERBS_METHOD_WQ_CREATE
-	MethodWQDestroy           = 1 // UVERBS_METHOD_WQ_DESTROY
-	MethodFlowActionEspCreate = 0 // UVERBS_METHOD_FLOW_ACTION_ESP_CREATE
-	MethodFlowActionDestroy   = 1 // UVERBS_METHOD_FLOW_ACTION_DESTROY
-	MethodFlowActionEspModify = 2 // UVERBS_METHOD_FLOW_ACTION_ESP_MODIFY
-	MethodDMAlloc             = 0 // UVERBS_METHOD_DM_ALLOC
-	MethodDMFree              = 1 // UVERBS_METHOD_DM_FREE
-	MethodDMMRReg             = 0 // UVERBS_METHOD_DM_MR_REG
-	MethodMRDestroy           = 1 // UVERBS_METHOD_MR_DESTROY
-	MethodAdviseMR            = 2 // UVERBS_METHOD_ADVISE_MR
-	MethodQueryMR             = 3 // UVERBS_METHOD_QUERY_MR
-	MethodRegDmabufMR         = 4 // UVERBS_METHOD_REG_DMABUF_MR
-	MethodCountersCreate      = 0 // UVERBS_METHOD_COUNTERS_CREATE
-	MethodCountersDestroy     = 1 // UVERBS_METHOD_COUNTERS_DESTROY
-	MethodCountersRead        = 2 // UVERBS_METHOD_COUNTERS_READ
-	MethodPDDestroy           = 0 // UVERBS_METHOD_PD_DESTROY
-	MethodMWDestroy           = 0 // UVERBS_METHOD_MW_DESTROY
-	MethodXRCDDestroy         = 0 // UVERBS_METHOD_XRCD_DESTROY
-	MethodAHDestroy           = 0 // UVERBS_METHOD_AH_DESTROY
-	MethodRwqIndTblDestroy    = 0 // UVERBS_METHOD_RWQ_IND_TBL_DESTROY
-	MethodFlowDestroy         = 0 // UVERBS_METHOD_FLOW_DESTROY
-	MethodAsyncEventAlloc     = 0 // UVERBS_METHOD_ASYNC_EVENT_ALLOC
+	MethodInvokeWrite     = 0 // UVERBS_METHOD_INVOKE_WRITE
+	MethodInfoHandles     = 1 // UVERBS_METHOD_INFO_HANDLES
+	MethodQueryPort       = 2 // UVERBS_METHOD_QUERY_PORT
+	MethodGetContext      = 3 // UVERBS_METHOD_GET_CONTEXT
+	MethodQueryContext    = 4 // UVERBS_METHOD_QUERY_CONTEXT
+	MethodQueryGIDTable   = 5 // UVERBS_METHOD_QUERY_GID_TABLE
+	MethodQueryGIDEntry   = 6 // UVERBS_METHOD_QUERY_GID_ENTRY
+	MethodQPCreate        = 0 // UVERBS_METHOD_QP_CREATE
+	MethodQPDestroy       = 1 // UVERBS_METHOD_QP_DESTROY
+	MethodSRQCreate       = 0 // UVERBS_METHOD_SRQ_CREATE
+	MethodSRQDestroy      = 1 // UVERBS_METHOD_SRQ_DESTROY
+	MethodCQCreate        = 0 // UVERBS_METHOD_CQ_CREATE
+	MethodCQDestroy       = 1 // UVERBS_METHOD_CQ_DESTROY
+	MethodWQCreate        = 0 // UVERBS_METHOD_WQ_CREATE
+	MethodWQDestroy       = 1 // UVERBS_METHOD_WQ_DESTROY
+	MethodDMAlloc         = 0 // UVERBS_METHOD_DM_ALLOC
+	MethodDMFree          = 1 // UVERBS_METHOD_DM_FREE
+	MethodMRDestroy       = 1 // UVERBS_METHOD_MR_DESTROY
+	MethodAdviseMR        = 2 // UVERBS_METHOD_ADVISE_MR
+	MethodQueryMR         = 3 // UVERBS_METHOD_QUERY_MR
+	MethodRegDmabufMR     = 4 // UVERBS_METHOD_REG_DMABUF_MR
+	MethodPDDestroy       = 0 // UVERBS_METHOD_PD_DESTROY
+	MethodMWDestroy       = 0 // UVERBS_METHOD_MW_DESTROY
+	MethodXRCDDestroy     = 0 // UVERBS_METHOD_XRCD_DESTROY
+	MethodAHDestroy       = 0 // UVERBS_METHOD_AH_DESTROY
+	MethodFlowDestroy     = 0 // UVERBS_METHOD_FLOW_DESTROY
+	MethodAsyncEventAlloc = 0 // UVERBS_METHOD_ASYNC_EVENT_ALLOC
 )
 
-// The enumerators UVERBS_ATTR_QUERY_PORT_*.
+// Of the enumerators UVERBS_ATTR_QUERY_PORT_*.
 const (
 	AttrQueryPortPortNum = 0 // UVERBS_ATTR_QUERY_PORT_PORT_NUM
 	AttrQueryPortResp    = 1 // UVERBS_ATTR_QUERY_PORT_RESP
 )
 
-// The enumerators UVERBS_ATTR_GET_CONTEXT_*.
+// Of the enumerators UVERBS_ATTR_GET_CONTEXT_*.
 const (
 	AttrGetContextNumCompVectors = 0 // UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS
 	AttrGetContextCoreSupport    = 1 // UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT
 )
 
-// The enumerators UVERBS_ATTR_QUERY_CONTEXT_*.
+// Of the enumerators UVERBS_ATTR_QUERY_CONTEXT_*.
 const (
 	AttrQueryContextNumCompVectors = 0 // UVERBS_ATTR_QUERY_CONTEXT_NUM_COMP_VECTORS
 	AttrQueryContextCoreSupport    = 1 // UVERBS_ATTR_QUERY_CONTEXT_CORE_SUPPORT
 )
 
-// The enumerators UVERBS_ATTR_QUERY_GID_*.
+// Of the enumerators UVERBS_ATTR_QUERY_GID_*.
 const (
 	AttrQueryGIDTableEntrySize      = 0 // UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE
 	AttrQueryGIDTableFlags          = 1 // UVERBS_ATTR_QUERY_GID_TABLE_FLAGS
@@ -110,7 +100,7 @@ const (
 	AttrQueryGIDEntryRespEntry      = 3 // UVERBS_ATTR_QUERY_GID_ENTRY_RESP_ENTRY
 )
 
-// The enumerators UVERBS_ATTR_CREATE_CQ_*.
+// Of the enumerators UVERBS_ATTR_CREATE_CQ_*.
 const (
 	AttrCreateCQHandle      = 0 // UVERBS_ATTR_CREATE_CQ_HANDLE
 	AttrCreateCQCQE         = 1 // UVERBS_ATTR_CREATE_CQ_CQE
@@ -122,7 +112,7 @@ const (
 	AttrCreateCQEventFD     = 7 // UVERBS_ATTR_CREATE_CQ_EVENT_FD
 )
 
-// The enumerators UVERBS_ATTR_CREATE_QP_*.
+// Of the enumerators UVERBS_ATTR_CREATE_QP_*.
 const (
 	AttrCreateQPHandle         = 0  // UVERBS_ATTR_CREATE_QP_HANDLE
 	AttrCreateQPXRCDHandle     = 1  // UVERBS_ATTR_CREATE_QP_XRCD_HANDLE
@@ -141,7 +131,7 @@ const (
 	AttrCreateQPRespQPNum      = 14 // UVERBS_ATTR_CREATE_QP_RESP_QP_NUM
 )
 
-// The enumerators UVERBS_ATTR_CREATE_SRQ_*.
+// Of the enumerators UVERBS_ATTR_CREATE_SRQ_*.
 const (
 	AttrCreateSRQHandle     = 0  // UVERBS_ATTR_CREATE_SRQ_HANDLE
 	AttrCreateSRQPDHandle   = 1  // UVERBS_ATTR_CREATE_SRQ_PD_HANDLE
@@ -159,28 +149,21 @@ const (
 	AttrCreateSRQRespSRQNum = 13 // UVERBS_ATTR_CREATE_SRQ_RESP_SRQ_NUM
 )
 
-// The enumerators UVERBS_ATTR_DESTROY_*.
+// Of the enumerators UVERBS_ATTR_DESTROY_*.
 const (
-	AttrDestroyCQHandle         = 0 // UVERBS_ATTR_DESTROY_CQ_HANDLE
-	AttrDestroyCQResp           = 1 // UVERBS_ATTR_DESTROY_CQ_RESP
-	AttrDestroyFlowActionHandle = 0 // UVERBS_ATTR_DESTROY_FLOW_ACTION_HANDLE
-	AttrDestroyQPHandle         = 0 // UVERBS_ATTR_DESTROY_QP_HANDLE
-	AttrDestroyQPResp           = 1 // UVERBS_ATTR_DESTROY_QP_RESP
-	AttrDestroySRQHandle        = 0 // UVERBS_ATTR_DESTROY_SRQ_HANDLE
-	AttrDestroySRQResp          = 1 // UVERBS_ATTR_DESTROY_SRQ_RESP
-	AttrDestroyWQHandle         = 0 // UVERBS_ATTR_DESTROY_WQ_HANDLE
-	AttrDestroyWQResp           = 1 // UVERBS_ATTR_DESTROY_WQ_RESP
-	AttrDestroyMRHandle         = 0 // UVERBS_ATTR_DESTROY_MR_HANDLE
-	AttrDestroyCountersHandle   = 0 // UVERBS_ATTR_DESTROY_COUNTERS_HANDLE
-	AttrDestroyPDHandle         = 0 // UVERBS_ATTR_DESTROY_PD_HANDLE
-	AttrDestroyMWHandle         = 0 // UVERBS_ATTR_DESTROY_MW_HANDLE
-	AttrDestroyXRCDHandle       = 0 // UVERBS_ATTR_DESTROY_XRCD_HANDLE
-	AttrDestroyAHHandle         = 0 // UVERBS_ATTR_DESTROY_AH_HANDLE
-	AttrDestroyRwqIndTblHandle  = 0 // UVERBS_ATTR_DESTROY_RWQ_IND_TBL_HANDLE
-	AttrDestroyFlowHandle       = 0 // UVERBS_ATTR_DESTROY_FLOW_HANDLE
+	AttrDestroyCQHandle  = 0 // UVERBS_ATTR_DESTROY_CQ_HANDLE
+	AttrDestroyCQResp    = 1 // UVERBS_ATTR_DESTROY_CQ_RESP
+	AttrDestroyQPHandle  = 0 // UVERBS_ATTR_DESTROY_QP_HANDLE
+	AttrDestroyQPResp    = 1 // UVERBS_ATTR_DESTROY_QP_RESP
+	AttrDestroySRQHandle = 0 // UVERBS_ATTR_DESTROY_SRQ_HANDLE
+	AttrDestroySRQResp   = 1 // UVERBS_ATTR_DESTROY_SRQ_RESP
+	AttrDestroyMRHandle  = 0 // UVERBS_ATTR_DESTROY_MR_HANDLE
+	AttrDestroyPDHandle  = 0 // UVERBS_ATTR_DESTROY_PD_HANDLE
+	AttrDestroyMWHandle  = 0 // UVERBS_ATTR_DESTROY_MW_HANDLE
+	AttrDestroyAHHandle  = 0 // UVERBS_ATTR_DESTROY_AH_HANDLE
 )
 
-// The enumerators UVERBS_ATTR_QUERY_MR_*.
+// Of the enumerators UVERBS_ATTR_QUERY_MR_*.
 const (
 	AttrQueryMRHandle     = 0 // UVERBS_ATTR_QUERY_MR_HANDLE
 	AttrQueryMRRespLKey   = 1 // UVERBS_ATTR_QUERY_MR_RESP_LKEY
@@ -189,7 +172,7 @@ const (
 	AttrQueryMRRespIOVA   = 4 // UVERBS_ATTR_QUERY_MR_RESP_IOVA
 )
 
-// The enumerators IB_USER_VERBS_CMD_*.
+// Of the enumerators IB_USER_VERBS_CMD_*.
 const (
 	CmdGetContext        = 0  // IB_USER_VERBS_CMD_GET_CONTEXT
 	CmdQueryDevice       = 1  // IB_USER_VERBS_CMD_QUERY_DEVICE
@@ -234,7 +217,7 @@ const (
 	CmdOpenQP            = 40 // IB_USER_VERBS_CMD_OPEN_QP
 )
 
-// The enumerators IB_UVERBS_ACCESS_*.
+// Of the enumerators IB_UVERBS_ACCESS_*.
 const (
 	AccessLocalWrite      = 1          // IB_UVERBS_ACCESS_LOCAL_WRITE
 	AccessRemoteWrite     = 2          // IB_UVERBS_ACCESS_REMOTE_WRITE
@@ -248,7 +231,7 @@ const (
 	AccessOptionalRange   = 0x3ff00000 // IB_UVERBS_ACCESS_OPTIONAL_RANGE
 )
 
-// The enumerators IB_UVERBS_QPT_*.
+// Of the enumerators IB_UVERBS_QPT_*.
 const (
 	QPTRC        = 2    // IB_UVERBS_QPT_RC
 	QPTUC        = 3    // IB_UVERBS_QPT_UC
@@ -259,14 +242,14 @@ const (
 	QPTDriver    = 0xff // IB_UVERBS_QPT_DRIVER
 )
 
-// The enumerators IB_UVERBS_SRQT_*.
+// Of the enumerators IB_UVERBS_SRQT_*.
 const (
 	SRQTBasic = 0 // IB_UVERBS_SRQT_BASIC
 	SRQTXRC   = 1 // IB_UVERBS_SRQT_XRC
 	SRQTTM    = 2 // IB_UVERBS_SRQT_TM
 )
 
-// The enumerators IB_UVERBS_QP_CREATE_*.
+// Of the enumerators IB_UVERBS_QP_CREATE_*.
 const (
 	QPCreateBlockMulticastLoopback = 2      // IB_UVERBS_QP_CREATE_BLOCK_MULTICAST_LOOPBACK
 	QPCreateScatterFcs             = 0x100  // IB_UVERBS_QP_CREATE_SCATTER_FCS
@@ -275,109 +258,60 @@ const (
 	QPCreateSQSigAll               = 0x1000 // IB_UVERBS_QP_CREATE_SQ_SIG_ALL
 )
 
-// The enumerators IB_UVERBS_CQ_FLAGS_*.
+// Of the enumerators IB_UVERBS_CQ_FLAGS_*.
 const (
 	CQFlagsTimestampCompletion = 1 // IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION
 	CQFlagsIgnoreOverrun       = 2 // IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN
 )
 
-// The enumerators IB_UVERBS_PCF_*.
+// Of the enumerators IB_UVERBS_PCF_*.
 const (
-	PCFSM                          = 2          // IB_UVERBS_PCF_SM
-	PCFNoticeSup                   = 4          // IB_UVERBS_PCF_NOTICE_SUP
-	PCFTrapSup                     = 8          // IB_UVERBS_PCF_TRAP_SUP
-	PCFOptIpdSup                   = 16         // IB_UVERBS_PCF_OPT_IPD_SUP
-	PCFAutoMigrSup                 = 32         // IB_UVERBS_PCF_AUTO_MIGR_SUP
-	PCFSLMapSup                    = 0x40       // IB_UVERBS_PCF_SL_MAP_SUP
-	PCFMkeyNvram                   = 0x80       // IB_UVERBS_PCF_MKEY_NVRAM
-	PCFPKeyNvram                   = 0x100      // IB_UVERBS_PCF_PKEY_NVRAM
-	PCFLedInfoSup                  = 0x200      // IB_UVERBS_PCF_LED_INFO_SUP
-	PCFSMDisabled                  = 0x400      // IB_UVERBS_PCF_SM_DISABLED
-	PCFSysImageGUIDSup             = 0x800      // IB_UVERBS_PCF_SYS_IMAGE_GUID_SUP
-	PCFPKeySwExtPortTrapSup        = 0x1000     // IB_UVERBS_PCF_PKEY_SW_EXT_PORT_TRAP_SUP
-	PCFExtendedSpeedsSup           = 0x4000     // IB_UVERBS_PCF_EXTENDED_SPEEDS_SUP
-	PCFCMSup                       = 0x10000    // IB_UVERBS_PCF_CM_SUP
-	PCFSnmpTunnelSup               = 0x20000    // IB_UVERBS_PCF_SNMP_TUNNEL_SUP
-	PCFReinitSup                   = 0x40000    // IB_UVERBS_PCF_REINIT_SUP
-	PCFDeviceMgmtSup               = 0x80000    // IB_UVERBS_PCF_DEVICE_MGMT_SUP
-	PCFVendorClassSup              = 0x100000   // IB_UVERBS_PCF_VENDOR_CLASS_SUP
-	PCFDrNoticeSup                 = 0x200000   // IB_UVERBS_PCF_DR_NOTICE_SUP
-	PCFCapMaskNoticeSup            = 0x400000   // IB_UVERBS_PCF_CAP_MASK_NOTICE_SUP
-	PCFBootMgmtSup                 = 0x800000   // IB_UVERBS_PCF_BOOT_MGMT_SUP
-	PCFLinkLatencySup              = 0x1000000  // IB_UVERBS_PCF_LINK_LATENCY_SUP
-	PCFClientRegSup                = 0x2000000  // IB_UVERBS_PCF_CLIENT_REG_SUP
-	PCFLinkSpeedWidthTableSup      = 0x8000000  // IB_UVERBS_PCF_LINK_SPEED_WIDTH_TABLE_SUP
-	PCFVendorSpecificMadsTableSup  = 0x10000000 // IB_UVERBS_PCF_VENDOR_SPECIFIC_MADS_TABLE_SUP
-	PCFMcastPKeyTrapSuppressionSup = 0x20000000 // IB_UVERBS_PCF_MCAST_PKEY_TRAP_SUPPRESSION_SUP
-	PCFMcastFdbTopSup              = 0x40000000 // IB_UVERBS_PCF_MCAST_FDB_TOP_SUP
-	PCFHierarchyInfoSup            = 0x80000000 // IB_UVERBS_PCF_HIERARCHY_INFO_SUP
-	PCFIPBasedGids                 = 0x4000000  // IB_UVERBS_PCF_IP_BASED_GIDS
+	PCFCMSup       = 0x10000   // IB_UVERBS_PCF_CM_SUP
+	PCFIPBasedGids = 0x4000000 // IB_UVERBS_PCF_IP_BASED_GIDS
 )
 
-// The enumerators IB_UVERBS_QPF_*.
+// Of the enumerators IB_UVERBS_QPF_*.
 const (
 	QPFGRHRequired = 1 // IB_UVERBS_QPF_GRH_REQUIRED
 )
 
-// The enumerators IB_UVERBS_DEVICE_*.
+// Of the enumerators IB_UVERBS_DEVICE_*.
 const (
-	DeviceResizeMaxWR         = 1            // IB_UVERBS_DEVICE_RESIZE_MAX_WR
-	DeviceBadPKeyCntr         = 2            // IB_UVERBS_DEVICE_BAD_PKEY_CNTR
-	DeviceBadQKeyCntr         = 4            // IB_UVERBS_DEVICE_BAD_QKEY_CNTR
-	DeviceRawMulti            = 8            // IB_UVERBS_DEVICE_RAW_MULTI
-	DeviceAutoPathMig         = 16           // IB_UVERBS_DEVICE_AUTO_PATH_MIG
-	DeviceChangePhyPort       = 32           // IB_UVERBS_DEVICE_CHANGE_PHY_PORT
-	DeviceUDAVPortEnforce     = 0x40         // IB_UVERBS_DEVICE_UD_AV_PORT_ENFORCE
-	DeviceCurrQPStateMod      = 0x80         // IB_UVERBS_DEVICE_CURR_QP_STATE_MOD
-	DeviceShutdownPort        = 0x100        // IB_UVERBS_DEVICE_SHUTDOWN_PORT
-	DevicePortActiveEvent     = 0x400        // IB_UVERBS_DEVICE_PORT_ACTIVE_EVENT
-	DeviceSysImageGUID        = 0x800        // IB_UVERBS_DEVICE_SYS_IMAGE_GUID
-	DeviceRCRNRNakGen         = 0x1000       // IB_UVERBS_DEVICE_RC_RNR_NAK_GEN
-	DeviceSRQResize           = 0x2000       // IB_UVERBS_DEVICE_SRQ_RESIZE
-	DeviceNNotifyCQ           = 0x4000       // IB_UVERBS_DEVICE_N_NOTIFY_CQ
-	DeviceMemWindow           = 0x20000      // IB_UVERBS_DEVICE_MEM_WINDOW
-	DeviceUDIPCsum            = 0x40000      // IB_UVERBS_DEVICE_UD_IP_CSUM
-	DeviceXRC                 = 0x100000     // IB_UVERBS_DEVICE_XRC
-	DeviceMemMgtExtensions    = 0x200000     // IB_UVERBS_DEVICE_MEM_MGT_EXTENSIONS
-	DeviceMemWindowType2a     = 0x800000     // IB_UVERBS_DEVICE_MEM_WINDOW_TYPE_2A
-	DeviceMemWindowType2b     = 0x1000000    // IB_UVERBS_DEVICE_MEM_WINDOW_TYPE_2B
-	DeviceRCIPCsum            = 0x2000000    // IB_UVERBS_DEVICE_RC_IP_CSUM
-	DeviceRawIPCsum           = 0x4000000    // IB_UVERBS_DEVICE_RAW_IP_CSUM
-	DeviceManagedFlowSteering = 0x20000000   // IB_UVERBS_DEVICE_MANAGED_FLOW_STEERING
-	DeviceRawScatterFcs       = 0x400000000  // IB_UVERBS_DEVICE_RAW_SCATTER_FCS
-	DevicePciWriteEndPadding  = 0x1000000000 // IB_UVERBS_DEVICE_PCI_WRITE_END_PADDING
+	DeviceBadPKeyCntr      = 2         // IB_UVERBS_DEVICE_BAD_PKEY_CNTR
+	DeviceBadQKeyCntr      = 4         // IB_UVERBS_DEVICE_BAD_QKEY_CNTR
+	DeviceChangePhyPort    = 32        // IB_UVERBS_DEVICE_CHANGE_PHY_PORT
+	DevicePortActiveEvent  = 0x400     // IB_UVERBS_DEVICE_PORT_ACTIVE_EVENT
+	DeviceSysImageGUID     = 0x800     // IB_UVERBS_DEVICE_SYS_IMAGE_GUID
+	DeviceRCRNRNakGen      = 0x1000    // IB_UVERBS_DEVICE_RC_RNR_NAK_GEN
+	DeviceSRQResize        = 0x2000    // IB_UVERBS_DEVICE_SRQ_RESIZE
+	DeviceMemWindow        = 0x20000   // IB_UVERBS_DEVICE_MEM_WINDOW
+	DeviceMemMgtExtensions = 0x200000  // IB_UVERBS_DEVICE_MEM_MGT_EXTENSIONS
+	DeviceMemWindowType2b  = 0x1000000 // IB_UVERBS_DEVICE_MEM_WINDOW_TYPE_2B
 )
 
-// The enumerators IB_UVERBS_WR_*.
+// Of the enumerators IB_UVERBS_WR_*.
 const (
-	WRRDMAWrite               = 0  // IB_UVERBS_WR_RDMA_WRITE
-	WRRDMAWriteWithImm        = 1  // IB_UVERBS_WR_RDMA_WRITE_WITH_IMM
-	WRSend                    = 2  // IB_UVERBS_WR_SEND
-	WRSendWithImm             = 3  // IB_UVERBS_WR_SEND_WITH_IMM
-	WRRDMARead                = 4  // IB_UVERBS_WR_RDMA_READ
-	WRAtomicCmpAndSwp         = 5  // IB_UVERBS_WR_ATOMIC_CMP_AND_SWP
-	WRAtomicFetchAndAdd       = 6  // IB_UVERBS_WR_ATOMIC_FETCH_AND_ADD
-	WRLocalInv                = 7  // IB_UVERBS_WR_LOCAL_INV
-	WRBindMW                  = 8  // IB_UVERBS_WR_BIND_MW
-	WRSendWithInv             = 9  // IB_UVERBS_WR_SEND_WITH_INV
-	WRTSO                     = 10 // IB_UVERBS_WR_TSO
-	WRRDMAReadWithInv         = 11 // IB_UVERBS_WR_RDMA_READ_WITH_INV
-	WRMaskedAtomicCmpAndSwp   = 12 // IB_UVERBS_WR_MASKED_ATOMIC_CMP_AND_SWP
-	WRMaskedAtomicFetchAndAdd = 13 // IB_UVERBS_WR_MASKED_ATOMIC_FETCH_AND_ADD
+	WRRDMAWrite         = 0 // IB_UVERBS_WR_RDMA_WRITE
+	WRRDMAWriteWithImm  = 1 // IB_UVERBS_WR_RDMA_WRITE_WITH_IMM
+	WRSend              = 2 // IB_UVERBS_WR_SEND
+	WRSendWithImm       = 3 // IB_UVERBS_WR_SEND_WITH_IMM
+	WRRDMARead          = 4 // IB_UVERBS_WR_RDMA_READ
+	WRAtomicCmpAndSwp   = 5 // IB_UVERBS_WR_ATOMIC_CMP_AND_SWP
+	WRAtomicFetchAndAdd = 6 // IB_UVERBS_WR_ATOMIC_FETCH_AND_ADD
+	WRLocalInv          = 7 // IB_UVERBS_WR_LOCAL_INV
+	WRBindMW            = 8 // IB_UVERBS_WR_BIND_MW
+	WRSendWithInv       = 9 // IB_UVERBS_WR_SEND_WITH_INV
 )
 
-// The enumerators RDMA_DRIVER_*.
+// Of the enumerators RDMA_DRIVER_*.
 const (
 	DriverUnknown   = 0  // RDMA_DRIVER_UNKNOWN
 	DriverMLX5      = 1  // RDMA_DRIVER_MLX5
 	DriverMlx4      = 2  // RDMA_DRIVER_MLX4
-	DriverCxgb3     = 3  // RDMA_DRIVER_CXGB3
 	DriverCxgb4     = 4  // RDMA_DRIVER_CXGB4
 	DriverMthca     = 5  // RDMA_DRIVER_MTHCA
 	DriverBnxtRe    = 6  // RDMA_DRIVER_BNXT_RE
 	DriverOcrdma    = 7  // RDMA_DRIVER_OCRDMA
-	DriverNes       = 8  // RDMA_DRIVER_NES
-	DriverI40iw     = 9  // RDMA_DRIVER_I40IW
 	DriverIrdma     = 9  // RDMA_DRIVER_IRDMA
 	DriverVmwPvrdma = 10 // RDMA_DRIVER_VMW_PVRDMA
 	DriverQedr      = 11 // RDMA_DRIVER_QEDR
@@ -391,7 +325,7 @@ const (
 	DriverErdma     = 19 // RDMA_DRIVER_ERDMA
 )
 
-// The enumerators RDMA_USER_CM_CMD_*.
+// Of the enumerators RDMA_USER_CM_CMD_*.
 const (
 	CMCmdCreateID     = 0  // RDMA_USER_CM_CMD_CREATE_ID
 	CMCmdDestroyID    = 1  // RDMA_USER_CM_CMD_DESTROY_ID
@@ -418,14 +352,14 @@ const (
 	CMCmdJoinMcast    = 22 // RDMA_USER_CM_CMD_JOIN_MCAST
 )
 
-// The enumerators RDMA_USER_CM_QUERY_*.
+// Of the enumerators RDMA_USER_CM_QUERY_*.
 const (
 	CMQueryAddr = 0 // RDMA_USER_CM_QUERY_ADDR
 	CMQueryPath = 1 // RDMA_USER_CM_QUERY_PATH
 	CMQueryGID  = 2 // RDMA_USER_CM_QUERY_GID
 )
 
-// The enumerators RDMA_PS_*.
+// Of the enumerators RDMA_PS_*.
 const (
 	CMPortSpaceIPoIB = 2     // RDMA_PS_IPOIB
 	CMPortSpaceIB    = 0x13f // RDMA_PS_IB
@@ -433,7 +367,7 @@ const (
 	CMPortSpaceUDP   = 0x111 // RDMA_PS_UDP
 )
 
-// The enumerators RDMA_OPTION_*.
+// Of the enumerators RDMA_OPTION_*.
 const (
 	CMOptionID           = 0 // RDMA_OPTION_ID
 	CMOptionIB           = 1 // RDMA_OPTION_IB
@@ -444,22 +378,17 @@ const (
 	CMOptionIBPath       = 1 // RDMA_OPTION_IB_PATH
 )
 
-// The enumerators RDMA_MC_JOIN_FLAG_*.
+// Of the enumerators RDMA_MC_JOIN_FLAG_*.
 const (
 	CMJoinFlagFullmember         = 0 // RDMA_MC_JOIN_FLAG_FULLMEMBER
 	CMJoinFlagSendonlyFullmember = 1 // RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER
-	CMJoinFlagReserved           = 2 // RDMA_MC_JOIN_FLAG_RESERVED
 )
 
-// The enumerators IB_PATH_*.
+// Of the enumerators IB_PATH_*.
 const (
-	PathGmp            = 1  // IB_PATH_GMP
-	PathPrimary        = 2  // IB_PATH_PRIMARY
-	PathAlternate      = 4  // IB_PATH_ALTERNATE
-	PathOutbound       = 8  // IB_PATH_OUTBOUND
-	PathInbound        = 16 // IB_PATH_INBOUND
-	PathInboundReverse = 32 // IB_PATH_INBOUND_REVERSE
-	PathBidirectional  = 40 // IB_PATH_BIDIRECTIONAL
+	PathGmp           = 1  // IB_PATH_GMP
+	PathPrimary       = 2  // IB_PATH_PRIMARY
+	PathBidirectional = 40 // IB_PATH_BIDIRECTIONAL
 )
 
 // Single constants.
@@ -472,5 +401,4 @@ const (
 	AttrAsyncEventAllocFDHandle = 0          // UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE
 	CoreSupportOptionalMRAccess = 1          // IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS
 	CMABIVersion                = 4          // RDMA_USER_CM_ABI_VERSION
-	CMMaxPrivateData            = 0x100      // RDMA_MAX_PRIVATE_DATA
 )

@@ -2,133 +2,85 @@
 
 package abi
 
-// The enumerators IBV_EVENT_*.
+// Of the enumerators IBV_EVENT_*.
 const (
 	EventCQErr            = 0  // IBV_EVENT_CQ_ERR
 	EventQPFatal          = 1  // IBV_EVENT_QP_FATAL
 	EventQPReqErr         = 2  // IBV_EVENT_QP_REQ_ERR
 	EventQPAccessErr      = 3  // IBV_EVENT_QP_ACCESS_ERR
 	EventCommEst          = 4  // IBV_EVENT_COMM_EST
-	EventSQDrained        = 5  // IBV_EVENT_SQ_DRAINED
-	EventPathMig          = 6  // IBV_EVENT_PATH_MIG
-	EventPathMigErr       = 7  // IBV_EVENT_PATH_MIG_ERR
 	EventDeviceFatal      = 8  // IBV_EVENT_DEVICE_FATAL
 	EventPortActive       = 9  // IBV_EVENT_PORT_ACTIVE
 	EventPortErr          = 10 // IBV_EVENT_PORT_ERR
 	EventLIDChange        = 11 // IBV_EVENT_LID_CHANGE
 	EventPKeyChange       = 12 // IBV_EVENT_PKEY_CHANGE
-	EventSMChange         = 13 // IBV_EVENT_SM_CHANGE
-	EventSRQErr           = 14 // IBV_EVENT_SRQ_ERR
 	EventSRQLimitReached  = 15 // IBV_EVENT_SRQ_LIMIT_REACHED
 	EventQPLastWQEReached = 16 // IBV_EVENT_QP_LAST_WQE_REACHED
 	EventClientReregister = 17 // IBV_EVENT_CLIENT_REREGISTER
 	EventGIDChange        = 18 // IBV_EVENT_GID_CHANGE
-	EventWQFatal          = 19 // IBV_EVENT_WQ_FATAL
 )
 
-// The enumerators IBV_WC_*.
+// Of the enumerators IBV_WC_*.
 const (
-	WCSuccess                            = 0     // IBV_WC_SUCCESS
-	WCLocLenErr                          = 1     // IBV_WC_LOC_LEN_ERR
-	WCLocQPOpErr                         = 2     // IBV_WC_LOC_QP_OP_ERR
-	WCLocEecOpErr                        = 3     // IBV_WC_LOC_EEC_OP_ERR
-	WCLocProtErr                         = 4     // IBV_WC_LOC_PROT_ERR
-	WCWRFlushErr                         = 5     // IBV_WC_WR_FLUSH_ERR
-	WCMWBindErr                          = 6     // IBV_WC_MW_BIND_ERR
-	WCBadRespErr                         = 7     // IBV_WC_BAD_RESP_ERR
-	WCLocAccessErr                       = 8     // IBV_WC_LOC_ACCESS_ERR
-	WCRemInvReqErr                       = 9     // IBV_WC_REM_INV_REQ_ERR
-	WCRemAccessErr                       = 10    // IBV_WC_REM_ACCESS_ERR
-	WCRemOpErr                           = 11    // IBV_WC_REM_OP_ERR
-	WCRetryExcErr                        = 12    // IBV_WC_RETRY_EXC_ERR
-	WCRNRRetryExcErr                     = 13    // IBV_WC_RNR_RETRY_EXC_ERR
-	WCLocRddViolErr                      = 14    // IBV_WC_LOC_RDD_VIOL_ERR
-	WCRemInvRdReqErr                     = 15    // IBV_WC_REM_INV_RD_REQ_ERR
-	WCRemAbortErr                        = 16    // IBV_WC_REM_ABORT_ERR
-	WCInvEecnErr                         = 17    // IBV_WC_INV_EECN_ERR
-	WCInvEecStateErr                     = 18    // IBV_WC_INV_EEC_STATE_ERR
-	WCFatalErr                           = 19    // IBV_WC_FATAL_ERR
-	WCRespTimeoutErr                     = 20    // IBV_WC_RESP_TIMEOUT_ERR
-	WCGeneralErr                         = 21    // IBV_WC_GENERAL_ERR
-	WCTMErr                              = 22    // IBV_WC_TM_ERR
-	WCTMRndvIncomplete                   = 23    // IBV_WC_TM_RNDV_INCOMPLETE
-	WCSend                               = 0     // IBV_WC_SEND
-	WCRDMAWrite                          = 1     // IBV_WC_RDMA_WRITE
-	WCRDMARead                           = 2     // IBV_WC_RDMA_READ
-	WCCompSwap                           = 3     // IBV_WC_COMP_SWAP
-	WCFetchAdd                           = 4     // IBV_WC_FETCH_ADD
-	WCBindMW                             = 5     // IBV_WC_BIND_MW
-	WCLocalInv                           = 6     // IBV_WC_LOCAL_INV
-	WCTSO                                = 7     // IBV_WC_TSO
-	WCAtomicWrite                        = 9     // IBV_WC_ATOMIC_WRITE
-	WCRecv                               = 0x80  // IBV_WC_RECV
-	WCRecvRDMAWithImm                    = 0x81  // IBV_WC_RECV_RDMA_WITH_IMM
-	WCTMAdd                              = 0x82  // IBV_WC_TM_ADD
-	WCTMDel                              = 0x83  // IBV_WC_TM_DEL
-	WCTMSync                             = 0x84  // IBV_WC_TM_SYNC
-	WCTMRecv                             = 0x85  // IBV_WC_TM_RECV
-	WCTMNoTag                            = 0x86  // IBV_WC_TM_NO_TAG
-	WCDriver1                            = 0x87  // IBV_WC_DRIVER1
-	WCDriver2                            = 0x88  // IBV_WC_DRIVER2
-	WCDriver3                            = 0x89  // IBV_WC_DRIVER3
-	WCIPCsumOkShift                      = 2     // IBV_WC_IP_CSUM_OK_SHIFT
-	WCExWithByteLen                      = 1     // IBV_WC_EX_WITH_BYTE_LEN
-	WCExWithImm                          = 2     // IBV_WC_EX_WITH_IMM
-	WCExWithQPNum                        = 4     // IBV_WC_EX_WITH_QP_NUM
-	WCExWithSrcQP                        = 8     // IBV_WC_EX_WITH_SRC_QP
-	WCExWithSLID                         = 16    // IBV_WC_EX_WITH_SLID
-	WCExWithSL                           = 32    // IBV_WC_EX_WITH_SL
-	WCExWithDLIDPathBits                 = 0x40  // IBV_WC_EX_WITH_DLID_PATH_BITS
-	WCExWithCompletionTimestamp          = 0x80  // IBV_WC_EX_WITH_COMPLETION_TIMESTAMP
-	WCExWithCvlan                        = 0x100 // IBV_WC_EX_WITH_CVLAN
-	WCExWithFlowTag                      = 0x200 // IBV_WC_EX_WITH_FLOW_TAG
-	WCExWithTMInfo                       = 0x400 // IBV_WC_EX_WITH_TM_INFO
-	WCExWithCompletionTimestampWallclock = 0x800 // IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK
-	WCStandardFlags                      = 0x7f  // IBV_WC_STANDARD_FLAGS
-	WCGRH                                = 1     // IBV_WC_GRH
-	WCWithImm                            = 2     // IBV_WC_WITH_IMM
-	WCIPCsumOk                           = 4     // IBV_WC_IP_CSUM_OK
-	WCWithInv                            = 8     // IBV_WC_WITH_INV
-	WCTMSyncReq                          = 16    // IBV_WC_TM_SYNC_REQ
-	WCTMMatch                            = 32    // IBV_WC_TM_MATCH
-	WCTMDataValid                        = 0x40  // IBV_WC_TM_DATA_VALID
+	WCSuccess         = 0    // IBV_WC_SUCCESS
+	WCLocLenErr       = 1    // IBV_WC_LOC_LEN_ERR
+	WCLocQPOpErr      = 2    // IBV_WC_LOC_QP_OP_ERR
+	WCLocProtErr      = 4    // IBV_WC_LOC_PROT_ERR
+	WCWRFlushErr      = 5    // IBV_WC_WR_FLUSH_ERR
+	WCMWBindErr       = 6    // IBV_WC_MW_BIND_ERR
+	WCBadRespErr      = 7    // IBV_WC_BAD_RESP_ERR
+	WCLocAccessErr    = 8    // IBV_WC_LOC_ACCESS_ERR
+	WCRemInvReqErr    = 9    // IBV_WC_REM_INV_REQ_ERR
+	WCRemAccessErr    = 10   // IBV_WC_REM_ACCESS_ERR
+	WCRemOpErr        = 11   // IBV_WC_REM_OP_ERR
+	WCRetryExcErr     = 12   // IBV_WC_RETRY_EXC_ERR
+	WCRNRRetryExcErr  = 13   // IBV_WC_RNR_RETRY_EXC_ERR
+	WCSend            = 0    // IBV_WC_SEND
+	WCRDMAWrite       = 1    // IBV_WC_RDMA_WRITE
+	WCRDMARead        = 2    // IBV_WC_RDMA_READ
+	WCCompSwap        = 3    // IBV_WC_COMP_SWAP
+	WCFetchAdd        = 4    // IBV_WC_FETCH_ADD
+	WCBindMW          = 5    // IBV_WC_BIND_MW
+	WCLocalInv        = 6    // IBV_WC_LOCAL_INV
+	WCRecv            = 0x80 // IBV_WC_RECV
+	WCRecvRDMAWithImm = 0x81 // IBV_WC_RECV_RDMA_WITH_IMM
+	WCGRH             = 1    // IBV_WC_GRH
+	WCWithImm         = 2    // IBV_WC_WITH_IMM
 )
 
-// The enumerators IBV_QPS_*.
+// Of the enumerators IBV_QPS_*.
 const (
-	QPStateReset   = 0 // IBV_QPS_RESET
-	QPStateInit    = 1 // IBV_QPS_INIT
-	QPStateRTR     = 2 // IBV_QPS_RTR
-	QPStateRTS     = 3 // IBV_QPS_RTS
-	QPStateSQD     = 4 // IBV_QPS_SQD
-	QPStateSQE     = 5 // IBV_QPS_SQE
-	QPStateErr     = 6 // IBV_QPS_ERR
-	QPStateUnknown = 7 // IBV_QPS_UNKNOWN
+	QPStateReset = 0 // IBV_QPS_RESET
+	QPStateInit  = 1 // IBV_QPS_INIT
+	QPStateRTR   = 2 // IBV_QPS_RTR
+	QPStateRTS   = 3 // IBV_QPS_RTS
+	QPStateSQD   = 4 // IBV_QPS_SQD
+	QPStateSQE   = 5 // IBV_QPS_SQE
+	QPStateErr   = 6 // IBV_QPS_ERR
 )
 
-// The enumerators IBV_SEND_*.
+// Of the enumerators IBV_SEND_*.
 const (
-	SendFence     = 1  // IBV_SEND_FENCE
-	SendSignaled  = 2  // IBV_SEND_SIGNALED
-	SendSolicited = 4  // IBV_SEND_SOLICITED
-	SendInline    = 8  // IBV_SEND_INLINE
-	SendIPCsum    = 16 // IBV_SEND_IP_CSUM
+	SendFence     = 1 // IBV_SEND_FENCE
+	SendSignaled  = 2 // IBV_SEND_SIGNALED
+	SendSolicited = 4 // IBV_SEND_SOLICITED
+	SendInline    = 8 // IBV_SEND_INLINE
 )
 
-// The enumerators IBV_REREG_MR_CHANGE_*.
+// Of the enumerators IBV_REREG_MR_CHANGE_*.
 const (
 	ReregMRChangeTranslation = 1 // IBV_REREG_MR_CHANGE_TRANSLATION
 	ReregMRChangePD          = 2 // IBV_REREG_MR_CHANGE_PD
 	ReregMRChangeAccess      = 4 // IBV_REREG_MR_CHANGE_ACCESS
 )
 
-// The enumerators IBV_MW_TYPE_*.
+// Of the enumerators IBV_MW_TYPE_*.
 const (
 	MWType1 = 1 // IBV_MW_TYPE_1
 	MWType2 = 2 // IBV_MW_TYPE_2
 )
 
-// The enumerators RDMA_CM_EVENT_*.
+// Of the enumerators RDMA_CM_EVENT_*.
 const (
 	CMEventAddrResolved    = 0  // RDMA_CM_EVENT_ADDR_RESOLVED
 	CMEventAddrError       = 1  // RDMA_CM_EVENT_ADDR_ERROR
@@ -136,7 +88,6 @@ const (
 	CMEventRouteError      = 3  // RDMA_CM_EVENT_ROUTE_ERROR
 	CMEventConnectRequest  = 4  // RDMA_CM_EVENT_CONNECT_REQUEST
 	CMEventConnectResponse = 5  // RDMA_CM_EVENT_CONNECT_RESPONSE
-	CMEventConnectError    = 6  // RDMA_CM_EVENT_CONNECT_ERROR
 	CMEventUnreachable     = 7  // RDMA_CM_EVENT_UNREACHABLE
 	CMEventRejected        = 8  // RDMA_CM_EVENT_REJECTED
 	CMEventEstablished     = 9  // RDMA_CM_EVENT_ESTABLISHED

@@ -2,52 +2,35 @@
 
 package mlx5abi
 
-// The enumerators MLX5_QP_FLAG_*.
+// Of the enumerators MLX5_QP_FLAG_*.
 const (
-	QPFlagSignature             = 1     // MLX5_QP_FLAG_SIGNATURE
-	QPFlagScatterCQE            = 2     // MLX5_QP_FLAG_SCATTER_CQE
-	QPFlagTunnelOffloads        = 4     // MLX5_QP_FLAG_TUNNEL_OFFLOADS
-	QPFlagBfregIndex            = 8     // MLX5_QP_FLAG_BFREG_INDEX
-	QPFlagTypeDCT               = 16    // MLX5_QP_FLAG_TYPE_DCT
-	QPFlagTypeDCI               = 32    // MLX5_QP_FLAG_TYPE_DCI
-	QPFlagTirAllowSelfLbUC      = 0x40  // MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC
-	QPFlagTirAllowSelfLbMc      = 0x80  // MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC
-	QPFlagAllowScatterCQE       = 0x100 // MLX5_QP_FLAG_ALLOW_SCATTER_CQE
-	QPFlagPacketBasedCreditMode = 0x200 // MLX5_QP_FLAG_PACKET_BASED_CREDIT_MODE
-	QPFlagUARPageIndex          = 0x400 // MLX5_QP_FLAG_UAR_PAGE_INDEX
-	QPFlagDCIStream             = 0x800 // MLX5_QP_FLAG_DCI_STREAM
+	QPFlagSignature       = 1     // MLX5_QP_FLAG_SIGNATURE
+	QPFlagScatterCQE      = 2     // MLX5_QP_FLAG_SCATTER_CQE
+	QPFlagBfregIndex      = 8     // MLX5_QP_FLAG_BFREG_INDEX
+	QPFlagAllowScatterCQE = 0x100 // MLX5_QP_FLAG_ALLOW_SCATTER_CQE
+	QPFlagUARPageIndex    = 0x400 // MLX5_QP_FLAG_UAR_PAGE_INDEX
 )
 
-// The enumerators MLX5_LIB_CAP_*.
+// Of the enumerators MLX5_LIB_CAP_*.
 const (
 	LibCap4kUAR  = 1 // MLX5_LIB_CAP_4K_UAR
 	LibCapDynUAR = 2 // MLX5_LIB_CAP_DYN_UAR
 )
 
-// The enumerators MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_*.
-const (
-	AllocUcontextRespMaskCoreClockOffset = 1  // MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET
-	AllocUcontextRespMaskDumpFillMkey    = 2  // MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_DUMP_FILL_MKEY
-	AllocUcontextRespMaskECE             = 4  // MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_ECE
-	AllocUcontextRespMaskSqd2rts         = 8  // MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_SQD2RTS
-	AllocUcontextRespMaskRealTimeTs      = 16 // MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_REAL_TIME_TS
-	AllocUcontextRespMaskMkeyUpdateTag   = 32 // MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_MKEY_UPDATE_TAG
-)
-
-// The enumerators MLX5_USER_CMDS_SUPP_UHW_*.
+// Of the enumerators MLX5_USER_CMDS_SUPP_UHW_*.
 const (
 	UserCmdsSuppUHWQueryDevice = 1 // MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE
 	UserCmdsSuppUHWCreateAH    = 2 // MLX5_USER_CMDS_SUPP_UHW_CREATE_AH
 )
 
-// The enumerators MLX5_IB_CREATE_CQ_FLAGS_*.
+// Of the enumerators MLX5_IB_CREATE_CQ_FLAGS_*.
 const (
 	CreateCQFlagsCQE128bPad   = 1 // MLX5_IB_CREATE_CQ_FLAGS_CQE_128B_PAD
 	CreateCQFlagsUARPageIndex = 2 // MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX
 	CreateCQFlagsRealTimeTs   = 4 // MLX5_IB_CREATE_CQ_FLAGS_REAL_TIME_TS
 )
 
-// The enumerators MLX5_IB_MMAP_*.
+// Of the enumerators MLX5_IB_MMAP_*.
 const (
 	MmapRegularPage        = 0 // MLX5_IB_MMAP_REGULAR_PAGE
 	MmapGetContiguousPages = 1 // MLX5_IB_MMAP_GET_CONTIGUOUS_PAGES
@@ -56,10 +39,9 @@ const (
 	MmapCoreClock          = 5 // MLX5_IB_MMAP_CORE_CLOCK
 	MmapAllocWC            = 6 // MLX5_IB_MMAP_ALLOC_WC
 	MmapClockInfo          = 7 // MLX5_IB_MMAP_CLOCK_INFO
-	MmapDeviceMem          = 8 // MLX5_IB_MMAP_DEVICE_MEM
 )
 
-// The enumerators MLX5_IB_ATTR_UAR_OBJ_*.
+// Of the enumerators MLX5_IB_ATTR_UAR_OBJ_*.
 const (
 	AttrUARObjAllocHandle     = 0x1000 // MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE
 	AttrUARObjAllocType       = 0x1001 // MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE
@@ -69,13 +51,13 @@ const (
 	AttrUARObjDestroyHandle   = 0x1000 // MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE
 )
 
-// The enumerators MLX5_IB_METHOD_UAR_OBJ_*.
+// Of the enumerators MLX5_IB_METHOD_UAR_OBJ_*.
 const (
 	MethodUARObjAlloc   = 0x1000 // MLX5_IB_METHOD_UAR_OBJ_ALLOC
 	MethodUARObjDestroy = 0x1001 // MLX5_IB_METHOD_UAR_OBJ_DESTROY
 )
 
-// The enumerators MLX5_IB_UAPI_UAR_ALLOC_TYPE_*.
+// Of the enumerators MLX5_IB_UAPI_UAR_ALLOC_TYPE_*.
 const (
 	UARAllocTypeBF = 0 // MLX5_IB_UAPI_UAR_ALLOC_TYPE_BF
 	UARAllocTypeNC = 1 // MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC
@@ -86,5 +68,4 @@ const (
 	UverbsABIVersion = 1      // MLX5_IB_UVERBS_ABI_VERSION
 	ObjectUAR        = 0x1008 // MLX5_IB_OBJECT_UAR
 	AllocUctxDEVX    = 1      // MLX5_IB_ALLOC_UCTX_DEVX
-	SRQFlagSignature = 1      // MLX5_SRQ_FLAG_SIGNATURE
 )

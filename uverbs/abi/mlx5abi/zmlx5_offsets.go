@@ -39,8 +39,6 @@ var (
 	_ [64]byte  = [unsafe.Offsetof(AllocUcontextResp{}.NumDynBfregs)]byte{}
 	_ [68]byte  = [unsafe.Offsetof(AllocUcontextResp{}.DumpFillMkey)]byte{}
 	_ [72]byte  = [unsafe.Sizeof(AllocUcontextResp{})]byte{}
-	_ [0]byte   = [unsafe.Offsetof(AllocPDResp{}.PDN)]byte{}
-	_ [4]byte   = [unsafe.Sizeof(AllocPDResp{})]byte{}
 	_ [0]byte   = [unsafe.Offsetof(QueryDeviceResp{}.CompMask)]byte{}
 	_ [4]byte   = [unsafe.Offsetof(QueryDeviceResp{}.ResponseLength)]byte{}
 	_ [0]byte   = [unsafe.Offsetof(TSOCaps{}.MaxTSO)]byte{}
@@ -146,11 +144,6 @@ var (
 	_ [4]byte   = [unsafe.Offsetof(ModifyQP{}.BurstInfo)]byte{}
 	_ [12]byte  = [unsafe.Offsetof(ModifyQP{}.ECEOptions)]byte{}
 	_ [16]byte  = [unsafe.Sizeof(ModifyQP{})]byte{}
-	_ [0]byte   = [unsafe.Offsetof(ModifyQPResp{}.ResponseLength)]byte{}
-	_ [4]byte   = [unsafe.Offsetof(ModifyQPResp{}.Dctn)]byte{}
-	_ [8]byte   = [unsafe.Offsetof(ModifyQPResp{}.ECEOptions)]byte{}
-	_ [12]byte  = [unsafe.Offsetof(ModifyQPResp{}.Reserved)]byte{}
-	_ [16]byte  = [unsafe.Sizeof(ModifyQPResp{})]byte{}
 	_ [0]byte   = [unsafe.Offsetof(AllocMW{}.CompMask)]byte{}
 	_ [4]byte   = [unsafe.Offsetof(AllocMW{}.NumKlms)]byte{}
 	_ [5]byte   = [unsafe.Offsetof(AllocMW{}.Reserved1)]byte{}

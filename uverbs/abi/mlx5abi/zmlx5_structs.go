@@ -47,12 +47,6 @@ type AllocUcontextResp struct {
 	DumpFillMkey       uint32
 }
 
-// AllocPDResp mirrors struct mlx5_ib_alloc_pd_resp.
-type AllocPDResp struct {
-	_   structs.HostLayout
-	PDN uint32
-}
-
 // TSOCaps mirrors struct mlx5_ib_tso_caps.
 type TSOCaps struct {
 	_             structs.HostLayout
@@ -228,15 +222,6 @@ type ModifyQP struct {
 	CompMask   uint32
 	BurstInfo  BurstInfo
 	ECEOptions uint32
-}
-
-// ModifyQPResp mirrors struct mlx5_ib_modify_qp_resp.
-type ModifyQPResp struct {
-	_              structs.HostLayout
-	ResponseLength uint32
-	Dctn           uint32
-	ECEOptions     uint32
-	Reserved       uint32
 }
 
 // AllocMW mirrors struct mlx5_ib_alloc_mw.
