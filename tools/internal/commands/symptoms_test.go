@@ -81,7 +81,7 @@ func TestPingpongOnADroppedSLNamesTheMapping(t *testing.T) {
 func TestSimulatorsOwnErrorCQEDecodes(t *testing.T) {
 	dev := orPanic(uverbs.Open(simtest.New(t).Host(0), ""))
 	defer dev.Close()
-	pd, cq := orPanic(dev.AllocPD()), orPanic(dev.CreateCQ(uverbs.CQConfig{}))
+	pd, cq := orPanic(dev.AllocPD()), orPanic(dev.CreateCQ(uverbs.CQConfig{Depth: 8})) // it does not grow, so its first CQE starts the ring
 	qp := orPanic(pd.CreateQP(uverbs.QPConfig{SendCQ: cq}))
 	source, target := orPanic(pd.Register(make([]byte, 8), 0)), orPanic(pd.Register(make([]byte, 8), uverbs.RemoteWrite))
 	orPanic(0, target.Close())
