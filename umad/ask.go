@@ -8,7 +8,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 )
 
-// Get reads an attribute of subnet or performance management into a. What a
+// Get reads an attribute of subnet, performance or vendor management into a. What a
 // holds is sent along, which is how counters select their port. A
 // [mad.ClassPortInfo] is asked of the performance agent.
 func (p *Port) Get(ctx context.Context, from Target, a mad.Attribute, modifier uint32) error {
@@ -43,7 +43,7 @@ func (p *Port) start(ctx context.Context, to Target, method mad.Method, a mad.At
 	layout := a.Layout()
 	class := cmp.Or(layout.Class, mad.ClassPerformance)
 	switch {
-	case layout.ID == 0 || class != mad.ClassSubnet && class != mad.ClassPerformance:
+	case layout.ID == 0 || class != mad.ClassSubnet && class != mad.ClassPerformance && class != mad.ClassMellanox:
 		return nil, fmt.Errorf("%s is no attribute of subnet or performance management", layout.Name)
 	case to.LID != 0:
 	case class != mad.ClassSubnet:

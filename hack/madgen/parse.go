@@ -27,6 +27,9 @@ func (l *layout) citation() string {
 	if unicode.IsDigit(rune(l.source[0])) {
 		return "See IBA vol. 1, " + l.source + "."
 	}
+	if strings.Contains(l.source, " in ") {
+		return "See " + l.source + "."
+	}
 	return "See " + l.source + " in rdma-core's iba_types.h."
 }
 

@@ -75,6 +75,8 @@ type Port struct {
 	// Rate is this end's view of the link, and zero without one. [LinkRate] joins
 	// the views of both ends.
 	Rate Rate
+
+	vendor mad.MellanoxPortInfo // zero unless Info says QDR
 }
 
 func (p *Port) String() string { return fmt.Sprintf("%v port %d", p.Node, p.Number) }

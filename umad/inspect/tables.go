@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -42,16 +43,37 @@ func blocks(first, entries, size int) (numbers []int) {
 	return numbers
 }
 
-// readBlocks reads one attribute for each block number.
-func readBlocks[T any, P interface {
+// getBlocks adds to a batch the reading of one attribute for each block number.
+// It asks for a block when the last has come, so a silent node costs one timeout.
+func getBlocks[T any, P interface {
 	*T
 	mad.Attribute
-}](ctx context.Context, n *Node, numbers []int, modifier func(block int) uint32) ([]T, error) {
-	tables, requests := make([]T, len(numbers)), make([]request, len(numbers))
-	for i, number := range numbers {
-		requests[i] = request{P(&tables[i]), modifier(number)}
+}](batch *umad.Batch, n *Node, numbers []int, modifier func(block int) uint32, done func([]T, error)) {
+	tables, asked := make([]T, len(numbers)), 0
+	var next func(error)
+	next = func(err error) {
+		switch {
+		case err != nil:
+			done(nil, err)
+		case asked == len(numbers):
+			done(tables, nil)
+		default:
+			batch.Get(n.Target, P(&tables[asked]), modifier(numbers[asked]), next)
+			asked++
+		}
 	}
-	return tables, n.get(ctx, requests)
+	next(nil)
+}
+
+// await runs one of the functions that add to a batch, and returns its result.
+func await[T any](ctx context.Context, n *Node, get func(*umad.Batch, func(T, error))) (result T, err error) {
+	err = n.run(ctx, func(batch *umad.Batch, done func(error)) {
+		get(batch, func(got T, err error) {
+			result = got
+			done(err)
+		})
+	})
+	return result, err
 }
 
 // forwardedLIDs returns how many LIDs, from 0, the switch looks up. It drops the others (14.2.5.10).
@@ -59,16 +81,20 @@ func (n *Node) forwardedLIDs() int { return int(min(n.Switch.LinearFDBTop, ib.Ma
 
 // ReadForwarding returns, indexed by LID, the port by which a switch sends each
 // LID on, or [mad.NoPort]. LIDs past the end have no route either.
-func (n *Node) ReadForwarding(ctx context.Context) (ports []ib.Port, err error) {
+func (n *Node) ReadForwarding(ctx context.Context) ([]ib.Port, error) {
+	return await(ctx, n, n.GetForwarding)
+}
+
+// GetForwarding adds [Node.ReadForwarding] to a batch.
+func (n *Node) GetForwarding(batch *umad.Batch, done func([]ib.Port, error)) {
 	numbers := blocks(0, n.forwardedLIDs(), forwardingBlock)
-	tables, err := readBlocks[mad.LinearForwardingTable](ctx, n, numbers, func(block int) uint32 { return uint32(block) })
-	if err != nil {
-		return nil, err
-	}
-	for _, table := range tables {
-		ports = append(ports, table.Ports[:]...)
-	}
-	return ports[:n.forwardedLIDs()], nil
+	getBlocks(batch, n, numbers, func(block int) uint32 { return uint32(block) }, func(tables []mad.LinearForwardingTable, err error) {
+		ports := slices.Grow([]ib.Port(nil), len(tables)*forwardingBlock)
+		for _, table := range tables {
+			ports = append(ports, table.Ports[:]...)
+		}
+		done(ports[:min(len(ports), n.forwardedLIDs())], err)
+	})
 }
 
 // pkeys returns the length of the P_Key table. A switch's outer ports have their own (14.2.5.7).
@@ -80,17 +106,20 @@ func (p *Port) pkeys() int {
 }
 
 // ReadPKeys returns the port's P_Key table. Empty slots are zero.
-func (p *Port) ReadPKeys(ctx context.Context) (keys []ib.PKey, err error) {
-	tables, err := readBlocks[mad.PKeyTable](ctx, p.Node, p.Blocks(new(mad.PKeyTable)), func(block int) uint32 {
-		return mad.PKeyModifier(p.selector(), uint16(block))
+func (p *Port) ReadPKeys(ctx context.Context) ([]ib.PKey, error) {
+	return await(ctx, p.Node, p.GetPKeys)
+}
+
+// GetPKeys adds [Port.ReadPKeys] to a batch.
+func (p *Port) GetPKeys(batch *umad.Batch, done func([]ib.PKey, error)) {
+	modifier := func(block int) uint32 { return mad.PKeyModifier(p.selector(), uint16(block)) }
+	getBlocks(batch, p.Node, p.Blocks(new(mad.PKeyTable)), modifier, func(tables []mad.PKeyTable, err error) {
+		var keys []ib.PKey
+		for _, table := range tables {
+			keys = append(keys, table.PKeys[:]...)
+		}
+		done(keys[:min(len(keys), p.pkeys())], err)
 	})
-	if err != nil {
-		return nil, err
-	}
-	for _, table := range tables {
-		keys = append(keys, table.PKeys[:]...)
-	}
-	return keys[:p.pkeys()], nil
 }
 
 // selector is the port's number in a table's modifier. An adapter answers for
@@ -127,8 +156,8 @@ type QoS struct {
 func (p *Port) ReadQoS(ctx context.Context, in ...ib.Port) (*QoS, error) {
 	q := &QoS{DataVLs: p.Info.OperationalVLs.Count(), HighLimit: p.Info.VLHighLimit}
 	numbers := p.Blocks(new(mad.VLArbitrationTable))
-	tables, err := readBlocks[mad.VLArbitrationTable](ctx, p.Node, numbers, func(block int) uint32 {
-		return mad.VLArbModifier(p.selector(), uint8(block))
+	tables, err := await(ctx, p.Node, func(batch *umad.Batch, done func([]mad.VLArbitrationTable, error)) {
+		getBlocks(batch, p.Node, numbers, func(block int) uint32 { return mad.VLArbModifier(p.selector(), uint8(block)) }, done)
 	})
 	if err != nil {
 		return nil, err
@@ -142,16 +171,20 @@ func (p *Port) ReadQoS(ctx context.Context, in ...ib.Port) (*QoS, error) {
 	}
 	low, high := p.arbitrationEntries()
 	q.Low, q.High = q.Low[:low], q.High[:high]
-	if p.home().CapabilityMask&mad.HasSLMapping == 0 {
-		return q, nil
-	}
-	q.SLtoVL, err = readBlocks[mad.SLtoVLMappingTable](ctx, p.Node, p.inPorts(in), func(in int) uint32 {
-		return mad.SLtoVLModifier(ib.Port(in), p.selector())
-	})
+	q.SLtoVL, err = await(ctx, p.Node, func(batch *umad.Batch, done func([]mad.SLtoVLMappingTable, error)) { p.GetSLtoVL(batch, in, done) })
 	if err != nil {
 		return nil, err
 	}
 	return q, nil
+}
+
+// GetSLtoVL adds to a batch the reading of [QoS.SLtoVL] alone; see [Port.ReadQoS].
+func (p *Port) GetSLtoVL(batch *umad.Batch, in []ib.Port, done func([]mad.SLtoVLMappingTable, error)) {
+	if p.home().CapabilityMask&mad.HasSLMapping == 0 {
+		done(nil, nil)
+		return
+	}
+	getBlocks(batch, p.Node, p.inPorts(in), func(in int) uint32 { return mad.SLtoVLModifier(ib.Port(in), p.selector()) }, done)
 }
 
 func (p *Port) inPorts(given []ib.Port) (numbers []int) {

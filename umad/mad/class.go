@@ -18,6 +18,7 @@ const (
 	ClassSA          Class = 0x03
 	ClassPerformance Class = 0x04
 	ClassCM          Class = 0x07
+	ClassMellanox    Class = 0x0a // that vendor's own, with no OUI
 	FirstVendorClass Class = 0x30
 	LastVendorClass  Class = 0x4f
 	ClassDirected    Class = 0x81 // subnet management, by directed route

@@ -4,6 +4,53 @@ package mad
 
 import "github.com/doorbell-rdma/doorbell/uverbs/ib"
 
+// PortSamplesControl is the start of that attribute, up to the length of the
+// tick in which PortXmitWait counts. See IBA vol. 1, 16.1.3.2.
+type PortSamplesControl struct {
+	OpCode       uint8   `json:"op_code"`
+	PortSelect   ib.Port `json:"port_select"`
+	Tick         uint8   `json:"tick"` // a tick is Tick+1 symbol times
+	CounterWidth uint8   `json:"counter_width"`
+}
+
+// Layout implements [Attribute].
+func (*PortSamplesControl) Layout() *Layout { return &layoutPortSamplesControl }
+
+// Encode implements [Attribute].
+func (a *PortSamplesControl) Encode(b []byte) {
+	_ = b[3]
+	clear(b[:4])
+	b[0] = byte(a.OpCode)
+	b[1] = byte(a.PortSelect)
+	b[2] = byte(a.Tick)
+	b[3] = byte(a.CounterWidth) & 0x7
+}
+
+// Decode implements [Attribute].
+func (a *PortSamplesControl) Decode(b []byte) error {
+	if len(b) < 4 {
+		return layoutPortSamplesControl.short(len(b))
+	}
+	a.OpCode = uint8(b[0])
+	a.PortSelect = ib.Port(b[1])
+	a.Tick = uint8(b[2])
+	a.CounterWidth = uint8(b[3] & 0x7)
+	return nil
+}
+
+var layoutPortSamplesControl = Layout{
+	Name: "PortSamplesControl", Size: 4,
+	ID:     AttrPortSamplesControl,
+	Class:  ClassPerformance,
+	create: func() Attribute { return new(PortSamplesControl) },
+	Fields: []Field{
+		{Name: "OpCode", Offset: 0, Bits: 8, hex: true, path: []int{0}},
+		{Name: "PortSelect", Offset: 8, Bits: 8, path: []int{1}},
+		{Name: "Tick", Offset: 16, Bits: 8, path: []int{2}},
+		{Name: "CounterWidth", Offset: 29, Bits: 3, path: []int{3}},
+	},
+}
+
 // PortCounters holds a port's counters, each of which stops at its maximum.
 // A Set clears those that CounterSelect and CounterSelect2 name. See IBA vol. 1, 16.1.3.5.
 type PortCounters struct {
@@ -246,5 +293,76 @@ var layoutPortCountersExtended = Layout{
 		{Name: "VL15Dropped", Offset: 1280, Bits: 64, path: []int{22}},
 		{Name: "PortXmitWait", Offset: 1344, Bits: 64, path: []int{23}},
 		{Name: "QP1Dropped", Offset: 1408, Bits: 64, path: []int{24}},
+	},
+}
+
+// MellanoxGeneralInfo is a vendor's description of a node's firmware. Chips from
+// InfiniScale IV on give the version in the extended fields. See is4_general_info_t in rdma-core's vendstat.c.
+type MellanoxGeneralInfo struct {
+	Revision         uint16    `json:"revision"`
+	DeviceID         uint16    `json:"device_id"`
+	Uptime           uint32    `json:"uptime"`
+	Major            uint8     `json:"major"`
+	Minor            uint8     `json:"minor"`
+	SubMinor         uint8     `json:"sub_minor"`
+	PSID             [16]uint8 `json:"psid"` // names the board and its settings
+	ExtendedMajor    uint32    `json:"extended_major"`
+	ExtendedMinor    uint32    `json:"extended_minor"`
+	ExtendedSubMinor uint32    `json:"extended_sub_minor"`
+}
+
+// Layout implements [Attribute].
+func (*MellanoxGeneralInfo) Layout() *Layout { return &layoutMellanoxGeneralInfo }
+
+// Encode implements [Attribute].
+func (a *MellanoxGeneralInfo) Encode(b []byte) {
+	_ = b[87]
+	clear(b[:88])
+	wire.PutUint16(b[8:], uint16(a.Revision))
+	wire.PutUint16(b[10:], uint16(a.DeviceID))
+	wire.PutUint32(b[36:], uint32(a.Uptime))
+	b[41] = byte(a.Major)
+	b[42] = byte(a.Minor)
+	b[43] = byte(a.SubMinor)
+	copy(b[56:], a.PSID[:])
+	wire.PutUint32(b[76:], uint32(a.ExtendedMajor))
+	wire.PutUint32(b[80:], uint32(a.ExtendedMinor))
+	wire.PutUint32(b[84:], uint32(a.ExtendedSubMinor))
+}
+
+// Decode implements [Attribute].
+func (a *MellanoxGeneralInfo) Decode(b []byte) error {
+	if len(b) < 88 {
+		return layoutMellanoxGeneralInfo.short(len(b))
+	}
+	a.Revision = uint16(wire.Uint16(b[8:]))
+	a.DeviceID = uint16(wire.Uint16(b[10:]))
+	a.Uptime = uint32(wire.Uint32(b[36:]))
+	a.Major = uint8(b[41])
+	a.Minor = uint8(b[42])
+	a.SubMinor = uint8(b[43])
+	copy(a.PSID[:], b[56:])
+	a.ExtendedMajor = uint32(wire.Uint32(b[76:]))
+	a.ExtendedMinor = uint32(wire.Uint32(b[80:]))
+	a.ExtendedSubMinor = uint32(wire.Uint32(b[84:]))
+	return nil
+}
+
+var layoutMellanoxGeneralInfo = Layout{
+	Name: "MellanoxGeneralInfo", Size: 88,
+	ID:     AttrMellanoxGeneralInfo,
+	Class:  ClassMellanox,
+	create: func() Attribute { return new(MellanoxGeneralInfo) },
+	Fields: []Field{
+		{Name: "Revision", Offset: 64, Bits: 16, hex: true, path: []int{0}},
+		{Name: "DeviceID", Offset: 80, Bits: 16, hex: true, path: []int{1}},
+		{Name: "Uptime", Offset: 288, Bits: 32, path: []int{2}},
+		{Name: "Major", Offset: 328, Bits: 8, path: []int{3}},
+		{Name: "Minor", Offset: 336, Bits: 8, path: []int{4}},
+		{Name: "SubMinor", Offset: 344, Bits: 8, path: []int{5}},
+		{Name: "PSID", Offset: 448, Bits: 128, path: []int{6}},
+		{Name: "ExtendedMajor", Offset: 608, Bits: 32, path: []int{7}},
+		{Name: "ExtendedMinor", Offset: 640, Bits: 32, path: []int{8}},
+		{Name: "ExtendedSubMinor", Offset: 672, Bits: 32, path: []int{9}},
 	},
 }

@@ -35,8 +35,10 @@ const (
 	AttrVLArbRecord              AttributeID = 0x0036
 	AttrMCMemberRecord           AttributeID = 0x0038
 	AttrInformInfoRecord         AttributeID = 0x00f3
+	AttrPortSamplesControl       AttributeID = 0x0010
 	AttrPortCounters             AttributeID = 0x0012
 	AttrPortCountersExtended     AttributeID = 0x001d
+	AttrMellanoxGeneralInfo      AttributeID = 0x0017
 	AttrConnectRequest           AttributeID = 0x0010
 	AttrMessageReceiptAck        AttributeID = 0x0011
 	AttrConnectReject            AttributeID = 0x0012
@@ -80,8 +82,10 @@ var attributes = []*Layout{
 	&layoutVLArbRecord,
 	&layoutMCMemberRecord,
 	&layoutInformInfoRecord,
+	&layoutPortSamplesControl,
 	&layoutPortCounters,
 	&layoutPortCountersExtended,
+	&layoutMellanoxGeneralInfo,
 	&layoutConnectRequest,
 	&layoutMessageReceiptAck,
 	&layoutConnectReject,

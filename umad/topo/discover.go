@@ -21,51 +21,89 @@ type DiscoverConfig struct {
 // it needs no subnet manager. The local node comes first in the graph. A node
 // that answers badly, or not at all, costs a warning; only the local one must answer.
 func Discover(ctx context.Context, port *umad.Port, config DiscoverConfig) (*Graph, []Warning, error) {
+	found, err := Explore(ctx, port, config)
+	if err != nil {
+		return nil, nil, err
+	}
+	var warnings []Warning
+	for _, flaw := range found.Flaws {
+		warnings = append(warnings, Warning{Text: flaw.String()})
+	}
+	return found.Graph, warnings, nil
+}
+
+// Discovery is all that a walk of a fabric has learned.
+type Discovery struct {
+	Graph *Graph
+	Local *Port // where the walk began
+	// Ports holds what each port answered. Its node has the directed route.
+	Ports map[*Port]*inspect.Port
+	Flaws []Flaw
+}
+
+// FlawKind says what a [Flaw] has cost.
+type FlawKind string
+
+// The kinds of flaw.
+const (
+	Unread    FlawKind = "unread"    // some of the port's own node could not be read
+	LeftOut   FlawKind = "left-out"  // the node behind the port did not say who it is
+	Duplicate FlawKind = "duplicate" // the node behind the port has another's GUID, and is left out
+)
+
+// Flaw is a place where a walk could not see the whole fabric.
+type Flaw struct {
+	Kind   FlawKind
+	Port   *Port   // of which only the node counts if the kind is Unread
+	GUID   ib.GUID // the one that is a Duplicate
+	Reason string
+}
+
+func (f Flaw) String() string {
+	if f.Kind == Unread {
+		return fmt.Sprintf("%v: %s", f.Port.Node, f.Reason)
+	}
+	return fmt.Sprintf("%v: the node behind it is left out: %s", f.Port, f.Reason)
+}
+
+// Explore is [Discover] for a caller that also wants the ports' answers, as
+// package snapshot does.
+func Explore(ctx context.Context, port *umad.Port, config DiscoverConfig) (*Discovery, error) {
 	var local mad.NodeInfo
 	if err := port.Get(ctx, umad.Target{}, &local, 0); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	d := discovery{
-		batch: umad.Batch{Port: port, Window: config.Window}, progress: config.Progress, stop: stop,
-		graph: &Graph{}, byGUID: map[ib.GUID]*Node{}, byPortGUID: map[ib.GUID]*Port{}, warned: map[*Node]bool{},
-		rates: map[*Port]inspect.Rate{},
+	d := explorer{
+		Discovery: &Discovery{Graph: &Graph{}, Ports: map[*Port]*inspect.Port{}},
+		batch:     umad.Batch{Port: port, Window: config.Window}, progress: config.Progress, stop: stop,
+		byGUID: map[ib.GUID]*Node{}, byPortGUID: map[ib.GUID]*Port{}, warned: map[*Node]bool{},
 	}
-	if err := d.arrive(&local, nil, nil); err != nil {
-		return nil, nil, fmt.Errorf("%v: %w", port, err)
+	if _, err := d.arrive(&local, nil, nil); err != nil {
+		return nil, fmt.Errorf("%v: %w", port, err)
 	}
+	d.Local = d.Graph.Nodes[0].Port(local.LocalPort)
 	if err := cmp.Or(d.batch.Run(ctx), context.Cause(ctx)); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	d.settleRates()
-	var warnings []Warning
-	for _, p := range d.problems { // only now is every description known
-		warnings = append(warnings, Warning{Text: fmt.Sprintf("%v: %v", p.place, p.err)})
-	}
-	return d.graph, warnings, nil
+	return d.Discovery, nil
 }
 
-type discovery struct {
+type explorer struct {
+	*Discovery
 	batch    umad.Batch
 	progress func(int)
 	stop     context.CancelCauseFunc
 
-	graph      *Graph
 	byGUID     map[ib.GUID]*Node
 	byPortGUID map[ib.GUID]*Port
-	rates      map[*Port]inspect.Rate // as each end sees its link
 	warned     map[*Node]bool
-	problems   []problem
-}
-
-type problem struct {
-	place fmt.Stringer
-	err   error
 }
 
 // get asks a node that is already known, and warns of its first failure only.
-func (d *discovery) get(n *Node, route mad.Route, a mad.Attribute, then func()) {
+func (d *explorer) get(n *Node, route mad.Route, a mad.Attribute, then func()) {
 	d.batch.Get(umad.Target{Route: route}, a, 0, func(err error) {
 		if err == nil {
 			then()
@@ -75,46 +113,47 @@ func (d *discovery) get(n *Node, route mad.Route, a mad.Attribute, then func()) 
 	})
 }
 
-func (d *discovery) warn(n *Node, err error) {
+func (d *explorer) warn(n *Node, err error) {
 	if !d.warned[n] {
 		d.warned[n] = true
-		d.note(n, err)
+		d.Flaws = append(d.Flaws, Flaw{Kind: Unread, Port: &n.Ports[0], Reason: err.Error()})
 	}
 }
 
-// note keeps a problem for the warnings.
-func (d *discovery) note(place fmt.Stringer, err error) {
-	d.problems = append(d.problems, problem{place, err})
-}
-
 // cross finds out what is behind a port. route leads to the port's own node.
-func (d *discovery) cross(from *Port, route mad.Route) {
+func (d *explorer) cross(from *Port, route mad.Route) {
 	route = route.Via(from.Number)
 	info := new(mad.NodeInfo)
 	d.batch.Get(umad.Target{Route: route}, info, 0, func(err error) {
-		if err == nil {
-			if err = d.arrive(info, route, from); err != nil {
-				err = fmt.Errorf("route %v: %w", route, err)
-			}
-		}
 		if err != nil {
-			d.note(from, fmt.Errorf("the node behind it is left out: %w", err))
+			d.Flaws = append(d.Flaws, Flaw{Kind: LeftOut, Port: from, Reason: err.Error()})
+			return
 		}
+		duplicate, err := d.arrive(info, route, from)
+		if err == nil {
+			return
+		}
+		flaw := Flaw{LeftOut, from, duplicate, fmt.Sprintf("route %v: %v", route, err)}
+		if duplicate != 0 {
+			flaw.Kind = Duplicate
+		}
+		d.Flaws = append(d.Flaws, flaw)
 	})
 }
 
-// arrive takes in the node at the end of route, whose last hop left by from.
-func (d *discovery) arrive(info *mad.NodeInfo, route mad.Route, from *Port) error {
+// arrive takes in the node at the end of route, whose last hop left by from. If
+// it fails because a GUID is taken, it returns that GUID.
+func (d *explorer) arrive(info *mad.NodeInfo, route mad.Route, from *Port) (duplicate ib.GUID, err error) {
 	_, knownType := spellings[info.NodeType]
 	ownSwitch := from == nil && info.NodeType == ib.Switch
 	if !knownType || info.NodeGUID == 0 || info.PortGUID == 0 || info.NumPorts > maxPorts || uint8(info.LocalPort) > info.NumPorts || info.LocalPort == 0 && !ownSwitch {
-		return fmt.Errorf("malformed NodeInfo: type %v, GUIDs %v and %v, reached on port %d of %d",
+		return 0, fmt.Errorf("malformed NodeInfo: type %v, GUIDs %v and %v, reached on port %d of %d",
 			info.NodeType, info.NodeGUID, info.PortGUID, info.LocalPort, info.NumPorts)
 	}
 	n, known := d.byGUID[info.NodeGUID]
 	owner := d.byPortGUID[info.PortGUID]
 	if owner != nil && (owner.Node != n || owner.Number != info.LocalPort && n.Type != ib.Switch) {
-		return fmt.Errorf("a second port has the GUID %v", info.PortGUID)
+		return info.PortGUID, fmt.Errorf("a second port has the GUID %v", info.PortGUID)
 	}
 	if !known {
 		n = d.add(info, route)
@@ -122,30 +161,30 @@ func (d *discovery) arrive(info *mad.NodeInfo, route mad.Route, from *Port) erro
 	here := n.Port(info.LocalPort)
 	switch {
 	case from != nil && from.Peer != nil && from.Peer == here:
-		return nil // both ends were crossed at once
+		return 0, nil // both ends were crossed at once
 	case here == nil || n.Type != info.NodeType || n.NumPorts() != int(info.NumPorts):
-		return fmt.Errorf("a second node has the GUID %v", n.GUID)
+		return n.GUID, fmt.Errorf("a second node has the GUID %v", n.GUID)
 	case from != nil:
 		if err := Connect(from, here, 0, 0); err != nil { // settleRates fills in the rate
-			return fmt.Errorf("%w; two nodes may share the GUID %v", err, n.GUID)
+			return n.GUID, fmt.Errorf("%w; two nodes may share the GUID %v", err, n.GUID)
 		}
 	}
 	if n.Type != ib.Switch {
 		here.GUID, d.byPortGUID[info.PortGUID] = info.PortGUID, here
 		d.readPort(here, &inspect.Node{Target: umad.Target{Route: route}, Info: *info})
 	}
-	return nil
+	return 0, nil
 }
 
-func (d *discovery) add(info *mad.NodeInfo, route mad.Route) *Node {
-	n := d.graph.AddNode(info.NodeType, info.NodeGUID, "", int(info.NumPorts))
+func (d *explorer) add(info *mad.NodeInfo, route mad.Route) *Node {
+	n := d.Graph.AddNode(info.NodeType, info.NodeGUID, "", int(info.NumPorts))
 	n.SystemGUID, n.VendorID, n.DeviceID = info.SystemGUID, info.VendorID, info.DeviceID
 	d.byGUID[n.GUID] = n
-	if len(d.graph.Nodes) > maxNodes {
+	if len(d.Graph.Nodes) > maxNodes {
 		d.stop(fmt.Errorf("the fabric has more nodes than the %d LIDs of a subnet", maxNodes))
 	}
 	if d.progress != nil {
-		d.progress(len(d.graph.Nodes))
+		d.progress(len(d.Graph.Nodes))
 	}
 	name := new(mad.NodeDescription)
 	d.get(n, route, name, func() { n.Description = name.Description.String() })
@@ -162,34 +201,39 @@ func (d *discovery) add(info *mad.NodeInfo, route mad.Route) *Node {
 }
 
 // readPort notes a port's address and rate, and crosses its link if that is new.
-func (d *discovery) readPort(p *Port, node *inspect.Node) {
+func (d *explorer) readPort(p *Port, node *inspect.Node) {
 	node.GetPort(&d.batch, p.Number, func(found *inspect.Port, err error) {
 		if err != nil {
 			d.warn(p.Node, err)
 			return
 		}
+		d.Ports[p] = found
 		if p == p.Addressed() {
 			p.LID, p.LMC, node.Home = found.Info.LID, found.Info.LMC, found.Info
 		}
-		if p.Number == 0 || found.Info.State <= ib.PortDown {
-			return
-		}
-		d.rates[p] = found.Rate
-		if p.Peer == nil {
+		if p.Number != 0 && found.Info.State > ib.PortDown && p.Peer == nil {
 			d.cross(p, node.Target.Route)
 		}
 	})
 }
 
-func (d *discovery) settleRates() {
-	for link := range d.graph.Links() {
-		r := inspect.LinkRate(d.rates[link.A], d.rates[link.B])
+func (d *explorer) settleRates() {
+	for link := range d.Graph.Links() {
+		r := inspect.LinkRate(d.rate(link.A), d.rate(link.B))
 		if r.Gbps() == 0 {
 			d.warn(link.A.Node, fmt.Errorf("port %d has width %v and speed %v; taking 1x SDR", link.A.Number, r.Width, r.Speed))
 			r = inspect.Rate{Width: ib.Width1x, Speed: ib.SDR}
 		}
 		join(link.A, link.B, r.Width, r.Speed)
 	}
+}
+
+// rate returns one end's view of its link, which is zero if it did not answer.
+func (d *explorer) rate(p *Port) inspect.Rate {
+	if found := d.Ports[p]; found != nil {
+		return found.Rate
+	}
+	return inspect.Rate{}
 }
 
 // Routes returns a shortest directed route from a local port to each port with a

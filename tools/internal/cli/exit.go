@@ -12,6 +12,7 @@ type exitError struct {
 	code  int
 	err   error
 	usage bool
+	file  bool
 }
 
 func (e *exitError) Error() string {
@@ -31,3 +32,7 @@ func Usagef(format string, args ...any) error {
 // Exit returns an error that ends the command with this code. If err is nil,
 // nothing is printed.
 func Exit(code int, err error) error { return &exitError{code: code, err: err} }
+
+// FileError marks a failure that is about a file, so that the frame does not blame
+// a missing device for it.
+func FileError(err error) error { return &exitError{code: exitFailure, err: err, file: true} }

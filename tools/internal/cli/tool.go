@@ -94,7 +94,7 @@ func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 // suggestSimulator adds a way forward to a failure on a machine with no device.
 func suggestSimulator(err error, tool Tool, env *Env) error {
 	var exit *exitError
-	if err == nil || tool.Uses > TwoHosts || errors.As(err, &exit) && (exit.usage || exit.err == nil) {
+	if err == nil || tool.Uses > TwoHosts || errors.As(err, &exit) && (exit.usage || exit.file || exit.err == nil) {
 		return err
 	}
 	if devices, _ := env.Host.Devices(); len(devices) > 0 {

@@ -4,6 +4,7 @@ package commands
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/check"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/counters"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode"
@@ -31,6 +32,7 @@ func Root() *cobra.Command {
 		decode.Command(),
 		watch.Command(),
 		export.Command(),
+		check.Command(),
 		discover.Command(),
 		query.Command(),
 		route.Command(),

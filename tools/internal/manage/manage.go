@@ -13,6 +13,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/umad/snapshot"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -20,13 +21,25 @@ import (
 // Session is a running management command.
 type Session struct {
 	*cli.Env
-	Port *umad.Port
+	Config umad.Config // what the flags ask for
+	Port   *umad.Port
 
 	graph *topo.Graph
 }
 
 // Bind is [cli.Bind] for a command that works through one local port. check may be nil.
 func Bind(cmd *cobra.Command, check func(args []string) error, run func(context.Context, *Session) error) *cobra.Command {
+	return BindUnopened(cmd, check, func(ctx context.Context, s *Session) (err error) {
+		if s.Port, err = umad.Open(s.Host, s.Config); err != nil {
+			return err
+		}
+		defer s.Port.Close()
+		return run(ctx, s)
+	})
+}
+
+// BindUnopened is [Bind] for a command that may need no port, and opens Session.Port itself.
+func BindUnopened(cmd *cobra.Command, check func(args []string) error, run func(context.Context, *Session) error) *cobra.Command {
 	var config umad.Config
 	flags := cmd.Flags()
 	flags.StringVarP(&config.Device, "ib-dev", "d", "", "local adapter `NAME` (default: the first with a linked port)")
@@ -46,25 +59,35 @@ func Bind(cmd *cobra.Command, check func(args []string) error, run func(context.
 			return check(args)
 		},
 		Run: func(ctx context.Context, env *cli.Env, _ []string) error {
-			port, err := umad.Open(env.Host, config)
-			if err != nil {
-				return err
-			}
-			defer port.Close()
-			return run(ctx, &Session{Env: env, Port: port})
+			return run(ctx, &Session{Env: env, Config: config})
 		},
 	})
 }
 
-// Discover walks the fabric, and prints the warnings, which it also counts.
-func (s *Session) Discover(ctx context.Context) (g *topo.Graph, warnings int, err error) {
-	progress := s.Progress("discovering nodes", 0)
-	g, found, err := topo.Discover(ctx, s.Port, topo.DiscoverConfig{Progress: progress.Set})
-	progress.Done()
-	for _, w := range found {
-		s.Warnf("%v", w)
+// Snapshot reads the subnet, with a progress bar for each phase.
+func (s *Session) Snapshot(ctx context.Context, config snapshot.Config) (*snapshot.Snapshot, error) {
+	bar, shown := new(cli.Progress), ""
+	config.Progress = func(phase string, done, total int) {
+		if phase != shown {
+			bar.Done()
+			bar, shown = s.Progress(phase, total), phase
+		}
+		bar.Set(done)
 	}
-	return g, len(found), err
+	defer func() { bar.Done() }()
+	return snapshot.Read(ctx, s.Port, config)
+}
+
+// Discover reads the nodes and links, and prints a warning for each flaw, which it also counts.
+func (s *Session) Discover(ctx context.Context) (g *topo.Graph, warnings int, err error) {
+	found, err := s.Snapshot(ctx, snapshot.Config{LinksOnly: true})
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, flaw := range found.Flaws {
+		s.Warnf("%v", flaw)
+	}
+	return found.Graph, len(found.Flaws), nil
 }
 
 // NodeHelp explains a [Node] argument.

@@ -1,0 +1,96 @@
+// Package check is "doorbell check".
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
+	"github.com/doorbell-rdma/doorbell/umad/check"
+	"github.com/doorbell-rdma/doorbell/umad/snapshot"
+)
+
+type options struct {
+	save, from, against string
+	interval            time.Duration
+}
+
+// result is all that one run has found.
+type result struct {
+	subnet   *snapshot.Snapshot // nil if none was read, as on RoCE
+	plan     *snapshot.Snapshot // nil without --against
+	findings []check.Finding
+}
+
+// Command returns the command.
+func Command() *cobra.Command {
+	var o options
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Say whether the fabric is healthy, and if not, which cable",
+		Long: `Say whether the fabric is healthy, and if not, where and what to do. It does the
+work of ibdiagnet, ibqueryerrors, iblinkinfo and ibdmchk, and only reads.
+
+It checks links, addresses, managers, firmware, partitions and the routes between
+all hosts. Errors count by their rate between two readings. A cable that is
+missing looks like a port that was never used, so give the plan with --against.
+
+The exit code is 1 if there is an error or a warning.`,
+		Example: `  doorbell check --save good.json
+  doorbell check --against good.json
+  doorbell check --topology fattree:4 --fault slow=edge-0-0:3`,
+		Args: cobra.NoArgs,
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.against, "against", "", "report how the fabric differs from the plan in `FILE`, a snapshot or any topology")
+	flags.StringVar(&o.save, "save", "", "keep a snapshot of the fabric in `FILE`")
+	flags.StringVar(&o.from, "from", "", "check the snapshot in `FILE`, and send nothing")
+	flags.DurationVar(&o.interval, "interval", time.Second, "the `TIME` between the two readings of the counters")
+	return manage.BindUnopened(cmd, func([]string) error { return o.vet(cmd) }, o.run)
+}
+
+func (o *options) vet(cmd *cobra.Command) error {
+	if o.interval <= 0 {
+		return errors.New("--interval must be above zero")
+	}
+	for _, live := range []string{"sim", "topology", "interval", "ib-dev", "ib-port"} {
+		if o.from != "" && cmd.Flags().Changed(live) {
+			return fmt.Errorf("--from checks a file, and --%s is for a fabric; give one of them", live)
+		}
+	}
+	return cli.RefuseEmpty(cmd.Flags(), "against", "save", "from")
+}
+
+func (o *options) run(ctx context.Context, s *manage.Session) (err error) {
+	var r result
+	if o.against != "" { // first, so that a wrong name costs no reading
+		if r.plan, err = load(s, o.against); err != nil {
+			return cli.FileError(fmt.Errorf("--against: %w", err))
+		}
+	}
+	if o.from != "" {
+		err = o.readFile(s, &r)
+	} else {
+		err = o.readFabric(ctx, s, &r)
+	}
+	if err != nil {
+		return err
+	}
+	if r.subnet != nil {
+		r.findings = append(r.findings, check.Fabric(r.subnet, r.plan)...)
+	}
+	check.Sort(r.findings)
+
+	if err := errors.Join(r.print(s.Env), o.keep(&r)); err != nil {
+		return cli.FileError(err)
+	}
+	if !check.OK(r.findings) {
+		return cli.Exit(1, nil)
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/doorbell-rdma/doorbell/umad"
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
+)
+
+// Config tunes [Read]. The zero value reads everything.
+type Config struct {
+	// LinksOnly stops after the nodes, the links and the state of the ports.
+	LinksOnly bool
+	// Interval is the least time between the two readings of the counters; by default a second.
+	Interval time.Duration
+	// Window is the most requests in flight; by default 8.
+	Window int
+	// Progress, unless nil, follows the phases. A total of zero is not known.
+	Progress func(phase string, done, total int)
+}
+
+// reader holds what [Read] needs and a snapshot does not keep.
+type reader struct {
+	*Snapshot
+	config Config
+	local  *umad.Port
+	batch  *umad.Batch
+	live   map[*topo.Port]*inspect.Port
+	failed map[*topo.Node]bool // and so is asked for no further table
+}
+
+// Read takes a snapshot of the subnet behind a port. It asks for each block of a
+// table once. Tables go by directed route, so they need no subnet manager and no
+// working routes. Whatever another node fails to answer is noted in the snapshot;
+// Read fails only if the local adapter does, or ctx ends.
+func Read(ctx context.Context, local *umad.Port, config Config) (*Snapshot, error) {
+	if config.Progress == nil {
+		config.Progress = func(string, int, int) {}
+	}
+	taken := time.Now()
+	found, err := topo.Explore(ctx, local, topo.DiscoverConfig{
+		Window: config.Window, Progress: func(nodes int) { config.Progress("discovering nodes", nodes, 0) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	s := newSnapshot(found.Graph)
+	s.Taken, s.Local, s.Flaws = taken, found.Local, found.Flaws
+	for at, p := range found.Ports {
+		p.Info.MKey = 0
+		s.Ports[at] = &Port{Info: p.Info, Supported: p.Supported(), Enabled: p.Enabled()}
+	}
+	if config.LinksOnly {
+		return s, nil
+	}
+
+	r := &reader{s, config, local, &umad.Batch{Port: local, Window: config.Window}, found.Ports, map[*topo.Node]bool{}}
+	for _, flaw := range s.Flaws {
+		if flaw.Kind == topo.Unread {
+			r.failed[flaw.Port.Node] = true
+		}
+	}
+	for _, phase := range []func(context.Context) error{r.readTables, r.readLoopLanes, r.readRates, r.readTicks, r.readFirmware, r.nameSilentNodes} {
+		if err := phase(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return s, context.Cause(ctx)
+}
+
+// readRates reads the counters twice.
+func (r *reader) readRates(ctx context.Context) error {
+	meter, routes := &inspect.Meter{Port: r.local, Window: r.config.Window}, r.Routes()
+	wait := time.NewTimer(cmp.Or(r.config.Interval, time.Second))
+	defer wait.Stop()
+	if err := r.readCounters(ctx, meter, routes, "reading counters", r.config.Progress); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-wait.C:
+	}
+	return r.readCounters(ctx, meter, routes, "reading counters again", r.config.Progress)
+}
