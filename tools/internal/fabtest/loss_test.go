@@ -35,7 +35,6 @@ func withLoss(t *testing.T, topology, line string, which sim.Packets, nth int) (
 		client := clitest.Process{Local: fabric.Host(0)}.Run(t, fabtest.Command(), strings.Fields(line+" host1")...)
 		serving.Wait()
 		took, lost = time.Since(start), drop.Hits() > 0
-		time.Sleep(time.Minute) // a stream may go on closing in the background
 		if client.Code != 0 || server.Code != 0 {
 			t.Errorf("packet %d was lost:\nclient: %s\nserver: %s", nth, client.Stderr, server.Stderr)
 		}

@@ -176,4 +176,8 @@ func (s *Session) Close() {
 	close(s.closing)
 	_ = s.conn.Close() // every verdict has been heard, or is known to be lost
 	<-s.ended
+	// A stream that was closed during a Read finishes in the background, and the process may be about to exit.
+	ctx, cancel := context.WithTimeout(context.Background(), firstPatience)
+	defer cancel()
+	_ = cm.Flush(ctx, s.host)
 }
