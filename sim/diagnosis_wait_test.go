@@ -42,11 +42,11 @@ func TestWaitThatGetsNothingIsExplained(t *testing.T) {
 			check(t, a.QP.Write(1, uverbs.Unsignaled, b.MR.Remote(), a.MR.Slice(0, 8)))
 			return a.CQ
 		}},
-		{"a CQ that no QP uses", sim.CauseWrongCQ, "went to CQ 0x000400, made at", func(t *testing.T, a, b *simtest.Peer) *uverbs.CQ {
+		{"a CQ that no QP uses", sim.CauseWrongCQ, "since CQ 0x000400, made at", func(t *testing.T, a, b *simtest.Peer) *uverbs.CQ {
 			check(t, a.QP.Write(1, 0, b.MR.Remote(), a.MR.Slice(0, 8)))
 			return got(a.Device.CreateCQ(uverbs.CQConfig{}))
 		}},
-		{"the send CQ, for a receive", sim.CauseWrongCQ, "which holds 1", func(t *testing.T, a, b *simtest.Peer) *uverbs.CQ {
+		{"the send CQ, for a receive", sim.CauseWrongCQ, "holds 1 and has the completions of RC QP 0x000101", func(t *testing.T, a, b *simtest.Peer) *uverbs.CQ {
 			near := got(a.PD.CreateQP(uverbs.QPConfig{SendCQ: a.CQ, RecvCQ: got(a.Device.CreateCQ(uverbs.CQConfig{}))}))
 			far := got(b.PD.CreateQP(uverbs.QPConfig{SendCQ: b.CQ}))
 			simtest.Connect(t, near, far, uverbs.ConnectConfig{})

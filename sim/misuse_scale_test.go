@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"testing"
@@ -29,12 +30,17 @@ func crowd(t testing.TB, a, b *simtest.Peer, connections int) {
 }
 
 // roundTrip sends a message each way, and sleeps for every completion.
-func roundTrip(t testing.TB, a, b *simtest.Peer) {
+func roundTrip(ctx context.Context, a, b *simtest.Peer) (err error) {
 	for _, ends := range [][2]*simtest.Peer{{a, b}, {b, a}} {
 		from, to := ends[0], ends[1]
-		check(t, errors.Join(to.QP.Recv(0, to.MR.Slice(0, 8)), from.QP.Send(0, 0, from.MR.Slice(0, 8))))
-		check(t, errors.Join(simtest.Wait(t, to.CQ).Err(), simtest.Wait(t, from.CQ).Err()))
+		err = errors.Join(err, to.QP.Recv(0, to.MR.Slice(0, 8)), from.QP.Send(0, 0, from.MR.Slice(0, 8)))
+		for _, cq := range []*uverbs.CQ{to.CQ, from.CQ} {
+			var done [1]uverbs.Completion
+			_, waitErr := cq.Wait(ctx, done[:])
+			err = errors.Join(err, waitErr, done[0].Err())
+		}
 	}
+	return err
 }
 
 func TestChecksCostTheSameAtAnyNumberOfConnections(t *testing.T) {
@@ -45,7 +51,7 @@ func TestChecksCostTheSameAtAnyNumberOfConnections(t *testing.T) {
 			crowd(t, a, b, connections)
 			for range 2 { // the first time catches up with the crowd
 				before := f.Looks()
-				roundTrip(t, a, b)
+				check(t, roundTrip(t.Context(), a, b))
 				(&peer{t: t, cq: a.CQ}).waitsInVain(time.Minute)
 				check(t, got(a.PD.Register(make([]byte, 8), 0)).Close())
 				check(t, got(a.Device.CreateCQ(uverbs.CQConfig{})).Close())
@@ -68,7 +74,9 @@ func BenchmarkChecks(b *testing.B) {
 				near, far := simtest.Pair(b, f)
 				crowd(b, near, far, connections)
 				for b.Loop() {
-					roundTrip(b, near, far)
+					if err := roundTrip(b.Context(), near, far); err != nil {
+						b.Fatal(err)
+					}
 				}
 			})
 		}

@@ -96,7 +96,8 @@ func panicking() bool {
 	var stack [32]uintptr
 	for frames, more := runtime.CallersFrames(stack[:runtime.Callers(0, stack[:])]), true; more; {
 		var frame runtime.Frame
-		if frame, more = frames.Next(); frame.Function == "runtime.gopanic" {
+		frame, more = frames.Next()
+		if frame.Function == "runtime.gopanic" {
 			return true
 		}
 	}

@@ -189,7 +189,8 @@ func (c *Clock) setPacing(pacing bool) {
 	if c.pace == nil {
 		c.pace = time.NewTimer(never)
 	}
-	if c.pace.Stop(); c.alarm != nil {
+	c.pace.Stop()
+	if c.alarm != nil {
 		c.alarm.Stop()
 	}
 	c.pacing, c.alarmAt = pacing, never
@@ -208,7 +209,8 @@ func (c *Clock) ring() {
 		return
 	}
 	var nobody Signal
-	if c.run(&nobody); len(c.events) > 0 {
+	c.run(&nobody)
+	if len(c.events) > 0 {
 		c.ringBy(c.goNow())
 	}
 }

@@ -82,8 +82,9 @@ func explainPlainWrite(q inspect.QP) explanation {
 }
 
 func explainWrongCQ(full *misuse.CQ, q inspect.QP) explanation {
-	return explanation{cause: WrongCQ, got: uint64(full.Held()), text: fmt.Sprintf(
-		"it may be the wrong CQ, since the completions of %s went to %s which holds %d", nameQP(q), strings.TrimSuffix(madeAt(nameCQ(full.Number), full.Origin), ",")+",", full.Held())}
+	held := full.Held()
+	return explanation{cause: WrongCQ, got: uint64(held), text: fmt.Sprintf(
+		"it may be the wrong CQ, since %s holds %d and has the completions of %s", madeAt(nameCQ(full.Number), full.Origin), held, nameQP(q))}
 }
 
 // StoppedTime returns the finding for a synctest bubble in which goroutines wait for a mutex at those lines.
