@@ -4,6 +4,10 @@ import "github.com/doorbell-rdma/doorbell/sim/internal/diagnosis"
 
 // Cause is why an operation went wrong. Later versions may add causes. The
 // comments say what a [Finding]'s Got and Want hold.
+//
+// The causes come in five groups, and the documentation of any member shows its
+// group: the network ([CauseLinkDown]), a queue pair ([CauseNoReceive]), a memory
+// key ([CauseStaleKey]), a wait ([CauseWrongCQ]) and misuse ([CauseBufferChanged]).
 type Cause string
 
 // Causes in the network.
