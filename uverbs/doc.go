@@ -3,13 +3,14 @@
 //
 // [Open] a [Device]; make a [PD], register memory as an [MR], and create a [CQ]
 // and a [QP]; swap [Endpoint]s with the peer and [QP.Connect]; then post work
-// and take its [Completion]s from the CQ. Every config struct works when zero.
+// and take its [Completion]s from the CQ. A QP needs its SendCQ; every other
+// field of those configs has a default.
 //
 // # Owners
 //
 // One goroutine at a time owns a QP's send queue, its receive queue, an SRQ or a
 // CQ, and the owners may differ. Everything else, Close included, is safe for
-// concurrent use. On mlx5, posting and polling take no lock, allocate nothing
+// concurrent use. On mlx5, the usual post and poll take no lock, allocate nothing
 // and make no system call. A posted buffer belongs to the adapter until its
 // completion has been polled.
 //
