@@ -17,19 +17,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/sim/packet"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/capture"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/text"
 )
 
-var qpTypes = map[string]mlx.Transport{"rc": mlx.RC, "uc": mlx.UC, "ud": mlx.UD, "eth": mlx.RawPacket}
-
 type options struct {
-	kind    kind
-	file    string
-	qpType  string
-	receive bool
-	verbose bool
+	text.Options
+	file string
 }
 
 // Command returns the command.
@@ -49,19 +46,19 @@ With no kind given, each record says which was assumed, and why.`,
   doorbell decode -v traffic.pcap`,
 		Args: cobra.MaximumNArgs(2),
 	}
-	cmd.Flags().StringVar(&o.qpType, "qp-type", "", "read WQEs as those of this `TYPE` of QP: rc, uc, ud or eth")
-	cmd.Flags().BoolVar(&o.receive, "receive", false, "read WQEs as those of a receive queue")
-	cmd.Flags().BoolVarP(&o.verbose, "verbose", "v", false, "show every field of a capture's packets, and every entry of a dumped queue")
+	cmd.Flags().StringVar(&o.QPType, "qp-type", "", "read WQEs as those of this `TYPE` of QP: rc, uc, ud or eth")
+	cmd.Flags().BoolVar(&o.Receive, "receive", false, "read WQEs as those of a receive queue")
+	cmd.Flags().BoolVarP(&o.Verbose, "verbose", "v", false, "show every field of a capture's packets, and every entry of a dumped queue")
 	return cli.Bind(cmd, cli.Tool{Uses: cli.NoHost, JSON: true, Check: o.check, Run: o.run})
 }
 
 func (o *options) check(args []string) error {
-	o.qpType = strings.ToLower(o.qpType)
-	if _, ok := qpTypes[o.qpType]; !ok && o.qpType != "" {
-		return fmt.Errorf("--qp-type %q is none of %s", o.qpType, strings.Join(slices.Sorted(maps.Keys(qpTypes)), ", "))
+	o.QPType = strings.ToLower(o.QPType)
+	if _, ok := text.QPTypes[o.QPType]; !ok && o.QPType != "" {
+		return fmt.Errorf("--qp-type %q is none of %s", o.QPType, strings.Join(slices.Sorted(maps.Keys(text.QPTypes)), ", "))
 	}
-	if len(args) > 0 && slices.Contains([]kind{kindWQE, kindCQE, kindMAD, kindPacket}, kind(strings.ToLower(args[0]))) {
-		o.kind, args = kind(strings.ToLower(args[0])), args[1:]
+	if len(args) > 0 && slices.Contains([]record.Kind{record.WQE, record.CQE, record.MAD, record.Packet}, record.Kind(strings.ToLower(args[0]))) {
+		o.Kind, args = record.Kind(strings.ToLower(args[0])), args[1:]
 	}
 	switch len(args) {
 	case 2:
@@ -69,8 +66,8 @@ func (o *options) check(args []string) error {
 	case 1:
 		o.file = args[0]
 	}
-	if o.receive {
-		o.kind = cmp.Or(o.kind, kindWQE)
+	if o.Receive {
+		o.Kind = cmp.Or(o.Kind, record.WQE)
 	}
 	return nil
 }
@@ -88,7 +85,7 @@ func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
 		env.Notef("Paste a dump, then press Ctrl-D.")
 	}
 
-	out := newPrinter(env)
+	out := record.NewPrinter(env)
 	faults := o.decode(bufio.NewReaderSize(flushingReader{interruptible(ctx, input), out}, 64<<10), out)
 	var err error
 	for _, fault := range faults {
@@ -96,10 +93,10 @@ func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
 			err = errors.Join(err, fmt.Errorf("%s: %w", name, fault))
 		}
 	}
-	return errors.Join(err, out.close(err == nil))
+	return errors.Join(err, out.Close(err == nil))
 }
 
-func (o *options) decode(input *bufio.Reader, out *printer) []error {
+func (o *options) decode(input *bufio.Reader, out *record.Printer) []error {
 	if start, _ := input.Peek(2); string(start) == "\x1f\x8b" { // a rotated log, or a capture
 		unzipped, err := gzip.NewReader(input)
 		if err != nil {
@@ -108,20 +105,20 @@ func (o *options) decode(input *bufio.Reader, out *printer) []error {
 		input = bufio.NewReader(unzipped)
 	}
 	if start, _ := input.Peek(4); packet.IsCapture(start) {
-		return []error{o.listCapture(input, out)}
+		return []error{capture.List(input, o.Kind, o.Verbose, out)}
 	}
-	return (&textDecoder{options: o, out: out}).read(input)
+	return text.Read(input, o.Options, out.Print)
 }
 
 // flushingReader shows what has been decoded before it waits for more, since
 // the input may be a log or a capture that is still growing.
 type flushingReader struct {
 	io.Reader
-	out *printer
+	out *record.Printer
 }
 
 func (r flushingReader) Read(p []byte) (int, error) {
-	_ = r.out.w.Flush() // the buffer keeps its error for the next record
+	r.out.Flush()
 	return r.Reader.Read(p)
 }
 

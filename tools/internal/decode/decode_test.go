@@ -20,10 +20,11 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/packet"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 )
 
-const capture = "../../../sim/packet/testdata/rocev2.pcap"
+const captureFile = "../../../sim/packet/testdata/rocev2.pcap"
 
 func sample(t testing.TB, name string) string {
 	text, err := os.ReadFile(filepath.Join("testdata", name))
@@ -37,9 +38,9 @@ func run(t *testing.T, input string, args ...string) clitest.Result {
 	return clitest.Process{Stdin: input}.Run(t, Command(), args...)
 }
 
-func records(t *testing.T, input string, want int, args ...string) []record {
+func records(t *testing.T, input string, want int, args ...string) []record.Record {
 	t.Helper()
-	var out struct{ Records []record }
+	var out struct{ Records []record.Record }
 	run(t, input, append(args, "--json")...).JSON(&out)
 	if len(out.Records) != want {
 		t.Fatalf("%d records, want %d: %+v", len(out.Records), want, out.Records)
@@ -48,14 +49,14 @@ func records(t *testing.T, input string, want int, args ...string) []record {
 }
 
 // expect checks fields by their numbers, or by a part of their text.
-func expect(t *testing.T, r record, name string, want map[string]any) {
+func expect(t *testing.T, r record.Record, name string, want map[string]any) {
 	t.Helper()
-	i := slices.IndexFunc(r.Sections, func(s section) bool { return s.Name == name })
+	i := slices.IndexFunc(r.Sections, func(s record.Section) bool { return s.Name == name })
 	if i < 0 {
 		t.Fatalf("no section %s in %+v", name, r)
 	}
 	for fieldName, value := range want {
-		j := slices.IndexFunc(r.Sections[i].Fields, func(f field) bool { return f.Name == fieldName })
+		j := slices.IndexFunc(r.Sections[i].Fields, func(f record.Field) bool { return f.Name == fieldName })
 		if j < 0 {
 			t.Fatalf("no field %s in %+v", fieldName, r.Sections[i])
 		}
@@ -242,13 +243,13 @@ func (p *quietPipe) Read([]byte) (int, error) {
 }
 
 func TestLiveCaptureIsShownAsItComes(t *testing.T) {
-	file, err := os.Open(capture)
+	file, err := os.Open(captureFile)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer file.Close()
 	pipe := &quietPipe{shown: new(strings.Builder)}
-	out := newPrinter(&cli.Env{Stdout: pipe.shown})
+	out := record.NewPrinter(&cli.Env{Stdout: pipe.shown})
 	faults := new(options).decode(bufio.NewReader(flushingReader{io.MultiReader(file, pipe), out}), out)
 	if errors.Join(faults...) != nil || pipe.lines != 102 {
 		t.Errorf("%d of 102 packets were shown before the wait: %v", pipe.lines, faults)
@@ -260,11 +261,11 @@ func TestReceiveWQE(t *testing.T) {
 }
 
 func TestCapture(t *testing.T) {
-	lines := strings.Split(strings.TrimSpace(run(t, "", capture).OK()), "\n")
+	lines := strings.Split(strings.TrimSpace(run(t, "", captureFile).OK()), "\n")
 	if len(lines) != 102 || !strings.Contains(lines[28], "RNR NAK") || strings.Contains(strings.Join(lines, ""), "bad CRC") {
 		t.Errorf("%d lines:\n%s", len(lines), strings.Join(lines, "\n"))
 	}
-	file, err := os.ReadFile(capture)
+	file, err := os.ReadFile(captureFile)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -48,6 +48,11 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cause) }
 
+// Refuse returns an [Error] for a line.
+func Refuse(line int, format string, args ...any) error {
+	return &Error{line, fmt.Sprintf(format, args...)}
+}
+
 // Handler receives the parts of a text, in order. An error stops the reading.
 type Handler interface {
 	// Text takes a line that is no dump, with single spaces between its words.

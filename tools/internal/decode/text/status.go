@@ -1,4 +1,4 @@
-package decode
+package text
 
 import (
 	"fmt"
@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
 )
 
 // How libraries and tools word a failed completion in their logs.
@@ -38,7 +39,7 @@ func findNumber(pattern *regexp.Regexp, text string) (n uint32, ok bool) {
 }
 
 // parseStatus reads a log line that reports a failed completion, or returns nil.
-func parseStatus(line int, text string) *record {
+func parseStatus(line int, text string) *record.Record {
 	text = strings.ToLower(text)
 	if !mentions(text, "vend", "syndrom", "failed status", "completion", "wc", "cqe", "wr_id") {
 		return nil
@@ -49,12 +50,12 @@ func parseStatus(line int, text string) *record {
 		return nil
 	}
 
-	var f *failure
+	var f *record.Failure
 	if n, ok := findNumber(syndromePattern, text); ok && n <= 0xff && mlx.Syndrome(n).Status() != mlx.GeneralError {
-		f = explain(mlx.Syndrome(n).Status())
+		f = record.Explain(mlx.Syndrome(n).Status())
 		f.Syndrome = new(uint8(n))
 	} else if n, ok := findNumber(statusPattern, text); ok && n > 0 && n <= uint32(mlx.GeneralError) {
-		f = explain(mlx.Status(n))
+		f = record.Explain(mlx.Status(n))
 	} else {
 		return nil
 	}
@@ -63,5 +64,5 @@ func parseStatus(line int, text string) *record {
 		f.Vendor = &vendor
 		summary += fmt.Sprintf(", vendor 0x%02x", vendor)
 	}
-	return &record{Kind: kindStatus, Line: line, Summary: summary, Failure: f}
+	return &record.Record{Kind: record.Status, Line: line, Summary: summary, Failure: f}
 }

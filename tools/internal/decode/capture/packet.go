@@ -1,4 +1,5 @@
-package decode
+// Package capture decodes packets, from capture files and from hex dumps.
+package capture
 
 import (
 	"fmt"
@@ -9,11 +10,13 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/packet"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/hexdump"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
 )
 
-func (o *options) listCapture(file io.Reader, out *printer) error {
-	if o.kind == kindWQE || o.kind == kindCQE {
-		return fmt.Errorf("this is a capture, which holds packets and no %s", o.kind.title())
+// List prints the packets of a capture, or only its MADs.
+func List(file io.Reader, kind record.Kind, verbose bool, out *record.Printer) error {
+	if kind == record.WQE || kind == record.CQE {
+		return fmt.Errorf("this is a capture, which holds packets and no %s", kind.Title())
 	}
 	number := 0
 	for frame, err := range packet.Read(file) {
@@ -22,12 +25,12 @@ func (o *options) listCapture(file io.Reader, out *printer) error {
 		}
 		number++
 		p := frame.Decode()
-		if o.kind == kindMAD && p.Layer(packet.LayerTypeMAD) == nil {
+		if kind == record.MAD && p.Layer(packet.LayerTypeMAD) == nil {
 			continue
 		}
-		r := packetRecord(p, o.verbose || out.json != nil)
+		r := packetRecord(p, verbose || out.IsJSON())
 		r.Frame, r.Time = number, frame.Time
-		if err := out.print(r); err != nil {
+		if err := out.Print(r); err != nil {
 			return err
 		}
 	}
@@ -51,47 +54,49 @@ func decodeBytes(b []byte) gopacket.Packet {
 	return nil
 }
 
-func looksLikePacket(b []byte) bool { return decodeBytes(b) != nil }
+// IsPacket reports whether b is an InfiniBand or RoCE packet.
+func IsPacket(b []byte) bool { return decodeBytes(b) != nil }
 
-func decodePacket(dump hexdump.Dump) ([]record, error) {
+// DecodeDump decodes a packet that was dumped as hex.
+func DecodeDump(dump hexdump.Dump) ([]record.Record, error) {
 	p := decodeBytes(dump.Bytes)
 	if p == nil {
 		p = packet.Frame{First: packet.LayerTypeLRH, Data: dump.Bytes}.Decode()
 	}
 	switch {
 	case p.Metadata().Truncated:
-		return nil, refuse(dump.LastLine, "the dump ends inside a packet that begins with %v, after %d bytes", p.Layers()[0].LayerType(), len(dump.Bytes))
+		return nil, hexdump.Refuse(dump.LastLine, "the dump ends inside a packet that begins with %v, after %d bytes", p.Layers()[0].LayerType(), len(dump.Bytes))
 	case p.Layer(packet.LayerTypeBTH) == nil || p.ErrorLayer() != nil:
-		return nil, refuse(dump.Line, "these %d bytes are no InfiniBand or RoCE packet", len(dump.Bytes))
+		return nil, hexdump.Refuse(dump.Line, "these %d bytes are no InfiniBand or RoCE packet", len(dump.Bytes))
 	}
 	r := packetRecord(p, true)
 	r.Line = dump.Line
-	return []record{r}, nil
+	return []record.Record{r}, nil
 }
 
-func packetRecord(p gopacket.Packet, withFields bool) record {
-	r := record{Kind: kindPacket, Summary: packet.Summary(p)}
+func packetRecord(p gopacket.Packet, withFields bool) record.Record {
+	r := record.Record{Kind: record.Packet, Summary: packet.Summary(p)}
 	if err := packet.Verify(p); err != nil {
 		r.Summary += fmt.Sprintf(", %v", err)
 	}
 	if !withFields {
 		return r
 	}
-	at, crcs := 0, section{Name: "CRC"}
+	at, crcs := 0, record.Section{Name: "CRC"}
 	for _, layer := range p.Layers() {
 		end := at + len(layer.LayerContents())
 		if end > len(p.Data()) || layer == p.ErrorLayer() {
 			break
 		}
-		s := section{Name: layer.LayerType().String()}
+		s := record.Section{Name: layer.LayerType().String()}
 		for _, f := range layerFields(layer) {
 			if 8*at+f.Offset+f.Bits <= 8*end {
-				s.Fields = append(s.Fields, newField(p.Data(), f.Name, 8*at+f.Offset, f.Bits, f.Text))
+				s.Fields = append(s.Fields, record.NewField(p.Data(), f.Name, 8*at+f.Offset, f.Bits, f.Text))
 			}
 		}
 		switch h := layer.(type) {
 		case packet.MAD:
-			parts, _ := madSections(p.Data(), at, end) // the summary says if it is short
+			parts, _ := record.MADSections(p.Data(), at, end) // the summary says if it is short
 			r.Sections = append(r.Sections, parts...)
 		case *packet.BTH:
 			crcs.Fields = crcFields(p, end+len(h.LayerPayload())+int(h.Pad))
@@ -107,15 +112,15 @@ func packetRecord(p gopacket.Packet, withFields bool) record {
 	return r
 }
 
-func crcFields(p gopacket.Packet, at int) (fields []field) {
+func crcFields(p gopacket.Packet, at int) (fields []record.Field) {
 	data := p.Data()
 	if p.Metadata().Truncated || at+4 > len(data) {
 		return nil
 	}
-	fields = append(fields, newField(data, "ICRC", 8*at, 32, fmt.Sprintf("%#x", data[at:at+4])))
+	fields = append(fields, record.NewField(data, "ICRC", 8*at, 32, fmt.Sprintf("%#x", data[at:at+4])))
 	at += 4
 	if p.Layer(packet.LayerTypeLRH) != nil && at+2 <= len(data) {
-		fields = append(fields, newField(data, "VCRC", 8*at, 16, fmt.Sprintf("%#x", data[at:at+2])))
+		fields = append(fields, record.NewField(data, "VCRC", 8*at, 16, fmt.Sprintf("%#x", data[at:at+2])))
 	}
 	return fields
 }

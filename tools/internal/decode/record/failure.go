@@ -1,9 +1,9 @@
-package decode
+package record
 
 import "github.com/doorbell-rdma/doorbell/mlx"
 
-// failure explains an error completion.
-type failure struct {
+// Failure explains an error completion.
+type Failure struct {
 	Status   uint8    `json:"status"` // as in enum ibv_wc_status
 	Name     string   `json:"name"`
 	Syndrome *uint8   `json:"syndrome,omitempty"`
@@ -12,8 +12,9 @@ type failure struct {
 	Causes   []string `json:"causes,omitempty"`
 }
 
-func explain(status mlx.Status) *failure {
-	f := failure{Status: uint8(status), Name: status.String(), Meaning: "The adapter gives no more exact reason."}
+// Explain says what a status means.
+func Explain(status mlx.Status) *Failure {
+	f := Failure{Status: uint8(status), Name: status.String(), Meaning: "The adapter gives no more exact reason."}
 	if text, ok := explanations[status]; ok {
 		f.Meaning, f.Causes = text[0], text[1:]
 	}

@@ -1,4 +1,4 @@
-package decode
+package text
 
 import (
 	"bytes"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/hexdump"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
 )
 
 const (
@@ -44,12 +45,12 @@ func remember(seen *map[request]sighting, r request, s sighting) {
 
 func isZero(b []byte) bool { return len(bytes.TrimLeft(b, "\x00")) == 0 }
 
-func sections(entry []byte, segments []mlx.Segment) []section {
-	var all []section
+func sections(entry []byte, segments []mlx.Segment) []record.Section {
+	var all []record.Section
 	for _, segment := range segments {
-		s := section{Name: segment.Name}
+		s := record.Section{Name: segment.Name}
 		for _, f := range segment.Fields {
-			s.Fields = append(s.Fields, newField(entry, f.Name, f.Offset, f.Bits, f.Text))
+			s.Fields = append(s.Fields, record.NewField(entry, f.Name, f.Offset, f.Bits, f.Text))
 		}
 		all = append(all, s)
 	}
@@ -64,9 +65,9 @@ func looksLikeCQE(b []byte) bool {
 	return c.Opcode() == mlx.CQEInvalid || c.QPN() != 0 && (c.Failed() || c.Opcode() <= mlx.CQERecvInv)
 }
 
-func (d *textDecoder) decodeCQEs(dump hexdump.Dump) ([]record, error) {
+func (d *decoder) decodeCQEs(dump hexdump.Dump) ([]record.Record, error) {
 	if part := len(dump.Bytes) % blockSize; part != 0 {
-		return nil, refuse(dump.LastLine, "the dump ends inside a CQE, after %d of its %d bytes", part, blockSize)
+		return nil, hexdump.Refuse(dump.LastLine, "the dump ends inside a CQE, after %d of its %d bytes", part, blockSize)
 	}
 	// The first half of a 128-byte CQE is padding, and a ring has unused entries.
 	entries := slices.Collect(slices.Chunk(dump.Bytes, blockSize))
@@ -75,12 +76,12 @@ func (d *textDecoder) decodeCQEs(dump hexdump.Dump) ([]record, error) {
 		used = entries[len(entries)-1:]
 	}
 
-	var records []record
+	var records []record.Record
 	for _, entry := range used {
 		c := (*mlx.CQE)(entry)
-		r := record{Kind: kindCQE, Line: dump.Line, Summary: c.String(), Sections: sections(entry, c.Segments())}
+		r := record.Record{Kind: record.CQE, Line: dump.Line, Summary: c.String(), Sections: sections(entry, c.Segments())}
 		if c.Failed() {
-			r.Failure = explain(c.Syndrome().Status())
+			r.Failure = record.Explain(c.Syndrome().Status())
 			r.Failure.Syndrome, r.Failure.Vendor = new(uint8(c.Syndrome())), new(uint32(c.Vendor()))
 		}
 		if id := (request{c.QPN(), c.Counter()}); c.IsSend() {
@@ -92,18 +93,18 @@ func (d *textDecoder) decodeCQEs(dump hexdump.Dump) ([]record, error) {
 		}
 		records = append(records, r)
 	}
-	return d.notable(records, func(r record) bool { return r.Failure != nil && r.Failure.Status != uint8(mlx.Flushed) }), nil
+	return d.notable(records, func(r record.Record) bool { return r.Failure != nil && r.Failure.Status != uint8(mlx.Flushed) }), nil
 }
 
 // notable thins the entries of a whole queue to those that matter, or the first.
-func (d *textDecoder) notable(records []record, matters func(record) bool) []record {
-	if d.verbose || len(records) <= fewEntries {
+func (d *decoder) notable(records []record.Record, matters func(record.Record) bool) []record.Record {
+	if d.Verbose || len(records) <= fewEntries {
 		return records
 	}
 	all, first := len(records), records[0]
-	records = slices.DeleteFunc(records, func(r record) bool { return !matters(r) })
+	records = slices.DeleteFunc(records, func(r record.Record) bool { return !matters(r) })
 	if len(records) == 0 {
-		records = []record{first}
+		records = []record.Record{first}
 	}
 	records[0].Notes = append(records[0].Notes, fmt.Sprintf("Showing %d of this dump's %d entries; -v shows all.", len(records), all))
 	return records
@@ -120,15 +121,15 @@ func looksLikeWQE(b []byte) bool {
 }
 
 // transportOf decides which type of QP a WQE is for, and says why.
-func (d *textDecoder) transportOf(entry []byte, t title) (transport mlx.Transport, assumed string) {
+func (d *decoder) transportOf(entry []byte, t title) (transport mlx.Transport, assumed string) {
 	const extendedAddress = 0x80 // the ninth byte of a datagram segment
 	_, asRC := mlx.SendWQE{Bytes: entry, Transport: mlx.RC}.Segments()
 	w := mlx.SendWQE{Bytes: entry}
 	isSend := w.Opcode() == mlx.OpcodeSend || w.Opcode() == mlx.OpcodeSendImm
 	name, why := "rc", "the commonest"
 	switch {
-	case d.qpType != "":
-		return qpTypes[d.qpType], fmt.Sprintf("QP type %s, from --qp-type", d.qpType)
+	case d.QPType != "":
+		return QPTypes[d.QPType], fmt.Sprintf("QP type %s, from --qp-type", d.QPType)
 	case t.ethernet:
 		name, why = "eth", fmt.Sprintf("from line %d", t.line)
 	case isSend && len(entry) >= blockSize && entry[24] == extendedAddress && (asRC != nil || entry[16]&0x80 == 0):
@@ -136,14 +137,14 @@ func (d *textDecoder) transportOf(entry []byte, t title) (transport mlx.Transpor
 	case isSend && len(entry) > 2*segmentSize && isZero(entry[16:20]): // no buffer is empty
 		name, why = "eth", "from its bytes"
 	}
-	return qpTypes[name], fmt.Sprintf("QP type %s, %s; --qp-type selects another", name, why)
+	return QPTypes[name], fmt.Sprintf("QP type %s, %s; --qp-type selects another", name, why)
 }
 
-func (d *textDecoder) decodeWQEs(dump hexdump.Dump, t title) ([]record, error) {
-	if d.receive || t.receive {
+func (d *decoder) decodeWQEs(dump hexdump.Dump, t title) ([]record.Record, error) {
+	if d.Receive || t.receive {
 		return d.decodeReceives(dump)
 	}
-	var records []record
+	var records []record.Record
 	whole := len(dump.Bytes) > fewEntries*blockSize && len(dump.Bytes)%blockSize == 0
 	for rest := dump.Bytes; len(rest) > 0; {
 		size, err := wqeSize(rest, dump.LastLine)
@@ -163,34 +164,34 @@ func (d *textDecoder) decodeWQEs(dump hexdump.Dump, t title) ([]record, error) {
 		records, rest = append(records, r), rest[end:]
 	}
 	if records == nil {
-		return nil, refuse(dump.Line, "no block of this dump begins a WQE")
+		return nil, hexdump.Refuse(dump.Line, "no block of this dump begins a WQE")
 	}
-	return d.notable(records, func(r record) bool { return r.failed }), nil
+	return d.notable(records, func(r record.Record) bool { return r.Failed }), nil
 }
 
 func wqeSize(b []byte, lastLine int) (int, error) {
 	if len(b) < segmentSize {
-		return 0, refuse(lastLine, "the dump ends inside a WQE's control segment, after %d of its %d bytes", len(b), segmentSize)
+		return 0, hexdump.Refuse(lastLine, "the dump ends inside a WQE's control segment, after %d of its %d bytes", len(b), segmentSize)
 	}
 	switch size := (mlx.SendWQE{Bytes: b}).Size(); {
 	case size == 0:
-		return 0, refuse(lastLine, "a send WQE in this dump gives its size as 0; for a receive WQE, add --receive")
+		return 0, hexdump.Refuse(lastLine, "a send WQE in this dump gives its size as 0; for a receive WQE, add --receive")
 	case size > len(b):
-		return 0, refuse(lastLine, "the dump ends inside a WQE, after %d of its %d bytes", len(b), size)
+		return 0, hexdump.Refuse(lastLine, "the dump ends inside a WQE, after %d of its %d bytes", len(b), size)
 	default:
 		return size, nil
 	}
 }
 
-func (d *textDecoder) decodeWQE(entry []byte, line int, t title) record {
+func (d *decoder) decodeWQE(entry []byte, line int, t title) record.Record {
 	transport, assumed := d.transportOf(entry, t)
 	w := mlx.SendWQE{Bytes: entry, Transport: transport}
 	segments, _ := w.Segments() // a malformed WQE is often why it was dumped, and its summary says so
-	r := record{Kind: kindWQE, Line: line, Summary: w.String(), Assumed: []string{assumed}, Sections: sections(entry, segments)}
+	r := record.Record{Kind: record.WQE, Line: line, Summary: w.String(), Assumed: []string{assumed}, Sections: sections(entry, segments)}
 	id := request{w.QPN(), w.Index()}
 	remember(&d.queues.wqes, id, sighting{line: line, summary: r.Summary})
 	if cqe, ok := d.queues.cqes[id]; ok {
-		r.CQELine, r.failed = cqe.line, cqe.failed
+		r.CQELine, r.Failed = cqe.line, cqe.failed
 		r.Notes = append(r.Notes, fmt.Sprintf("The CQE at line %d ends it: %s", cqe.line, cqe.summary))
 	}
 	return r
@@ -198,19 +199,19 @@ func (d *textDecoder) decodeWQE(entry []byte, line int, t title) record {
 
 // decodeReceives reads a dump as one receive, or if it is long as a ring of
 // receives with one buffer each. The bytes do not say which.
-func (d *textDecoder) decodeReceives(dump hexdump.Dump) ([]record, error) {
+func (d *decoder) decodeReceives(dump hexdump.Dump) ([]record.Record, error) {
 	const largest = 32 * segmentSize
 	size := len(dump.Bytes)
 	if part := size % segmentSize; part != 0 {
-		return nil, refuse(dump.LastLine, "the dump ends inside a data segment, after %d of its %d bytes", part, segmentSize)
+		return nil, hexdump.Refuse(dump.LastLine, "the dump ends inside a data segment, after %d of its %d bytes", part, segmentSize)
 	} else if size > largest {
 		size = segmentSize
 	}
-	var records []record
+	var records []record.Record
 	for entry := range slices.Chunk(dump.Bytes, size) {
 		w := mlx.RecvWQE{Bytes: entry}
 		segments, _ := w.Segments() // whole segments cannot be malformed
-		records = append(records, record{Kind: kindWQE, Line: dump.Line, Summary: "receive, " + w.String(), Sections: sections(entry, segments)})
+		records = append(records, record.Record{Kind: record.WQE, Line: dump.Line, Summary: "receive, " + w.String(), Sections: sections(entry, segments)})
 	}
-	return d.notable(records, func(record) bool { return false }), nil
+	return d.notable(records, func(record.Record) bool { return false }), nil
 }

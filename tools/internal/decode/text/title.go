@@ -1,15 +1,17 @@
-package decode
+package text
 
 import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
 )
 
 // title is what the text before a dump says of it.
 type title struct {
 	line     int
-	kind     kind
+	kind     record.Kind
 	ethernet bool // a WQE of an Ethernet driver
 	receive  bool
 	repeated bool // its bytes were in earlier dumps: libibmad's "mad data", or Wireshark's reassembly
@@ -31,7 +33,7 @@ func mentions(text string, words ...string) bool {
 
 func parseTitle(line int, text string) title {
 	if strings.Contains(text, "Reassembled ") {
-		return title{line: line, kind: kindPacket, repeated: true}
+		return title{line: line, kind: record.Packet, repeated: true}
 	}
 	if !mentions(strings.ToLower(text), "cq", "wq", "completion", "error ", "mad", "smp", " buf") {
 		return title{}
@@ -40,12 +42,12 @@ func parseTitle(line int, text string) title {
 	if match == nil {
 		return title{}
 	}
-	t := title{line: line, kind: kindMAD, ethernet: ethernetTitle.MatchString(text)}
+	t := title{line: line, kind: record.MAD, ethernet: ethernetTitle.MatchString(text)}
 	switch word := strings.ToLower(match[1]); {
 	case strings.Contains(word, "cq") || strings.HasPrefix(word, "completion"):
-		t.kind = kindCQE
+		t.kind = record.CQE
 	case strings.Contains(word, "q"):
-		t.kind, t.receive = kindWQE, word == "error rq"
+		t.kind, t.receive = record.WQE, word == "error rq"
 	default:
 		t.repeated = word == "mad data"
 	}

@@ -1,10 +1,11 @@
-package decode
+package text
 
 import (
 	"fmt"
 	"slices"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/hexdump"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/umad/trace"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
@@ -24,8 +25,8 @@ func hasUmadHeader(b []byte) bool {
 
 func looksLikeMAD(b []byte) bool { return beginsMAD(b) || hasUmadHeader(b) }
 
-func decodeMADs(dump hexdump.Dump) ([]record, error) {
-	b, template := dump.Bytes, record{Kind: kindMAD, Line: dump.Line}
+func decodeMADs(dump hexdump.Dump) ([]record.Record, error) {
+	b, template := dump.Bytes, record.Record{Kind: record.MAD, Line: dump.Line}
 	if hasUmadHeader(b) {
 		d := trace.ParseDatagram(b)
 		b = d.Message
@@ -40,32 +41,18 @@ func decodeMADs(dump hexdump.Dump) ([]record, error) {
 	if len(b) > mad.Size && beginsMAD(b[mad.Size:]) {
 		messages = slices.Collect(slices.Chunk(b, mad.Size))
 	}
-	var records []record
+	var records []record.Record
 	for _, m := range messages {
 		r := template
 		var err error
-		if r.Sections, err = madSections(m, 0, len(m)); err != nil {
-			return nil, refuse(dump.LastLine, "the dump ends too early: %v", err)
+		if r.Sections, err = record.MADSections(m, 0, len(m)); err != nil {
+			return nil, hexdump.Refuse(dump.LastLine, "the dump ends too early: %v", err)
 		}
 		if len(m) > mad.Size && !mad.Message(m).IsRMPP() && mad.Message(m).Class() != mad.ClassSA {
-			return nil, refuse(dump.LastLine, "the dump has %d bytes, and a MAD of this class has %d", len(m), mad.Size)
+			return nil, hexdump.Refuse(dump.LastLine, "the dump has %d bytes, and a MAD of this class has %d", len(m), mad.Size)
 		}
 		r.Summary = mad.Message(m).String()
 		records = append(records, r)
 	}
 	return records, nil
-}
-
-// madSections lays out the MAD at data[start:end].
-func madSections(data []byte, start, end int) ([]section, error) {
-	parts, err := mad.Dissect(data[start:end])
-	var all []section
-	for _, part := range parts {
-		s := section{Name: part.Name}
-		for _, v := range part.Values {
-			s.Fields = append(s.Fields, newField(data, v.Name, 8*start+v.Offset, v.Bits, v.Text))
-		}
-		all = append(all, s)
-	}
-	return all, err
 }
