@@ -114,8 +114,8 @@ func (c *checker) balance() {
 	byLoad := func(a, b snapshot.Uplink) int { return a.LIDs - b.LIDs }
 	for _, group := range c.routes.EqualUplinks() {
 		most, least := slices.MaxFunc(group, byLoad), slices.MinFunc(group, byLoad)
-		// A handful of LIDs cannot be shared evenly, so one is as good as none.
-		if most.LIDs <= 2*max(least.LIDs, 1)+1 {
+		const slack = 3 // a manager keeps old routes when hosts come and go, and among few LIDs that shows
+		if most.LIDs <= 2*least.LIDs+slack {
 			continue
 		}
 		if most.LIDs-least.LIDs > worst[0].LIDs-worst[1].LIDs {

@@ -53,7 +53,8 @@ func Claims(m mad.Message) bool {
 	if method := m.Method(); method != mad.Get && method != mad.Set {
 		return false
 	}
-	return m.Class() == mad.ClassPerformance || m.Class().IsSubnet() && m.AttributeID() != mad.AttrSMInfo
+	return m.Class() == mad.ClassPerformance || m.Class() == mad.ClassMellanox ||
+		m.Class().IsSubnet() && m.AttributeID() != mad.AttrSMInfo
 }
 
 // Serve carries out a request that came by port in, and writes the answer's
@@ -65,13 +66,21 @@ func (a *Agents) Serve(in *fabric.Port, m mad.Message) (mad.Status, bool) {
 		return mad.StatusBadVersion, true
 	case m.Class() == mad.ClassPerformance:
 		return r.performance(m.AttributeID()), true
+	case m.Class() == mad.ClassMellanox:
+		return r.vendor(m.AttributeID()), true
 	}
 	r.trusted = a.mKey == 0 || a.mKey == mKeyOf(m)
 	if !r.trusted && (r.set || a.mKeyProtection >= 2) {
 		a.mKeyViolations = min(a.mKeyViolations, math.MaxUint16-1) + 1
 		return 0, false
 	}
-	return r.subnet(m.AttributeID()), true
+	status := r.subnet(m.AttributeID())
+	if r.set {
+		for _, undo := range a.end.Node.Health.AfterSet {
+			(*undo)()
+		}
+	}
+	return status, true
 }
 
 func mKeyOf(m mad.Message) mad.Hex64 {

@@ -1,6 +1,8 @@
 package agents
 
 import (
+	"math"
+
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -70,8 +72,26 @@ func (r *request) performance(id mad.AttributeID) mad.Status {
 		return r.portCounters()
 	case id == mad.AttrPortCountersExtended:
 		return r.extendedCounters()
+	case id == mad.AttrPortSamplesControl && !r.set:
+		return r.samplesControl()
 	}
 	return mad.StatusUnsupportedAttribute
+}
+
+// samplesControl gives the tick of XmitWait in symbol times, of ten bits each.
+// The agent takes no samples.
+func (r *request) samplesControl() mad.Status {
+	const bitsInSymbol = 10
+	var control mad.PortSamplesControl
+	_ = control.Decode(r.data)
+	p := r.selected(control.PortSelect)
+	if p == nil {
+		return mad.StatusInvalidValue
+	}
+	control = mad.PortSamplesControl{PortSelect: control.PortSelect, Tick: uint8(math.Round(float64(fabric.WaitTick)*p.Speed.Gbps()/bitsInSymbol) - 1)}
+	clear(r.data)
+	control.Encode(r.data)
+	return mad.StatusOK
 }
 
 // collect clears the selected counters if the request is a Set, and sums the

@@ -35,9 +35,18 @@ func (r *request) portInfo() mad.Status {
 	return status
 }
 
+// bestRate returns what a port supports. A fault that slows its link leaves that as it is.
+func bestRate(p *fabric.Port) fabric.LinkConfig {
+	if p.Link == nil {
+		return fabric.LinkConfig{Width: p.Width, Speed: p.Speed}
+	}
+	return p.Link.Config()
+}
+
 func (r *request) describe(p *fabric.Port) mad.PortInfo {
 	kept := r.state(p)
-	widths := mad.Widths(ib.Width1x | p.Width)
+	best := bestRate(p)
+	widths := mad.Widths(ib.Width1x | best.Width | p.Width)
 	info := mad.PortInfo{
 		LocalPort: r.in.Number, State: p.State, PhysState: p.Phys, LinkDownDefaultState: ib.PhysPolling,
 		LinkWidthEnabled: widths, LinkWidthSupported: widths, LinkWidthActive: p.Width,
@@ -46,7 +55,10 @@ func (r *request) describe(p *fabric.Port) mad.PortInfo {
 		VLHighLimit: p.Arbiter.HighLimit, VLArbHighCap: fabric.ArbitrationCap, VLArbLowCap: fabric.ArbitrationCap,
 		LocalPhysErrors: kept.physErrors, OverrunErrors: kept.overrunErrors,
 	}
-	info.SetSpeed(p.Speed)
+	var running mad.PortInfo
+	running.SetSpeed(p.Speed)
+	info.SetSpeed(best.Speed)
+	info.LinkSpeedActive, info.LinkSpeedExtActive, info.LinkSpeedExtActive2 = running.LinkSpeedActive, running.LinkSpeedExtActive, running.LinkSpeedExtActive2
 	if !p.IsEndPort() {
 		info.HOQLife, info.VLStallCount = ib.Timeout(p.HeadOfQueue), kept.stallCount
 		return info
@@ -76,7 +88,7 @@ func acceptable(p *fabric.Port, set *mad.PortInfo) bool {
 		return true // the rest does not apply to it
 	}
 	state := set.State == 0 || set.State == ib.PortDown ||
-		set.State == ib.PortArmed && p.State == ib.PortInit ||
+		set.State == ib.PortArmed && p.State == ib.PortInit && p.ArmingFaults == 0 ||
 		set.State == ib.PortActive && p.State == ib.PortArmed
 	return state && set.PhysState <= ib.PhysDisabled &&
 		set.OperationalVLs <= vlCode(fabric.DataVLs) && set.NeighborMTU.Bytes() != 0
@@ -150,8 +162,11 @@ func (r *request) mellanoxPortInfo() mad.Status {
 		return mad.StatusInvalidValue
 	}
 	var info mad.MellanoxPortInfo
+	if p.Speed == ib.FDR10 || bestRate(p).Speed == ib.FDR10 {
+		info.LinkSpeedSupported, info.LinkSpeedEnabled = 1, 1
+	}
 	if p.Speed == ib.FDR10 {
-		info.LinkSpeedSupported, info.LinkSpeedEnabled, info.LinkSpeedActive = 1, 1, 1
+		info.LinkSpeedActive = 1
 	}
 	clear(r.data)
 	info.Encode(r.data)

@@ -12,6 +12,7 @@
 package fabric
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
@@ -63,6 +64,16 @@ type NodeConfig struct {
 	EnhancedPort0 bool
 }
 
+// Version is a firmware's version.
+type Version struct{ Major, Minor, Patch uint16 }
+
+func (v Version) String() string { return fmt.Sprintf("%d.%d.%04d", v.Major, v.Minor, v.Patch) }
+
+var usualFirmware = Version{20, 39, 1002}
+
+// BoardID is the PSID of every node.
+const BoardID = "DOORBELL_SIM"
+
 // Node is an adapter, a switch or a router.
 type Node struct {
 	NodeConfig
@@ -70,6 +81,8 @@ type Node struct {
 	Index  int     // in Fabric.Nodes
 	Switch *Switch // nil unless the node is one
 	Health Health
+	// Firmware is the version that the node runs.
+	Firmware Version
 
 	ports []Port
 }
@@ -77,7 +90,7 @@ type Node struct {
 // AddNode adds a node with no links. An adapter's port n has the node's GUID
 // plus n, and a switch's port 0 the node's own, until GUIDs[0] is changed.
 func (f *Fabric) AddNode(config NodeConfig) *Node {
-	n := &Node{NodeConfig: config, Fabric: f, Index: len(f.Nodes)}
+	n := &Node{NodeConfig: config, Firmware: usualFirmware, Fabric: f, Index: len(f.Nodes)}
 	if n.SystemGUID == 0 {
 		n.SystemGUID = n.GUID
 	}

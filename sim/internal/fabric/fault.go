@@ -95,6 +95,24 @@ func (l *Link) Cut() (restore func()) {
 	}
 }
 
+// Swap makes two ports trade their cables. Both links go down and come up.
+func Swap(a, b *Port) {
+	one, other := a.Link, b.Link
+	restoreOne, restoreOther := one.Cut(), other.Cut()
+	// A packet that is still on its way must not belong to the other link's next life.
+	one.epoch = max(one.epoch, other.epoch)
+	other.epoch = one.epoch
+	one.Ends[slices.Index(one.Ends[:], a)], other.Ends[slices.Index(other.Ends[:], b)] = b, a
+	for _, l := range []*Link{one, other} {
+		for i, p := range l.Ends {
+			p.Link, p.Peer = l, l.Ends[1-i]
+		}
+		l.Configure(l.config)
+	}
+	restoreOne()
+	restoreOther()
+}
+
 // Limit holds the link to a width and a speed, until lift is called. Zero is no limit.
 func (l *Link) Limit(width ib.Width, speed ib.Speed) (lift func()) {
 	limit := &LinkConfig{Width: width, Speed: speed}

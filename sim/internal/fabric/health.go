@@ -23,6 +23,9 @@ type Health struct {
 	// RefuseCall, unless nil, may fail a system call on the adapter's device nodes.
 	RefuseCall func() error
 
+	// AfterSet holds what faults do after each Set of subnet management, to undo it.
+	AfterSet []*func()
+
 	causes   [Absent + 1]int
 	watchers []func(Condition)
 	plugs    []func()

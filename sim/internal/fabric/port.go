@@ -101,6 +101,10 @@ type Port struct {
 	HeadOfQueue    uint8 // lifetime on a switch: 4.096 µs × 2^n; above 19 for ever
 	Arbiter        Arbiter
 	Counters       Counters
+	// BeforeRead holds what faults do to the counters before each reading.
+	BeforeRead []*func()
+	// ArmingFaults counts the faults that make the port refuse to leave Init.
+	ArmingFaults int
 
 	Link *Link // nil without a cable
 	Peer *Port

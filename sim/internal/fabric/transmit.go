@@ -15,8 +15,8 @@ const (
 	managementBuffer = 256
 	// longestLifetime is the highest HeadOfQueue that sets a limit.
 	longestLifetime = 19
-	// waitTick is the unit of the XmitWait counter.
-	waitTick = 4 * time.Nanosecond
+	// WaitTick is the unit of the XmitWait counter.
+	WaitTick = 4 * time.Nanosecond
 	// discardTime paces an adapter whose packets go nowhere.
 	discardTime = 100 * time.Nanosecond
 )
@@ -245,10 +245,13 @@ func (p *Port) nextData() *transit {
 
 // ReadCounters returns Counters, with a wait that is still going on counted in.
 func (p *Port) ReadCounters() *Counters {
+	for _, update := range p.BeforeRead {
+		(*update)()
+	}
 	if l := p.lanes; l != nil && l.stalled {
-		ticks := (p.Node.Fabric.Clock.Now() - l.stalledAt) / waitTick
+		ticks := (p.Node.Fabric.Clock.Now() - l.stalledAt) / WaitTick
 		p.Counters.XmitWait += uint64(ticks)
-		l.stalledAt += ticks * waitTick
+		l.stalledAt += ticks * WaitTick
 	}
 	return &p.Counters
 }

@@ -123,12 +123,12 @@ func describeCounters(dir *Dir, p *fabric.Port) {
 		"multicast_rcv_packets":  func() uint64 { return c.RcvMulticast },
 
 		"port_xmit_wait":               func() uint64 { return min(p.ReadCounters().XmitWait, math.MaxUint32) },
-		"port_xmit_discards":           func() uint64 { return min(c.XmitDiscards, math.MaxUint16) },
-		"port_rcv_errors":              func() uint64 { return min(c.RcvErrors, math.MaxUint16) },
-		"port_rcv_switch_relay_errors": func() uint64 { return min(c.RcvSwitchRelayErrors, math.MaxUint16) },
-		"VL15_dropped":                 func() uint64 { return min(c.VL15Dropped, math.MaxUint16) },
-		"symbol_error":                 func() uint64 { return min(c.SymbolErrors, math.MaxUint16) },
-		"link_downed":                  func() uint64 { return min(c.LinkDowned, math.MaxUint8) },
+		"port_xmit_discards":           func() uint64 { return min(p.ReadCounters().XmitDiscards, math.MaxUint16) },
+		"port_rcv_errors":              func() uint64 { return min(p.ReadCounters().RcvErrors, math.MaxUint16) },
+		"port_rcv_switch_relay_errors": func() uint64 { return min(p.ReadCounters().RcvSwitchRelayErrors, math.MaxUint16) },
+		"VL15_dropped":                 func() uint64 { return min(p.ReadCounters().VL15Dropped, math.MaxUint16) },
+		"symbol_error":                 func() uint64 { return min(p.ReadCounters().SymbolErrors, math.MaxUint16) },
+		"link_downed":                  func() uint64 { return min(p.ReadCounters().LinkDowned, math.MaxUint8) },
 
 		"link_error_recovery": never, "local_link_integrity_errors": never, "excessive_buffer_overrun_errors": never,
 		"port_rcv_remote_physical_errors": never, "port_rcv_constraint_errors": never, "port_xmit_constraint_errors": never,

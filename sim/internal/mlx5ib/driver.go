@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"syscall"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
@@ -24,8 +25,6 @@ const (
 	vendorID  = 0x02c9
 	pciVendor = 0x15b3
 	partID    = 4123
-
-	firmwareMajor, firmwareMinor, firmwarePatch = 20, 39, 1002
 
 	completionVectors = 8
 )
@@ -79,10 +78,10 @@ func (d driver) Probe(device *kernel.Device) kernel.Identity {
 
 // Describe implements [kernel.Driver].
 func (d driver) Describe(dir *kernel.Dir) {
-	dir.Text("fw_ver", fmt.Sprintf("%d.%d.%04d", firmwareMajor, firmwareMinor, firmwarePatch))
+	dir.Text("fw_ver", d.Node.Firmware.String())
 	dir.Text("hw_rev", "0x0")
 	dir.Text("hca_type", fmt.Sprint("MT", partID))
-	dir.Text("board_id", "DOORBELL_SIM")
+	dir.Text("board_id", fabric.BoardID)
 	for _, p := range d.Ports {
 		dir.Dir(fmt.Sprintf("ports/%d/hw_counters", p.Number)).Lazily(func(dir *kernel.Dir) {
 			for c := range p.Transport {

@@ -18,9 +18,9 @@ import (
 func (d driver) attributes() abi.QueryDeviceResp {
 	const maxSGEs = 30
 	const atomicAmongAdapters = 1 // IB_ATOMIC_HCA
-	profile := d.Profile
+	profile, firmware := d.Profile, d.Node.Firmware
 	a := abi.QueryDeviceResp{
-		FWVer:        firmwareMajor<<32 | firmwareMinor<<16 | firmwarePatch,
+		FWVer:        uint64(firmware.Major)<<32 | uint64(firmware.Minor)<<16 | uint64(firmware.Patch),
 		VendorID:     vendorID,
 		VendorPartID: partID,
 		DeviceCapFlags: abi.DeviceBadPKeyCntr | abi.DeviceBadQKeyCntr | abi.DeviceChangePhyPort | abi.DevicePortActiveEvent |

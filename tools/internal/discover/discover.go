@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
@@ -31,8 +32,8 @@ func Command() *cobra.Command {
 		Long: `Print the nodes and links that a port reaches, as ibnetdiscover does.
 
 Discovery uses directed routes, so it needs no subnet manager. A node that does
-not answer costs a warning. The default output loads in ibsim, and all but DOT
-load in --topology.`,
+not answer is left out with a warning, and the exit code is then 1. The default
+output loads in ibsim, and all but DOT load in --topology.`,
 		Example: `  doorbell discover > cluster.topo
   doorbell discover --topology fattree:4 --format dot | dot -Tsvg > tree.svg`,
 		Args: cobra.NoArgs,
@@ -62,13 +63,20 @@ load in --topology.`,
 		if s.Simulated() && flaws == 0 && len(g.Nodes) < len(s.Fabric.Topology().Nodes) {
 			s.Notef("note: %v reaches %d of the topology's %d nodes; --host starts from another", s.Port, len(g.Nodes), len(s.Fabric.Topology().Nodes))
 		}
-		if format != "json" {
-			return formats[format](g, s.Stdout)
-		}
-		var doc bytes.Buffer
-		if err := g.WriteJSON(&doc); err != nil {
+		if err := write(s, g, format); err != nil || flaws == 0 {
 			return err
 		}
-		return s.WriteJSON(json.RawMessage(doc.Bytes())) // which makes it safe for a terminal
+		return cli.Exit(1, nil) // the warnings say what is missing
 	})
+}
+
+func write(s *manage.Session, g *topo.Graph, format string) error {
+	if format != "json" {
+		return formats[format](g, s.Stdout)
+	}
+	var doc bytes.Buffer
+	if err := g.WriteJSON(&doc); err != nil {
+		return err
+	}
+	return s.WriteJSON(json.RawMessage(doc.Bytes())) // which makes it safe for a terminal
 }

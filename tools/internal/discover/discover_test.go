@@ -96,7 +96,8 @@ func TestABadNodeCostsOneWarning(t *testing.T) {
 			return m
 		})
 		r := clitest.Process{Local: local}.Run(t, discover.Command())
-		if got := size(t, r.OK()); got.Adapters != tc.adapters || got.Switches != 4 || strings.Count(r.Stderr, "\n") != 1 || !strings.Contains(r.Stderr, tc.warning) {
+		r.Fails(1)
+		if got := size(t, r.Stdout); got.Adapters != tc.adapters || got.Switches != 4 || strings.Count(r.Stderr, "\n") != 1 || !strings.Contains(r.Stderr, tc.warning) {
 			t.Errorf("%s: found %v, with\n%s", name, got, r.Stderr)
 		}
 	}
@@ -113,7 +114,10 @@ func TestSurvivesNoise(t *testing.T) {
 			}
 			return m
 		})
-		size(t, clitest.Process{Local: local}.Run(t, discover.Command(), "--timeout", "1ms", "--tries", "1").OK())
+		r := clitest.Process{Local: local}.Run(t, discover.Command(), "--timeout", "1ms", "--tries", "1")
+		if size(t, r.Stdout); (r.Code == 1) != strings.Contains(r.Stderr, "warning") {
+			t.Errorf("seed %d exits with %d, after\n%s", seed, r.Code, r.Stderr)
+		}
 	}
 }
 

@@ -21,6 +21,10 @@ const Usage = "simulator: inject a `FAULT` after bring-up, such as drop=0.02; ma
     with ,link=PORT ,from=PORT ,to=PORT ,qp=N ,src-qp=N ,opcode=NAME
     ,min-size=BYTES ,max-size=BYTES ,traffic=data|management
   cut=PORT  flap=PORT[,down=TIME][,up=TIME]  slow=PORT[,width=1x][,speed=SDR]
+  stuck-init=PORT  swap=PORT,with=PORT  saturate-counter=PORT[,counter=NAME]
+  raise-counter=PORT[,counter=NAME][,per-second=N]  wrong-pkey=PORT[,key=PKEY]
+  duplicate-lid=PORT,of=PORT  duplicate-guid=PORT,of=PORT  stray-master=PORT
+  misroute=NODE,to=PORT[,out=NUMBER]  old-firmware=NODE
   kill=NODE  kill-sm  remove-device=HOST  fatal-event=HOST
   ignore-mads=NODE  refuse-mads=NODE[,status=N]
     with ,class=NAME ,method=NAME ,attribute=NAME
@@ -168,6 +172,15 @@ func required[T any](s *spec, key string, read func(string) (T, error)) T {
 	v, given := optional(s, key, read)
 	if !given {
 		s.failf("write %s=%s", s.kind, strings.ToUpper(key))
+	}
+	return v
+}
+
+// needed reads a further key that has no default.
+func needed[T any](s *spec, key, form string, read func(string) (T, error)) T {
+	v, given := optional(s, key, read)
+	if !given {
+		s.failf("add ,%s=%s", key, form)
 	}
 	return v
 }

@@ -7,12 +7,18 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 // A flapping link's usual round, which RC's retries outlast.
 const usualDown, usualUp = 10 * time.Millisecond, 100 * time.Millisecond
+
+const (
+	usualGrowth           = 100 // errors in a second
+	usualWrongKey ib.PKey = 0x8001
+)
 
 type kind struct {
 	name    string
@@ -40,6 +46,29 @@ var kinds = []kind{
 		}
 		return sim.Slow(port, width, speed)
 	}},
+	{"stuck-init", "port", false, func(s *spec) sim.Fault { return sim.StuckInInit(required(s, "port", s.findPort)) }},
+	{"swap", "port", false, func(s *spec) sim.Fault {
+		return sim.SwapCables(required(s, "port", s.findPort), needed(s, "with", "PORT", s.findPort))
+	}},
+	{"raise-counter", "port", false, func(s *spec) sim.Fault {
+		return sim.RaiseCounter(required(s, "port", s.findPort), s.counter(), float64(valueOr(s, "per-second", usualGrowth, readCount)))
+	}},
+	{"saturate-counter", "port", false, func(s *spec) sim.Fault { return sim.SaturateCounter(required(s, "port", s.findPort), s.counter()) }},
+
+	{"duplicate-lid", "port", false, func(s *spec) sim.Fault {
+		return sim.DuplicateLID(required(s, "port", s.findPort), needed(s, "of", "PORT", s.findPort))
+	}},
+	{"duplicate-guid", "port", false, func(s *spec) sim.Fault {
+		return sim.DuplicateGUID(required(s, "port", s.findPort), needed(s, "of", "PORT", s.findPort))
+	}},
+	{"wrong-pkey", "port", false, func(s *spec) sim.Fault {
+		return sim.WrongPKey(required(s, "port", s.findPort), valueOr(s, "key", usualWrongKey, readText[ib.PKey]))
+	}},
+	{"misroute", "node", false, func(s *spec) sim.Fault {
+		return sim.Misroute(required(s, "node", s.findNode), needed(s, "to", "PORT", s.findPort), valueOr(s, "out", mad.NoPort, namedOrNumber(noPort)))
+	}},
+	{"stray-master", "port", false, func(s *spec) sim.Fault { return sim.StrayMaster(required(s, "port", s.findPort)) }},
+	{"old-firmware", "node", false, func(s *spec) sim.Fault { return sim.OldFirmware(required(s, "node", s.findNode)) }},
 
 	{"kill", "node", false, func(s *spec) sim.Fault { return sim.Kill(required(s, "node", s.findNode)) }},
 	{"kill-sm", "", false, func(*spec) sim.Fault { return sim.KillSubnetManager() }},
@@ -78,6 +107,10 @@ func (s *spec) packets() sim.Packets {
 		MaxSize: valueOr(s, "max-size", 0, readSize(1)), // to the simulator, zero is no limit
 		Traffic: valueOr(s, "traffic", sim.AllTraffic, named(traffics)),
 	}
+}
+
+func (s *spec) counter() inspect.Counter {
+	return valueOr(s, "counter", inspect.SymbolErrors, named(counters))
 }
 
 func (s *spec) mads() (which sim.MADs) {

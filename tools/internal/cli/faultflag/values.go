@@ -15,6 +15,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/packet"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -29,6 +30,11 @@ var (
 		"busy": mad.StatusBusy, "bad-version": mad.StatusBadVersion, "unsupported-method": mad.StatusUnsupportedMethod,
 		"unsupported-attribute": mad.StatusUnsupportedAttribute, "invalid-value": mad.StatusInvalidValue,
 	}
+	counters = map[string]inspect.Counter{
+		"symbol-errors": inspect.SymbolErrors, "link-downed": inspect.LinkDowned, "rcv-errors": inspect.RcvErrors, "relay-errors": inspect.RcvSwitchRelayErrors,
+		"xmit-discards": inspect.XmitDiscards, "vl15-dropped": inspect.VL15Dropped, "xmit-wait": inspect.XmitWait,
+	}
+	noPort = map[string]ib.Port{"none": mad.NoPort}
 	errnos = map[string]syscall.Errno{
 		"EACCES": syscall.EACCES, "EADDRINUSE": syscall.EADDRINUSE, "EADDRNOTAVAIL": syscall.EADDRNOTAVAIL, "EAGAIN": syscall.EAGAIN,
 		"EBADF": syscall.EBADF, "EBUSY": syscall.EBUSY, "EEXIST": syscall.EEXIST, "EFAULT": syscall.EFAULT, "EINTR": syscall.EINTR,
