@@ -96,7 +96,9 @@ func endClosedStreams(fabric *sim.Fabric) {
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
 	for _, h := range fabric.Hosts() {
-		_ = cm.Flush(ended, h) // Close has said whether bytes may be lost
+		for _, adapter := range h.Adapters() {
+			_ = cm.Flush(ended, adapter) // Close has said whether bytes may be lost
+		}
 	}
 }
 

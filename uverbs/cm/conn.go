@@ -6,13 +6,15 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 )
 
-// Conn is a connected RC queue pair. When the connection ends, for whatever
-// cause, the QP is flushed, so a wait for its completions ends too.
+// Conn is a connected RC queue pair. The connection ends when either end
+// disconnects or its QP fails. The QP is then flushed, and the peer is told.
 type Conn struct {
 	Path
 	// PrivateData is what the peer sent with its request or reply, padded with zeros.
@@ -23,26 +25,10 @@ type Conn struct {
 	own *queues // nil if the QP is the caller's
 	lifetime
 
-	ending  sync.Once
-	closing sync.Once
-}
-
-// lifetime follows an id's events until one ends it.
-type lifetime struct {
-	alive   context.Context // its cause is why it ended
-	end     context.CancelCauseFunc
-	watched chan struct{} // closed once the watcher has done
-}
-
-// watch starts the watcher, which ends the lifetime with what wait returns and then calls after.
-func (l *lifetime) watch(wait func() error, after func()) {
-	l.alive, l.end = context.WithCancelCause(context.Background())
-	l.watched = make(chan struct{})
-	go func() {
-		defer close(l.watched)
-		l.end(wait())
-		after()
-	}()
+	hungUp   atomic.Bool
+	ending   sync.Once
+	watchers sync.WaitGroup
+	closing  sync.Once
 }
 
 const defaultDepth = 128
@@ -70,6 +56,10 @@ func (c *Conn) opened(op string, err error) (*Conn, error) {
 	if err := c.established(op, err); err != nil {
 		return nil, err
 	}
+	c.qp.OnFailure(c.failed)
+	if c.own != nil {
+		c.watchers.Go(c.watchCQ)
+	}
 	return c, nil
 }
 
@@ -80,7 +70,7 @@ func (c *Conn) established(op string, err error) error {
 		return fail(op, c.Remote, err)
 	}
 	if c.alive == nil {
-		c.watch(c.awaitEnd, c.hangUp)
+		c.watch(c.awaitEnd, c.ended)
 	}
 	return nil
 }
@@ -92,9 +82,40 @@ func (c *Conn) awaitEnd() error {
 	return ErrDisconnected
 }
 
+// failed ends the connection for the failure of its QP, unless hangUp has caused that.
+func (c *Conn) failed(err error) {
+	if !c.hungUp.Load() {
+		c.end(err)
+		c.ended()
+	}
+}
+
+// watchCQ finds a failure whose completion nobody polls. A failed request raises
+// no event of the device's, but it does fire a CQ that is armed for solicited ones.
+func (c *Conn) watchCQ() {
+	const rest = 100 * time.Millisecond // the program's own waits fire the CQ too, and a query is a firmware command
+	for err := c.own.cq.Arm(true); err == nil; sleep(c.alive, rest) {
+		if _, err = c.own.channel.Wait(c.alive); err != nil || c.Err() != nil {
+			return
+		}
+		if err = c.own.cq.Arm(true); err == nil {
+			_, _ = c.qp.Query() // which reports the error state to OnFailure
+		}
+	}
+}
+
+// ended passes on the end of the connection to the QP, the peer and whoever waits on the CQ.
+func (c *Conn) ended() {
+	c.hangUp()
+	if err := c.Err(); c.own != nil && !errors.Is(err, net.ErrClosed) { // Close closes the CQ
+		c.own.cq.EndWith(c.qp, err)
+	}
+}
+
 // hangUp stops the QP and tells the peer, or answers it. Both steps fail only where there is nothing left to do.
 func (c *Conn) hangUp() {
 	c.ending.Do(func() {
+		c.hungUp.Store(true)
 		_ = c.qp.Flush()
 		_ = tell(c.id, abi.CMCmdDisconnect, &abi.CMDisconnect{ID: c.id.number})
 	})
@@ -104,6 +125,7 @@ func (c *Conn) hangUp() {
 func (c *Conn) QP() *uverbs.QP { return c.qp }
 
 // CQ returns the queue of all the QP's completions, or nil if the QP is the caller's.
+// Once the connection has ended, a wait on it gives the last completions and then [Conn.Err].
 func (c *Conn) CQ() *uverbs.CQ {
 	if c.own == nil {
 		return nil
@@ -115,33 +137,49 @@ func (c *Conn) CQ() *uverbs.CQ {
 // word does not end it: only a send finds that out.
 func (c *Conn) Done() <-chan struct{} { return c.alive.Done() }
 
-// Err returns nil until Done is closed, and then [ErrDisconnected],
-// [uverbs.ErrDeviceFailed] if the device was removed, or [net.ErrClosed].
+// Err returns nil until Done is closed, and then the cause: [ErrDisconnected],
+// the error of the request or the event with which this end's QP failed,
+// [uverbs.ErrDeviceFailed], or [net.ErrClosed].
 func (c *Conn) Err() error { return context.Cause(c.alive) }
 
-// Disconnect ends the connection and waits until the peer has heard, or the
-// kernel has given up on telling it. The QP and its completions stay until Close.
+// disconnectPatience lets the kernel repeat a lost request once. It goes on repeating until Close.
+const disconnectPatience = 7 * time.Second
+
+// Disconnect waits until every send that was posted has been acknowledged, and
+// then ends the connection. If a send fails or ctx ends first, it ends the
+// connection and returns that error. No other goroutine may post sends meanwhile.
+//
+// It then waits up to seven seconds for the peer to confirm. The QP and its
+// completions stay until Close.
 func (c *Conn) Disconnect(ctx context.Context) error {
+	if err := c.qp.AwaitSends(ctx); err != nil {
+		c.failed(err)
+		return fail("disconnect", c.Remote, err)
+	}
 	c.hangUp()
 	select {
 	case <-c.Done():
-		if err := c.Err(); !errors.Is(err, ErrDisconnected) {
-			return fail("disconnect", c.Remote, err)
-		}
-		return nil
+	case <-time.After(disconnectPatience):
+		c.end(ErrDisconnected)
+		c.ended()
 	case <-ctx.Done():
 		return fail("disconnect", c.Remote, ctx.Err())
 	}
+	if err := c.Err(); !errors.Is(err, ErrDisconnected) {
+		return fail("disconnect", c.Remote, err)
+	}
+	return nil
 }
 
 // Close ends the connection at once, telling the peer without waiting for its
-// answer. It closes the QP, CQ and PD if the connection made them.
+// answer, and drops sends that are on their way. It closes the QP, CQ and PD if the connection made them.
 func (c *Conn) Close() (err error) {
 	c.closing.Do(func() {
 		c.end(net.ErrClosed)
 		c.hangUp()
 		err = c.id.close()
 		<-c.watched
+		c.watchers.Wait()
 		err = errors.Join(err, c.own.close())
 	})
 	return fail("close", c.Remote, err)

@@ -22,6 +22,8 @@ type Listener struct {
 	failure error           // guarded by turn
 	alive   context.Context // ends at Close
 	end     context.CancelFunc
+
+	handshakes handshakes
 }
 
 // Listen listens on host:port. With no host it takes IPv4 and IPv6 on every
@@ -43,6 +45,7 @@ func Listen(ctx context.Context, h host.Host, address string, config Config) (*L
 		_ = l.id.close() // the first error says more
 		return nil, fail("listen", l.address, err)
 	}
+	l.handshakes.finished.L = &l.handshakes.mu
 	l.alive, l.end = context.WithCancel(context.Background())
 	return l, nil
 }
@@ -90,45 +93,8 @@ func (l *Listener) Addr() Addr { return Addr{l.address} }
 func (l *Listener) Close() error {
 	err := l.id.close()
 	l.end()
+	l.handshakes.close()
 	return fail("close", l.address, err)
-}
-
-// Accept waits for a request and accepts it, with a QP of the connection's own.
-// It passes over peers that give up or vanish half way, but one that vanishes
-// holds it up for a minute: a busy server gives each [Request] a goroutine.
-func (l *Listener) Accept(ctx context.Context) (*Conn, error) {
-	if err := l.config.needs(uverbs.RC); err != nil {
-		return nil, fail("accept", l.address, err)
-	}
-	for {
-		request, err := l.Next(ctx)
-		if err != nil {
-			return nil, err
-		}
-		handshake, cancel := context.WithCancel(ctx)
-		stop := context.AfterFunc(l.alive, cancel)
-		c, err := request.Accept(handshake, nil, l.config.PrivateData)
-		open := stop()
-		if cancel(); err == nil || open && !peersFault(err) {
-			return c, err
-		}
-	}
-}
-
-func peersFault(err error) bool {
-	_, lost := errors.AsType[*uverbs.RouteError](err)
-	return lost || errors.Is(err, syscall.ECONNABORTED) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EHOSTUNREACH)
-}
-
-// Request is a peer that waits for one Accept, Answer or Reject. Each of those
-// uses it up, whether it succeeds or not.
-type Request struct {
-	Path
-	// PrivateData is what the peer sent, padded with zeros.
-	PrivateData []byte
-
-	pending
-	reads reads
 }
 
 // Next waits for a request. It fails with [uverbs.ErrDeviceFailed] once the
@@ -170,54 +136,3 @@ func (l *Listener) request(e *event) (*Request, error) {
 	}
 	return r, nil
 }
-
-// Accept connects an RC QP of the request's device, sends the peer up to
-// [MaxAcceptData] bytes, and waits for it to confirm. The QP may have receives
-// posted, and stays the caller's to close. If it is nil, the connection makes its own.
-func (r *Request) Accept(ctx context.Context, qp *uverbs.QP, data []byte) (*Conn, error) {
-	c := &Conn{Path: r.Path, PrivateData: r.PrivateData, id: r.id, qp: qp}
-	return c.opened("accept", r.use(true, func() error {
-		if err := c.prepare(&r.config, data, MaxAcceptData); err != nil {
-			return err
-		}
-		return c.accept(ctx, r, data)
-	}))
-}
-
-func (c *Conn) accept(ctx context.Context, r *Request, data []byte) error {
-	agreed := r.reads.within(c.qp)
-	if err := c.id.ready(c.qp, &r.config, agreed); err != nil {
-		return withdrawn(err)
-	}
-	if err := tell(c.id, abi.CMCmdAccept, &abi.CMAccept{UID: anyUID, ID: c.id.number, ConnParam: parameters(c.qp, agreed, data)}); err != nil {
-		return withdrawn(&staleError{err})
-	}
-	e, err := c.id.await(ctx, StepConnect, abi.CMEventEstablished, abi.CMEventDisconnected)
-	if err == nil && e.Event == abi.CMEventDisconnected {
-		// The confirmation was lost or overtaken. What the peer sent meanwhile has arrived.
-		c.watch(func() error { return ErrDisconnected }, c.hangUp)
-	}
-	return err
-}
-
-// Reject refuses the request, and sends the peer up to [MaxRejectData] bytes.
-func (r *Request) Reject(data []byte) error {
-	return fail("reject", r.Remote, r.use(false, func() error {
-		limit := MaxRejectData
-		if r.config.Type == uverbs.UD {
-			limit = MaxAnswerData
-		}
-		if err := fits(data, limit); err != nil {
-			return err
-		}
-		request := abi.CMReject{ID: r.id.number}
-		request.PrivateDataLen = uint8(copy(request.PrivateData[:], data))
-		if err := tell(r.id, abi.CMCmdReject, &request); !errors.Is(err, syscall.EINVAL) {
-			return err
-		}
-		return nil // the peer has given up already
-	}))
-}
-
-// Close refuses a request that was not used. Otherwise it does nothing.
-func (r *Request) Close() error { return r.discard() }

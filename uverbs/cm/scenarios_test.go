@@ -18,6 +18,8 @@ import (
 // scenarios run on the simulator and on the real kernel, which must agree.
 var scenarios = map[string]func(*testing.T, rig){
 	"dial and disconnect": dialAndDisconnect,
+	"failed QP":           failedQP,
+	"disconnect delivers": disconnectDelivers,
 	"own queues":          ownQueues,
 	"no listener":         noListener,
 	"rejected":            rejected,

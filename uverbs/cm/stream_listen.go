@@ -157,8 +157,8 @@ func (l *StreamListener) Addr() net.Addr { return l.listener.Addr() }
 func (l *StreamListener) Close() error {
 	l.end(net.ErrClosed)
 	l.calls.Lock() // so that a server's accept loop has ended before the server closes its streams
-	defer l.calls.Unlock()
 	err := l.listener.Close()
+	l.calls.Unlock()
 	l.workers.Wait()
 	return err
 }

@@ -69,16 +69,19 @@ func shareRegistry(h host.Host) (*registry, error) {
 	return r, nil
 }
 
+// release closes the listener under the lock, so that Flush finds either the last stream or nothing open.
 func (r *registry) release() {
 	registriesMu.Lock()
 	r.users--
 	last := r.users == 0
+	if last {
+		_ = r.listener.Close() // the file is closed even so
+	}
 	if last && registries[r.key] == r {
 		delete(registries, r.key)
 	}
 	registriesMu.Unlock()
 	if last {
-		_ = r.listener.Close() // the file is closed even so
 		<-r.served
 	}
 }

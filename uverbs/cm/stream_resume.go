@@ -180,16 +180,6 @@ func (s *Stream) hurry() {
 	s.resumption.attempts = 0
 }
 
-// sleep reports whether the time has passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // peerHasGone reports whether the peer's host was reached, and has the stream no more.
 func peerHasGone(err error) bool {
 	refusal, refused := errors.AsType[*RefusedError](err)

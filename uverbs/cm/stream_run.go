@@ -163,7 +163,7 @@ func (s *Stream) free() {
 		s.readable.Wait()
 	}
 	s.mu.Unlock()
-	s.unregister()
 	s.registry.release()
+	s.unregister()
 	close(s.freed)
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -150,33 +151,66 @@ func TestVMListenerOutlivesSetuid(t *testing.T) {
 	}
 }
 
+func shell(t *testing.T, script string) {
+	t.Helper()
+	if output, err := exec.CommandContext(within(t, time.Minute), "sh", "-ec", script).CombinedOutput(); err != nil {
+		t.Errorf("%s: %v: %s", script, err, output)
+	}
+}
+
+// For three seconds, which is longer than a QP tries, the client's frames go to an address that nobody has.
+func TestVMStreamOutlastsAnOutage(t *testing.T) {
+	const neighbour = "ip neighbour replace 192.0.2.1 dev veth1 lladdr 02:00:00:00:00:"
+	client, server := rxe4.ownedStreams(t, cm.StreamConfig{})
+	check(t, errors.Join(client.SetDeadline(time.Now().Add(time.Minute)), server.SetDeadline(time.Now().Add(time.Minute))))
+	transfer(t, client, server, 300_000)
+	shell(t, neighbour+"99")
+	var mending sync.WaitGroup
+	defer mending.Wait()
+	mending.Go(func() { shell(t, "sleep 3; "+neighbour+"01") })
+	back := start(func() (time.Duration, error) { return transfer(t, server, client, 1_000_000), nil })
+	if took := transfer(t, client, server, 1_000_000); took < 2*time.Second {
+		t.Errorf("the outage lasted only %v", took)
+	}
+	must(back())
+}
+
+func TestVMDialLocalhost(t *testing.T) {
+	for _, listen := range []string{":7080", "localhost:7081"} {
+		l := owned(t, must(cm.ListenStream(t.Context(), uverbs.Local(), listen, cm.StreamConfig{})))
+		_, port, _ := strings.Cut(listen, ":")
+		client, err := cm.DialStream(within(t, 20*time.Second), uverbs.Local(), "localhost:"+port, cm.StreamConfig{})
+		check(t, err)
+		transfer(t, owned(t, client), owned(t, must(l.Accept())), 10)
+	}
+}
+
 // The device is the test's own, so that the other tests keep theirs.
 func TestVMDeviceRemoval(t *testing.T) {
-	shell := func(script string) (string, error) {
-		output, err := exec.CommandContext(within(t, time.Minute), "sh", "-ec", script).CombinedOutput()
-		if err != nil {
-			err = fmt.Errorf("%w: %s", err, output)
-		}
-		return string(output), err
-	}
-	must(shell(`ip link add doomed type veth; ip address add 198.51.100.1/24 dev doomed; ip link set doomed up; rdma link add doomed type rxe netdev doomed`))
-	defer func() { must(shell("ip link delete doomed")) }()
+	const addDevice = "rdma link add doomed type rxe netdev doomed"
+	shell(t, "ip link add doomed type veth; ip address add 198.51.100.1/24 dev doomed; ip link set doomed up; "+addDevice)
+	defer shell(t, "ip link delete doomed")
 	r := softRoCE("198.51.100.1", "198.51.100.1", "198.51.100.99")
 	l, _ := r.listen(t, cm.Config{})
 	conn, peer := r.conns(t, cm.Config{}, cm.Config{})
 	client, server := r.streams(cm.StreamConfig{}, cm.StreamConfig{})
+	check(t, server.SetDeadline(time.Now().Add(time.Minute)))
 
-	// rxe's removal waits until its users have closed it.
-	removed := start(func() (string, error) { return shell("rdma link delete doomed") })
+	// rxe's removal waits until its users have closed it, which streams do by themselves.
+	var removal sync.WaitGroup
+	removal.Go(func() { shell(t, "rdma link delete doomed") })
 	_, err := l.Next(within(t, 20*time.Second))
 	wantError(t, err, uverbs.ErrDeviceFailed)
 	<-conn.Done()
 	<-peer.Done()
 	// The end that hears first disconnects the other.
 	wantError(t, errors.Join(conn.Err(), peer.Err()), uverbs.ErrDeviceFailed)
-	_, err = client.Read(make([]byte, 1))
-	_, other := server.Read(make([]byte, 1))
-	wantError(t, errors.Join(err, other), uverbs.ErrDeviceFailed)
-	check(t, errors.Join(conn.Close(), peer.Close(), client.Close(), server.Close()))
-	must(removed())
+	check(t, errors.Join(conn.Close(), peer.Close()))
+	removal.Wait()
+
+	must(client.Write([]byte("written with no device")))
+	check(t, client.CloseWrite())
+	shell(t, addDevice)
+	wantAll(t, server, []byte("written with no device"))
+	check(t, errors.Join(client.Close(), server.Close()))
 }

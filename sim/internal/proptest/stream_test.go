@@ -13,9 +13,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/doorbell-rdma/doorbell/sim"
-	"github.com/doorbell-rdma/doorbell/sim/packet"
-	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/cm"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
 // streamSide is what one end of a stream does.
@@ -90,9 +89,20 @@ func (e *streamEnd) read() {
 	}
 }
 
-func openStreams(t reporter, f *sim.Fabric, ends [2]*streamEnd) {
+// countingHost counts the files that are opened on it.
+type countingHost struct {
+	host.Host
+	opens atomic.Int64
+}
+
+func (h *countingHost) Open(path string) (host.File, error) {
+	h.opens.Add(1)
+	return h.Host.Open(path)
+}
+
+func openStreams(t reporter, f *sim.Fabric, ends [2]*streamEnd) (dialler *countingHost) {
 	hosts := f.Hosts()
-	server, client := hosts[0], hosts[len(hosts)-1]
+	server, client := hosts[0], &countingHost{Host: hosts[len(hosts)-1]}
 	address := netip.AddrPortFrom(server.Addr(), 7).String()
 	listener := must(cm.ListenStream(t.Context(), server, address, cm.StreamConfig{Buffer: ends[0].Buffer}))
 	defer listener.Close()
@@ -103,22 +113,17 @@ func openStreams(t reporter, f *sim.Fabric, ends [2]*streamEnd) {
 	for _, e := range ends {
 		t.Cleanup(func() { e.Close() })
 	}
+	return client
 }
 
 // checkStream has both ends write and read at once. Each must read all that the
-// other wrote, and then EOF. It reports whether the stream needed another QP.
+// other wrote, and then EOF. It reports whether the stream had to dial again.
 func checkStream(t *rapid.T, topology string, seed uint64, sides [2]streamSide, total *tally) bool {
 	f, random := newFabric(t, topology, seed), seededBytes(seed)
 	tapWires(f, total)
 	ends := [2]*streamEnd{{streamSide: sides[0]}, {streamSide: sides[1]}}
-	openStreams(t, f, ends)
-
-	var resumed atomic.Bool
-	defer f.Tap(func(c sim.Crossing) {
-		if m, ok := c.Decode().Layer(packet.LayerTypeMAD).(packet.MAD); ok && mad.Message(m).Class() == mad.ClassCM && mad.Message(m).AttributeID() == mad.AttrConnectReply {
-			resumed.Store(true)
-		}
-	})()
+	dialler := openStreams(t, f, ends)
+	opened := dialler.opens.Load()
 
 	var faults []*sim.Injection
 	for i, e := range ends {
@@ -160,7 +165,7 @@ func checkStream(t *rapid.T, topology string, seed uint64, sides [2]streamSide, 
 	requireNoMisuse(t, f)
 	total.cases++
 	total.faults += hits
-	return resumed.Load()
+	return dialler.opens.Load() > opened
 }
 
 func TestStreamsLoseNoByte(t *testing.T) {
