@@ -8,12 +8,12 @@ func (c *CQ) Poll(out []Completion) int {
 		if !c.Ready() || len(out) == 0 {
 			return 0
 		}
-		return c.take(out)
+		return c.Take(out)
 	})
 }
 
-// take is Poll once it has seen a CQE.
-func (c *CQ) take(out []Completion) int {
+// Take is the rest of Poll. Ready must have reported true, and out must not be empty.
+func (c *CQ) Take(out []Completion) int {
 	// Counting first lets one fence serve the whole batch.
 	room := len(out)
 	for i := 1; i < len(out); i++ {

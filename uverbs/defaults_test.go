@@ -102,6 +102,9 @@ func TestCQGrowsUnderAPollerThatTakesNoLock(t *testing.T) {
 	for range qps {
 		flushedQP(t, p, each)
 	}
+	if depth := p.CQ.Depth(); depth < qps*each {
+		t.Errorf("the CQ holds %d completions, and its QPs %d", depth, qps*each)
+	}
 }
 
 func TestClosedQPsDoNotFillACQWhoseOwnerTakesNoLock(t *testing.T) {

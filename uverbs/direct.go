@@ -15,8 +15,7 @@ import (
 // ring, and the common calls are compiled into their callers.
 //
 // A pointer is nil on other devices, and whenever a call needs more than the ring.
-// A post that the ring refuses has changed nothing. It is made again by the
-// general path in post.go, which every provider shares, and which says what is wrong.
+// The call then takes the general path in post.go or cq_poll.go, which every provider shares.
 type (
 	directSends = atomic.Pointer[mlx.SendQueue]
 	directRecvs = atomic.Pointer[mlx.RecvQueue]
@@ -30,8 +29,8 @@ func inlined(f func() error) error { return f() }
 // Send posts a SEND on a connected QP. With no buffers, the message is empty.
 func (qp *QP) Send(id uint64, flags Flags, buffers ...Buffer) error {
 	return inlined(func() error {
-		if q := qp.sends.Load(); q != nil && q.Send(id, mlx.Flags(flags), mlx5.Buffers(buffers)...) == nil {
-			return nil
+		if q := qp.sends.Load(); q != nil {
+			return mlx5.Neutral(q.Send(id, mlx.Flags(flags), mlx5.Buffers(buffers)...))
 		}
 		return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, Buffers: buffers})
 	})
@@ -40,8 +39,8 @@ func (qp *QP) Send(id uint64, flags Flags, buffers ...Buffer) error {
 // SendInline posts a SEND whose data is copied at once, and needs no registration.
 func (qp *QP) SendInline(id uint64, flags Flags, data ...[]byte) error {
 	return inlined(func() error {
-		if q := qp.sends.Load(); q != nil && q.SendInline(id, mlx.Flags(flags), data...) == nil {
-			return nil
+		if q := qp.sends.Load(); q != nil {
+			return mlx5.Neutral(q.SendInline(id, mlx.Flags(flags), data...))
 		}
 		return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, Inline: data})
 	})
@@ -52,9 +51,7 @@ func (qp *QP) SendTo(id uint64, flags Flags, to Destination, buffers ...Buffer) 
 	return inlined(func() error {
 		if q := qp.sends.Load(); q != nil && to.AH != nil && to.AH.usableBy.Load() == qp.pd.id {
 			datagram := mlx.Datagram{AV: (*mlx.AV)(&to.AH.path.Path), QPN: uint32(to.QPN), QKey: uint32(to.QKey)}
-			if q.SendTo(id, mlx.Flags(flags), datagram, mlx5.Buffers(buffers)...) == nil {
-				return nil
-			}
+			return mlx5.Neutral(q.SendTo(id, mlx.Flags(flags), datagram, mlx5.Buffers(buffers)...))
 		}
 		return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
 	})
@@ -63,9 +60,8 @@ func (qp *QP) SendTo(id uint64, flags Flags, to Destination, buffers ...Buffer) 
 // Write posts an RDMA WRITE of the buffers to the peer's memory.
 func (qp *QP) Write(id uint64, flags Flags, to Remote, buffers ...Buffer) error {
 	return inlined(func() error {
-		if q := qp.sends.Load(); q != nil && len(buffers) == 1 && to.holds(uint64(buffers[0].Len)) &&
-			q.Write(id, mlx.Flags(flags), mlx.Remote{Addr: to.Addr, Key: to.Key}, mlx5.Buffers(buffers)...) == nil {
-			return nil
+		if q := qp.sends.Load(); q != nil && len(buffers) == 1 && to.holds(uint64(buffers[0].Len)) {
+			return mlx5.Neutral(q.Write(id, mlx.Flags(flags), mlx.Remote{Addr: to.Addr, Key: to.Key}, mlx5.Buffers(buffers)...))
 		}
 		return qp.Post(&Work{ID: id, Op: OpWrite, Flags: flags, Remote: to, Buffers: buffers})
 	})
@@ -74,9 +70,8 @@ func (qp *QP) Write(id uint64, flags Flags, to Remote, buffers ...Buffer) error 
 // Read posts an RDMA READ of the peer's memory into the buffers.
 func (qp *QP) Read(id uint64, flags Flags, from Remote, buffers ...Buffer) error {
 	return inlined(func() error {
-		if q := qp.sends.Load(); q != nil && len(buffers) == 1 && from.holds(uint64(buffers[0].Len)) &&
-			q.Read(id, mlx.Flags(flags), mlx.Remote{Addr: from.Addr, Key: from.Key}, mlx5.Buffers(buffers)...) == nil {
-			return nil
+		if q := qp.sends.Load(); q != nil && len(buffers) == 1 && from.holds(uint64(buffers[0].Len)) {
+			return mlx5.Neutral(q.Read(id, mlx.Flags(flags), mlx.Remote{Addr: from.Addr, Key: from.Key}, mlx5.Buffers(buffers)...))
 		}
 		return qp.Post(&Work{ID: id, Op: OpRead, Flags: flags, Remote: from, Buffers: buffers})
 	})
@@ -102,8 +97,8 @@ func (qp *QP) Ring() error {
 // Recv posts a receive. On UD the first [GRHSize] bytes are for the header.
 func (qp *QP) Recv(id uint64, buffers ...Buffer) error {
 	return inlined(func() error {
-		if q := qp.recvs.Load(); q != nil && q.Recv(id, mlx5.Buffers(buffers)...) == nil {
-			return nil
+		if q := qp.recvs.Load(); q != nil {
+			return mlx5.Neutral(q.Recv(id, mlx5.Buffers(buffers)...))
 		}
 		return qp.postRecv(id, buffers)
 	})
@@ -113,7 +108,8 @@ func (qp *QP) Recv(id uint64, buffers ...Buffer) error {
 // Recv. It returns how many it posted, and why it stopped if that was not all.
 func (qp *QP) RecvBatch(batch []Receive) (n int, err error) {
 	if q := qp.recvs.Load(); q != nil {
-		n, _ = q.RecvBatch(mlx5.Receives(batch))
+		n, err = q.RecvBatch(mlx5.Receives(batch))
+		return n, mlx5.Neutral(err)
 	}
 	for ; n < len(batch); n++ {
 		if err := qp.postRecv(batch[n].ID, []Buffer{batch[n].Buffer}); err != nil {
@@ -126,8 +122,8 @@ func (qp *QP) RecvBatch(batch []Receive) (n int, err error) {
 // Recv posts a receive.
 func (s *SRQ) Recv(id uint64, buffers ...Buffer) error {
 	return inlined(func() error {
-		if q := s.direct.Load(); q != nil && q.Recv(id, mlx5.Buffers(buffers)...) == nil {
-			return nil
+		if q := s.direct.Load(); q != nil {
+			return mlx5.Neutral(q.Recv(id, mlx5.Buffers(buffers)...))
 		}
 		return s.postRecv(id, buffers)
 	})
@@ -136,7 +132,8 @@ func (s *SRQ) Recv(id uint64, buffers ...Buffer) error {
 // RecvBatch is like [QP.RecvBatch].
 func (s *SRQ) RecvBatch(batch []Receive) (n int, err error) {
 	if q := s.direct.Load(); q != nil {
-		n, _ = q.RecvBatch(mlx5.Receives(batch))
+		n, err = q.RecvBatch(mlx5.Receives(batch))
+		return n, mlx5.Neutral(err)
 	}
 	for ; n < len(batch); n++ {
 		if err := s.postRecv(batch[n].ID, []Buffer{batch[n].Buffer}); err != nil {
@@ -151,7 +148,9 @@ func (s *SRQ) RecvBatch(batch []Receive) (n int, err error) {
 func (cq *CQ) Poll(out []Completion) (n int, err error) {
 	err = inlined(func() (err error) {
 		if ring := cq.direct.Load(); ring != nil {
-			n = ring.Poll(mlx5.Completions(*(*[]work.Completion)(unsafe.Pointer(&out))))
+			if ring.Ready() && len(out) > 0 { // not ring.Poll, which would convert out for an empty poll too
+				n = ring.Take(mlx5.Completions(asWork(out)))
+			}
 		} else {
 			n, err = cq.pollOrIdle(out)
 		}
@@ -159,6 +158,8 @@ func (cq *CQ) Poll(out []Completion) (n int, err error) {
 	})
 	return n, err
 }
+
+func asWork(c []Completion) []work.Completion { return *(*[]work.Completion)(unsafe.Pointer(&c)) }
 
 // MLX returns the rings, for direct use by their owners. It is nil unless the
 // device is mlx5. A move to RESET replaces them.

@@ -14,7 +14,9 @@ import (
 // other at no cost. A test holds their constants equal.
 
 // Buffers views buffers as package mlx takes them.
-func Buffers(b []work.Buffer) []mlx.Buffer { return *(*[]mlx.Buffer)(unsafe.Pointer(&b)) }
+func Buffers(b []work.Buffer) []mlx.Buffer {
+	return unsafe.Slice((*mlx.Buffer)(unsafe.SliceData(b)), len(b))
+}
 
 // Receives views a batch as package mlx takes it.
 func Receives(r []work.Receive) []mlx.Receive { return *(*[]mlx.Receive)(unsafe.Pointer(&r)) }
@@ -27,7 +29,6 @@ func Completions(c []work.Completion) []mlx.Completion {
 var (
 	ours   work.Completion
 	theirs mlx.Completion
-	_      = mlx.Buffer(work.Buffer{})
 )
 
 // If a size or an offset differs, this unsigned constant is negative and does not compile.
@@ -59,14 +60,18 @@ func Post(q *mlx.SendQueue, r *provider.Request) error {
 	w.To = mlx.Datagram{AV: (*mlx.AV)(r.Path), QPN: uint32(r.QPN), QKey: uint32(r.QKey)}
 	w.Imm, w.Compare, w.Operand = r.Imm, r.Compare, r.Operand
 	w.Key, w.NewKey, w.Access = r.Key, r.NewKey, mlx.Access(r.Access)
-	return neutral(q.Post(&w))
+	return Neutral(q.Post(&w))
 }
 
-// neutral returns an error of package mlx in a form that matches its twin in package work.
-func neutral(err error) error {
+// Neutral returns an error of package mlx in a form that matches its twin in package work.
+func Neutral(err error) error {
 	if err == nil {
 		return nil
 	}
+	return wrap(err)
+}
+
+func wrap(err error) error {
 	if limit, ok := errors.AsType[*mlx.LimitError](err); ok {
 		return limitError{limit}
 	}

@@ -37,7 +37,7 @@ func TestRefusalsAreThoseOfEveryProvider(t *testing.T) {
 		for _, r := range bodies {
 			for r.Op = range work.OpRecvWrite + 1 {
 				want := service.Check(&r, &capacity)
-				got := neutral(layout.Check(&mlx.Work{Op: mlx.Op(r.Op), Buffers: Buffers(r.Buffers), Inline: r.Inline, To: mlx.Datagram{AV: (*mlx.AV)(r.Path)}}))
+				got := Neutral(layout.Check(&mlx.Work{Op: mlx.Op(r.Op), Buffers: Buffers(r.Buffers), Inline: r.Inline, To: mlx.Datagram{AV: (*mlx.AV)(r.Path)}}))
 				gotLimit, _ := errors.AsType[*work.LimitError](got)
 				wantLimit, _ := errors.AsType[*work.LimitError](want)
 				same := fmt.Sprint(got, gotLimit) == fmt.Sprint(want, wantLimit)
@@ -55,7 +55,7 @@ func TestRefusalsAreThoseOfEveryProvider(t *testing.T) {
 func TestAFullQueueAllocatesNothing(t *testing.T) {
 	var full error = &mlx.LimitError{Err: mlx.ErrQueueFull}
 	if n := testing.AllocsPerRun(10, func() {
-		if !errors.Is(neutral(full), work.ErrQueueFull) {
+		if !errors.Is(Neutral(full), work.ErrQueueFull) {
 			t.Error("the error does not match ErrQueueFull")
 		}
 	}); n != 0 {

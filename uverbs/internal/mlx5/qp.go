@@ -28,7 +28,7 @@ type QP struct {
 func (c *Context) CreateQP(r provider.QPRequest) (provider.QP, error) {
 	layout, err := c.limits.QP(mlx.Transport(r.Transport), mlx.Capacity(r.Capacity))
 	if err != nil {
-		return nil, neutral(err)
+		return nil, Neutral(err)
 	}
 	qp := &QP{context: c, memory: c.allocate(layout.Size()), userIndex: c.directory.Reserve()}
 	c.mu.Lock()
@@ -93,7 +93,7 @@ func (qp *QP) Ring() error {
 
 // Recv posts a receive.
 func (qp *QP) Recv(id uint64, buffers []work.Buffer) error {
-	return neutral(qp.Rings.Load().Recv.Recv(id, Buffers(buffers)...))
+	return Neutral(qp.Rings.Load().Recv.Recv(id, Buffers(buffers)...))
 }
 
 // Pending says what has yet to be polled.

@@ -23,7 +23,7 @@ type SRQ struct {
 func (c *Context) CreateSRQ(r command.SRQ) (provider.SRQ, error) {
 	layout, err := c.limits.SRQ(int(r.MaxWR), int(r.MaxSGE))
 	if err != nil {
-		return nil, neutral(err)
+		return nil, Neutral(err)
 	}
 	m := c.allocate(layout.Size())
 	layout.Format(m.ring)
@@ -54,7 +54,7 @@ func (s *SRQ) Capacity() (recvs, buffers int) { return s.layout.Recvs, s.layout.
 
 // Recv posts a receive.
 func (s *SRQ) Recv(id uint64, buffers []work.Buffer) error {
-	return neutral(s.Ring.Recv(id, Buffers(buffers)...))
+	return Neutral(s.Ring.Recv(id, Buffers(buffers)...))
 }
 
 // SetLimit arms the limit event.
