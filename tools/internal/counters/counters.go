@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -26,6 +27,8 @@ type options struct {
 
 	node manage.Node
 	port *ib.Port
+
+	foundErrors bool // --errors has listed a port
 }
 
 // Command returns the command.
@@ -38,7 +41,8 @@ func Command() *cobra.Command {
 
 The default is the local port; of a switch, all its ports. Counters have 64 bits
 where the port keeps such. A smaller one stops at its maximum, and is then marked.
-PortXmitWait shows congestion, and does not count as an error.
+PortXmitWait shows congestion, and does not count as an error. With --errors the
+exit code is 1 if a port is listed.
 
 ` + manage.NodeHelp + ` A directed route such as 0,1,7 works too.`,
 		Example: `  doorbell counters 4 7 --reset
@@ -80,6 +84,13 @@ func (o *options) check(args []string) (err error) {
 }
 
 func (o *options) run(ctx context.Context, s *manage.Session) error {
+	if err := o.show(ctx, s); err != nil || !o.foundErrors {
+		return err
+	}
+	return cli.Exit(1, nil)
+}
+
+func (o *options) show(ctx context.Context, s *manage.Session) error {
 	m := &meter{Session: s, sweeper: inspect.Meter{Port: s.Port}, failed: map[port]bool{}}
 	choose := o.nodePorts
 	if o.all {
@@ -114,7 +125,9 @@ func (o *options) run(ctx context.Context, s *manage.Session) error {
 }
 
 func (o *options) filter(readings []reading) []reading {
-	return slices.DeleteFunc(append([]reading{}, readings...), func(r reading) bool { return o.errors && r.errorText() == noErrors })
+	listed := slices.DeleteFunc(append([]reading{}, readings...), func(r reading) bool { return o.errors && r.errorText() == noErrors })
+	o.foundErrors = o.foundErrors || o.errors && len(listed) > 0
+	return listed
 }
 
 func (o *options) keepWatching(ctx context.Context, m *meter, before []reading) error {

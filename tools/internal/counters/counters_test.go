@@ -3,6 +3,7 @@ package counters_test
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -68,12 +69,22 @@ func TestListsOnlyPortsWithErrors(t *testing.T) {
 		t.Fatal(err)
 	}
 	r := process.Run(t, counters.Command(), "--errors", "--reset")
-	if r.Prints(`"leaf1"`, "PortRcvSwitchRelayErrors=1\n"); strings.Count(r.Stdout, "\n") != 2 || !strings.Contains(r.Stderr, "1 of 39 ports") {
+	if r.Fails(1, "1 of 39 ports"); strings.Count(r.Stdout, "\n") != 2 || !regexp.MustCompile(`"leaf1".*PortRcvSwitchRelayErrors=1\n`).MatchString(r.Stdout) {
 		t.Errorf("got\n%s%s", r.Stdout, r.Stderr)
 	}
 	if left := read(t, fabric.Host(0), "--errors").Ports; left == nil || len(left) != 0 {
 		t.Errorf("after the reset: %v", left)
 	}
+}
+
+func TestASaturatedCounterIsNeverClean(t *testing.T) {
+	for args, want := range map[string]string{"": "SymbolErrorCounter=65535(max)", "-w 1s -n 1": "SymbolErrorCounter=unknown(max)"} {
+		r := clitest.Run(t, counters.Command(), append(strings.Fields(args), "--sim", "--errors", "--fault=saturate-counter=host1")...)
+		if r.Fails(1); !strings.Contains(r.Stdout, want) {
+			t.Errorf("%q prints\n%s", args, r.Stdout)
+		}
+	}
+	clitest.Run(t, counters.Command(), "--sim", "host1", "-w", "1s", "-n", "1", "--fault=saturate-counter=host1,counter=xmit-wait").Prints("unknown(max)")
 }
 
 func TestTakesWhatTheAgentKeeps(t *testing.T) {

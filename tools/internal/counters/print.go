@@ -39,11 +39,21 @@ func (r reading) text(c inspect.Counter) string {
 	switch value := r.Values[c]; {
 	case !value.Kept:
 		return "-"
-	case value.Saturated:
-		return fmt.Sprint(value.N, "(max)")
 	default:
-		return fmt.Sprint(value.N)
+		return r.marked(c, fmt.Sprint(value.N))
 	}
+}
+
+// marked returns the text of a counter, with a mark if it has stopped at its
+// maximum. In a watch its growth is then unknown, and must not read as zero.
+func (r reading) marked(c inspect.Counter, text string) string {
+	switch {
+	case !r.Values[c].Saturated:
+		return text
+	case r.seconds > 0:
+		return "unknown(max)"
+	}
+	return text + "(max)"
 }
 
 const noErrors = "none"
@@ -51,7 +61,7 @@ const noErrors = "none"
 func (r reading) errorText() string {
 	var words []string
 	for c := range inspect.Counters() {
-		if c.IsError() && r.Values[c].N > 0 {
+		if c.IsError() && (r.Values[c].N > 0 || r.Values[c].Saturated) {
 			words = append(words, fmt.Sprint(c, "=", r.text(c)))
 		}
 	}
@@ -83,8 +93,9 @@ func writeTotals(w io.Writer, readings []reading, detail bool) error {
 		if i == 0 {
 			fmt.Fprintln(table, "NODE\tLID\tPORT\tXMIT\tRCV\tXMIT PKTS\tRCV PKTS\tXMIT WAIT\tERRORS")
 		}
+		total := func(c inspect.Counter) string { return r.marked(c, scaled(r.bytes(c), "B")) }
 		fmt.Fprintf(table, "%q\t%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Description, r.LID, r.Number,
-			scaled(r.bytes(inspect.XmitData), "B"), scaled(r.bytes(inspect.RcvData), "B"),
+			total(inspect.XmitData), total(inspect.RcvData),
 			r.text(inspect.XmitPackets), r.text(inspect.RcvPackets), r.text(inspect.XmitWait), r.errorText())
 	}
 	return table.Flush()
@@ -108,10 +119,10 @@ func writeRates(w io.Writer, changes report) error {
 		if i == 0 {
 			fmt.Fprintln(table, "NODE\tLID\tPORT\tXMIT\tRCV\tXMIT PKTS\tRCV PKTS\tXMIT WAIT\tNEW ERRORS")
 		}
-		rate := func(amount float64, unit string) string { return scaled(amount/r.seconds, unit) }
+		bits := func(c inspect.Counter) string { return r.marked(c, scaled(8*r.bytes(c)/r.seconds, "b/s")) }
+		packets := func(c inspect.Counter) string { return r.marked(c, scaled(float64(r.Values[c].N)/r.seconds, "/s")) }
 		fmt.Fprintf(table, "%q\t%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Description, r.LID, r.Number,
-			rate(8*r.bytes(inspect.XmitData), "b/s"), rate(8*r.bytes(inspect.RcvData), "b/s"),
-			rate(float64(r.Values[inspect.XmitPackets].N), "/s"), rate(float64(r.Values[inspect.RcvPackets].N), "/s"),
+			bits(inspect.XmitData), bits(inspect.RcvData), packets(inspect.XmitPackets), packets(inspect.RcvPackets),
 			r.text(inspect.XmitWait), r.errorText())
 	}
 	return table.Flush()
