@@ -9,7 +9,8 @@ import (
 )
 
 // Routes follows a snapshot's forwarding tables. A host, here, is an active port
-// of an adapter or a router that has a LID and is cabled to a switch.
+// of an adapter or a router that has a LID and is cabled to a switch. An aggregation
+// node is part of its switch, and no host.
 type Routes struct {
 	snapshot *Snapshot
 	byNode   map[*topo.Node]*router
@@ -48,7 +49,7 @@ func (s *Snapshot) Routes() *Routes {
 			case e.active && next != nil:
 				e.next, e.channel = next, int32(len(r.channels))
 				r.channels = append(r.channels, p)
-			case e.active && p.Peer.LID != 0:
+			case e.active && p.Peer.LID != 0 && !p.Peer.Node.IsAggregationNode():
 				at.hosts = append(at.hosts, p.Peer)
 			}
 		}

@@ -45,7 +45,7 @@ func (g *Graph) Hosts() []Host {
 	var hosts []Host
 	byName, taken := map[string]int{}, map[place]bool{}
 	for n := range g.OfType(ib.CA) {
-		if n.NumPorts() == 0 || n.isAggregationNode() {
+		if n.NumPorts() == 0 || n.IsAggregationNode() {
 			continue
 		}
 		name, device := parseDescription(n.Description)
@@ -82,8 +82,8 @@ func parseDescription(description string) (host, device string) {
 	return host, deviceName.FindString(words[1])
 }
 
-// isAggregationNode reports whether the node is the part of a switch that does
+// IsAggregationNode reports whether the node is the part of a switch that does
 // SHARP's arithmetic. It has an adapter's type, but runs no programs.
-func (n *Node) isAggregationNode() bool {
+func (n *Node) IsAggregationNode() bool {
 	return strings.HasSuffix(strings.TrimSpace(n.Description), " Aggregation Node")
 }
