@@ -40,7 +40,8 @@ func (c *CQ) Take(out []Completion) int {
 		last := be.Uint32(cqe[cqeLastWord:])
 		if opcode := CQEOpcode(last >> 4 & 0xf); opcode == CQERequester {
 			id, op := qp.Send.complete(last >> 16)
-			if done.ID, done.Op = id, op; op >= OpRead {
+			done.ID, done.Op = id, op
+			if op >= OpRead {
 				done.Len = fetched(op, cqe)
 			}
 		} else if opcode == CQERecv && !qp.datagram {

@@ -130,7 +130,8 @@ func (q *eventQueue) pop() (Event, bool) {
 		return Event{}, false
 	}
 	event := q.pending[0]
-	if q.pending = q.pending[1:]; len(q.pending) > 0 {
+	q.pending = q.pending[1:]
+	if len(q.pending) > 0 {
 		q.ready.raise()
 	}
 	return event, true

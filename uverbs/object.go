@@ -102,7 +102,8 @@ func (d *Device) unhold(objects ...*object) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, o := range objects {
-		if o.calls--; o.calls == 0 && o.closing {
+		o.calls--
+		if o.calls == 0 && o.closing {
 			d.changed.Broadcast()
 		}
 	}
