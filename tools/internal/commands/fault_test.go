@@ -13,7 +13,7 @@ func TestCommandsUnderFaults(t *testing.T) {
 		stdout, stderr string
 	}{
 		{"discover" + tree + "drop=0.02", 0, `"host-3-1-1"`, ""},
-		{"discover" + tree + "ignore-mads=core-0", 0, `"host-3-1-1"`, "the node behind it is left out"},
+		{"discover" + tree + "ignore-mads=core-0", 1, `"host-3-1-1"`, "the node behind it is left out"},
 		{"discover" + tree + "remove-device=0,after=20us", 1, "", "mlx5_0 port 1 has failed or was removed"},
 		{"route 2 36" + tree + "cut=edge-0-0:4", 0, `"agg-0-0"`, ""},
 		{"route 2 36" + tree + "cut=edge-0-0:4 --fault kill-sm", 1, "", "port 4, which is Down"},
