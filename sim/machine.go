@@ -3,7 +3,6 @@ package sim
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
@@ -90,14 +89,12 @@ func (f *Fabric) makeAdapters(profile hca.Profile) error {
 // boot starts a computer's kernel, and this program's process on it.
 func (f *Fabric) boot(c *computer) {
 	m := machine.New(f.clock, &f.cm)
-	interfaces := 0
 	for i, h := range c.adapters {
 		m.Add(mlx5ib.New(h.adapter), c.name, h.device)
 		h.slot = m.Slot(i)
-		for _, port := range h.adapter.Ports {
-			if nic := port.Ethernet; nic != nil {
-				nic.Name, nic.Index = fmt.Sprint("eth", interfaces), interfaces+2 // lo has index 1
-				interfaces++
+		for j, n := range m.Kernel.Devices[i].NetDevices {
+			if nic := h.adapter.Ports[j].Ethernet; nic != nil {
+				nic.Name, nic.Index = n.Name, n.Index
 			}
 		}
 	}

@@ -101,6 +101,9 @@ func (i *Interface) SetMTU(mtu int) {
 	}
 }
 
+// MTU returns the size of the largest IP packet.
+func (i *Interface) MTU() int { return i.Port.FrameLimit - frameOverhead }
+
 // Addresses returns the addresses, oldest first. The caller must not change them.
 func (i *Interface) Addresses() []netip.Prefix { return i.addresses }
 

@@ -68,6 +68,7 @@ type Adapter struct {
 	Profile Profile
 	Node    *fabric.Node
 	Ports   []*Port // port 1 first
+	PCI     fabric.PCILink
 
 	// CQEs counts completions, and Completed is raised with each.
 	CQEs      uint64
@@ -128,6 +129,7 @@ func New(node *fabric.Node, rank int, profile Profile) *Adapter {
 		a.Ports = append(a.Ports, port)
 	}
 	a.applyKind(rank)
+	a.plugIn()
 	node.Health.Watch(a.halt)
 	return a
 }

@@ -73,11 +73,12 @@ func (q *QP) auditSend(index uint16, wqe []byte) {
 	if operation == transport.Local {
 		return
 	}
-	for at := SegmentSize + q.headerSize(wqe[ctrlOpcode]); at < len(wqe); at += SegmentSize {
-		s := parseSegment(wqe[at:])
-		if s.Length&inlineBit != 0 {
-			return
+	for at := SegmentSize + q.headerSize(wqe); at < len(wqe); at += SegmentSize {
+		if _, size := inlineSegment(wqe[at:]); size > 0 {
+			at += size - SegmentSize
+			continue
 		}
+		s := parseSegment(wqe[at:])
 		switch span, cause := q.Translate(s, 0, false); {
 		case cause != 0 || s.Length == 0: // the request will fail
 		case operation < transport.Read && m.On(misuse.Buffers):

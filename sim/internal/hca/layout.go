@@ -3,6 +3,7 @@ package hca
 import (
 	"cmp"
 	"encoding/binary"
+	"math"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -88,6 +89,7 @@ const (
 	avGlobal       = 28 // a flag, the source GID's index and the flow label
 	avGID          = 32
 	avSize         = 48
+	compactAVSize  = 16 // without avExtended
 
 	avExtended = 1 << 31
 	avQPNMask  = 1<<24 - 1
@@ -104,6 +106,17 @@ const (
 // parseSegment reads an mlx5_wqe_data_seg.
 func parseSegment(b []byte) transport.Segment {
 	return transport.Segment{Length: be.Uint32(b[dataLength:]), Key: be.Uint32(b[dataKey:]), Address: be.Uint64(b[dataAddress:])}
+}
+
+// inlineSegment returns the length of the data in the inline segment that b
+// starts with, and the segment's padded size. Both are zero for a pointer.
+func inlineSegment(b []byte) (length, size int) {
+	word := be.Uint32(b[dataLength:])
+	if word&inlineBit == 0 {
+		return 0, 0
+	}
+	length = int(min(word&lengthMask, math.MaxUint16)) // which no WQE holds
+	return length, (inlineHeader + length + SegmentSize - 1) &^ (SegmentSize - 1)
 }
 
 // parseBuffer reads a data segment of a send or a receive. The adapter takes a

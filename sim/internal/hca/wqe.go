@@ -91,11 +91,15 @@ func (q *QP) readBlock(wqe []byte, index, n uint16) error {
 }
 
 // headerSize returns the bytes between a WQE's control segment and its data.
-func (q *QP) headerSize(opcode uint8) int {
-	if q.Service == transport.UD && opcodes[opcode].operation == transport.Send {
-		return avSize
+func (q *QP) headerSize(wqe []byte) int {
+	op := &opcodes[wqe[ctrlOpcode]]
+	switch {
+	case q.Service != transport.UD || op.operation != transport.Send:
+		return op.header
+	case len(wqe) > SegmentSize && be.Uint32(wqe[SegmentSize+avQPN:])&avExtended == 0:
+		return compactAVSize
 	}
-	return opcodes[opcode].header
+	return avSize
 }
 
 func (q *QP) malformed(r *transport.Request, field string, got, want uint64) {
@@ -106,7 +110,7 @@ func (q *QP) malformed(r *transport.Request, field string, got, want uint64) {
 func (q *QP) parse(r *transport.Request, wqe []byte) {
 	op, flags := &opcodes[r.Opcode], wqe[ctrlFlags]
 	r.Signaled, r.Solicited, r.Fenced = flags&flagCompletion != 0, flags&flagSolicited != 0, flags&flagsFence != 0
-	header := q.headerSize(r.Opcode)
+	header := q.headerSize(wqe)
 	switch index, qpn := control(wqe).index(), control(wqe).qpn(); {
 	case index != r.Index:
 		q.malformed(r, "index", uint64(index), uint64(r.Index))
@@ -139,9 +143,13 @@ func (q *QP) parseHeader(r *transport.Request, header []byte) {
 	}
 }
 
-func (q *QP) parseAddress(r *transport.Request, av []byte) {
+// parseAddress reads an address vector. A compact one ends before the MAC
+// address and the GRH, so it cannot serve on Ethernet.
+func (q *QP) parseAddress(r *transport.Request, header []byte) {
+	var av [avSize]byte
+	copy(av[:], header)
 	destination, global := be.Uint32(av[avQPN:]), be.Uint32(av[avGlobal:])
-	if destination&avExtended == 0 {
+	if len(header) == compactAVSize && q.port.LinkLayer() == ib.Ethernet {
 		q.malformed(r, "address vector", uint64(destination), uint64(destination|avExtended))
 	}
 	r.DestQPN, r.QKey = ib.QPN(destination&avQPNMask), ib.QKey(be.Uint32(av[avQKey:]))
@@ -158,25 +166,25 @@ func (q *QP) parseAddress(r *transport.Request, av []byte) {
 	}
 }
 
-// parseData reads the list of data segments, or the one inline segment.
+// parseData reads the data segments. Those of a send or write may hold their
+// bytes inline, before any that point to memory.
 func (q *QP) parseData(r *transport.Request, data []byte) {
 	const atomicSize = 8
 	awaitsData := r.Operation >= transport.Read
-	for first := true; len(data) > 0; first = false {
-		s := parseSegment(data)
-		if s.Length&inlineBit == 0 {
-			s = parseBuffer(data)
+	for len(data) > 0 {
+		length, size := inlineSegment(data)
+		switch {
+		case size == 0:
+			s := parseBuffer(data)
 			r.Segments, r.Length = append(r.Segments, s), r.Length+uint64(s.Length)
 			data = data[SegmentSize:]
-			continue
-		}
-		length := int(s.Length & lengthMask)
-		if room := len(data) - inlineHeader; !first || awaitsData || length > room || length <= room-SegmentSize {
-			q.malformed(r, "inline segment", uint64(length), uint64(room))
+		case awaitsData || len(r.Segments) > 0 || size > len(data):
+			q.malformed(r, "inline segment", uint64(length), uint64(len(data)-inlineHeader))
 			return
+		default:
+			r.Data, r.Length = append(r.Data, data[inlineHeader:][:length]...), r.Length+uint64(length)
+			data = data[size:]
 		}
-		r.Data, r.Length = append(r.Data, data[inlineHeader:][:length]...), uint64(length)
-		break
 	}
 	if r.Operation > transport.Read && r.Length != atomicSize {
 		q.Report(incident.Incident{Cause: incident.MalformedWQE, QPN: q.Number, Field: "atomic length", Got: r.Length, Want: atomicSize})

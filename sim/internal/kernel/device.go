@@ -15,7 +15,11 @@ type Device struct {
 	host.Device
 	Ops      Driver
 	Identity Identity
-	// Interface, unless empty, is the network interface that sysfs gives the device.
+	// Index is the device's place in Kernel.Devices.
+	Index int
+	// NetDevices has an interface for each port, port 1 first.
+	NetDevices []NetDevice
+	// Interface, unless empty, is a further network interface that sysfs gives the device.
 	Interface string
 
 	files        []*uverbsFile
@@ -25,7 +29,7 @@ type Device struct {
 
 // AddDevice registers a driver's card, with its uverbs node and its part of sysfs.
 func (k *Kernel) AddDevice(driver Driver) *Device {
-	d := &Device{Ops: driver, objects: map[uint16]int{}}
+	d := &Device{Ops: driver, Index: len(k.Devices), objects: map[uint16]int{}}
 	d.Identity = driver.Probe(d)
 	namesakes := 0
 	for _, other := range k.Devices {
@@ -39,6 +43,10 @@ func (k *Kernel) AddDevice(driver Driver) *Device {
 	}
 	node := Node{Path: d.Node, Major: uverbsMajor, Minor: firstUverbsMinor + uint32(len(k.Devices)), Open: d.open}
 	k.Devices = append(k.Devices, d)
+	k.addNetDevices(d)
+	if d.Index == 0 {
+		k.sysfs.Lazily(func(root *Dir) { k.Board.describe(root) })
+	}
 	k.register(d, node)
 	k.follow(d, node)
 	return d

@@ -70,6 +70,7 @@ type Identity struct {
 	// libibverbs picks its provider by the PCI identity.
 	PCIVendor, PCIDevice uint16
 	PCIDriver            string
+	PCILink              *fabric.PCILink // or nil
 
 	PageSize          uint64 // of the machine that the card is in
 	CompletionVectors uint32

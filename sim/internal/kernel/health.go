@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"path"
 	"slices"
 	"syscall"
 
@@ -12,7 +11,7 @@ import (
 // register shows a device to programs.
 func (k *Kernel) register(d *Device, node Node) {
 	k.AddNode(node)
-	k.sysfs.Lazily(func(root *Dir) { d.describe(root, node) })
+	k.sysfs.Lazily(func(root *Dir) { d.describe(root, node, k.Board.slot(d.Index)) })
 }
 
 // follow keeps the kernel's side of a device in step with the adapter's health.
@@ -25,9 +24,7 @@ func (k *Kernel) follow(d *Device, node Node) {
 			d.Raise(abi.EventDeviceFatal, 0) // and no more: Linux flushes only the queues of its own drivers
 		case fabric.Absent:
 			k.RemoveNode(node.Path)
-			k.sysfs.expand()
-			k.sysfs.Dir("class/infiniband_verbs").Remove(path.Base(node.Path))
-			k.sysfs.Dir("class/infiniband").Remove(d.Name)
+			k.sysfs.Lazily(func(root *Dir) { d.withdraw(root, node, k.Board.slot(d.Index)) })
 			d.disassociate()
 		}
 	})

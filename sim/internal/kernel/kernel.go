@@ -8,9 +8,13 @@ import (
 // Kernel is one host's operating system. The zero value has no devices.
 type Kernel struct {
 	Devices []*Device
+	// Board may be set until someone first looks into sysfs.
+	Board Board
 
 	nodes []Node
 	sysfs Dir
+
+	infiniBandPorts, ethernetPorts int
 }
 
 // AddNode creates a device node.

@@ -1,19 +1,13 @@
 package kernel
 
-import (
-	"io/fs"
-	"path"
-	"strings"
-	"sync"
-	"syscall"
-	"testing/fstest"
-)
+import "strings"
 
 // Dir is a directory of sysfs. A file is a function that reads the model, so
 // it is never stale, and costs nothing until it is opened.
 type Dir struct {
 	dirs  map[string]*Dir
 	files map[string]func() (string, error)
+	links map[string]string
 	fill  []func(*Dir)
 }
 
@@ -32,11 +26,20 @@ func (d *Dir) Dir(path string) *Dir {
 	return d
 }
 
-// Remove deletes a file or directory of d.
+// Remove deletes a file, link or directory of d.
 func (d *Dir) Remove(name string) {
 	d.expand()
 	delete(d.dirs, name)
 	delete(d.files, name)
+	delete(d.links, name)
+}
+
+// Link adds a symbolic link. The target is a path from the root of sysfs.
+func (d *Dir) Link(name, target string) {
+	if d.links == nil {
+		d.links = map[string]string{}
+	}
+	d.links[name] = target
 }
 
 // Text adds a file that never changes. Every file gets a final newline.
@@ -65,53 +68,4 @@ func (d *Dir) expand() {
 	for _, f := range fill {
 		f(d)
 	}
-}
-
-// FS returns d as a file system that takes lock to read the model.
-func (d *Dir) FS(lock sync.Locker) fs.FS { return sysfs{d, lock} }
-
-type sysfs struct {
-	root *Dir
-	lock sync.Locker
-}
-
-// Open serves a snapshot of one file or listing.
-func (s sysfs) Open(name string) (fs.File, error) {
-	if !fs.ValidPath(name) {
-		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrInvalid}
-	}
-	s.lock.Lock()
-	snapshot, err := s.root.snapshot(name)
-	s.lock.Unlock()
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
-	}
-	return snapshot.Open(name)
-}
-
-func (d *Dir) snapshot(name string) (fstest.MapFS, error) {
-	const dirMode, fileMode = fs.ModeDir | 0o555, 0o444
-	d.expand()
-	for rest := name; rest != "" && rest != "."; {
-		var element string
-		element, rest, _ = strings.Cut(rest, "/")
-		if show := d.files[element]; show != nil && rest == "" {
-			text, err := show()
-			return fstest.MapFS{name: {Data: []byte(text + "\n"), Mode: fileMode}}, err
-		}
-		d = d.dirs[element]
-		if d == nil {
-			return nil, syscall.ENOENT
-		}
-		d.expand()
-	}
-	listing := fstest.MapFS{name: {Mode: dirMode}}
-	for child := range d.dirs {
-		listing[path.Join(name, child)] = &fstest.MapFile{Mode: dirMode}
-	}
-	for child, show := range d.files {
-		text, _ := show() // a file that cannot be read is still listed
-		listing[path.Join(name, child)] = &fstest.MapFile{Data: []byte(text + "\n"), Mode: fileMode}
-	}
-	return listing, nil
 }

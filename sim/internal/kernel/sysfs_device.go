@@ -15,22 +15,37 @@ import (
 )
 
 // describe adds the device to sysfs, in Linux's formats.
-func (d *Device) describe(root *Dir, node Node) {
-	verbs := root.Dir("class/infiniband_verbs")
-	verbs.Text("abi_version", strconv.Itoa(abi.ABIVersion))
-	char := verbs.Dir(path.Base(node.Path))
+func (d *Device) describe(root *Dir, node Node, slot pciSlot) {
+	function := pciFunction{d.Identity.PCIVendor, d.Identity.PCIDevice, classInfiniBand, d.Identity.PCIDriver}
+	if d.Identity.Node.LinkLayer == ib.Ethernet {
+		function.class = classEthernet
+	}
+	slot.describe(root, slot.bridgePath(), rootPort, d.Identity.PCILink)
+	slot.describe(root, slot.adapterPath(), function, d.Identity.PCILink)
+	// A class's device lies below its PCI function, and the class links to it.
+	member := func(class, name string) *Dir {
+		at := path.Join(slot.adapterPath(), class, name)
+		root.Dir("class/"+class).Link(name, at)
+		dir := root.Dir(at)
+		dir.Link("device", slot.adapterPath())
+		dir.Link("subsystem", "class/"+class)
+		return dir
+	}
+	for _, n := range d.NetDevices {
+		member("net", n.Name).Lazily(n.describe)
+	}
+	if d.Interface != "" {
+		root.Dir(slot.adapterPath()).Dir("net").Dir(d.Interface).Text("dev_port", "0")
+	}
+
+	root.Dir("class/infiniband_verbs").Text("abi_version", strconv.Itoa(abi.ABIVersion))
+	char := member("infiniband_verbs", path.Base(node.Path))
 	char.Text("ibdev", d.Name)
 	char.Text("abi_version", strconv.Itoa(d.DriverABI))
 	char.Text("dev", fmt.Sprintf("%d:%d", node.Major, node.Minor))
-	d.describePCI(char.Dir("device"))
 
 	n := d.Identity.Node
-	dir := root.Dir("class/infiniband").Dir(d.Name)
-	d.describePCI(dir.Dir("device"))
-	dir.Dir("device").Text("uevent", fmt.Sprintf("DRIVER=%s\nPCI_SLOT_NAME=0000:%02x:00.0", d.Identity.PCIDriver, byte(node.Minor)))
-	if d.Interface != "" {
-		dir.Dir("device/net").Dir(d.Interface).Text("dev_port", "0")
-	}
+	dir := member("infiniband", d.Name)
 	dir.Text("node_type", d.Identity.NodeType)
 	dir.Text("node_guid", d.Identity.NodeGUID.Grouped())
 	dir.Text("sys_image_guid", n.SystemGUID.Grouped())
@@ -41,12 +56,17 @@ func (d *Device) describe(root *Dir, node Node) {
 	d.Ops.Describe(dir)
 }
 
-func (d *Device) describePCI(dir *Dir) {
-	vendor, partID := d.Identity.PCIVendor, d.Identity.PCIDevice
-	dir.Text("modalias", fmt.Sprintf("pci:v%08Xd%08Xsv%08Xsd00000007bc02sc07i00", vendor, partID, vendor))
-	dir.Text("vendor", fmt.Sprintf("%#x", vendor))
-	dir.Text("device", fmt.Sprintf("%#x", partID))
-	dir.Text("numa_node", "-1")
+// withdraw takes the device out of sysfs. Its slot's bridge stays.
+func (d *Device) withdraw(root *Dir, node Node, slot pciSlot) {
+	address := path.Base(slot.adapterPath())
+	for _, parent := range []string{slot.bridgePath(), "bus/pci/devices", "bus/pci/drivers/" + d.Identity.PCIDriver} {
+		root.Dir(parent).Remove(address)
+	}
+	root.Dir("class/infiniband_verbs").Remove(path.Base(node.Path))
+	root.Dir("class/infiniband").Remove(d.Name)
+	for _, n := range d.NetDevices {
+		root.Dir("class/net").Remove(n.Name)
+	}
 }
 
 // describePort follows the port attributes of Linux's core/sysfs.c.

@@ -265,7 +265,7 @@ func TestSysfs(t *testing.T) {
 			t.Errorf("%s: %v, want %v", name, err, want)
 		}
 	}
-	if verbs, _ := fs.Sub(sys, "class/infiniband_verbs"); fstest.TestFS(verbs, "uverbs0/dev") != nil {
+	if verbs, _ := fs.Sub(sys, "devices/pci0000:17/0000:17:02.0/0000:18:00.0/infiniband_verbs"); fstest.TestFS(verbs, "uverbs0/dev") != nil {
 		t.Error(fstest.TestFS(verbs, "uverbs0/dev"))
 	}
 }

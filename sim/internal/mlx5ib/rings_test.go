@@ -251,7 +251,7 @@ func TestMalformedWQEs(t *testing.T) {
 		"past the record": {abi.QPTRC, func(_ *loop, w []byte) []byte { w[7] = 5; return w }, operationError},
 		"inline length":   {abi.QPTRC, func(_ *loop, w []byte) []byte { be.PutUint32(w[32:], 1<<31|13); return w }, operationError},
 		"read on UC":      {abi.QPTUC, func(_ *loop, w []byte) []byte { w[3] = opRead; return w }, operationError},
-		"no address":      {abi.QPTUD, func(_ *loop, w []byte) []byte { w[3] = opSend; return w }, operationError},
+		"short address":   {abi.QPTUD, func(_ *loop, w []byte) []byte { w[3], w[24] = opSend, 0x80; return w }, operationError},
 		"short UMR":       {abi.QPTRC, func(_ *loop, w []byte) []byte { w[3] = opUMR; return w }, operationError},
 		"atomic of 4 bytes": {abi.QPTRC, func(l *loop, _ []byte) []byte {
 			return l.wqe(opFetchAdd, 0, 0, remote(l.start, l.key), make([]byte, 16), l.data(8, 4))

@@ -203,11 +203,9 @@ func (q *QP) fill(p *wire.Packet, r *Request, offset uint64, last bool) bool {
 		}
 	}
 	payload := p.Resize(length)
-	if len(r.Data) > 0 {
-		copy(payload, r.Data[offset:])
-		return true
-	}
-	return q.transfer(r.Segments, offset, 0, payload, false)
+	inline := min(offset, uint64(len(r.Data)))
+	copied := copy(payload, r.Data[inline:])
+	return q.transfer(r.Segments, offset-inline, 0, payload[copied:], false)
 }
 
 func (r *Request) opcode(first, last bool) wire.Opcode {

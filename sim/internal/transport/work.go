@@ -81,8 +81,8 @@ type Span struct {
 // Request is a send work request.
 type Request struct {
 	Work
-	// Segments is the local memory. Data stands in for it: the bytes of an
-	// inline send, or a response that is to go into the completion.
+	// Segments is the local memory. Data is the inline bytes that a send or write
+	// starts with, or a response that is to go into the completion.
 	Segments []Segment
 	Data     []byte
 	// WQE is the card's own copy of a Local request.

@@ -20,7 +20,7 @@ import (
 func TestFormat(t *testing.T) {
 	const want = `1 HCA found:
 	hca_id=mlx5_0
-	pci_location=0000:c0:00.0
+	pci_location=0000:18:00.0
 	vendor_id=0x02c9
 	vendor_part_id=0x101b
 	hw_ver=0x0
