@@ -19,10 +19,11 @@ type SubnetManager struct {
 	// Node names the switch or adapter on which the managers of that node's
 	// subnets run. By default each runs on the switch of its subnet's first adapter.
 	Node string
-	// Settings holds the LMC and QoS options. [smconf.Load] reads them from an
-	// opensm.conf.
+	// Settings holds the LMC, the subnet prefix, the routing engines, QoS and the
+	// partitions of a partitions.conf. [smconf.Load] reads them from OpenSM's files.
 	Settings smconf.Config
-	// Partitions fill the P_Key tables, in this order after the default one.
+	// Partitions fill the P_Key tables, in this order after the default one and
+	// those of Settings.
 	Partitions []Partition
 
 	// Progress, unless nil, follows the first sweep through its phases. A total

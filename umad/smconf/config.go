@@ -1,5 +1,7 @@
-// Package smconf reads the part of an opensm.conf that shapes traffic: qos, the
-// qos_* options, lmc and max_op_vls. It ignores every other option.
+// Package smconf reads OpenSM's files. Of an opensm.conf it takes qos, the qos_*
+// options, lmc, max_op_vls, subnet_prefix and routing_engine, and the files of
+// partitions and of root switches that it names. Any other option that would
+// change the subnet gets a [Warning].
 //
 // [Config.Tables] gives the tables that OpenSM would write to a port, after its
 // fallbacks, cuts and masks. The simulator's subnet manager programs them, and
@@ -21,6 +23,13 @@ type Config struct {
 	LMC uint8
 	// MaxOpVLs limits the data VLs of every link. Zero sets no limit.
 	MaxOpVLs mad.VLs
+	// SubnetPrefix is the first half of every GID. Zero means fe80::.
+	SubnetPrefix uint64
+	// Routing says how the switches' forwarding tables are computed.
+	Routing Routing
+	// Partitions fill the P_Key tables, in this order. Without any, there is
+	// only [DefaultPartition].
+	Partitions []Partition
 	// QoS has the options below programmed. Without it, ports keep their tables.
 	QoS bool
 
@@ -60,6 +69,17 @@ var defaults = func() Options {
 	o.SLToVL = append(o.SLToVL, 7)
 	return o
 }()
+
+// HasQoSOptions reports whether any qos_ option is set.
+func (c *Config) HasQoSOptions() bool {
+	return slices.ContainsFunc(c.options(), func(o Options) bool {
+		return o.HighLimit != nil || o.High != nil || o.Low != nil || o.SLToVL != nil
+	})
+}
+
+func (c *Config) options() []Options {
+	return []Options{c.All, c.CA, c.SwitchExternal, c.SwitchPort0, c.Router}
+}
 
 // Tables returns what a port is given if QoS is on. Of info it reads
 // OperationalVLs and the two arbitration caps.
@@ -130,7 +150,10 @@ func (c *Config) Check() error {
 	case c.MaxOpVLs != 0 && c.MaxOpVLs.Count() == 0:
 		return fmt.Errorf("MaxOpVLs %d is not a code from 1 to 5, for 1, 2, 4, 8 or 15 VLs", uint8(c.MaxOpVLs))
 	}
-	for _, o := range []Options{c.All, c.CA, c.SwitchExternal, c.SwitchPort0, c.Router} {
+	if err := cmp.Or(c.Routing.check(), checkPartitions(c.Partitions)); err != nil {
+		return err
+	}
+	for _, o := range c.options() {
 		if len(o.High) > maxEntries || len(o.Low) > maxEntries || len(o.SLToVL) > int(ib.MaxSL)+1 {
 			return fmt.Errorf("an arbitration table has at most %d entries, and an SL-to-VL table %d", maxEntries, ib.MaxSL+1)
 		}

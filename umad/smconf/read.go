@@ -1,13 +1,12 @@
 package smconf
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"iter"
 	"regexp"
 	"slices"
 	"strconv"
@@ -32,52 +31,87 @@ type Warning struct {
 	File string
 	Line int
 	Text string
+	// NotModelled says that OpenSM would obey the line, and the [Config] does not.
+	NotModelled bool
 }
 
 func (w Warning) String() string { return fmt.Sprintf("%s:%d: %s", w.File, w.Line, w.Text) }
 
-// Load is [Read] for a file.
-func Load(path string) (Config, []Warning, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return Config{}, nil, err
-	}
-	defer f.Close()
-	return Read(f, path)
-}
+// ErrNotConfig is the error for a file that sets none of OpenSM's options.
+var ErrNotConfig = errors.New("it sets no option of OpenSM, so it is no opensm.conf")
 
-// Read reads an opensm.conf, and calls it name in messages.
+// Read reads an opensm.conf, and calls it name in messages. Unlike [Load], it
+// does not open the files that the options name.
 //
 // A value that OpenSM would cut, wrap or replace is treated alike, with a
 // warning; so is one that does not fit a port with 8 data VLs and arbitration
 // tables of 8 entries, as most have. Text that is no value at all is an error.
 func Read(r io.Reader, name string) (Config, []Warning, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
-	switch {
-	case err != nil:
-		return Config{}, nil, fmt.Errorf("%s: %w", name, err)
-	case len(text) > maxFileSize:
-		return Config{}, nil, fmt.Errorf("%s is over %d bytes, too large for an opensm.conf", name, maxFileSize)
-	case bytes.IndexByte(text, 0) >= 0:
-		return Config{}, nil, fmt.Errorf("%s holds binary data, so it is no opensm.conf", name)
+	text, err := readText(r, name, "opensm.conf", maxFileSize)
+	if err != nil {
+		return Config{}, nil, err
 	}
-	p := parser{file: name, lines: map[string]int{}}
-	lines := bufio.NewScanner(strings.NewReader(lineEnds.Replace(string(text))))
-	lines.Buffer(nil, 2*maxFileSize)
-	for p.line = 1; lines.Scan(); p.line++ {
-		if err := p.parseLine(lines.Text()); err != nil {
-			return Config{}, nil, fmt.Errorf("%s:%d: %s: %w", name, p.line, p.option, err)
+	p, err := parseConfig(text, name)
+	if err != nil {
+		return Config{}, nil, err
+	}
+	for _, option := range []string{partitionsOption, rootsOption} {
+		if path := p.pathOf(option); path != "" && path != usualPartitionsFile {
+			p.notModelledf("%q is not read; smconf.Load would read it", path)
 		}
 	}
+	return p.config, p.sortedWarnings(), nil
+}
+
+// readText returns a file's text with plain line ends. kind is what it should be.
+func readText(r io.Reader, name, kind string, limit int) (string, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), int64(limit)+1))
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("%s: %w", name, err)
+	case len(text) > limit:
+		return "", fmt.Errorf("%s is over %d MiB, too large for any %s", name, limit>>20, kind)
+	case bytes.IndexByte(text, 0) >= 0:
+		return "", fmt.Errorf("%s holds binary data, so it is no %s", name, kind)
+	}
+	return lineEnds.Replace(string(text)), nil
+}
+
+// contentLines yields the lines that hold more than a comment, with their
+// numbers, without the comment, and with single blanks between words.
+func contentLines(text string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		number := 0
+		for line := range strings.Lines(text) {
+			number++
+			line, _, _ = strings.Cut(line, "#")
+			if line = strings.Join(strings.Fields(line), " "); line != "" && !yield(number, line) {
+				return
+			}
+		}
+	}
+}
+
+func parseConfig(text, name string) (*parser, error) {
+	p := &parser{file: name, lines: map[string]int{}, paths: map[string]string{}}
+	for number, line := range contentLines(text) {
+		p.line = number
+		if err := p.parseLine(line); err != nil {
+			return nil, fmt.Errorf("%s:%d: %s: %w", name, p.line, p.option, err)
+		}
+	}
+	// A line of any text may happen to start with the name of a minor option.
+	if len(p.lines) == 0 && p.otherOptions <= p.strangeLines {
+		return nil, fmt.Errorf("%s: %w", name, ErrNotConfig)
+	}
 	p.review()
-	slices.SortStableFunc(p.warnings, func(a, b Warning) int { return a.Line - b.Line })
-	return p.config, p.warnings, nil
+	return p, nil
 }
 
 var (
 	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	// buried finds one of our options behind a prefix, as grep -n and mail leave it.
-	buried       = regexp.MustCompile(`[\s:>|+-](qos +(true|false)$|(lmc|max_op_vls) +\d+$|qos_(ca_|swe_|sw0_|rtr_)?(high_limit|vlarb_high|vlarb_low|sl2vl) +-?\d)`)
+	buried       = regexp.MustCompile(`[\s:>|+-](qos +(true|false)$|(lmc|max_op_vls) +\d+$|(subnet_prefix|routing_engine|root_guid_file|partition_config_file) +\S+$|qos_(ca_|swe_|sw0_|rtr_)?(high_limit|vlarb_high|vlarb_low|sl2vl) +-?\d)`)
 	continuation = regexp.MustCompile(`^[\d,:][\d,: ]*$`)
 	qosOption    = regexp.MustCompile(`^qos_(?:(ca|swe|sw0|rtr)_)?(max_vls|high_limit|vlarb_high|vlarb_low|sl2vl)$`)
 )
@@ -88,16 +122,29 @@ type parser struct {
 	file     string
 	line     int
 	option   string
-	lines    map[string]int // where each option was last set
+	lines    map[string]int    // where each option that the Config holds was last set
+	paths    map[string]string // by the option that names the file
+
+	otherOptions, strangeLines int
+	unknown                    []string // options that OpenSM 3.3 does not have
+	firstUnknown               int
+}
+
+func (p *parser) sortedWarnings() []Warning {
+	slices.SortStableFunc(p.warnings, func(a, b Warning) int { return a.Line - b.Line })
+	return p.warnings
+}
+
+func (p *parser) notModelledf(format string, args ...any) {
+	p.warnf(format, args...)
+	p.warnings[len(p.warnings)-1].NotModelled = true
 }
 
 func (p *parser) warnf(format string, args ...any) {
-	p.warnings = append(p.warnings, Warning{p.file, p.line, p.option + ": " + fmt.Sprintf(format, args...)})
+	p.warnings = append(p.warnings, Warning{File: p.file, Line: p.line, Text: p.option + ": " + fmt.Sprintf(format, args...)})
 }
 
 func (p *parser) parseLine(line string) error {
-	line, _, _ = strings.Cut(line, "#")
-	line = strings.Join(strings.Fields(line), " ")
 	written, value := line, ""
 	if end := strings.IndexAny(line, " ="); end >= 0 {
 		written, value = line[:end], line[end:]
@@ -108,7 +155,7 @@ func (p *parser) parseLine(line string) error {
 	p.option = strings.ToLower(written)
 	set := p.setter()
 	if set == nil {
-		return p.checkIgnored(line)
+		return p.checkIgnored(line, strings.Trim(value, ` ="'`))
 	}
 	if written != p.option || strings.HasPrefix(strings.TrimSpace(value), "=") {
 		p.warnf("OpenSM reads an option only in lower case and without an equals sign")
@@ -125,15 +172,12 @@ func (p *parser) parseLine(line string) error {
 }
 
 // checkIgnored makes sure that a line is not one of ours in disguise.
-func (p *parser) checkIgnored(line string) error {
+func (p *parser) checkIgnored(line, value string) error {
 	if found := buried.FindStringSubmatchIndex(strings.ToLower(line)); found != nil {
 		p.option = strings.Fields(strings.ToLower(line)[found[2]:])[0]
 		return errors.New("other text comes before the option; remove it, or start the line with #")
 	}
-	if strings.HasPrefix(p.option, "qos_") && p.option != "qos_policy_file" {
-		p.option = strconv.Quote(p.option)
-		p.warnf("no such option")
-	}
+	p.reviewOther(value)
 	return nil
 }
 
@@ -141,6 +185,15 @@ func (p *parser) setter() func(value string) error {
 	switch p.option {
 	case "qos":
 		return p.setQoS
+	case "subnet_prefix":
+		return p.setPrefix
+	case "routing_engine":
+		return p.setEngines
+	case partitionsOption, rootsOption:
+		return func(value string) error {
+			p.paths[p.option] = value
+			return nil
+		}
 	case "lmc":
 		return func(value string) (err error) {
 			p.config.LMC, err = p.inRange(value, 0, maxLMC)
@@ -176,6 +229,30 @@ func (p *parser) setQoS(value string) error {
 	return nil
 }
 
+func (p *parser) setPrefix(value string) (err error) {
+	if p.config.SubnetPrefix, err = unsigned(value, 64); err != nil {
+		return fmt.Errorf("%w, such as 0xfe80000000000000", err)
+	}
+	if p.config.SubnetPrefix>>56 == 0xff || p.config.SubnetPrefix == 0 {
+		return fmt.Errorf("%s is zero or starts a multicast GID", value)
+	}
+	return nil
+}
+
+// unsigned reads a number of that many bits as C does.
+func unsigned(text string, bits int) (uint64, error) {
+	n, err := strconv.ParseUint(text, 0, bits)
+	if err != nil || onlyInGo(text) {
+		return 0, fmt.Errorf("%.40q is not a %d-bit number in decimal, or in hexadecimal after 0x", text, bits)
+	}
+	return n, nil
+}
+
+// onlyInGo reports whether a number is written in a way that C does not read.
+func onlyInGo(number string) bool {
+	return strings.ContainsAny(number, "_oO") || strings.HasPrefix(strings.ToLower(number), "0b")
+}
+
 func (p *parser) setQoSOption(o *Options, name, value string) (err error) {
 	switch name {
 	case "vlarb_high":
@@ -206,7 +283,7 @@ func (p *parser) setQoSOption(o *Options, name, value string) (err error) {
 func (p *parser) number(text string) (int64, error) {
 	text = strings.TrimSpace(text)
 	n, err := strconv.ParseInt(text, 0, 33)
-	if err != nil || strings.ContainsAny(text, "_oO") || strings.HasPrefix(strings.ToLower(text), "0b") {
+	if err != nil || onlyInGo(text) {
 		return 0, fmt.Errorf("%q is not a 32-bit number in decimal, in hexadecimal after 0x or in octal after 0", text)
 	}
 	if decimal, err := strconv.ParseInt(text, 10, 64); err == nil && decimal != n {
@@ -236,7 +313,7 @@ func (p *parser) wrapped(what, text string, limit uint32) (uint8, error) {
 
 // list splits a value at its commas. It is nil for "(null)", OpenSM's "not set".
 func (p *parser) list(value string, most int) []string {
-	if strings.EqualFold(value, "(null)") {
+	if strings.EqualFold(value, unset) {
 		return nil
 	}
 	items := strings.Split(strings.TrimSuffix(value, ","), ",")

@@ -19,9 +19,7 @@ const (
 
 // review warns of what shows only once the whole file is known.
 func (p *parser) review() {
-	if len(p.lines) == 0 {
-		p.warnings = append(p.warnings, Warning{p.file, 1, "the file sets none of qos, qos_*, lmc and max_op_vls, so the defaults apply"})
-	}
+	p.reviewUnknown()
 	port := mad.PortInfo{OperationalVLs: commonVLCode, VLArbHighCap: commonEntries, VLArbLowCap: commonEntries}
 	if limit := p.config.MaxOpVLs; limit != 0 {
 		port.OperationalVLs = min(commonVLCode, limit)

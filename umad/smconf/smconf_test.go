@@ -1,6 +1,7 @@
 package smconf
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"reflect"
@@ -54,7 +55,7 @@ func TestReferenceTables(t *testing.T) {
 }
 
 func TestUnsetOptionsFallBack(t *testing.T) {
-	config, warnings := parse(t, "qos FALSE\nqos_max_vls 0\nqos_high_limit -1\nqos_ca_vlarb_low (null)\nqos_sl2vl (null)\nqos_policy_file /etc/x\nsm_key 0x1")
+	config, warnings := parse(t, "qos FALSE\nqos_max_vls 0\nqos_high_limit -1\nqos_ca_vlarb_low (null)\nqos_sl2vl (null)\nqos_policy_file (null)\nsm_key 0x1")
 	want := "{0 [0:4 1:0 2:0 3:0 4:0 5:0 6:0 7:0] [0:0 1:4 2:4 3:4 4:4 5:4 6:4 7:4] {[0 1 2 3 4 5 6 7 0 1 2 3 4 5 6 7]}}"
 	if got := fmt.Sprint(config.Tables(ib.Router, 1, &commonPort)); got != want || warnings != "[]" {
 		t.Errorf("tables %s, warnings %s", got, warnings)
@@ -99,10 +100,10 @@ func TestWarningsGiveTheLine(t *testing.T) {
 	}
 }
 
-func TestFileWithoutOptionsWarns(t *testing.T) {
-	for _, text := range []string{"", "qos-levels\nend-qos-levels\n"} {
-		if _, warnings := parse(t, text); !strings.Contains(warnings, "sets none") {
-			t.Errorf("%q warns %s", text, warnings)
+func TestOtherFilesAreNoConfig(t *testing.T) {
+	for _, text := range []string{"", "# none\n", "qos-levels\nend-qos-levels\n", "Default=0x7fff : ALL=full;", "The OpenSM\ndaemon runs\nhere", "max_size 3"} {
+		if _, _, err := Read(strings.NewReader(text), "f"); !errors.Is(err, ErrNotConfig) {
+			t.Errorf("%q: %v", text, err)
 		}
 	}
 }

@@ -49,7 +49,7 @@ func memberRecords(q *query) {
 			continue
 		}
 		for _, guid := range slices.Sorted(maps.Keys(g.Members)) {
-			r.PortGID, r.JoinState, r.ProxyJoin = ib.MakeGID(ib.DefaultPrefix, guid), g.Members[guid].State, g.Members[guid].ByProxy
+			r.PortGID, r.JoinState, r.ProxyJoin = ib.MakeGID(q.Prefix, guid), g.Members[guid].State, g.Members[guid].ByProxy
 			q.offer(&r)
 		}
 	}
@@ -62,7 +62,7 @@ func (q *query) join() {
 	switch {
 	case !q.has("PortGID", "JoinState"):
 		status = mad.StatusInsufficientComponents
-	case asked.PortGID.Prefix() != ib.DefaultPrefix:
+	case asked.PortGID.Prefix() != q.Prefix:
 		status = mad.StatusInvalidGID
 	case port == nil || !q.sees(port) || asked.JoinState == 0:
 		status = mad.StatusInvalidRequest

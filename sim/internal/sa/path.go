@@ -208,7 +208,10 @@ func (p *pathQuery) offerPath(from, to *sm.Port, r *mad.PathRecord) {
 	r.MTU, r.Rate, fits = p.bounds.within(c.mtu, ib.RateFor(c.gbps))
 	r.PacketLife, lives = p.bounds.lifetime(life)
 	if levels := c.levels & p.levels; routed && fits && lives && levels != 0 {
-		r.SL = ib.SL(bits.TrailingZeros16(levels))
+		r.SL = p.manager.PartitionSL(r.PKey)
+		if levels>>r.SL&1 == 0 {
+			r.SL = ib.SL(bits.TrailingZeros16(levels))
+		}
 		p.offer(r)
 	}
 }

@@ -35,9 +35,6 @@ const (
 // Config is a manager's settings. Its functions are called under the fabric's lock.
 type Config struct {
 	smconf.Config
-	// PKeys, unless nil, returns the P_Key table of a port. Otherwise each is a
-	// full member of the default partition.
-	PKeys func(port ib.GUID) []ib.PKey
 	// LIDs are the base LIDs that ports should get, if they are free and fit
 	// the LMC. The manager takes the map over.
 	LIDs map[ib.GUID]ib.LID
@@ -53,11 +50,12 @@ type Manager struct {
 	// Groups holds the multicast groups by MLID, from the first. Some are nil.
 	Groups []*Group
 
-	config   Config
-	port     *mads.Port
-	clock    *clock.Clock
-	agents   []*mads.Agent
-	pipeline pipeline
+	config     Config
+	partitions *Partitions
+	port       *mads.Port
+	clock      *clock.Clock
+	agents     []*mads.Agent
+	pipeline   pipeline
 
 	due      clock.Event
 	queued   bool // a sweep is on the pipeline and has not begun
@@ -73,6 +71,10 @@ func Start(port *mads.Port, config Config) (*Manager, error) {
 	if m.config.LIDs == nil {
 		m.config.LIDs = map[ib.GUID]ib.LID{}
 	}
+	if len(m.config.Partitions) == 0 {
+		m.config.Partitions = []smconf.Partition{smconf.DefaultPartition()}
+	}
+	m.partitions = NewPartitions(m.config.Partitions)
 	if port.End.Capabilities&fabric.IsSM != 0 {
 		return nil, fmt.Errorf("%v has a subnet manager already", port.End)
 	}
@@ -94,7 +96,7 @@ func Start(port *mads.Port, config Config) (*Manager, error) {
 			m.sweepSoon()
 		}
 	}
-	m.Groups = []*Group{broadcastGroup()}
+	m.addPermanentGroups()
 	m.Sweep()
 	return m, nil
 }

@@ -2,6 +2,7 @@ package sm
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -30,16 +31,17 @@ type Member struct {
 	ByProxy bool // another port joined for it
 }
 
-// broadcastGroup is IPoIB's group in the default partition, as OpenSM makes it.
-func broadcastGroup() *Group {
-	return &Group{
-		Record: mad.MCMemberRecord{
-			MGID: ib.GID{0xff, 0x12, 0x40, 0x1b, 0xff, 0xff, 12: 0xff, 0xff, 0xff, 0xff},
-			QKey: 0xb1b, MLID: ib.MinMulticastLID, PKey: ib.DefaultPKey, Scope: 2,
-			MTUSelector: mad.Exactly, MTU: ib.MTU2048, RateSelector: mad.Exactly, Rate: ib.RateFor(10),
-			PacketLifeSelector: mad.Exactly, PacketLife: PacketLife,
-		},
-		Members: map[ib.GUID]Member{}, Permanent: true,
+// addPermanentGroups makes the partitions' groups, such as IPoIB's broadcast group.
+func (m *Manager) addPermanentGroups() {
+	for _, p := range m.config.Partitions {
+		for _, r := range p.Groups {
+			if !m.config.QoS {
+				r.SL = 0
+			}
+			if !m.AddGroup(&Group{Record: r, Members: map[ib.GUID]Member{}, Permanent: true}) {
+				m.warn(fmt.Errorf("the partitions have more than the %d multicast groups that a switch holds", MaxGroups))
+			}
+		}
 	}
 }
 

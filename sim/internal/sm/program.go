@@ -2,6 +2,7 @@ package sm
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/doorbell-rdma/doorbell/umad/mad"
@@ -49,14 +50,11 @@ func (p *Port) isUsable() bool {
 }
 
 func (s *sweep) programPKeys(p, old *Port) {
-	keys := []ib.PKey{ib.DefaultPKey}
-	if s.config.PKeys != nil {
-		keys = slices.Clone(s.config.PKeys(p.GUID))
+	keys := s.partitions.Table(p.Node.Info.NodeType, p.GUID, p == s.found.Local)
+	p.PKeys = slices.Clone(keys[:min(len(keys), int(p.Node.Info.PartitionCap))])
+	if len(p.PKeys) < len(keys) && p.Node.Switch == nil {
+		s.warn(fmt.Errorf("an adapter is in more partitions than the %d that its table holds, and loses those from %v on", len(p.PKeys), keys[len(p.PKeys)]))
 	}
-	if p == s.found.Local {
-		keys[0] = ib.DefaultPKey // everyone must reach the SA
-	}
-	p.PKeys = keys[:min(len(keys), int(p.Node.Info.PartitionCap))]
 	if old != nil && slices.Equal(old.PKeys, p.PKeys) {
 		return
 	}
@@ -155,7 +153,7 @@ func (s *sweep) arm(n *Node) {
 		want := p.Info.Unchanged()
 		if p == p.End() {
 			want.LID, want.LMC, want.SMLID = p.lid, p.lmc, s.found.Local.lid
-			want.GIDPrefix, want.SubnetTimeout = mad.Hex64(ib.DefaultPrefix), PacketLife
+			want.GIDPrefix, want.SubnetTimeout = mad.Hex64(s.found.Prefix), PacketLife
 			want.ClientReregister = s.before == nil && p.Info.State == ib.PortActive && p.Info.CapabilityMask&mad.HasClientReregister != 0
 		}
 		if !p.isBasePort0() {

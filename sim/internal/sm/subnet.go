@@ -12,10 +12,11 @@ import (
 
 // Subnet is the manager's picture of the fabric.
 type Subnet struct {
-	Nodes []*Node // in the order of discovery
-	Ends  []*Port // the ports that have a LID, in its order
-	Local *Port   // the manager's own
-	QoS   bool
+	Nodes  []*Node // in the order of discovery
+	Ends   []*Port // the ports that have a LID, in its order
+	Local  *Port   // the manager's own
+	QoS    bool
+	Prefix uint64 // of every GID
 
 	nodes    map[ib.GUID]*Node
 	byGUID   map[ib.GUID]*Port
@@ -96,7 +97,7 @@ func (p *Port) LID() ib.LID { return p.End().lid }
 func (p *Port) LIDs() int { return 1 << p.lmc }
 
 // GID returns an end port's GID.
-func (p *Port) GID() ib.GID { return ib.MakeGID(ib.DefaultPrefix, p.GUID) }
+func (p *Port) GID() ib.GID { return ib.MakeGID(uint64(p.Info.GIDPrefix), p.GUID) }
 
 // PKeyFor returns p's key for a partition, or zero if it is no member.
 func (p *Port) PKeyFor(key ib.PKey) ib.PKey {
@@ -119,7 +120,7 @@ func (s *Subnet) ByLID(lid ib.LID) *Port {
 
 // ByGID returns the end port that has a GID, or nil.
 func (s *Subnet) ByGID(gid ib.GID) *Port {
-	if gid.Prefix() != ib.DefaultPrefix {
+	if gid.Prefix() != s.Prefix && gid.Prefix() != ib.DefaultPrefix { // the link-local GID is always valid
 		return nil
 	}
 	return s.byGUID[gid.GUID()]

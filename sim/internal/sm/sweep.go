@@ -1,6 +1,8 @@
 package sm
 
 import (
+	"cmp"
+
 	"github.com/doorbell-rdma/doorbell/umad/smconf"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -25,7 +27,7 @@ func (m *Manager) Sweep() {
 	s.run(
 		once(s.begin),
 		once(s.assignLIDs),
-		once(func() { s.found.route(s.before, s.report) }),
+		once(s.route),
 		s.eachNode("programming tables", s.program),
 		s.eachNode("arming links", s.arm),
 		once(s.publish),
@@ -36,7 +38,7 @@ func (m *Manager) Sweep() {
 
 func (s *sweep) begin() {
 	s.queued, s.troubled, s.before = false, false, s.Subnet
-	s.found = &Subnet{QoS: s.config.QoS, nodes: map[ib.GUID]*Node{}, byGUID: map[ib.GUID]*Port{}}
+	s.found = &Subnet{QoS: s.config.QoS, Prefix: cmp.Or(s.config.SubnetPrefix, ib.DefaultPrefix), nodes: map[ib.GUID]*Node{}, byGUID: map[ib.GUID]*Port{}}
 	s.probe(nil)
 }
 

@@ -22,7 +22,7 @@ type Managers struct {
 
 // Config is what all the managers of a fabric are told.
 type Config struct {
-	// Each is every manager's settings. Its PKeys and LIDs are filled in here.
+	// Each is every manager's settings. Its LIDs are filled in here, and Partitions are added to its own.
 	Each       sm.Config
 	Partitions []Partition
 	// Node, unless empty, names where the managers of that node's subnets run.
@@ -47,7 +47,10 @@ func (ms *Managers) Replace(config Config) error {
 	if err != nil {
 		return err
 	}
-	config.Each.PKeys, err = pKeyTables(ms.graph, config.Partitions)
+	if err := checkMembers(ms.graph, config.Each.Partitions); err != nil && config.Each.Warn != nil {
+		config.Each.Warn(err)
+	}
+	config.Each.Partitions, err = withNamed(ms.graph, config.Each.Partitions, config.Partitions)
 	if err := errors.Join(err, config.Each.Check()); err != nil {
 		return err
 	}

@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/sm"
+	"github.com/doorbell-rdma/doorbell/umad/smconf"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -18,54 +20,72 @@ type Partition struct {
 	Full, Limited []string
 }
 
-const fullMember ib.PKey = 0x8000
-
-// pKeyTables returns a function that gives each port's P_Key table.
-func pKeyTables(g *topo.Graph, partitions []Partition) (func(ib.GUID) []ib.PKey, error) {
-	defaultKey := ib.DefaultPKey.Partition()
-	keys := []ib.PKey{defaultKey}
-	members := map[ib.PKey]*membership{defaultKey: {everyone: ib.DefaultPKey}}
+// withNamed returns the partitions of a partitions.conf, or the default one,
+// followed by those whose members are given by name.
+func withNamed(g *topo.Graph, fromFile []smconf.Partition, named []Partition) ([]smconf.Partition, error) {
+	all := slices.Clone(fromFile)
+	if len(all) == 0 {
+		all = append(all, smconf.DefaultPartition())
+	}
 	given, find := map[ib.PKey]bool{}, nodeFinder(g)
-	for _, p := range partitions {
+	for _, p := range named {
 		key := p.Key.Partition()
-		switch {
-		case key == 0:
-			return nil, fmt.Errorf("partition %v: a P_Key's low 15 bits cannot be zero", p.Key)
-		case given[key]:
+		if given[key] {
 			return nil, fmt.Errorf("partition %v is given twice", key)
 		}
-		m := &membership{ports: map[ib.GUID]ib.PKey{}}
-		if key == defaultKey {
-			m.everyone = key
-		} else {
-			keys = append(keys, key)
-		}
-		given[key], members[key] = true, m
-		if err := cmp.Or(m.add(find, p.Limited, key), m.add(find, p.Full, key|fullMember)); err != nil {
+		given[key] = true
+		limited, limitedErr := members(find, p.Limited, false)
+		full, fullErr := members(find, p.Full, true)
+		if err := cmp.Or(limitedErr, fullErr); err != nil {
 			return nil, fmt.Errorf("partition %v: %w", key, err)
 		}
-	}
-	table := func(port ib.GUID) (held []ib.PKey) {
-		for _, key := range keys {
-			if k := members[key].everyone | members[key].ports[port]; k != 0 {
-				held = append(held, k)
-			}
+		if key == ib.DefaultPKey.Partition() {
+			limited = []smconf.Member{{}} // all of them
 		}
-		return held
+		all = append(all, smconf.Partition{Key: p.Key, Members: append(limited, full...)})
 	}
-	return table, checkTableSizes(g, len(keys), table)
+	if len(named) < fabric.AdapterPKeys {
+		return all, nil
+	}
+	return all, checkTableSizes(g, sm.NewPartitions(all))
 }
 
-func checkTableSizes(g *topo.Graph, partitions int, table func(ib.GUID) []ib.PKey) error {
-	if partitions <= fabric.AdapterPKeys {
-		return nil
-	}
+func checkTableSizes(g *topo.Graph, partitions *sm.Partitions) error {
 	for n := range g.OfType(ib.CA) {
 		for p := range n.Linked() {
-			if count := len(table(p.GUID)); count > fabric.AdapterPKeys {
+			if count := len(partitions.Table(ib.CA, p.GUID, false)); count > fabric.AdapterPKeys {
 				return fmt.Errorf("%v is in %d partitions, and its table holds %d", p, count, fabric.AdapterPKeys)
 			}
 		}
+	}
+	return nil
+}
+
+// checkMembers reports members that are no port of the fabric, which OpenSM passes over in silence.
+func checkMembers(g *topo.Graph, partitions []smconf.Partition) error {
+	if partitions == nil {
+		return nil
+	}
+	ports, nodes := map[ib.GUID]bool{0: true}, map[ib.GUID]*topo.Node{}
+	for _, n := range g.Nodes {
+		nodes[n.GUID] = n
+		for _, p := range namedPorts(n, "") {
+			ports[p.GUID] = true
+		}
+	}
+	var strangers []ib.GUID
+	for _, p := range partitions {
+		for _, m := range p.Members {
+			if n := nodes[m.Port]; !ports[m.Port] && n != nil && n.NumPorts() > 0 {
+				return fmt.Errorf("partition %v: %v is the GUID of the node %v, and is ignored; a member is a port, such as %v", p.Key, m.Port, n, n.Ports[1].GUID)
+			}
+			if !ports[m.Port] {
+				strangers = append(strangers, m.Port)
+			}
+		}
+	}
+	if strangers != nil {
+		return fmt.Errorf("the partitions have members that are no port of this fabric: %d, such as %v", len(strangers), strangers[0])
 	}
 	return nil
 }
@@ -109,29 +129,23 @@ func nodeFinder(g *topo.Graph) finder {
 	}
 }
 
-// membership holds the keys of one partition's members.
-type membership struct {
-	everyone ib.PKey
-	ports    map[ib.GUID]ib.PKey
-}
-
-func (m *membership) add(find finder, names []string, key ib.PKey) error {
+func members(find finder, names []string, full bool) (found []smconf.Member, _ error) {
 	for _, name := range names {
 		if strings.EqualFold(name, "ALL") {
-			m.everyone |= key
+			found = append(found, smconf.Member{Full: full})
 			continue
 		}
 		nodes, err := find(name)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for _, node := range nodes {
 			for _, p := range namedPorts(node, name) {
-				m.ports[p.GUID] |= key
+				found = append(found, smconf.Member{Port: p.GUID, Full: full})
 			}
 		}
 	}
-	return nil
+	return found, nil
 }
 
 // namedPorts returns the one port of a node whose GUID is name, or else all of them.

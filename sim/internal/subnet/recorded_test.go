@@ -51,10 +51,10 @@ func reference(t testing.TB) *rig {
 	for name, lid := range map[string]ib.LID{"host1": 2, "leaf1": 4, "leaf2": 5, "spine1": 6, "spine2": 7, "host2": 8, "host3": 10, "host4": 12, "host5": 14, "host6": 16} {
 		lids[r.port(name).GUID()] = lid
 	}
-	keys := map[ib.GUID][]ib.PKey{r.port("host2").GUID(): {0x8010}, r.port("host4").GUID(): {0x0010}}
-	r.manager = must(Manage(r.port("host1"), sm.Config{Config: config, LIDs: lids, PKeys: func(port ib.GUID) []ib.PKey {
-		return append([]ib.PKey{ib.DefaultPKey}, keys[port]...)
-	}}))
+	config.Partitions = []smconf.Partition{smconf.DefaultPartition(), {
+		Key: 0x10, Members: []smconf.Member{{Port: r.port("host2").GUID(), Full: true}, {Port: r.port("host4").GUID()}},
+	}}
+	r.manager = must(Manage(r.port("host1"), sm.Config{Config: config, LIDs: lids}))
 	return r
 }
 

@@ -28,6 +28,7 @@ type sharedFlags struct {
 	sim        bool
 	topology   string
 	smConfig   string
+	partitions string
 	noSM       bool
 	host       string
 	peer       string
@@ -58,7 +59,7 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	}
 	set.StringVar(&f.trace, "trace", "", "show the driver's work on stderr; `KINDS` is all, or some of ioctl,wqe,cqe,mad")
 	set.BoolVar(&f.sim, "sim", false, "run on a simulated pair of hosts")
-	set.StringVar(&f.topology, "topology", "", "run on a simulated `FABRIC`: an ibnetdiscover file, pair, star:N, fattree:K, rail:HxR, rail:HxR, roce:N or roce:N+M")
+	set.StringVar(&f.topology, "topology", "", "run on a simulated `FABRIC`: an ibnetdiscover file, pair, star:N, fattree:K, rail:HxR, roce:N or roce:N+M")
 
 	only := f.simulator
 	only.SortFlags = false
@@ -70,6 +71,7 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 		only.StringVar(&f.peer, "peer", "", "simulator: run the server on this `NODE` (default the last)")
 	}
 	only.StringVar(&f.smConfig, "sm-config", "", "simulator: configure the subnet manager from an opensm.conf `FILE`")
+	only.StringVar(&f.partitions, "partitions", "", "simulator: fill the P_Key tables from a partitions.conf `FILE`")
 	only.BoolVar(&f.noSM, "no-sm", false, "simulator: run no subnet manager")
 	only.Uint64Var(&f.seed, "seed", 0, "simulator: draw everything random from seed `N`")
 	only.StringVar(&f.capture, "capture", "", "simulator: write every packet to a pcap `FILE`")
@@ -81,11 +83,11 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 func (f *sharedFlags) simulated() bool { return f.sim || f.topology != "" || f.uses == Simulator }
 
 func (f *sharedFlags) check(all *pflag.FlagSet) error {
-	if err := RefuseEmpty(all, "topology", "sm-config", "capture", "trace"); err != nil {
+	if err := RefuseEmpty(all, "topology", "sm-config", "partitions", "capture", "trace"); err != nil {
 		return err
 	}
-	if f.noSM && f.smConfig != "" {
-		return errors.New("--sm-config configures the subnet manager that --no-sm turns off")
+	if f.noSM && f.smConfig+f.partitions != "" {
+		return errors.New("--sm-config or --partitions configures the subnet manager that --no-sm turns off")
 	}
 	var err error
 	if f.trace != "" {

@@ -17,12 +17,9 @@ func (f *sharedFlags) subnetManager(env *Env, nodes int) (sim.SubnetManager, err
 	if nodes >= slowBringUp {
 		manager.Progress = phaseBars(env)
 	}
-	if f.smConfig == "" {
-		return manager, nil
-	}
-	settings, warnings, err := smconf.Load(f.smConfig)
+	settings, warnings, err := smconf.LoadWithPartitions(f.smConfig, f.partitions)
 	if err != nil {
-		return manager, fmt.Errorf("--sm-config: %w", err)
+		return manager, fmt.Errorf("the subnet manager's settings: %w", err)
 	}
 	for _, warning := range warnings {
 		env.Warnf("%v", warning)

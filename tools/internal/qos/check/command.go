@@ -4,7 +4,8 @@ package check
 import (
 	"context"
 	"errors"
-	"reflect"
+	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -52,16 +53,26 @@ The exit code is 1 if anything differs or could not be read.`,
 }
 
 func (c *checker) loadExpectation(path string) error {
-	config, warnings, err := smconf.Load(path)
+	file, err := os.Open(path)
+	if err != nil {
+		return cli.FileError(fmt.Errorf("--expect: %w", err))
+	}
+	defer file.Close()
+	config, warnings, err := smconf.Read(file, path)
+	if err != nil {
+		return cli.FileError(fmt.Errorf("--expect: %w", err))
+	}
 	for _, w := range warnings {
-		c.Warnf("%v", w)
+		if !w.NotModelled { // those options shape no QoS table
+			c.Warnf("%v", w)
+		}
 	}
 	// A file may leave out "qos TRUE" because OpenSM is started with -Q, or by
 	// mistake. Either way its tables are what was meant.
-	config.QoS = !reflect.DeepEqual(config, smconf.Config{LMC: config.LMC, MaxOpVLs: config.MaxOpVLs})
+	config.QoS = config.QoS || config.HasQoSOptions()
 	if !config.QoS {
 		c.report.Warnings = append(c.report.Warnings, path+" has no QoS settings, so only its lmc and max_op_vls are compared")
 	}
 	c.expect, c.report.expectName = &config, path
-	return err
+	return nil
 }
