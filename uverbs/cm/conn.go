@@ -91,14 +91,15 @@ func (c *Conn) failed(err error) {
 }
 
 // watchCQ finds a failure whose completion nobody polls. A failed request raises
-// no event of the device's, but it does fire a CQ that is armed for solicited ones.
+// no event of the device's, so it looks at the QP after any completion. To arm for
+// solicited ones would be cheaper, but rxe does not count failed ones as such.
 func (c *Conn) watchCQ() {
-	const rest = 100 * time.Millisecond // the program's own waits fire the CQ too, and a query is a firmware command
-	for err := c.own.cq.Arm(true); err == nil; sleep(c.alive, rest) {
+	const rest = 100 * time.Millisecond // a query is a firmware command
+	for err := c.own.cq.Arm(false); err == nil; sleep(c.alive, rest) {
 		if _, err = c.own.channel.Wait(c.alive); err != nil || c.Err() != nil {
 			return
 		}
-		if err = c.own.cq.Arm(true); err == nil {
+		if err = c.own.cq.Arm(false); err == nil {
 			_, _ = c.qp.Query() // which reports the error state to OnFailure
 		}
 	}

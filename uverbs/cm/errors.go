@@ -17,12 +17,9 @@ var ErrDisconnected = errors.New("disconnected")
 // Reason is why a connection was refused, as a REJ message numbers it.
 type Reason uint16
 
-// The reasons that Linux gives.
+// The reasons that a program may want to tell apart. The others have names in [Reason.String].
 const (
-	ReasonTimeout    Reason = 4  // the peer gave up, or closed its end
 	ReasonNoListener Reason = 8  // "invalid service ID"
-	ReasonStale      Reason = 10 // the peer still has a connection to this QP number
-	ReasonInvalidGID Reason = 12
 	ReasonConsumer   Reason = 28 // the listening program said no
 )
 
@@ -34,9 +31,9 @@ func (r Reason) String() string {
 }
 
 var reasonNames = map[Reason]string{
-	1: "no QP available", 3: "no resources", ReasonTimeout: "timeout", 5: "unsupported request",
+	1: "no QP available", 3: "no resources", 4: "timeout", 5: "unsupported request",
 	6: "invalid communication ID", ReasonNoListener: "invalid service ID", 9: "invalid transport type",
-	ReasonStale: "stale connection", ReasonInvalidGID: "invalid GID", 13: "invalid LID", 14: "invalid SL",
+	10: "stale connection", 12: "invalid GID", 13: "invalid LID", 14: "invalid SL",
 	15: "invalid traffic class", 16: "invalid hop limit", 17: "invalid packet rate", 24: "port and CM redirect",
 	25: "port redirect", 26: "invalid path MTU", 27: "too few responder resources", ReasonConsumer: "consumer",
 	29: "invalid RNR retry count", 30: "duplicate communication ID", 31: "unsupported class version",

@@ -96,6 +96,7 @@ func exchangeEveryMAD(t *testing.T, spec string, capture *bytes.Buffer) []map[st
 
 	hex := func(digits int, v any) string { return fmt.Sprintf("0x%0*x", digits, v) }
 	const id = "mad.attributeid"
+	pathTimeout := map[string]string{"pair": "0x13", "roce:2": "0x12"}[spec] // a round trip and the adapter's delay; the QPs use Config.Timeout
 	return []map[string]string{
 		{
 			id: "0x0010", "cm.req.serviceid.dport": hex(4, 7471), "cm.req.serviceid.protocol": "0x06",
@@ -103,7 +104,7 @@ func exchangeEveryMAD(t *testing.T, spec string, capture *bytes.Buffer) []map[st
 			"cm.req.localcaguid": hex(16, uint64(f.Host(1).Node().GUID)), "cm.req.pkey": "0xffff",
 			"cm.req.pppmtu": hex(2, uint8(ours.MTU)), "cm.req.responderres": "0x10", "cm.req.initdepth": "0x10",
 			"cm.req.retrcount": "0x07", "cm.req.rnrretrcount": "0x07", "cm.req.maxcmretr": "0x0f",
-			"cm.req.prim_localacktout": hex(2, uint8(theirs.Timeout)),
+			"cm.req.prim_localacktout": pathTimeout,
 			"cm.req.ip_cm.sip4":        "10.0.0.2", "cm.req.ip_cm.dip4": "10.0.0.1", "cm.req.ip_cm.sport": hex(4, client.Local.Port()),
 			"cm.req.ip_cm.private": fmt.Sprintf("%x", padded("ping", cm.MaxConnectData)),
 		},
