@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path"
 	"regexp"
 	"strings"
 	"testing"
@@ -29,7 +30,7 @@ const surroundings = "ctx context.Context, t *testing.T, fabric *sim.Fabric, h h
 type compiler struct {
 	files    *token.FileSet
 	importer types.Importer
-	imports  string
+	imports  []string
 }
 
 func newCompiler(t *testing.T) *compiler {
@@ -48,7 +49,7 @@ func newCompiler(t *testing.T) *compiler {
 		path, onlyDependency := fields[0], fields[2] == "true"
 		exports[path] = fields[1]
 		if !onlyDependency && !strings.Contains(path, "/internal") {
-			c.imports += fmt.Sprintf("import %q\n", path)
+			c.imports = append(c.imports, path)
 		}
 	}
 	c.importer = importer.ForCompiler(c.files, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
@@ -74,7 +75,13 @@ func (c *compiler) sources(p page) (programs []string, fragments string) {
 			ends += "}}"
 		}
 	}
-	return programs, fmt.Sprintf("package page\n%s%sfunc _(%s) (err error) {\n%s%s\nreturn nil\n}\n", c.imports, top, surroundings, body, ends)
+	var imports string
+	for _, imported := range c.imports {
+		if !regexp.MustCompile(`\b(func|var) ` + path.Base(imported) + `\b`).MatchString(top) { // the page's own names come first
+			imports += fmt.Sprintf("import %q\n", imported)
+		}
+	}
+	return programs, fmt.Sprintf("package page\n%s%sfunc _(%s) (err error) {\n%s%s\nreturn nil\n}\n", imports, top, surroundings, body, ends)
 }
 
 // check returns what is wrong with a file. A fragment may leave names unused.
