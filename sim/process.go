@@ -30,7 +30,7 @@ func (p *process) install(opened kernel.File) *file {
 	}
 	p.lastFD++
 	f := &file{process: p, opened: opened, fd: p.lastFD}
-	f.changed.Background = opened.Readiness().Background
+	f.changed.Background, f.changed.Latency = opened.Readiness().Background, opened.Readiness().Latency
 	opened.Readiness().Changed = func() { p.clock.Raise(&f.changed) }
 	p.files[f.fd] = f
 	return f

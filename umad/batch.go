@@ -18,7 +18,7 @@ type Batch struct {
 	Port   *Port
 	Window int // the most requests in flight; by default 8
 
-	jobs    []job // the first started of them have been sent
+	jobs    []*job // the first started of them have been sent
 	started int
 }
 
@@ -35,12 +35,12 @@ type job struct {
 
 // Get adds a [Port.Get]. The batch owns a until it calls done.
 func (b *Batch) Get(from Target, a mad.Attribute, modifier uint32, done func(error)) {
-	b.jobs = append(b.jobs, job{to: from, method: mad.Get, attribute: a, modifier: modifier, done: done})
+	b.jobs = append(b.jobs, &job{to: from, method: mad.Get, attribute: a, modifier: modifier, done: done})
 }
 
 // Set adds a [Port.Set]. The batch owns a until it calls done.
 func (b *Batch) Set(to Target, a mad.Attribute, modifier uint32, done func(error)) {
-	b.jobs = append(b.jobs, job{to: to, method: mad.Set, attribute: a, modifier: modifier, done: done})
+	b.jobs = append(b.jobs, &job{to: to, method: mad.Set, attribute: a, modifier: modifier, done: done})
 }
 
 // Run returns when no request is left. It fails only if ctx ends or with
@@ -50,11 +50,11 @@ func (b *Batch) Run(ctx context.Context) error {
 	defer b.drop()
 	for len(b.jobs) > 0 && ctx.Err() == nil {
 		for ; b.started < min(len(b.jobs), max(cmp.Or(b.Window, defaultWindow), 1)); b.started++ {
-			j := &b.jobs[b.started]
+			j := b.jobs[b.started]
 			j.call, j.err = b.Port.start(ctx, j.to, j.method, j.attribute, j.modifier)
 		}
 		j := b.jobs[0]
-		b.jobs[0] = job{}
+		b.jobs[0] = nil
 		b.jobs, b.started = b.jobs[1:], b.started-1
 		if j.err == nil {
 			j.err = j.call.waitFor(ctx, j.attribute)

@@ -146,6 +146,9 @@ func (a *Agent) await(ctx context.Context, wanted <-chan received, patience time
 		return r
 	default:
 	}
+	if r, arrived := a.poll(wanted); arrived {
+		return r
+	}
 	if patience > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, patience, ErrTimeout)
@@ -174,6 +177,26 @@ func (a *Agent) await(ctx context.Context, wanted <-chan received, patience time
 		}
 	}
 	return received{err: context.Cause(ctx)}
+}
+
+// poll reads the next message if nobody else is reading, and reports whether it was
+// the wanted one. In a batch it usually is, which spares await its timer.
+func (a *Agent) poll(wanted <-chan received) (r received, arrived bool) {
+	select {
+	case a.reading <- struct{}{}:
+		err := a.readOne()
+		<-a.reading
+		if err != nil && !errors.Is(err, syscall.EAGAIN) {
+			return received{err: err}, true
+		}
+	default:
+	}
+	select {
+	case r = <-wanted:
+		return r, true
+	default:
+		return r, false
+	}
 }
 
 // readOne hands one message from the kernel to whoever it is for.

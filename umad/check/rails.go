@@ -49,7 +49,7 @@ func (c *checker) rails() {
 		}
 		c.report(Warning, "wrong-rail", ends(at...), "The host %q is cabled to the wrong rail: %s. Its traffic crosses the spines; move or swap those cables.",
 			ofHost[0].host.Name, list(ofHost, func(l railLink) string {
-				return fmt.Sprintf("%v is on %v, where the other hosts have %s", l.port, l.port.Peer, typical[l.port.Peer.Node].device)
+				return fmt.Sprintf("%v is on %v, among adapters like %v", l.port, l.port.Peer, typical[l.port.Peer.Node].port.Node)
 			}))
 	}
 }

@@ -123,6 +123,7 @@ type counterSource struct {
 // agent is what a node's performance agent keeps, as its ClassPortInfo tells.
 type agent struct {
 	sources                     [counterCount]counterSource // the widest of each counter
+	encoded                     [2][mad.Size]byte           // where decode works
 	basicSelect, extendedSelect uint32                      // all that each attribute holds
 }
 
@@ -166,7 +167,7 @@ func (a *agent) attributes(at Place) []mad.Attribute {
 
 // decode fills r from the answers to [agent.attributes].
 func (a *agent) decode(answers []mad.Attribute, r *Reading) {
-	var basic, extended [mad.Size]byte
+	basic, extended := &a.encoded[0], &a.encoded[1]
 	answers[0].Encode(basic[:])
 	if len(answers) > 1 {
 		answers[1].Encode(extended[:])

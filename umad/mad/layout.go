@@ -173,6 +173,12 @@ func equalBits(a, b []byte, offset, width int) bool {
 // Uint returns the field's value in an encoded attribute. Of a field wider
 // than 64 bits, it returns the last 64.
 func (f Field) Uint(encoded []byte) (n uint64) {
+	if f.Offset%8 == 0 && f.Bits%8 == 0 {
+		for _, b := range encoded[f.Offset/8:][:f.Bits/8] {
+			n = n<<8 | uint64(b)
+		}
+		return n
+	}
 	for i := f.Offset; i < f.Offset+f.Bits; i++ {
 		n = n<<1 | uint64(encoded[i/8]>>(7-i%8)&1)
 	}

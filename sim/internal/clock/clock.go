@@ -51,10 +51,12 @@ type Clock struct {
 	ringsSoon bool // within patience, which spares Unlock a look at Go's clock
 	driven    bool // a goroutine has run events since the alarm last rang
 
-	parked  map[*waiter]struct{}
-	spare   []*waiter
-	drivers int           // parked goroutines that would run events
-	work    chan struct{} // asks one parked goroutine to run events
+	parked   map[*waiter]struct{}
+	spare    []*waiter
+	punctual int           // parked goroutines whose signal allows no latency
+	latency  time.Duration // of the pacing goroutine's signal
+	drivers  int           // parked goroutines that would run events
+	work     chan struct{} // asks one parked goroutine to run events
 }
 
 // New returns a clock at time zero, which is virtual if the caller is in a bubble.
@@ -112,6 +114,8 @@ func (c *Clock) Lock() {
 // Unlock leaves the fabric, and sees to it that pending events will run.
 func (c *Clock) Unlock() {
 	switch {
+	case c.virtual && c.punctual == 0:
+		c.ringBy(max(c.events.next(), c.now+c.latency))
 	case c.virtual:
 		c.ringBy(c.events.next())
 	case len(c.events) == 0:

@@ -20,6 +20,9 @@ type Signal struct {
 	// Background says that waiting for this is not the program waiting, as with
 	// a file of asynchronous events. Such a waiter runs no events.
 	Background bool
+	// Latency is how late a waiter may wake in virtual time. While no other kind of
+	// waiter is parked, the events of that long a time run at one ring of Go's timer.
+	Latency time.Duration
 
 	raised  uint64
 	nap     time.Duration
@@ -119,15 +122,21 @@ func (c *Clock) park(done <-chan struct{}, s *Signal, limit time.Duration) {
 	if limit != never {
 		c.After(&w.alarm, limit)
 	}
+	if !s.Background && s.Latency == 0 {
+		c.punctual++
+		defer func() { c.punctual-- }()
+	}
 	switch {
 	case s.Background || c.pacing:
 		c.sleep(w, done, nil, nil)
 	case c.virtual:
 		c.setPacing(true)
+		c.latency = s.Latency
 		for c.sleep(w, done, nil, c.pace.C) && len(w.wake) == 0 {
 			c.alarmAt = never
 		}
 		c.setPacing(false)
+		c.latency = 0
 	default:
 		c.drivers++
 		c.sleep(w, done, c.work, nil)

@@ -12,6 +12,7 @@ package kernel
 
 import (
 	"syscall"
+	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
@@ -108,6 +109,8 @@ type Readiness struct {
 	// Background says that programs wait on the file all the time, so that a
 	// waiter does not mean that the program has nothing else to do.
 	Background bool
+	// Latency is how late a program that waits on the file may wake.
+	Latency time.Duration
 
 	readable bool
 }

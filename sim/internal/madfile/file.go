@@ -2,7 +2,6 @@ package madfile
 
 import (
 	"errors"
-	"slices"
 	"syscall"
 	"time"
 
@@ -20,6 +19,9 @@ const (
 	maxUnread = 200000
 	// maxWrite stands for the kernel's running out of memory.
 	maxWrite = 128 << 20
+	// wakeLatency stands for the interrupt and the work queue by which Linux delivers
+	// a MAD. It lets a window of answers arrive for one wake-up of the reader.
+	wakeLatency = 5 * time.Microsecond
 
 	shortHeaderSize = 56 // without the P_Key index
 	longHeaderSize  = 64
@@ -35,6 +37,7 @@ type file struct {
 	longHeader bool
 	orphaned   bool // its device was removed
 	unread     []message
+	spare      []mad.Message // bodies that have been read, for reuse
 }
 
 type message struct {
@@ -82,7 +85,8 @@ func (f *file) Write(c kernel.Call, buffer memory.Address, length int) (int, err
 	case length > maxWrite:
 		return 0, syscall.ENOMEM
 	}
-	m := make(mad.Message, length-size)
+	m := f.newBody(length - size)
+	defer f.recycle(m) // Send makes a copy
 	if err := c.Memory.Read(buffer+memory.Address(size), m); err != nil {
 		return 0, err
 	}
@@ -123,8 +127,27 @@ func (f *file) received(id uint32, from mads.Address, m mad.Message) {
 }
 
 func (f *file) push(h abi.MADHdr, m mad.Message) {
-	f.unread = append(f.unread, message{h, slices.Clone(m)})
+	body := f.newBody(len(m))
+	copy(body, m)
+	f.unread = append(f.unread, message{h, body})
 	f.Readiness().Set(true)
+}
+
+func (f *file) newBody(size int) mad.Message {
+	last := len(f.spare) - 1
+	if size != mad.Size || last < 0 {
+		return make(mad.Message, size)
+	}
+	body := f.spare[last]
+	f.spare = f.spare[:last]
+	return body
+}
+
+func (f *file) recycle(body mad.Message) {
+	const mostSpare = 64
+	if len(body) == mad.Size && len(f.spare) < mostSpare {
+		f.spare = append(f.spare, body)
+	}
 }
 
 // Read returns one message. One that does not fit stays queued; if its first
@@ -156,6 +179,7 @@ func (f *file) Read(c kernel.Call, buffer memory.Address, length int) (int, erro
 	if len(body) < len(m.body) {
 		return 0, syscall.ENOSPC
 	}
+	f.recycle(body)
 	f.unread[0], f.unread = message{}, f.unread[1:]
 	f.Readiness().Set(len(f.unread) > 0)
 	return size + len(body), nil

@@ -122,6 +122,7 @@ func (d *Device) openMAD(*kernel.Process) (kernel.File, error) {
 		d.files = map[*file]struct{}{}
 	}
 	f := &file{device: d}
+	f.Readiness().Latency = wakeLatency
 	d.files[f] = struct{}{}
 	return f, nil
 }
