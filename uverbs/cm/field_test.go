@@ -197,3 +197,15 @@ func TestDialOwnHost(t *testing.T) {
 		}
 	})
 }
+
+func TestListenerOnLocalhostRefusesOtherHosts(t *testing.T) {
+	onEach(t, fabrics[:2], func(t *testing.T, _ *sim.Fabric, r rig) {
+		l := owned(t, must(cm.ListenStream(t.Context(), r.server, "localhost:80", cm.StreamConfig{})))
+		_, err := cm.DialStream(t.Context(), r.client, r.at(80), cm.StreamConfig{})
+		wantError(t, err, syscall.ECONNREFUSED)
+		for _, address := range []string{"localhost:80", r.at(80)} {
+			owned(t, must(cm.DialStream(t.Context(), r.server, address, cm.StreamConfig{})))
+			owned(t, must(l.Accept()))
+		}
+	})
+}

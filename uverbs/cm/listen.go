@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
@@ -112,12 +113,25 @@ func (l *Listener) Next(ctx context.Context) (*Request, error) {
 			return nil, fail("accept", l.address, err)
 		case e.Event == abi.CMEventConnectRequest:
 			r, err := l.request(e)
-			return r, fail("accept", l.address, err)
+			if err != nil || l.serves(&r.Path) {
+				return r, fail("accept", l.address, err)
+			}
+			_ = r.Close() // which refuses it
 		case e.Event == abi.CMEventDeviceRemoval:
 			l.failure = uverbs.ErrDeviceFailed
 		}
 	}
 	return nil, fail("accept", l.address, l.failure)
+}
+
+// serves keeps other hosts from a listener on a loopback address, which to Linux is one on every device.
+func (l *Listener) serves(path *Path) bool {
+	peer := path.Remote.Addr()
+	if !l.address.Addr().IsLoopback() || peer.IsLoopback() || peer == path.Local.Addr() {
+		return true
+	}
+	own, _ := l.id.host.Addrs() // with none, the peer is refused
+	return slices.Contains(own, peer.WithZone(""))
 }
 
 func (l *Listener) request(e *event) (*Request, error) {

@@ -115,7 +115,8 @@ func (c *Conn) post(a mad.Attribute, modifier uint32) (mad.Message, error) {
 // enter changes state, which ends any wait.
 func (c *Conn) enter(s state) {
 	c.clock.Cancel(&c.timer)
-	if c.state = s; s != idle && s != timeWait {
+	c.state = s
+	if s != idle && s != timeWait {
 		return
 	}
 	for _, name := range c.names {
