@@ -205,7 +205,7 @@ func TestLongMessageStaysQueuedUntilItFits(t *testing.T) {
 func TestUnclaimedRequestIsRefused(t *testing.T) {
 	onHost(t, func(p *program) {
 		p.want(p.register(abi.MADRegReq2{QPN: 1}), nil)
-		p.want(p.write(abi.MADHdr{TimeoutMs: 1}, 64, p.port.LID, mad.New(0x0a, mad.Get, &mad.ClassPortInfo{}, 0)), nil)
+		p.want(p.write(abi.MADHdr{TimeoutMs: 1}, 64, p.port.LID, mad.New(0x0b, mad.Get, &mad.ClassPortInfo{}, 0)), nil)
 		p.settle()
 		_, b, err := p.read(320)
 		if p.want(err, nil); mad.Message(b[64:]).Status() != mad.StatusUnsupportedAttribute {
