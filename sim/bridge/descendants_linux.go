@@ -17,12 +17,31 @@ import (
 // censusInterval is how often orphans are looked for, which reads all of /proc.
 const censusInterval = time.Second
 
-// descendants returns the IDs of the processes in the child's user namespace.
-func (c *child) descendants() (pids []int) {
-	ours, _ := c.namespace.Stat()
+// members finds the processes of a run by its user namespace.
+type members struct {
+	namespace *os.File // held open so that no other gets its number
+	spared    []int
+
+	counted time.Time // when zombies was
+	zombies []int
+}
+
+// membersWith returns the run to which a process belongs, less some of its processes.
+func membersWith(pid int, spared ...int) (members, error) {
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/user", pid))
+	return members{namespace: namespace, spared: spared}, err
+}
+
+// ownMembers returns the other processes of this one's run.
+func ownMembers(spared ...int) (members, error) {
+	return membersWith(os.Getpid(), append(spared, os.Getpid())...)
+}
+
+func (m *members) list() (pids []int) {
+	ours, _ := m.namespace.Stat()
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && inNamespace(pid, ours) {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && !slices.Contains(m.spared, pid) && inNamespace(pid, ours) {
 			pids = append(pids, pid)
 		}
 	}
@@ -44,10 +63,10 @@ func inNamespace(pid int, ours fs.FileInfo) bool {
 	return false
 }
 
-// signalAll signals the program and all that it has started.
-func (c *child) signalAll(signal os.Signal) {
-	ours, _ := c.namespace.Stat()
-	for _, pid := range c.descendants() {
+// signalAll signals every process.
+func (m *members) signalAll(signal os.Signal) {
+	ours, _ := m.namespace.Stat()
+	for _, pid := range m.list() {
 		// The handle is taken between two looks, so it is not that of a reused ID.
 		p, _ := os.FindProcess(pid)
 		if inNamespace(pid, ours) {
@@ -61,16 +80,16 @@ func (c *child) signalAll(signal os.Signal) {
 // for, as in a container whose first process is no init. Older kernels, such as
 // 6.1, keep the listener open for a zombie. Two counts must agree, because a
 // process may fork and end in the middle of one.
-func (c *child) onlyZombies() bool {
-	if !c.reaped.Load() || time.Since(c.counted) < censusInterval {
+func (m *members) onlyZombies() bool {
+	if time.Since(m.counted) < censusInterval {
 		return false
 	}
-	before := c.zombies
-	c.counted, c.zombies = time.Now(), c.descendants()
-	if slices.ContainsFunc(c.zombies, isAlive) {
-		c.zombies = nil
+	before := m.zombies
+	m.counted, m.zombies = time.Now(), m.list()
+	if slices.ContainsFunc(m.zombies, isAlive) {
+		m.zombies = nil
 	}
-	return len(before) > 0 && slices.Equal(before, c.zombies)
+	return len(before) > 0 && slices.Equal(before, m.zombies)
 }
 
 // isAlive counts threads too, since the first may end before the others.
@@ -79,10 +98,13 @@ func isAlive(pid int) bool {
 	return !strings.Contains(string(status), "\nState:\tZ") || procField(status, "Threads", 10) > 1
 }
 
-// awaitEnd returns when the last process under the filter has ended.
-func (c *child) awaitEnd() {
-	for hangUp := []unix.PollFd{{Fd: int32(c.listener)}}; hangUp[0].Revents&unix.POLLHUP == 0 && !c.onlyZombies(); {
-		time.Sleep(sweepInterval)
-		_, _ = unix.Poll(hangUp, 0)
+// killAll returns when two counts in a row have found no process alive.
+func (m *members) killAll() {
+	for empty := 0; empty < 2; time.Sleep(sweepInterval) {
+		empty++
+		if slices.ContainsFunc(m.list(), isAlive) {
+			empty = 0
+			m.signalAll(os.Kill)
+		}
 	}
 }

@@ -31,6 +31,12 @@ func (s *server) dispatch(c *call) (*file, int, error) {
 	case unix.SYS_OPENAT:
 		result, err := s.open(c, fd, c.args[1], int(c.args[2]))
 		return nil, result, err
+	case unix.SYS_CONNECT, unix.SYS_BIND, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG:
+		p, err := s.processOf(c)
+		if err != nil {
+			return nil, 0, err
+		}
+		return nil, 0, s.sharing.steer(c, p)
 	case unix.SYS_MMAP:
 		fd = c.fd(4)
 	}
@@ -43,7 +49,7 @@ func (s *server) dispatch(c *call) (*file, int, error) {
 		return nil, 0, err
 	}
 	result, err := s.operate(c, f, space{int(c.thread), p})
-	if errors.Is(err, unix.EAGAIN) && c.number != unix.SYS_IOCTL && c.blocks(fd) {
+	if errors.Is(err, unix.EAGAIN) && c.number != unix.SYS_IOCTL && c.flags(fd)&unix.O_NONBLOCK == 0 {
 		err = errWouldBlock
 	}
 	return f, result, err
@@ -55,12 +61,12 @@ func (s *server) operate(c *call, f *file, caller space) (int, error) {
 	switch c.number {
 	case unix.SYS_IOCTL:
 		from.Process.Memlock = memlock(caller.process.id)
-		return 0, s.tracer.ioctl(f, from, uint32(c.args[1]), memory.Address(c.args[2]))
+		return 0, c.system.tracer.ioctl(f, from, uint32(c.args[1]), memory.Address(c.args[2]))
 	case unix.SYS_READ:
-		return s.tracer.read(f, from, buffer, length)
+		return c.system.tracer.read(f, from, buffer, length)
 	case unix.SYS_WRITE:
 		from.Process.Memlock = memlock(caller.process.id)
-		return s.tracer.write(f, from, buffer, length)
+		return c.system.tracer.write(f, from, buffer, length)
 	case unix.SYS_MMAP:
 		return 0, f.mmap(c, from)
 	case unix.SYS_FSTAT, unix.SYS_NEWFSTATAT, unix.SYS_STATX:
@@ -73,7 +79,7 @@ func (s *server) operate(c *call, f *file, caller space) (int, error) {
 
 func (s *server) open(c *call, dir int, address uint64, flags int) (int, error) {
 	name, ok := space{thread: int(c.thread)}.readPath(memory.Address(address))
-	n := s.view.nodes[path.Base(name)]
+	n := c.system.nodes[path.Base(name)]
 	if !ok || n == nil || flags&unix.O_PATH != 0 {
 		return 0, errNotOurs
 	}
@@ -93,11 +99,11 @@ func (s *server) open(c *call, dir int, address uint64, flags int) (int, error) 
 		return 0, err
 	}
 	s.release((*file).unlocked) // what the program has closed is free again
-	opened, err := s.Kernel.Open(&p.Process, n.Path)
+	opened, err := c.system.Kernel.Open(&p.Process, n.Path)
 	if errors.Is(err, unix.EAGAIN) && flags&unix.O_NONBLOCK == 0 {
 		return 0, errWouldBlock
 	}
-	s.tracer.opened(n, err)
+	c.system.tracer.opened(n, err)
 	if err != nil {
 		return 0, err
 	}
@@ -105,7 +111,7 @@ func (s *server) open(c *call, dir int, address uint64, flags int) (int, error) 
 	if err != nil {
 		opened.Release()
 	}
-	s.view.stale = true // issm changes the port's capabilities
+	s.outdate(c.system) // issm changes the port's capabilities
 	return fd, err
 }
 
@@ -165,12 +171,7 @@ func duplicate(c *call, p *process) (int, error) {
 	if isFcntl && c.fd(2) >= firstFD {
 		return 0, errNotOurs
 	}
-	handle, err := unix.PidfdOpen(p.id, 0)
-	if err != nil {
-		return 0, err
-	}
-	defer unix.Close(handle)
-	borrowed, err := unix.PidfdGetfd(handle, c.fd(0), 0)
+	borrowed, err := p.borrow(c.fd(0))
 	if err != nil {
 		return 0, err
 	}

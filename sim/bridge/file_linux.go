@@ -31,9 +31,10 @@ func inodeAt(path string) (inode, error) {
 // simulated file is readable, so that poll(2) works.
 type file struct {
 	kernel.File
-	node  *node // nil for an event file
-	inode inode
-	kept  int // our description of the memfd, or the pipe's writing end
+	system *system
+	node   *node // nil for an event file
+	inode  inode
+	kept   int // our description of the memfd, or the pipe's writing end
 
 	isMemfd   bool
 	size      int64
@@ -43,7 +44,7 @@ type file struct {
 
 // install gives the caller a descriptor for a simulated file.
 func (s *server) install(c *call, opened kernel.File, n *node, flags int) (int, error) {
-	f := &file{File: opened, node: n, isMemfd: n != nil && strings.HasPrefix(n.name(), "uverbs")}
+	f := &file{File: opened, system: c.system, node: n, isMemfd: n != nil && strings.HasPrefix(n.name(), "uverbs")}
 	create := f.createPipe
 	if f.isMemfd {
 		create = f.createMemfd
@@ -124,7 +125,9 @@ func (s *server) release(closed func(*file) bool) {
 		}
 		_ = unix.Close(f.kept)
 		delete(s.byInode, f.inode)
-		s.view.stale = s.view.stale || f.node != nil
+		if f.node != nil {
+			s.outdate(f.system)
+		}
 		return true
 	})
 }

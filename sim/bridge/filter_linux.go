@@ -65,8 +65,9 @@ func rule(action, call uint32, conditions ...condition) []unix.SockFilter {
 	return append(code, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: action})
 }
 
-// filter selects the calls that may concern a simulated device.
-func filter() []unix.SockFilter {
+// filter selects the calls that may concern a simulated device and, if the
+// machine's network is shared, those that name a network address.
+func filter(shareNetwork bool) []unix.SockFilter {
 	const trap, all = unix.SECCOMP_RET_USER_NOTIF, ^uint32(0)
 	// Libraries open a device for writing, except that OpenSM opens issm
 	// read-only and non-blocking.
@@ -90,16 +91,23 @@ func filter() []unix.SockFilter {
 	} {
 		code = append(code, rule(trap, call, inWindow(0))...)
 	}
+	if shareNetwork {
+		code = slices.Concat(code,
+			rule(trap, unix.SYS_CONNECT), rule(trap, unix.SYS_BIND), rule(trap, unix.SYS_SENDMSG), rule(trap, unix.SYS_SENDMMSG),
+			rule(trap, unix.SYS_SENDTO, argHasAny(5, all)),
+			// A ring's requests pass no filter.
+			rule(unix.SECCOMP_RET_ERRNO|uint32(unix.ENOSYS), unix.SYS_IO_URING_SETUP))
+	}
 	return append(code, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW})
 }
 
 // loadFilter puts the calling thread under the filter, and returns the
 // descriptor on which its calls arrive.
-func loadFilter() (int, error) {
+func loadFilter(shareNetwork bool) (int, error) {
 	// Without WAIT_KILLABLE_RECV a signal restarts a call that has been carried
 	// out already, and the answer lands in a stack frame that is gone.
 	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
-	code := filter()
+	code := filter(shareNetwork)
 	program := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
 	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
 	if errno != 0 {

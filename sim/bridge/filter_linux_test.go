@@ -14,7 +14,7 @@ import (
 func verdict(t *testing.T, arch, number uint32, args ...int) uint32 {
 	t.Helper()
 	var program []bpf.Instruction
-	for _, f := range filter() {
+	for _, f := range filter(false) {
 		program = append(program, bpf.RawInstruction{Op: f.Code, Jt: f.Jt, Jf: f.Jf, K: f.K}.Disassemble())
 	}
 	vm, err := bpf.NewVM(program)

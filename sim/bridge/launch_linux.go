@@ -5,14 +5,15 @@ package bridge
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,32 +21,38 @@ import (
 // child is a program in its namespaces, with all that it starts.
 type child struct {
 	cmd     *exec.Cmd
-	control int // to the stage
+	control channel // to the stage
+	members
+	reaped atomic.Bool // the program itself has been waited for
 
-	listener       int
-	nodes, classes *os.Root // its /dev/infiniband and /sys/class
-	namespace      *os.File // held open so that no other gets its number
+	runDir int // the descriptor of its /dev/.doorbell
 
-	reaped  atomic.Bool // the program itself has been waited for
-	counted time.Time   // when zombies was
-	zombies []int
+	keeper   *os.Process
+	ordering sync.Mutex // never taken before the fabric's lock
+	orders   channel
 }
 
-// launch starts cmd as far as the point before the program is executed. The
-// child dies with the calling thread.
-func launch(cmd *exec.Cmd) (*child, error) {
+// launch starts cmd as far as the point where its keeper waits for a plan. Its
+// environment is env. The child dies with the calling thread.
+func launch(cmd *exec.Cmd, env []string) (*child, error) {
 	if cmd.Err != nil {
 		return nil, cmd.Err
 	}
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	ends, err := socketPair()
 	if err != nil {
 		return nil, refused("create a socket pair", err)
 	}
-	c := &child{cmd: cmd, control: ends[0], listener: -1}
-	if err := startStage(cmd, os.NewFile(uintptr(ends[1]), "control")); err != nil {
+	theirs := os.NewFile(uintptr(ends[1]), "control")
+	defer theirs.Close()
+	c := &child{cmd: cmd, runDir: -1}
+	if c.control, err = openChannel(ends[0]); err != nil {
+		return nil, err
+	}
+	if err := startStage(cmd, theirs, env); err != nil {
 		c.close()
 		return nil, err
 	}
+	_ = theirs.Close() // so that the stage's end is seen
 	if err := c.takeOver(); err != nil {
 		c.abort()
 		c.close()
@@ -54,10 +61,9 @@ func launch(cmd *exec.Cmd) (*child, error) {
 	return c, nil
 }
 
-func startStage(cmd *exec.Cmd, control *os.File) error {
-	defer control.Close()
-	path, args, files, attr := cmd.Path, cmd.Args, cmd.ExtraFiles, cmd.SysProcAttr
-	defer func() { cmd.Path, cmd.Args, cmd.ExtraFiles, cmd.SysProcAttr = path, args, files, attr }()
+func startStage(cmd *exec.Cmd, control *os.File, newEnv []string) error {
+	path, args, env, files, attr := cmd.Path, cmd.Args, cmd.Env, cmd.ExtraFiles, cmd.SysProcAttr
+	defer func() { cmd.Path, cmd.Args, cmd.Env, cmd.ExtraFiles, cmd.SysProcAttr = path, args, env, files, attr }()
 
 	// Start would report a bad directory with the errno alone.
 	if _, err := os.Stat(cmd.Dir); cmd.Dir != "" && err != nil {
@@ -67,7 +73,7 @@ func startStage(cmd *exec.Cmd, control *os.File) error {
 	if len(args) == 0 {
 		cmd.Args = append(cmd.Args, path)
 	}
-	cmd.ExtraFiles = append(slices.Clone(files), control)
+	cmd.Env, cmd.ExtraFiles = newEnv, append(slices.Clone(files), control)
 	cmd.SysProcAttr = withNamespaces(attr)
 	err := cmd.Start()
 	if _, ok := errors.AsType[unix.Errno](err); ok {
@@ -82,7 +88,8 @@ func withNamespaces(given *syscall.SysProcAttr) *syscall.SysProcAttr {
 		attr = *given
 	}
 	attr.Cloneflags |= unix.CLONE_NEWUSER | unix.CLONE_NEWNS
-	attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN} // or only root could mount after the exec
+	// Without these, only root could mount, make networks, enter namespaces and find every process after the exec.
+	attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SYS_CHROOT, unix.CAP_SYS_PTRACE}
 	attr.Pdeathsig = unix.SIGKILL
 	attr.UidMappings, attr.GidMappings = identity("uid_map", os.Geteuid()), identity("gid_map", os.Getegid())
 	setgroups, _ := os.ReadFile("/proc/self/setgroups")
@@ -107,80 +114,79 @@ func identity(file string, own int) []syscall.SysProcIDMap {
 	return ranges
 }
 
-// hear returns the descriptors in the stage's next message, or the failure that
-// it reports. There are neither once the stage has ended.
-func (c *child) hear() ([]int, error) {
-	message, rights := make([]byte, 2*unix.PathMax), make([]byte, unix.CmsgSpace(3*4))
-	n, rightsLength, _, _, err := unix.Recvmsg(c.control, message, rights, unix.MSG_CMSG_CLOEXEC)
-	switch {
-	case err != nil:
-		return nil, refused("hear from the child", err)
-	case n > 1:
-		return nil, decodeStep(message[:n])
-	}
-	controls, err := unix.ParseSocketControlMessage(rights[:rightsLength])
-	if len(controls) == 0 {
-		return nil, err
-	}
-	return unix.ParseUnixRights(&controls[0])
-}
-
-// takeOver receives the listener and the directories from the stage.
+// takeOver receives the keeper and the run's directory from the stage.
 func (c *child) takeOver() error {
-	fds, err := c.hear()
-	if err != nil {
+	keeper, fds, err := c.control.hear()
+	if errors.Is(err, io.EOF) {
+		return errors.New("the child ended while it prepared its namespaces")
+	} else if err != nil {
+		closeAll(fds)
 		return err
 	}
-	if len(fds) != 3 {
-		return errors.New("the child ended while it prepared its namespaces")
-	}
-	var errNodes, errClasses error
-	c.listener = fds[0]
-	c.nodes, errNodes = openRoot(fds[1])
-	c.classes, errClasses = openRoot(fds[2])
-	if err := errors.Join(errNodes, errClasses); err != nil {
-		return refused("open the child's /dev and /sys/class", err)
+	c.keeper, _ = os.FindProcess(keeper) // which cannot fail on Linux
+	c.runDir = fds[1]
+	if c.orders, err = openChannel(fds[0]); err != nil {
+		return err
 	}
 	if err := probeMemory(c.cmd.Process.Pid); err != nil {
 		return refused(stepMemory, err)
 	}
-	c.namespace, err = os.Open(fmt.Sprintf("/proc/%d/ns/user", c.cmd.Process.Pid))
+	c.members, err = membersWith(c.cmd.Process.Pid, keeper)
 	return err
 }
 
-func openRoot(fd int) (*os.Root, error) {
-	defer unix.Close(fd)
-	return os.OpenRoot(ownFD(fd))
+// order has the keeper do something, and returns the descriptors that it answers with.
+func (c *child) order(request any, given ...int) ([]int, error) {
+	c.ordering.Lock()
+	defer c.ordering.Unlock()
+	_, fds, err := c.orders.ask(request, given...)
+	if err != nil {
+		closeAll(fds)
+		fds = nil
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, unix.EPIPE) {
+		err = fmt.Errorf("the process %s has ended", keeperName)
+	}
+	return fds, err
 }
 
 // ownFD returns the path by which a descriptor's file can be opened anew.
 func ownFD(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-// execute lets the stage become the program.
-func (c *child) execute() error {
-	if err := unix.Sendmsg(c.control, []byte{0}, nil, nil, unix.MSG_NOSIGNAL); err != nil {
-		return refused("start the program", err)
+// execute has the stage enter the login node and become the program. It returns
+// the program's listener.
+func (c *child) execute(s start, namespaces []int) (listener int, err error) {
+	_, fds, err := c.control.ask(s, namespaces...)
+	if err != nil {
+		return 0, err
 	}
-	_, err := c.hear()
-	if failed, ok := errors.AsType[*stepError](err); ok && failed.step == stepExecute {
-		return &exec.Error{Name: c.cmd.Path, Err: failed.errno}
+	if _, _, err := c.control.hear(); !errors.Is(err, io.EOF) {
+		closeAll(fds)
+		return 0, asExecError(c.cmd.Path, err)
 	}
-	return err
+	return fds[0], nil
 }
 
 // abort ends a child that has not become the program.
 func (c *child) abort() {
 	_ = c.cmd.Process.Kill()
+	c.stopKeeper()
 	_ = c.cmd.Wait()
 }
 
+func (c *child) stopKeeper() {
+	if c.keeper != nil && c.keeper.Kill() == nil {
+		_, _ = c.keeper.Wait()
+	}
+}
+
 func (c *child) close() {
-	_ = unix.Close(c.control)
-	_ = unix.Close(c.listener)
+	c.stopKeeper()
+	_ = unix.Close(c.runDir)
 	_ = c.namespace.Close()
-	for _, root := range []*os.Root{c.nodes, c.classes} {
-		if root != nil {
-			_ = root.Close()
+	for _, end := range []channel{c.control, c.orders} {
+		if end.UnixConn != nil {
+			_ = end.Close()
 		}
 	}
 }

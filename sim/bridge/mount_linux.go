@@ -3,27 +3,50 @@
 package bridge
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
 const (
-	nodeDir  = "/dev/infiniband"
-	classDir = "/sys/class"
+	nodeDir = "/dev/infiniband"
+	sysDir  = "/sys"
+	// runDir holds what the run's programs need of doorbell.
+	runDir = "/dev/.doorbell"
 	// realDev is where the program still finds the machine's own /dev.
 	realDev = ".real"
+
+	hostsFile       = "/etc/hosts"
+	nameServiceFile = "/etc/nsswitch.conf"
 )
 
-// coverDirectories replaces /dev and /sys/class, in this mount namespace alone,
-// by copies in memory that lack the machine's RDMA devices. Being mounts, they
-// vanish with the last process, however the run ends.
-func coverDirectories() *stepError {
+// covered are the directories of /sys that are replaced by copies in memory.
+var covered = []string{"class", "devices", "bus"}
+
+// isMerged reports whether a directory below those has both real and simulated entries.
+func isMerged(name string) bool {
+	return slices.Contains([]string{"class/misc", "bus/pci", "bus/pci/devices", "bus/pci/drivers"}, name)
+}
+
+// isHidden reports whether a real file gives way to a simulated one.
+func isHidden(name string) bool {
+	base := path.Base(name)
+	return strings.HasPrefix(base, "infiniband") || base == "rdma_cm" || slices.Contains([]string{
+		"/dev/" + realDev, runDir, "/dev/ptmx", "/sys/class/net", "/sys/bus/pci/drivers/mlx5_core", "/sys/bus/pci/drivers/pcieport",
+	}, name)
+}
+
+// coverDev replaces /dev, in this mount namespace alone, by a copy in memory that
+// lacks the machine's RDMA devices. Being a mount, it vanishes with the last
+// process, however the run ends.
+func coverDev() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return refused(stepPrivate, err)
 	}
@@ -31,47 +54,100 @@ func coverDirectories() *stepError {
 	if err != nil {
 		return refused("bind /dev", err)
 	}
-	for _, dir := range []string{"/dev", classDir} {
-		if err := cover(dir); err != nil {
-			return err
-		}
+	if err := cover("/dev"); err != nil {
+		return err
 	}
 	// A ptmx that is bound by itself cannot find the pts beside it.
-	err = errors.Join(
+	return refused("fill the private /dev", errors.Join(
 		attach(wholeDev, "/dev/"+realDev, true),
 		os.Symlink(realDev+"/ptmx", "/dev/ptmx"),
-		os.Mkdir(nodeDir, 0o755))
-	if err != nil {
-		return refused("fill the private /dev", err)
+		os.Mkdir(nodeDir, 0o755),
+		os.Mkdir(runDir, 0o755)))
+}
+
+// mountHost gives the calling thread's mount namespace what one host has for itself.
+func mountHost(name string, isLogin, realInterfaces bool) error {
+	const interfaceDir = "/sys/class/net"
+	interfaces, errInterfaces := cloneTree(interfaceDir)
+	if errInterfaces == nil && !realInterfaces {
+		_ = unix.Close(interfaces)
+	}
+	err := mountMemory(nodeDir, "mode=755")
+	for _, dir := range covered {
+		err = errors.Join(err, cover(path.Join(sysDir, dir)))
+	}
+	if errInterfaces == nil && realInterfaces {
+		err = errors.Join(err, refused("bind "+interfaceDir, attach(interfaces, interfaceDir, true)))
+	}
+	err = errors.Join(err,
+		replace(hostsFile, path.Join(runDir, path.Base(hostsFile))),
+		replace(nameServiceFile, path.Join(runDir, path.Base(nameServiceFile))),
+		replace("/var/run/nscd/socket", os.DevNull)) // which would answer with the machine's names
+	if isLogin {
+		return err
+	}
+	// Libraries take one boot ID for one machine, and then share memory.
+	id := make([]byte, 16)
+	_, _ = rand.Read(id) // which never fails
+	bootID := fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+	return errors.Join(err,
+		mountMemory("/dev/shm", "mode=1777"),
+		replaceText("/proc/sys/kernel/random/boot_id", bootID),
+		replaceText("/etc/hostname", name))
+}
+
+// mountMemory puts an empty file system on a directory, if the machine has that.
+func mountMemory(dir, options string) error {
+	if err := unix.Mount("doorbell", dir, "tmpfs", unix.MS_NOSUID, options); !errors.Is(err, fs.ErrNotExist) {
+		return refused("mount a tmpfs on "+dir, err)
 	}
 	return nil
 }
 
-func cover(dir string) *stepError {
-	covered, err := os.Open(dir)
+// replace shows one file in place of another, if the machine has that.
+func replace(target, source string) error {
+	if err := unix.Mount(source, target, "", unix.MS_BIND, ""); !errors.Is(err, fs.ErrNotExist) {
+		return refused("replace "+target, err)
+	}
+	return nil
+}
+
+func replaceText(target, line string) error {
+	source := path.Join(runDir, "draft") // the keeper boots one host at a time
+	if err := os.WriteFile(source, []byte(line+"\n"), 0o444); err != nil {
+		return refused("replace "+target, err)
+	}
+	defer os.Remove(source)
+	return replace(target, source)
+}
+
+func openDir(name string) (int, error) { return unix.Open(name, unix.O_DIRECTORY|unix.O_CLOEXEC, 0) }
+
+// cover replaces a directory by a copy in memory.
+func cover(dir string) error {
+	original, err := openDir(dir)
 	if err != nil {
 		return refused("open "+dir, err)
 	}
-	defer covered.Close()
-	if err := unix.Mount("doorbell", dir, "tmpfs", unix.MS_NOSUID, "mode=755"); err != nil {
-		return refused("mount a tmpfs on "+dir, err)
+	defer unix.Close(original)
+	if err := mountMemory(dir, "mode=755"); err != nil {
+		return err
 	}
-	return mirror(fmt.Sprintf("/proc/self/fd/%d", covered.Fd()), dir)
+	return mirror(ownFD(original), dir)
 }
 
 // mirror makes the entries of one directory appear in another.
-func mirror(from, to string) *stepError {
+func mirror(from, to string) error {
 	entries, err := os.ReadDir(from)
 	if err != nil {
 		return refused("list "+to, err)
 	}
 	for _, entry := range entries {
-		name := entry.Name()
-		source, target := path.Join(from, name), path.Join(to, name)
+		source, target := path.Join(from, entry.Name()), path.Join(to, entry.Name())
 		switch {
-		case strings.HasPrefix(name, "infiniband"), name == "rdma_cm", name == realDev, target == "/dev/ptmx":
+		case isHidden(target):
 			continue
-		case target == classDir+"/misc": // rdma_cm joins the real entries there
+		case isMerged(strings.TrimPrefix(target, sysDir+"/")):
 			if err = os.Mkdir(target, 0o755); err == nil {
 				if failed := mirror(source, target); failed != nil {
 					return failed

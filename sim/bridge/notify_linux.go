@@ -50,6 +50,7 @@ var errNotOurs = errors.New("left to Linux")
 type call struct {
 	notification
 	listener int
+	system   *system // on which the caller runs
 }
 
 func listenerIoctl[T any](listener int, request uintptr, arg *T) error {
@@ -65,9 +66,9 @@ func listenerIoctl[T any](listener int, request uintptr, arg *T) error {
 }
 
 // receive takes the next call. It fails if the caller was interrupted meanwhile.
-func receive(listener int) (*call, error) {
-	c := &call{listener: listener}
-	return c, listenerIoctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &c.notification)
+func receive(l listener) (*call, error) {
+	c := &call{listener: l.fd, system: l.system}
+	return c, listenerIoctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_RECV, &c.notification)
 }
 
 // answer ends the call.
@@ -101,18 +102,13 @@ func (c *call) signalled() bool {
 // inject gives the caller a copy of a descriptor, with the highest free number
 // of the window. Linux hands out the lowest, so the two do not meet.
 func (c *call) inject(source int, closeOnExec bool) (int, error) {
-	request := injection{id: c.id, flags: unix.SECCOMP_ADDFD_FLAG_SETFD, source: uint32(source)}
-	if closeOnExec {
-		request.fdFlags = unix.O_CLOEXEC
-	}
 	for fd := endFD - 1; fd >= firstFD; fd-- {
 		if !errors.Is(unix.Lstat(c.proc("fd/%d", fd), new(unix.Stat_t)), unix.ENOENT) {
 			continue
 		}
-		request.target = uint32(fd)
-		err := listenerIoctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &request)
+		err := c.injectAt(source, fd, closeOnExec)
 		if errors.Is(err, unix.EBADF) && c.widenFileLimit() {
-			err = listenerIoctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &request)
+			err = c.injectAt(source, fd, closeOnExec)
 		}
 		if errors.Is(err, unix.EBADF) { // the caller has lowered its hard limit
 			break
@@ -120,6 +116,15 @@ func (c *call) inject(source int, closeOnExec bool) (int, error) {
 		return fd, err
 	}
 	return 0, unix.EMFILE
+}
+
+// injectAt gives the caller a copy of a descriptor, in place of whatever has that number.
+func (c *call) injectAt(source, number int, closeOnExec bool) error {
+	request := injection{id: c.id, flags: unix.SECCOMP_ADDFD_FLAG_SETFD, source: uint32(source), target: uint32(number)}
+	if closeOnExec {
+		request.fdFlags = unix.O_CLOEXEC
+	}
+	return listenerIoctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &request)
 }
 
 // widenFileLimit lifts a soft RLIMIT_NOFILE that keeps the window from the caller.
@@ -140,10 +145,10 @@ func (c *call) proc(format string, args ...any) string {
 	return fmt.Sprintf("/proc/%d/", c.thread) + fmt.Sprintf(format, args...)
 }
 
-// blocks reports whether one of the caller's descriptors lacks O_NONBLOCK.
-func (c *call) blocks(fd int) bool {
+// flags returns the O_ flags of one of the caller's descriptors.
+func (c *call) flags(fd int) int {
 	info, _ := os.ReadFile(c.proc("fdinfo/%d", fd))
-	return procField(info, "flags", 8)&unix.O_NONBLOCK == 0
+	return int(procField(info, "flags", 8))
 }
 
 // procField returns the number in a "name: value" line, or zero.

@@ -32,6 +32,16 @@ func (p *process) close() {
 	p.memory = -1
 }
 
+// borrow returns a copy of one of the process's descriptors.
+func (p *process) borrow(fd int) (int, error) {
+	handle, err := unix.PidfdOpen(p.id, 0)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(handle)
+	return unix.PidfdGetfd(handle, fd, 0)
+}
+
 // processOf returns the process that makes a call.
 func (s *server) processOf(c *call) (*process, error) {
 	if p := s.threads[c.thread]; p != nil && !p.gone() {

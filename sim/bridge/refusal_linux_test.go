@@ -4,7 +4,6 @@ package bridge_test
 
 import (
 	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -25,8 +24,7 @@ func expectRefusal(t *testing.T, want string, hosts ...*sim.Host) {
 
 func TestUnusableHostsStartNothing(t *testing.T) {
 	one, other := simtest.New(t), simtest.New(t)
-	expectRefusal(t, "from 1 to 32 simulated hosts, not 0")
-	expectRefusal(t, "not 33", slices.Repeat(one.Hosts()[:1], 33)...)
+	expectRefusal(t, "simulated hosts, not 0")
 	expectRefusal(t, "host0 is named twice", one.Host(0), one.Host(0))
 	expectRefusal(t, "different fabrics", one.Host(0), other.Host(1))
 	synctest.Test(t, func(t *testing.T) { expectRefusal(t, "synctest bubble", simtest.New(t).Host(0)) })

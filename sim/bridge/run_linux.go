@@ -13,8 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
-	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 )
 
@@ -23,59 +21,43 @@ func run(ctx context.Context, cmd *exec.Cmd, config Config) error {
 		return fmt.Errorf("running programs on the simulator needs pages of %d bytes, and this kernel's have %d: %w",
 			memory.PageSize, size, errors.ErrUnsupported)
 	}
-	m, err := machine.Join(config.Hosts)
+	k, err := newCluster(config)
 	if err != nil {
 		return err
-	}
-	if m.Clock.Virtual() {
-		return errors.New("a program runs in real time, and this fabric was made in a synctest bubble")
 	}
 
 	runtime.LockOSThread() // the child dies with the thread that started it
 	defer runtime.UnlockOSThread()
-	c, err := launch(cmd)
+	c, err := launch(cmd, k.environment(cmd.Environ()))
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	s := newServer(m, c, config)
-	defer s.close()
-	if err = s.view.err; err == nil {
-		err = c.execute()
-	}
-	if err != nil {
+	defer k.close()
+	if err := k.start(c); err != nil {
 		c.abort()
 		return err
 	}
-	return supervise(ctx, s, c, config.Signals)
-}
-
-func newServer(m *machine.Machine, c *child, config Config) *server {
-	s := &server{
-		Machine: m, child: c, view: &view{Machine: m, child: c},
-		byInode: map[inode]*file{}, processes: map[int]*process{}, threads: map[int32]*process{},
-	}
-	m.Clock.Lock()
-	defer m.Clock.Unlock()
-	s.tracer = newTracer(m, config)
-	for _, device := range m.Kernel.Devices {
-		device.WatchPorts(func(*fabric.Port, fabric.Change) { s.view.stale = true })
-		device.Health().Watch(func(fabric.Condition) { s.view.stale = true })
-	}
-	s.view.render()
-	return s
+	defer k.reportTraffic()
+	return supervise(ctx, k, c)
 }
 
 // supervise serves the child and passes signals on, until all its processes have ended.
-func supervise(ctx context.Context, s *server, c *child, signals <-chan os.Signal) error {
+func supervise(ctx context.Context, k *cluster, c *child) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var exit, stopped error
 	var helpers sync.WaitGroup
-	ended := make(chan struct{})
+	signals, ended := k.Signals, make(chan struct{})
 	helpers.Go(func() {
 		exit = c.cmd.Wait()
 		c.reaped.Store(true)
+	})
+	helpers.Go(func() { k.serveControl(ended) })
+	helpers.Go(func() {
+		if err := k.followLinks(ended); err != nil {
+			fail(err)
+		}
 	})
 	helpers.Go(func() {
 		for {
@@ -96,11 +78,11 @@ func supervise(ctx context.Context, s *server, c *child, signals <-chan os.Signa
 		}
 	})
 	served := make(chan error)
-	go func() { served <- s.serve() }() // on a thread that is not locked, which wakes more cheaply
+	go func() { served <- k.server.serve() }()
 	err := <-served
 	if err != nil {
-		fail(err)
-		c.awaitEnd()
+		c.stopKeeper()
+		c.killAll()
 	}
 	close(ended)
 	helpers.Wait()

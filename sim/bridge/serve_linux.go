@@ -3,6 +3,7 @@
 package bridge
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,7 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
+	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
+	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 )
 
 const (
@@ -25,12 +27,21 @@ const (
 )
 
 // server answers the calls of one run, and drives the fabric meanwhile. Its
-// state is under the fabric's lock.
+// state is under the fabric's lock, except that it alone changes listeners and files.
 type server struct {
-	*machine.Machine
-	child  *child
-	view   *view
-	tracer *tracer
+	clock   *clock.Clock
+	config  Config
+	child   *child
+	sharing *sharing // nil unless the machine's network is shared
+
+	systems     []*system
+	outdated    []*system
+	countersDue time.Time
+	viewFailure error
+
+	listeners []listener
+	arrivals  []listener
+	arrived   int // an eventfd
 
 	files     []*file
 	byInode   map[inode]*file
@@ -38,9 +49,39 @@ type server struct {
 	threads   map[int32]*process
 
 	current *call
+	calls   []*call
 	parked  []parkedCall
-	polled  []unix.PollFd // the listener, and then one for each of files
+	polled  []unix.PollFd // arrived, and then one for each of listeners and files
 	swept   time.Time
+}
+
+// listener brings the calls of one program and its descendants.
+type listener struct {
+	fd     int
+	system *system
+}
+
+func newServer(c *clock.Clock, started *child, config Config) (*server, error) {
+	arrived, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, refused("create an eventfd", err)
+	}
+	return &server{
+		clock: c, config: config, child: started, arrived: arrived,
+		byInode: map[inode]*file{}, processes: map[int]*process{}, threads: map[int32]*process{},
+	}, nil
+}
+
+// addListener takes over a descriptor. The program that is to start finds fresh counters.
+func (s *server) addListener(fd int, on *system) {
+	s.clock.Lock()
+	defer s.clock.Unlock()
+	if on.countPackets() != on.packets {
+		s.outdate(on)
+	}
+	_ = s.updateViews() // turn reports a failure
+	s.arrivals = append(s.arrivals, listener{fd, on})
+	_, _ = unix.Write(s.arrived, binary.NativeEndian.AppendUint64(nil, 1))
 }
 
 // parkedCall is a call that blocks: a read of an empty file, or an open of issm.
@@ -55,11 +96,8 @@ func (s *server) serve() error {
 		if err := s.wait(nap); err != nil {
 			return err
 		}
-		if s.polled[0].Revents == unix.POLLHUP || s.child.onlyZombies() {
-			return nil
-		}
 		busy, more, err := s.turn()
-		if err != nil {
+		if err != nil || len(s.listeners) == 0 || s.child.reaped.Load() && s.child.onlyZombies() {
 			return err
 		}
 		if busy {
@@ -74,7 +112,10 @@ func (s *server) serve() error {
 
 // wait sleeps until there is a call or a pipe is closed.
 func (s *server) wait(limit time.Duration) error {
-	s.polled = append(s.polled[:0], unix.PollFd{Fd: int32(s.child.listener), Events: unix.POLLIN})
+	s.polled = append(s.polled[:0], unix.PollFd{Fd: int32(s.arrived), Events: unix.POLLIN})
+	for _, l := range s.listeners {
+		s.polled = append(s.polled, unix.PollFd{Fd: int32(l.fd), Events: unix.POLLIN})
+	}
 	for _, f := range s.files {
 		s.polled = append(s.polled, unix.PollFd{Fd: int32(f.kept)})
 	}
@@ -88,27 +129,50 @@ func (s *server) wait(limit time.Duration) error {
 // turn does what is to be done. It reports whether the program did anything,
 // and whether the fabric has more to do at once.
 func (s *server) turn() (busy, more bool, err error) {
-	s.Clock.Lock()
-	defer s.Clock.Unlock()
-	if s.Clock.Closed() {
+	s.clock.Lock()
+	defer s.clock.Unlock()
+	if s.clock.Closed() {
 		return false, false, errors.New("the fabric was closed while the program ran")
 	}
-	var next *call
-	if s.polled[0].Revents&unix.POLLIN != 0 {
-		if c, err := receive(s.child.listener); err == nil {
-			next = c
-		}
-	}
+	fileResults := s.polled[1+len(s.listeners):]
+	s.listen()
 	// A doorbell that was rung before a call or a close takes effect before it.
 	busy = s.pollDoorbells()
-	s.Clock.Drive()
-	s.releaseClosed()
-	if next != nil {
-		s.attempt(next)
+	s.clock.Drive()
+	s.releaseClosed(fileResults)
+	for _, c := range s.calls {
+		s.attempt(c)
 	}
-	more = s.Clock.Drive()
+	more = s.clock.Drive()
 	resumed := s.resume()
-	return busy || resumed || more || next != nil, more, s.view.update()
+	return busy || resumed || more || len(s.calls) > 0, more, s.updateViews()
+}
+
+// listen takes a call from each listener that has one. It closes those whose
+// last process has ended, and admits the new ones.
+func (s *server) listen() {
+	s.calls = s.calls[:0]
+	open := s.listeners[:0]
+	for i, l := range s.listeners {
+		events := s.polled[1+i].Revents
+		if events == unix.POLLHUP {
+			s.parked = slices.DeleteFunc(s.parked, func(p parkedCall) bool { return p.listener == l.fd })
+			_ = unix.Close(l.fd)
+			continue
+		}
+		open = append(open, l)
+		if events&unix.POLLIN == 0 {
+			continue
+		}
+		if c, err := receive(l); err == nil {
+			s.calls = append(s.calls, c)
+		}
+	}
+	s.listeners = open
+	if len(s.arrivals) > 0 {
+		_, _ = unix.Read(s.arrived, make([]byte, 8))
+		s.listeners, s.arrivals = append(s.listeners, s.arrivals...), nil
+	}
 }
 
 func (s *server) pollDoorbells() (rung bool) {
@@ -116,16 +180,15 @@ func (s *server) pollDoorbells() (rung bool) {
 		for _, page := range f.doorbells {
 			rung = page.Poll() || rung
 		}
-	}
-	for _, device := range s.Kernel.Devices {
-		device.Ops.PollFlushing()
+		if device := kernel.DeviceOf(f.File); device != nil {
+			device.Ops.PollFlushing()
+		}
 	}
 	return rung
 }
 
-func (s *server) releaseClosed() {
+func (s *server) releaseClosed(results []unix.PollFd) {
 	sweep := time.Since(s.swept) >= sweepInterval
-	results := s.polled[1:]
 	s.release(func(f *file) bool {
 		hungUp := results[0].Revents != 0
 		results = results[1:]
@@ -152,7 +215,7 @@ func (s *server) attempt(c *call) bool {
 		s.parked = append(s.parked, parkedCall{c, f})
 		return false
 	}
-	_ = s.view.update() // before the program can look; turn reports a failure
+	_ = s.updateViews() // before the program can look; turn reports a failure
 	c.answer(result, err)
 	return true
 }
@@ -173,10 +236,17 @@ func (s *server) resume() (answered bool) {
 }
 
 func (s *server) close() {
-	s.Clock.Lock()
-	defer s.Clock.Unlock()
+	s.clock.Lock()
+	defer s.clock.Unlock()
 	s.release(func(*file) bool { return true })
-	s.tracer.stop()
+	for _, each := range s.systems {
+		each.tracer.stop()
+		closeAll([]int{each.nodeDir, each.sysDir})
+	}
+	for _, l := range slices.Concat(s.listeners, s.arrivals) {
+		_ = unix.Close(l.fd)
+	}
+	_ = unix.Close(s.arrived)
 	for _, p := range s.processes {
 		p.close()
 	}

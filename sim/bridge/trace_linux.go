@@ -48,7 +48,10 @@ func newTracer(m *machine.Machine, config Config) *tracer {
 			t.hosts[path.Base(path.Dir(name))] = hostOf[text]
 		}
 	})
-	t.hosts["rdma_cm"] = "*" // it serves every adapter
+	t.hosts["rdma_cm"] = m.Owners[0]
+	if slices.ContainsFunc(m.Owners, func(owner string) bool { return owner != m.Owners[0] }) {
+		t.hosts["rdma_cm"] = "*" // it serves every adapter
+	}
 	return t
 }
 

@@ -8,24 +8,23 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
-	"time"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/hostnet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
 )
 
-const (
-	nodePermissions = 0o666
-	// countersLag is how old the counters in sysfs may be while traffic flows.
-	countersLag = 100 * time.Millisecond
-)
+const nodePermissions = 0o666
 
-// node is a simulated device node. In its place the program's /dev has a
-// socket, so that an open which the filter does not select fails.
+// node is a simulated device node. In its place the program's /dev has the
+// character device 0:0, which anyone may make and nobody can open. So an open
+// that the filter does not select fails.
 type node struct {
 	kernel.Node
 	inode inode
@@ -33,38 +32,61 @@ type node struct {
 
 func (n *node) name() string { return path.Base(n.Path) }
 
-// view keeps the program's /dev/infiniband and /sys/class like the simulated kernel's.
+// entry is a file of sysfs, or a link.
+type entry struct {
+	text   string
+	isLink bool
+}
+
+// view keeps a host's /dev/infiniband and /sys like its simulated kernel's.
 type view struct {
 	*machine.Machine
-	child *child
+	nodeDir, sysDir int
+	isLogin         bool
+	realInterfaces  bool // /sys/class/net is the machine's
 
-	nodes map[string]*node  // by name
-	shown map[string]string // the text of each file below /sys/class
+	nodes map[string]*node // by name
+	shown map[string]entry // by the path below /sys
 
-	stale      bool
-	renderedAt time.Time
-	fabricTime time.Duration // when it was rendered
-	err        error
+	packets uint64 // that its ports had counted when it was rendered
 }
 
-// update renders what may have changed, and returns the first failure so far.
-func (v *view) update() error {
-	if v.stale || v.Clock.Now() != v.fabricTime && time.Since(v.renderedAt) > countersLag {
-		v.render()
+// board keeps the adapters clear of the machine's PCI addresses, and puts them on its NUMA nodes.
+var board = sync.OnceValue(func() kernel.Board {
+	b := kernel.Board{PCIDomain: 0xdb}
+	dirs, _ := filepath.Glob("/sys/devices/system/node/node[0-9]*")
+	for _, dir := range dirs {
+		list, _ := os.ReadFile(dir + "/cpulist")
+		mask, _ := os.ReadFile(dir + "/cpumap")
+		n := kernel.NUMANode{CPUList: strings.TrimSpace(string(list)), CPUMap: strings.TrimSpace(string(mask))}
+		if _, err := fmt.Sscanf(path.Base(dir), "node%d", &n.Number); err == nil && n.CPUList != "" {
+			b.NUMA = append(b.NUMA, n)
+		}
 	}
-	return v.err
+	return b
+})
+
+func (v *view) countPackets() (count uint64) {
+	for _, device := range v.Kernel.Devices {
+		for p := range device.Ports {
+			c := &p.Counters
+			count += c.XmitPackets + c.RcvPackets + c.RcvErrors + c.XmitDiscards + c.SymbolErrors
+		}
+	}
+	return count
 }
 
-func (v *view) render() {
-	v.stale, v.renderedAt, v.fabricTime = false, time.Now(), v.Clock.Now()
+func (v *view) render() error {
+	v.packets = v.countPackets()
 	var err error
 	if v.nodes == nil { // listsNewestFirst needs them
 		err = v.renderNodes()
 	}
 	// As under udev, a new device has all of its sysfs by the time that its node appears.
-	if err = errors.Join(err, v.renderClasses(), v.renderNodes()); err != nil && v.err == nil {
-		v.err = fmt.Errorf("update the program's /dev and /sys: %w", err)
+	if err = errors.Join(err, v.renderSysfs(), v.renderNodes()); err != nil {
+		return fmt.Errorf("update the program's /dev and /sys: %w", err)
 	}
+	return nil
 }
 
 func (v *view) renderNodes() (err error) {
@@ -80,52 +102,70 @@ func (v *view) renderNodes() (err error) {
 		delete(old, name)
 	}
 	for name := range old {
-		err = cmp.Or(err, v.child.nodes.Remove(name))
+		err = cmp.Or(err, unix.Unlinkat(v.nodeDir, name, 0))
 	}
 	return err
 }
 
-func (v *view) createNode(name string) error {
-	dir, err := v.child.nodes.Open(".")
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	place := path.Join(ownFD(int(dir.Fd())), name)
-	if err := unix.Mknod(place, unix.S_IFSOCK, 0); err != nil {
+func (v *view) createNode(name string) (err error) {
+	place := path.Join(ownFD(v.nodeDir), name)
+	if err := unix.Mknod(place, unix.S_IFCHR, 0); err != nil {
 		return err
 	}
 	v.nodes[name].inode, err = inodeAt(place)
 	return cmp.Or(err, os.Chmod(place, nodePermissions))
 }
 
-func (v *view) renderClasses() (err error) {
-	old := v.shown
-	v.shown = make(map[string]string, len(old))
-	var changed []string
-	v.Kernel.Sysfs().Walk(func(name, text string) {
-		name, isClass := strings.CutPrefix(name, "class/")
-		if !isClass {
-			return
+// entries returns what the program is to see of the simulated sysfs.
+func (v *view) entries() map[string]entry {
+	all := make(map[string]entry, len(v.shown))
+	add := func(name string, e entry) {
+		// The login node has the hosts' adapters, and not their interfaces.
+		if !strings.HasPrefix(name, "devices/system/") && !(v.isLogin && strings.HasPrefix(name, "class/net/")) {
+			all[name] = e
 		}
-		if before, exists := old[name]; !exists || before != text {
+	}
+	v.Kernel.Sysfs().Walk(func(name, text string) { add(name, entry{text: text}) })
+	v.Kernel.Sysfs().WalkLinks(func(name, target string) { add(name, entry{target, true}) })
+	if !v.realInterfaces {
+		const loopbackType, etherType = "772\n", "1\n" // ARPHRD_*
+		for name, text := range map[string]string{
+			"lo/type": loopbackType, "lo/mtu": "65536\n", "lo/operstate": "unknown\n",
+			hostnet.Management + "/type": etherType, hostnet.Management + "/mtu": "1500\n", hostnet.Management + "/operstate": "up\n",
+		} {
+			all["class/net/"+name] = entry{text: text}
+		}
+	}
+	return all
+}
+
+func (v *view) renderSysfs() (err error) {
+	old := v.shown
+	v.shown = v.entries()
+	var changed []string
+	for name, e := range v.shown {
+		if before, exists := old[name]; !exists || before != e {
 			changed = append(changed, name)
 		}
-		v.shown[name] = text
 		delete(old, name)
-	})
+	}
 	// A program's default device is the first that readdir gives it, so
-	// directories are made in the order that puts mlx5_0 there.
+	// entries are made in the order that puts mlx5_0 there.
 	slices.Sort(changed)
-	if len(changed) == len(v.shown) && v.listsNewestFirst() {
+	isFirst := old == nil
+	if isFirst && v.listsNewestFirst() {
 		slices.Reverse(changed)
 	}
-	for _, name := range changed {
-		err = cmp.Or(err, v.show(name, v.shown[name]))
+	for _, links := range []bool{false, true} { // a link comes after what it leads to
+		for _, name := range changed {
+			if e := v.shown[name]; e.isLink == links {
+				err = cmp.Or(err, v.show(name, e, isFirst))
+			}
+		}
 	}
 	for name := range old {
-		// A directory goes with its last file.
-		for strings.Contains(name, "/") && v.child.classes.Remove(name) == nil {
+		// A directory goes with its last entry, unless the machine has it too.
+		for flags := 0; strings.Count(name, "/") > 0 && !isMerged(name) && unix.Unlinkat(v.sysDir, name, flags) == nil; flags = unix.AT_REMOVEDIR {
 			name = path.Dir(name)
 		}
 	}
@@ -134,7 +174,7 @@ func (v *view) renderClasses() (err error) {
 
 // listsNewestFirst reports the order of a tmpfs, which differs between kernels.
 func (v *view) listsNewestFirst() bool {
-	dir, err := v.child.nodes.Open(".")
+	dir, err := os.Open(ownFD(v.nodeDir))
 	if err != nil {
 		return false
 	}
@@ -143,16 +183,35 @@ func (v *view) listsNewestFirst() bool {
 	return !slices.Contains(first, path.Base(v.Kernel.Nodes()[0].Path))
 }
 
-// show replaces a file in one step, so that a reader never finds it empty.
-func (v *view) show(name, text string) error {
-	const draft = ".draft"
-	root := v.child.classes
-	if err := root.WriteFile(draft, []byte(text), 0o444); err != nil {
+// show replaces an entry in one step, so that a reader never finds it empty.
+// At first there is no reader.
+func (v *view) show(name string, e entry, isFirst bool) error {
+	var err error
+	place := func() error { return v.create(name, e) }
+	if !isFirst {
+		top, _, _ := strings.Cut(name, "/") // each is a mount of its own
+		draft := top + "/.draft"
+		err = v.create(draft, e)
+		place = func() error { return unix.Renameat(v.sysDir, draft, v.sysDir, name) }
+	}
+	if err = cmp.Or(err, place()); errors.Is(err, unix.ENOENT) {
+		err = cmp.Or(os.MkdirAll(path.Join(ownFD(v.sysDir), path.Dir(name)), 0o755), place())
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+func (v *view) create(name string, e entry) error {
+	if e.isLink {
+		return unix.Symlinkat(e.text, v.sysDir, name)
+	}
+	fd, err := unix.Openat(v.sysDir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o444)
+	if err != nil {
 		return err
 	}
-	err := root.Rename(draft, name)
-	if errors.Is(err, os.ErrNotExist) {
-		err = cmp.Or(root.MkdirAll(path.Dir(name), 0o755), root.Rename(draft, name))
-	}
+	defer unix.Close(fd)
+	_, err = unix.Write(fd, []byte(e.text))
 	return err
 }

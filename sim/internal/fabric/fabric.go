@@ -34,8 +34,9 @@ type Fabric struct {
 	// OnMAD, unless nil, hears of every MAD as it is sent.
 	OnMAD func(*wire.Packet)
 
-	taps  []*func(Crossing)
-	spare *transit
+	taps         []*func(Crossing)
+	linkWatchers []*func()
+	spare        *transit
 }
 
 // New returns a fabric with no nodes.
@@ -46,6 +47,14 @@ func (f *Fabric) AddTap(tap func(Crossing)) (remove func()) {
 	f.taps = append(f.taps, &tap)
 	return func() {
 		f.taps = slices.DeleteFunc(slices.Clone(f.taps), func(t *func(Crossing)) bool { return t == &tap })
+	}
+}
+
+// WatchLinks calls changed whenever a link goes up or down, until remove is called.
+func (f *Fabric) WatchLinks(changed func()) (remove func()) {
+	f.linkWatchers = append(f.linkWatchers, &changed)
+	return func() {
+		f.linkWatchers = slices.DeleteFunc(f.linkWatchers, func(w *func()) bool { return w == &changed })
 	}
 }
 

@@ -119,6 +119,9 @@ func (l *Link) setUp(up bool) {
 	}
 	l.up = up
 	l.epoch++
+	for _, changed := range l.Ends[0].Node.Fabric.linkWatchers {
+		(*changed)()
+	}
 	for _, p := range l.Ends {
 		if p.lanes != nil {
 			p.lanes.spent = [DataVLs]int{}
@@ -214,6 +217,9 @@ func (p *Port) cross(t *transit, sending time.Duration) {
 	}
 	p.Counters.XmitPackets++
 	p.Counters.XmitBytes += uint64(t.size - vcrcSize)
+	if packet.DestQP > 1 {
+		p.Traffic.Sent += uint64(t.size - vcrcSize)
+	}
 	if packet.IsMulticast() {
 		p.Counters.XmitMulticast++
 	}

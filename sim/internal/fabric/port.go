@@ -101,6 +101,7 @@ type Port struct {
 	HeadOfQueue    uint8 // lifetime on a switch: 4.096 µs × 2^n; above 19 for ever
 	Arbiter        Arbiter
 	Counters       Counters
+	Traffic        Traffic
 	// BeforeRead holds what faults do to the counters before each reading.
 	BeforeRead []*func()
 	// ArmingFaults counts the faults that make the port refuse to leave Init.
@@ -119,6 +120,9 @@ type Port struct {
 	lanes      *lanes        // nil until there is data to send
 	late       *lateLine     // nil until a packet is held up
 }
+
+// Traffic is the bytes that have crossed a port's link, less management datagrams. Nothing resets it.
+type Traffic struct{ Sent, Received uint64 }
 
 // Counters are a port's performance counters. They do not saturate; whoever
 // reports them does that.

@@ -33,6 +33,9 @@ func (p *Port) admit(t *transit) Reason {
 	}
 	p.Counters.RcvPackets++
 	p.Counters.RcvBytes += uint64(t.size - vcrcSize)
+	if t.packet.DestQP > 1 {
+		p.Traffic.Received += uint64(t.size - vcrcSize)
+	}
 	if t.packet.IsMulticast() {
 		p.Counters.RcvMulticast++
 	}

@@ -53,23 +53,38 @@ func (m *Machine) Slot(index int) Slot { return Slot{m, index} }
 
 func (s Slot) slot() Slot { return s }
 
-// Join makes the machine on which an outside program runs. It has all the
+// Of returns the machine that a host's Go programs use.
+func Of(host interface{ slot() Slot }) *Machine { return host.slot().machine }
+
+// Check returns an error unless the hosts are of one fabric, and select different adapters.
+func Check[H interface{ slot() Slot }](hosts []H) error {
+	seen := map[Slot]bool{}
+	for _, h := range hosts {
+		s := h.slot()
+		switch {
+		case s.machine.network != Of(hosts[0]).network:
+			return errors.New("the hosts belong to different fabrics")
+		case seen[s]:
+			return fmt.Errorf("%s is named twice", s.machine.Owners[s.index])
+		}
+		seen[s] = true
+	}
+	return nil
+}
+
+// Join makes a machine on which outside programs run. It has all the
 // adapters of one or more hosts, which stay usable.
 //
 // With one host, the devices keep their names. With several they are numbered
 // from mlx5_0: first the adapters that select the hosts, and then their others.
 func Join[H interface{ slot() Slot }](hosts []H) (*Machine, error) {
-	first := hosts[0].slot().machine
+	if err := Check(hosts); err != nil {
+		return nil, err
+	}
+	first := Of(hosts[0])
 	var slots []Slot
 	for _, h := range hosts {
-		s := h.slot()
-		switch {
-		case s.machine.network != first.network:
-			return nil, errors.New("the hosts belong to different fabrics")
-		case slices.Contains(slots, s):
-			return nil, fmt.Errorf("%s is named twice", s.machine.Owners[s.index])
-		}
-		slots = append(slots, s)
+		slots = append(slots, h.slot())
 	}
 	for _, h := range hosts {
 		owner := h.slot().machine
@@ -91,6 +106,5 @@ func Join[H interface{ slot() Slot }](hosts []H) (*Machine, error) {
 		}
 		m.Add(device.Ops, s.machine.Owners[s.index], name)
 	}
-	m.cm.AttachLoopback(m.Kernel.Devices[0])
 	return m, nil
 }

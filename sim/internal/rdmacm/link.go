@@ -19,8 +19,8 @@ type link struct {
 	*fabric.Port
 	network   *Network
 	cm        *ibcm.Port
-	addresses []netip.Addr // on InfiniBand
-	rail      uint32       // its adapter's index in its own host
+	addresses []netip.Prefix // on InfiniBand
+	rail      uint32         // its adapter's index in its own host
 
 	sa      *mads.Agent
 	lastTID uint32
@@ -31,7 +31,7 @@ func (l *link) owns(address netip.Addr) bool {
 	if nic := ethernet.Of(l.Port); nic != nil {
 		return nic.Owns(address.WithZone(""))
 	}
-	return slices.Contains(l.addresses, address)
+	return slices.ContainsFunc(l.addresses, func(own netip.Prefix) bool { return own.Addr() == address })
 }
 
 // source returns the address from which the link would reach another.
@@ -46,11 +46,11 @@ func (l *link) source(to netip.Addr) (netip.Addr, bool) {
 		}
 		return nic.Source(to)
 	}
-	i := slices.IndexFunc(l.addresses, func(a netip.Addr) bool { return a.Is4() == is4 })
+	i := slices.IndexFunc(l.addresses, func(own netip.Prefix) bool { return own.Addr().Is4() == is4 })
 	if i < 0 || l.State != ib.PortActive {
 		return netip.Addr{}, false
 	}
-	return l.addresses[i], true
+	return l.addresses[i].Addr(), true
 }
 
 // start returns a path that has only its source.

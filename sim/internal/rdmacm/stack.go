@@ -9,6 +9,7 @@ package rdmacm
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
@@ -30,10 +31,21 @@ type Network struct {
 // Address gives an InfiniBand port an address. As on RoCE, an IPv4 one brings an IPv6 one with it.
 func (n *Network) Address(port *fabric.Port, address netip.Prefix) {
 	l := n.link(port)
-	l.addresses, n.owners[address.Addr()] = append(l.addresses, address.Addr()), l
+	l.addresses, n.owners[address.Addr()] = append(l.addresses, address), l
 	if address.Addr().Is4() {
 		n.Address(port, ethernet.Companion(address))
 	}
+}
+
+// Addresses returns a copy of the addresses of a host's port, on InfiniBand or Ethernet.
+func (n *Network) Addresses(port *fabric.Port) []netip.Prefix {
+	if nic := ethernet.Of(port); nic != nil {
+		return slices.Clone(nic.Addresses())
+	}
+	if l := n.links[port]; l != nil {
+		return slices.Clone(l.addresses)
+	}
+	return nil
 }
 
 func (n *Network) link(port *fabric.Port) *link {
@@ -95,8 +107,8 @@ func (s *Stack) AddDevice(device *kernel.Device, index int) {
 
 // AttachLoopback makes lo the interface of the first adapter, which is this
 // device: binding to a loopback address chooses it, where Linux chooses none.
-// Libraries find devices through the machine's interfaces, and an outside
-// program sees the real ones, not the simulated.
+// Libraries find devices through the machine's interfaces, and the login
+// node of a run has none for its adapters.
 func (s *Stack) AttachLoopback(first *kernel.Device) {
 	s.loopbackAttached, first.Interface = true, "lo"
 }

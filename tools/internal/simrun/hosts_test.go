@@ -17,7 +17,7 @@ func TestDefaultHostsFitAProgram(t *testing.T) {
 			t.Fatal(err)
 		}
 		fabric := simtest.NewWith(t, sim.Config{Topology: graph, SubnetManager: sim.SubnetManager{Off: true}})
-		if got := hosts(&cli.Env{Fabric: fabric, Stderr: io.Discard}); len(got) != want {
+		if got := visible(&cli.Env{Stderr: io.Discard}, fabric.Hosts()); len(got) != want {
 			t.Errorf("on %s a program gets %d hosts, want %d", topology, len(got), want)
 		}
 	}

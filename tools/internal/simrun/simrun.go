@@ -1,5 +1,5 @@
-// Package simrun is the command "sim run", which runs unmodified RDMA programs
-// on the simulator.
+// Package simrun is the commands "sim run", "sim on" and "sim fault", which run
+// unmodified RDMA programs on the simulator.
 package simrun
 
 import (
@@ -16,10 +16,11 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/bridge"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/faultflag"
 	"github.com/doorbell-rdma/doorbell/umad/trace"
 )
 
-// Without --host, a program gets the whole of a fabric up to this size.
+// Without --host, the login node shows the whole of a fabric up to this size.
 const (
 	mostHosts    = 16
 	mostAdapters = 32 // what libibumad can list
@@ -34,27 +35,45 @@ const (
 
 // Command returns the command "sim".
 func Command() *cobra.Command {
+	group := &cobra.Command{Use: "sim", Short: "Use the simulator from other programs"}
+	group.AddCommand(runCommand(), onCommand(), faultCommand())
+	return group
+}
+
+type options struct{ each, shareNetwork, quiet bool }
+
+func runCommand() *cobra.Command {
+	var o options
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- PROGRAM [ARG...]",
 		Short: "Run an unmodified RDMA program on the simulator",
 		Long: `Run an unmodified RDMA program on the simulator. Linux only; no root is needed.
 
-The program and its children see the simulated hosts' adapters as mlx5_0, mlx5_1
-and so on, with sysfs, uverbs, umad, issm and rdma_cm. They get all of a fabric
-of up to 16 hosts and 32 adapters, and the first and last host of a larger one,
-unless --host chooses.
-For a server and a client, run a shell that starts both.
+Each simulated host has its own name, network and adapters. With --each the
+program runs on every host, with DOORBELL_RANK, DOORBELL_SIZE and DOORBELL_HOSTS set.
+
+Otherwise it runs on a login node, where mpirun and "doorbell sim on" start
+programs on the hosts. The login node shows the hosts' adapters as mlx5_0, mlx5_1
+and so on: all of a fabric of up to 16 hosts and 32 adapters, and the first and
+last host's of a larger one, unless --host chooses.
+
+Nothing in a run can reach this machine's network without --share-network.
+At the end doorbell reports what each host sent and received over RDMA.
 
 The run lasts until the program and all its children have ended. The exit status
 is the program's, or 128 plus the signal that killed it.`,
 		Example: `  doorbell sim run -- ibv_devinfo
   doorbell sim run --topology fattree:4 -- ibnetdiscover
+  doorbell sim run --topology star:4 --each -- hostname
+  doorbell sim run --topology star:4 -- mpirun -n 4 hostname
   doorbell sim run -- sh -c 'ibv_rc_pingpong -d mlx5_0 & sleep 1; ibv_rc_pingpong -d mlx5_1 localhost'
   doorbell sim run --no-sm -- env OSM_CACHE_DIR=. OSM_TMP_DIR=. opensm --once --log_file stdout`,
 	}
 	cmd.Flags().SetInterspersed(false) // the program's flags are its own
-	group := &cobra.Command{Use: "sim", Short: "Use the simulator from other programs"}
-	group.AddCommand(cli.Bind(cmd, cli.Tool{
+	cmd.Flags().BoolVar(&o.each, "each", false, "run the program on every host")
+	cmd.Flags().BoolVar(&o.shareNetwork, "share-network", false, "let the run reach this machine's network, except at the simulated addresses")
+	cmd.Flags().BoolVarP(&o.quiet, "quiet", "q", false, "do not report what crossed the fabric")
+	return cli.Bind(cmd, cli.Tool{
 		Uses:      cli.Simulator,
 		ManyHosts: true,
 		Check: func(args []string) error {
@@ -69,23 +88,38 @@ is the program's, or 128 plus the signal that killed it.`,
 			if file, ok := cmd.ErrOrStderr().(*os.File); ok {
 				program.Stderr = file // itself, not a pipe to it
 			}
-			return run(ctx, env, program)
+			return run(ctx, env, program, o)
 		},
-	}))
-	return group
+	})
 }
 
-func run(ctx context.Context, env *cli.Env, program *exec.Cmd) error {
+func run(ctx context.Context, env *cli.Env, program *exec.Cmd, o options) error {
 	signals, stop := catchSignals()
 	defer stop()
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	program.ExtraFiles = inheritedFiles()
+	var traffic []string
+	config := bridge.Config{
+		Hosts: env.Hosts, Each: o.each, ShareNetwork: o.shareNetwork,
+		Signals: signals, Trace: env.Trace, Watch: trace.Print(env.Stderr),
+		Fault: func(text string) error { return inject(env.Fabric, text) },
+		Traffic: func(h *sim.Host, sent, received uint64) {
+			traffic = append(traffic, fmt.Sprintf("%s: sent %d bytes, received %d bytes", h.Name(), sent, received))
+		},
+	}
+	if config.Hosts == nil {
+		config.Hosts = env.Fabric.Hosts()
+	}
+	if !o.each {
+		config.Visible = visible(env, config.Hosts)
+	}
 	// From here on it is for the program to decide what Ctrl-C means.
-	err := bridge.Run(context.WithoutCancel(ctx), program, bridge.Config{
-		Hosts: hosts(env), Signals: signals, Trace: env.Trace, Watch: trace.Print(env.Stderr),
-	})
+	err := bridge.Run(context.WithoutCancel(ctx), program, config)
+	if _, ran := errors.AsType[*exec.ExitError](err); !o.quiet && (ran || err == nil) {
+		report(env, traffic)
+	}
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 			return cli.Exit(exitSignal+int(status.Signal()), nil)
@@ -96,6 +130,24 @@ func run(ctx context.Context, env *cli.Env, program *exec.Cmd) error {
 		return cannotRun(program.Args[0], unusable, execAdvice(unusable))
 	}
 	return err
+}
+
+func inject(fabric *sim.Fabric, text string) error {
+	fault, err := faultflag.Parse(text)
+	if err == nil {
+		_, err = fault.Inject(fabric)
+	}
+	return err
+}
+
+// report keeps a user from taking a pass over TCP for one over RDMA.
+func report(env *cli.Env, traffic []string) {
+	if traffic == nil {
+		env.Notef("nothing crossed the fabric over RDMA")
+	}
+	for _, line := range traffic {
+		env.Notef("%s", line)
+	}
 }
 
 // execAdvice explains why Linux refused a file that is there and executable.
@@ -124,15 +176,18 @@ func cannotRun(name string, err error, advice string) error {
 	return cli.Exit(code, fmt.Errorf("cannot run %q: %w%s", name, err, advice))
 }
 
-func hosts(env *cli.Env) []*sim.Host {
-	all := env.Fabric.Hosts()
-	switch {
-	case env.Hosts != nil:
-		return env.Hosts
-	case len(all) <= mostHosts && env.Fabric.Topology().Size().Adapters <= mostAdapters:
-		return all
+// visible returns the hosts whose adapters the login node shows.
+func visible(env *cli.Env, hosts []*sim.Host) []*sim.Host {
+	adapters := map[*sim.Host]bool{}
+	for _, h := range hosts {
+		for _, a := range h.Adapters() {
+			adapters[a] = true
+		}
 	}
-	first, last := all[0], all[len(all)-1]
-	env.Notef("of %d hosts, %s is mlx5_0 and %s is mlx5_1; choose others with --host", len(all), first.Name(), last.Name())
+	if len(adapters) <= mostAdapters && (env.Hosts != nil || len(hosts) <= mostHosts) || len(hosts) == 1 {
+		return hosts
+	}
+	first, last := hosts[0], hosts[len(hosts)-1]
+	env.Notef("of %d hosts, %s is mlx5_0 and %s is mlx5_1; choose others with --host", len(hosts), first.Name(), last.Name())
 	return []*sim.Host{first, last}
 }

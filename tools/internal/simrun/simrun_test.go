@@ -1,7 +1,6 @@
 package simrun_test
 
 import (
-	"fmt"
 	"os"
 	"testing"
 
@@ -13,12 +12,7 @@ func TestUsageErrors(t *testing.T) {
 	clitest.Run(t, simrun.Command(), "run").Fails(2, "name the program")
 	clitest.Run(t, simrun.Command(), "run", "--host", "0,host7", "--", os.Args[0]).Fails(2, "--host", "host7")
 	clitest.Run(t, simrun.Command(), "run", "--host", "1, host1", "--", os.Args[0]).Fails(2, "host1 is named twice")
-	clitest.Run(t, simrun.Command(), "run", "--topology", "star:40", "--host", hostList(33), os.Args[0]).Fails(1, "from 1 to 32")
-}
-
-func hostList(count int) (list string) {
-	for i := range count {
-		list += fmt.Sprint(i, ",")
-	}
-	return list
+	clitest.Run(t, simrun.Command(), "on", "host1", "--").Fails(2, "name a host and a program")
+	clitest.Run(t, simrun.Command(), "fault").Fails(2, "name one fault")
+	clitest.Run(t, simrun.Command(), "fault", "cute=1").Fails(2, "cute")
 }

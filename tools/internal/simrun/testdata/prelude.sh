@@ -28,3 +28,32 @@ both() {
 received() {
 	[ "$(cat "/sys/class/infiniband/$1/ports/1/counters/port_rcv_packets")" -gt "$2" ]
 }
+
+# on HOST COMMAND runs a command line on a host.
+on() {
+	doorbell sim on "$1" -- sh -c "$2"
+}
+
+# between SERVER CLIENT runs one command line on host0 and, once that listens, another on host1.
+between() {
+	doorbell sim on host0 -- sh -c "exec env $1" >server.out 2>&1 &
+	server=$!
+	until server_listens; do
+		kill -0 $server || { cat server.out; exit 1; }
+		sleep 0.05
+	done
+	on host1 "$2" >client.out 2>&1 || { cat server.out client.out; kill $server; exit 1; }
+	wait $server || { cat server.out client.out; exit 1; }
+	cat server.out client.out
+}
+
+server_listens() {
+	[ -n "$(on host0 'ss -Hltn')" ]
+}
+
+# counters prints each host's name, and the words that its first port has sent and received.
+counters() {
+	for host in $(echo "$DOORBELL_HOSTS" | tr , ' '); do
+		on "$host" 'cd /sys/class/infiniband/mlx5_0/ports/1/counters; echo $(hostname) $(cat port_xmit_data port_rcv_data)'
+	done
+}
