@@ -40,6 +40,8 @@ func Decode(r io.Reader, name string) (*Snapshot, error) {
 		return d.Snapshot, nil
 	case errors.Is(err, errNewer):
 		return nil, fmt.Errorf("%s: %w", name, err)
+	case d.format != formatName && d.Local == nil:
+		return nil, fmt.Errorf("%s is no snapshot; doorbell check --save writes one", name)
 	case source.N == 0:
 		return nil, fmt.Errorf("%s: a value in the snapshot is longer than the limit of %d MiB", name, maxValue>>20)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
@@ -58,12 +60,12 @@ type decoder struct {
 	byGUID          map[ib.GUID]*topo.Node
 	links           map[*topo.Port]*fileLink
 	switches, ports int
+	format          string
 	sum             uint32
 }
 
 func (d *decoder) document() error {
 	var (
-		format          string
 		version, fields int
 		sum             *uint32
 	)
@@ -77,7 +79,7 @@ func (d *decoder) document() error {
 		case key == "nodes":
 			return d.each('[', d.node)
 		case key == "format":
-			return d.json.Decode(&format)
+			return d.json.Decode(&d.format)
 		case key == "taken":
 			return d.json.Decode(&d.Taken)
 		case key == "crc32":
@@ -93,8 +95,8 @@ func (d *decoder) document() error {
 	switch {
 	case err != nil:
 		return err
-	case format != formatName || version != formatVersion:
-		return fmt.Errorf(`its "format" and "version" are %.40q and %d, not %q and %d`, format, version, formatName, formatVersion)
+	case d.format != formatName || version != formatVersion:
+		return fmt.Errorf(`its "format" and "version" are %.40q and %d, not %q and %d`, d.format, version, formatName, formatVersion)
 	case sum != nil && *sum != d.sum:
 		return errors.New(`its nodes do not match its "crc32"; if you edited it, delete that field`)
 	case d.Local == nil:
