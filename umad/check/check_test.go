@@ -75,7 +75,7 @@ func TestOneCauseGivesOneFinding(t *testing.T) {
 		{[]sim.Fault{sim.DuplicateGUID(at("core-1:1"), at("core-2:1"))}, []string{"duplicate-guid: The GUID 0x0200000200000002"}},
 		{[]sim.Fault{sim.SwapCables(at("agg-1-0:3"), at("agg-1-0:4"))}, []string{`moved-link: The fabric has "core-0" port 2 <-> "agg-1-0" port 4`}},
 		{[]sim.Fault{sim.Cut(at("host-0-0-0:1"))}, []string{`link-down: The local port, "host-0-0-0" port 1, is Polling`}},
-		{[]sim.Fault{sim.Corrupt(sim.Packets{To: host}).Rate(0.3)}, []string{`error: link-errors: ...PortRcvErrors rose by ...at "host-2-0-1" port 1`}},
+		{[]sim.Fault{sim.Corrupt(sim.Packets{To: host}).After(500 * time.Millisecond).Count(1)}, []string{`error: link-errors: ...PortRcvErrors rose by ...at "host-2-0-1" port 1`}},
 		{ // The waiting spreads back from the host, through its switch.
 			[]sim.Fault{sim.RaiseCounter(host.Peer, inspect.XmitWait, 1.25e8), sim.RaiseCounter(at("agg-2-0:1"), inspect.XmitWait, 1e8)},
 			[]string{`congestion: "host-2-0-1" receives more than it can take: "edge-2-0" port 2 waits 50% of the time`},

@@ -63,15 +63,6 @@ func (p *comparison) peerOf(at *topo.Port) *topo.Port {
 	return p.planned(at).Peer
 }
 
-// linkOf returns the same for both ends of a planned link, and nil for any other port.
-func (p *comparison) linkOf(at *topo.Port) *topo.Port {
-	peer := p.peerOf(at)
-	if peer == nil || peer.Node.GUID < peer.Peer.Node.GUID || peer.Node == peer.Peer.Node && peer.Number < peer.Peer.Number {
-		return peer
-	}
-	return peer.Peer
-}
-
 // links returns one end of each planned link in the subnet that was read. A plan
 // may hold several subnets, and this is the one with the most ports that were found.
 func (p *comparison) links(found *snapshot.Snapshot) []*topo.Port {

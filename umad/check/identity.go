@@ -42,8 +42,8 @@ func (c *checker) duplicateGUIDs() {
 	}
 }
 
-// behind returns the far end of a link that led to no answer, as the SA or else
-// the plan knows it. It is zero if neither does.
+// behind returns the far end of a link that the walk did not cross, as the snapshot
+// or else the plan knows it. It is zero if neither does.
 func (c *checker) behind(at *topo.Port) Port {
 	if p := c.Ports[at]; p != nil && p.Behind != nil {
 		return Port{p.Behind.Description, p.Behind.GUID, p.Behind.Port}

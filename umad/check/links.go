@@ -88,10 +88,25 @@ func (c *checker) flappingLinks() {
 			loose = append(loose, at)
 		}
 	}
-	for _, group := range groupBy(loose, c.plan.linkOf) {
-		f := c.report(Error, "flapping-link", group, "The link at %s went down %s during the check, and was down when it began. %s", list(group, name), times(group[0]), cure)
-		if planned := c.plan.peerOf(group[0]); planned != nil && len(group) == 1 {
-			f.Ports, f.Message = append(f.Ports, portOf(planned)), fmt.Sprintf("%s The plan has %v at its other end.", f.Message, planned)
+	// Both ends of a link between switches are loose, and each names the other.
+	cable := func(at *topo.Port) [2]Port {
+		near, far := Port{GUID: at.Node.GUID, Port: at.Number}, c.behind(at)
+		far.Description = ""
+		switch {
+		case far.GUID == 0:
+			return [2]Port{}
+		case far.GUID < near.GUID:
+			return [2]Port{far, near}
+		}
+		return [2]Port{near, far}
+	}
+	for _, group := range groupBy(loose, cable) {
+		p, far := group[0], c.behind(group[0])
+		if far.GUID == 0 {
+			c.report(Error, "flapping-link", group, "The link at %s came up and went down %s during the check. %s", list(group, name), times(p), cure)
+		} else {
+			f := c.report(Error, "flapping-link", group[:1], "The link %v <-> %v went down %s during the check. %s", p, far, times(p), cure)
+			f.Ports = append(f.Ports, far)
 		}
 		c.explain(group...)
 		c.unsettled = c.unsettled || len(group) > 1

@@ -174,7 +174,7 @@ var planters = []func(*trial) (plant, bool){
 	func(t *trial) (plant, bool) {
 		p, ok := t.link("flapping", "manager")
 		down := time.Duration(1+t.IntN(20)) * time.Millisecond
-		return plant{sim.Flap(p, down, 300*time.Millisecond), "flapping-link", []*topo.Port{p}}, ok
+		return plant{sim.Flap(p, down, 300*time.Millisecond), "flapping-link", both(p)}, ok
 	},
 	func(t *trial) (plant, bool) {
 		p := t.host()

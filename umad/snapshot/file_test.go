@@ -66,7 +66,10 @@ func TestVersion1OpensHoweverItWasKept(t *testing.T) {
 		for _, f := range check.Fabric(s, nil) {
 			got += fmt.Sprint(" ", f.Check, f.Ports)
 		}
-		const want = `WANT`
+		const want = `5 adapters, 5 switches, 10 links: silent-node["s4" port 4 "host5" port 1] pkey["host4" port 1 "s4" port 1] ` +
+			`credit-loop["s0" port 2 "s1" port 3 "s1" port 2 "s2" port 3 "s2" port 2 "s3" port 3 "s3" port 2 "s4" port 3 "s4" port 2 "s0" port 3] ` +
+			`link-errors["s0" port 2 "s1" port 3] slow-link["s1" port 1 "host1" port 1] saturated-counter["host2" port 1 "s2" port 1] ` +
+			`congestion["s3" port 1 "host3" port 1] mixed-firmware["s2"] no-standby["s0"]`
 		if got != want {
 			t.Errorf("%s:\ngot  %s\nwant %s", name, got, want)
 		}

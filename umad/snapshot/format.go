@@ -49,7 +49,7 @@ type filePort struct {
 	Counters  *fileReading  `json:"counters,omitzero"`
 	Earlier   *fileReading  `json:"earlier,omitzero"`
 	Tick      time.Duration `json:"tick_ns,omitzero"`
-	Behind    *Remembered   `json:"behind,omitzero"`
+	Behind    *FarEnd       `json:"behind,omitzero"`
 }
 
 // fileLink is a port's link. Both ends give it.

@@ -63,7 +63,7 @@ func Read(ctx context.Context, local *umad.Port, config Config) (*Snapshot, erro
 			r.failed[flaw.Port.Node] = true
 		}
 	}
-	for _, phase := range []func(context.Context) error{r.readTables, r.readLoopLanes, r.readRates, r.readTicks, r.readFirmware, r.nameSilentNodes} {
+	for _, phase := range []func(context.Context) error{r.readTables, r.readLoopLanes, r.readRates, r.readTicks, r.readFirmware, r.nameSilentNodes, r.nameFlappingPeers} {
 		if err := phase(ctx); err != nil {
 			return nil, err
 		}
@@ -74,15 +74,13 @@ func Read(ctx context.Context, local *umad.Port, config Config) (*Snapshot, erro
 // readRates reads the counters twice.
 func (r *reader) readRates(ctx context.Context) error {
 	meter, routes := &inspect.Meter{Port: r.local, Window: r.config.Window}, r.Routes()
-	wait := time.NewTimer(cmp.Or(r.config.Interval, time.Second))
-	defer wait.Stop()
 	if err := r.readCounters(ctx, meter, routes, "reading counters", r.config.Progress); err != nil {
 		return err
 	}
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-wait.C:
+	case <-time.After(cmp.Or(r.config.Interval, time.Second)):
 	}
 	return r.readCounters(ctx, meter, routes, "reading counters again", r.config.Progress)
 }

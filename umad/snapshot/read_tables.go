@@ -133,25 +133,3 @@ func (r *reader) readLoopLanes(ctx context.Context) error {
 	}
 	return nil
 }
-
-// nameSilentNodes asks the SA what it last saw behind each port that led to no answer.
-func (r *reader) nameSilentNodes(ctx context.Context) error {
-	client := &sa.Client{Port: r.local}
-	for _, flaw := range r.Flaws {
-		at := flaw.Port
-		if flaw.Kind != topo.LeftOut || at.Addressed().LID == 0 {
-			continue
-		}
-		links, err := sa.Table(ctx, client, mad.LinkRecord{FromLID: at.Addressed().LID, FromPort: at.Number})
-		if err != nil {
-			break // the names are not worth a timeout each
-		}
-		if len(links) != 1 || links[0].ToLID == 0 {
-			continue
-		}
-		if node, err := sa.Get(ctx, client, mad.NodeRecord{LID: links[0].ToLID}); err == nil {
-			r.Ports[at].Behind = &Remembered{node.NodeInfo.NodeGUID, node.NodeDescription.Description.String(), links[0].ToPort}
-		}
-	}
-	return nil
-}

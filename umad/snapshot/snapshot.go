@@ -67,12 +67,13 @@ type Port struct {
 	// Tick is the unit of XmitWait. It is read only where that counter moved.
 	Tick time.Duration
 
-	// Behind is what the SA remembers at the far end, if that did not answer.
-	Behind *Remembered
+	// Behind names a far end that is not in the graph as this port's peer. It comes
+	// from the SA if that end was silent, or from a second try if the link flapped.
+	Behind *FarEnd
 }
 
-// Remembered is a port as the SA's records show it.
-type Remembered struct {
+// FarEnd names the port at the other end of a link.
+type FarEnd struct {
 	GUID        ib.GUID `json:"guid"` // of its node
 	Description string  `json:"description"`
 	Port        ib.Port `json:"port"`
