@@ -61,7 +61,8 @@ type decoder struct {
 	links           map[*topo.Port]*fileLink
 	switches, ports int
 	format          string
-	sum             uint32
+	sum             uint32 // of the nodes
+	hostText        bytes.Buffer
 }
 
 func (d *decoder) document() error {
@@ -78,6 +79,8 @@ func (d *decoder) document() error {
 			return fmt.Errorf("it has more than the limit of %d fields", maxFields)
 		case key == "nodes":
 			return d.each('[', d.node)
+		case key == "host":
+			return d.host()
 		case key == "format":
 			return d.json.Decode(&d.format)
 		case key == "taken":
@@ -97,9 +100,9 @@ func (d *decoder) document() error {
 		return err
 	case d.format != formatName || version != formatVersion:
 		return fmt.Errorf(`its "format" and "version" are %.40q and %d, not %q and %d`, d.format, version, formatName, formatVersion)
-	case sum != nil && *sum != d.sum:
-		return errors.New(`its nodes do not match its "crc32"; if you edited it, delete that field`)
-	case d.Local == nil:
+	case sum != nil && *sum != crc32.Update(d.sum, crc32.IEEETable, d.hostText.Bytes()):
+		return errors.New(`its contents do not match its "crc32"; if you edited it, delete that field`)
+	case d.Local == nil && (d.Host == nil || len(d.Graph.Nodes) > 0):
 		return errors.New(`no port is "local"`)
 	}
 	if _, err := d.json.Token(); !errors.Is(err, io.EOF) {
@@ -128,6 +131,25 @@ func (d *decoder) each(open json.Delim, element func() error) error {
 	}
 	_, err := d.json.Token()
 	return err
+}
+
+func (d *decoder) host() error {
+	const mostPorts = 4096 // a host with many virtual functions has some hundreds
+	var text json.RawMessage
+	if err := d.json.Decode(&text); err != nil {
+		return err
+	}
+	if err := errors.Join(json.Compact(&d.hostText, text), json.Unmarshal(text, &d.Host)); err != nil || d.Host == nil {
+		return err
+	}
+	ports := 0
+	for range d.Host.Ports() {
+		ports++
+	}
+	if ports > mostPorts {
+		return fmt.Errorf("its host is past the limit of %d ports", mostPorts)
+	}
+	return nil
 }
 
 func (d *decoder) node() error {

@@ -11,6 +11,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/umad/hoststate"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
@@ -31,6 +32,17 @@ type Snapshot struct {
 	Ports map[*topo.Port]*Port
 	// Flaws lists what could not be read, but for counters.
 	Flaws []topo.Flaw
+
+	// Host is the machine that took the snapshot, or nil. [Read] leaves it to its caller.
+	Host *hoststate.Host
+}
+
+// OfHost returns the snapshot of a host that has no subnet to read, as on RoCE.
+// Its Graph is empty, and its Local is nil.
+func OfHost(h *hoststate.Host, taken time.Time) *Snapshot {
+	s := newSnapshot(&topo.Graph{})
+	s.Taken, s.Host = taken, h
+	return s
 }
 
 // Node is what a node holds beyond its [topo.Node].

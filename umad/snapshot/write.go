@@ -18,7 +18,7 @@ import (
 
 // Write saves s as one JSON document, with a line for each node.
 func (s *Snapshot) Write(w io.Writer) error {
-	if s.Local == nil {
+	if s.Local == nil && (s.Host == nil || len(s.Graph.Nodes) > 0) {
 		return errors.New("the snapshot holds only a topology; save its Graph")
 	}
 	flaws := map[*topo.Port][]fileFlaw{}
@@ -37,7 +37,16 @@ func (s *Snapshot) Write(w io.Writer) error {
 		fmt.Fprintf(out, "%s%s", separator, line)
 		separator = ",\n"
 	}
-	fmt.Fprintf(out, "\n], \"crc32\": %d}\n", sum.Sum32())
+	fmt.Fprint(out, "\n]")
+	if s.Host != nil {
+		line, err := json.Marshal(s.Host)
+		if err != nil {
+			return err
+		}
+		sum.Write(line)
+		fmt.Fprintf(out, ", \"host\":\n%s\n", line)
+	}
+	fmt.Fprintf(out, ", \"crc32\": %d}\n", sum.Sum32())
 	return out.Flush()
 }
 

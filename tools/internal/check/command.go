@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,6 +25,7 @@ type options struct {
 type result struct {
 	subnet   *snapshot.Snapshot // nil if none was read, as on RoCE
 	plan     *snapshot.Snapshot // nil without --against
+	whole    *snapshot.Snapshot // the subnet, if any, with the host
 	findings []check.Finding
 }
 
@@ -39,6 +41,9 @@ work of ibdiagnet, ibqueryerrors, iblinkinfo and ibdmchk, and only reads.
 It checks links, addresses, managers, firmware, partitions and the routes between
 all hosts. Errors count by their rate between two readings. A cable that is
 missing looks like a port that was never used, so give the plan with --against.
+
+It also checks this host: ports, PCIe links, the limit on pinned memory, GIDs,
+MTUs and the driver's error counters. On RoCE it checks only those.
 
 The exit code is 1 if there is an error or a warning.`,
 		Example: `  doorbell check --save good.json
@@ -72,6 +77,9 @@ func (o *options) run(ctx context.Context, s *manage.Session) (err error) {
 		if r.plan, err = load(s, o.against); err != nil {
 			return cli.FileError(fmt.Errorf("--against: %w", err))
 		}
+		if r.plan.Local == nil && r.plan.Host != nil {
+			return cli.FileError(fmt.Errorf("--against: %s holds a host alone, and no subnet", o.against))
+		}
 	}
 	if o.from != "" {
 		err = o.readFile(s, &r)
@@ -81,9 +89,13 @@ func (o *options) run(ctx context.Context, s *manage.Session) (err error) {
 	if err != nil {
 		return err
 	}
+	var fabric []check.Finding
 	if r.subnet != nil {
-		r.findings = append(r.findings, check.Fabric(r.subnet, r.plan)...)
+		fabric = check.Fabric(r.subnet, r.plan)
+	} else if r.plan != nil && r.findings == nil {
+		return errors.New("--against needs an InfiniBand subnet, and a host with RoCE alone has none to read")
 	}
+	r.findings = slices.Concat(r.findings, fabric, check.Host(r.whole, fabric))
 	check.Sort(r.findings)
 
 	if err := errors.Join(r.print(s.Env), o.keep(&r)); err != nil {

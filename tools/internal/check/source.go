@@ -4,15 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
+	"io"
 	"os"
 	"path/filepath"
-	"strings"
+	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/check"
+	"github.com/doorbell-rdma/doorbell/umad/hoststate"
 	"github.com/doorbell-rdma/doorbell/umad/snapshot"
 )
 
@@ -28,71 +29,76 @@ func (o *options) readFile(s *manage.Session, r *result) error {
 	file, err := os.Open(o.from)
 	if err == nil {
 		defer file.Close()
-		r.subnet, err = snapshot.Decode(file, o.from)
+		r.whole, err = snapshot.Decode(file, o.from)
 	}
 	if err != nil {
 		return cli.FileError(fmt.Errorf("--from: %w", err))
 	}
+	if r.whole.Local != nil {
+		r.subnet = r.whole
+	}
 	return nil
 }
 
-// readFabric takes a snapshot, unless the chosen ports are all Ethernet.
-func (o *options) readFabric(ctx context.Context, s *manage.Session, r *result) (err error) {
-	if onlyEthernet(s) {
-		if o.save != "" || o.against != "" {
-			return errors.New("--save and --against need an InfiniBand port, and RoCE has no subnet to read")
-		}
-		return nil
-	}
-	if s.Port, err = umad.Open(s.Host, s.Config); err == nil {
-		defer s.Port.Close()
-		r.subnet, err = s.Snapshot(ctx, snapshot.Config{Interval: o.interval})
-	}
-	if devices, _ := s.Host.Devices(); err == nil || len(devices) == 0 || ctx.Err() != nil {
+// readFabric reads this host and, unless the chosen ports are all Ethernet, its subnet.
+func (o *options) readFabric(ctx context.Context, s *manage.Session, r *result) error {
+	host, err := hoststate.Read(s.Host, s.Config.Device, s.Config.Port)
+	if err != nil {
 		return err
 	}
-	r.findings = append(r.findings, check.Finding{
-		Check: "unread", Severity: check.Error, Message: fmt.Sprintf("The fabric could not be read: %v.", err),
-	})
-	return nil
-}
-
-// onlyEthernet asks sysfs, since a host with RoCE alone need not have ib_umad loaded.
-func onlyEthernet(s *manage.Session) bool {
-	files, _ := fs.Glob(s.Host.Sysfs(), "class/infiniband/*/ports/*/link_layer")
-	found := false
-	for _, file := range files {
-		parts := strings.Split(file, "/")
-		if s.Config.Device != "" && parts[2] != s.Config.Device || s.Config.Port != 0 && parts[4] != fmt.Sprint(s.Config.Port) {
-			continue
+	host.ReadSetup(s.Host)
+	r.whole = snapshot.OfHost(host, time.Now())
+	if !host.OnlyEthernet() {
+		switch r.subnet, err = o.readSubnet(ctx, s); {
+		case err == nil:
+			r.whole, r.subnet.Host = r.subnet, host
+		case len(host.Devices) == 0 || ctx.Err() != nil:
+			return err
+		default:
+			r.findings = append(r.findings, check.Finding{
+				Check: "unread", Severity: check.Error, Message: fmt.Sprintf("The fabric could not be read: %v.", err),
+			})
 		}
-		if layer, _ := fs.ReadFile(s.Host.Sysfs(), file); strings.TrimSpace(string(layer)) != "Ethernet" {
-			return false
-		}
-		found = true
 	}
-	return found
+	return host.Resample(ctx, s.Host, o.interval)
 }
 
-// keep does --save. It replaces the file only with a whole snapshot, since the
-// old one may be the only record of the healthy fabric.
+func (o *options) readSubnet(ctx context.Context, s *manage.Session) (_ *snapshot.Snapshot, err error) {
+	if s.Port, err = umad.Open(s.Host, s.Config); err != nil {
+		return nil, err
+	}
+	defer s.Port.Close()
+	return s.Snapshot(ctx, snapshot.Config{Interval: o.interval})
+}
+
+// keep does --save. It keeps no snapshot of a fabric that could not be read, which
+// would pass for a healthy one.
 func (o *options) keep(r *result) error {
-	if o.save == "" || r.subnet == nil {
+	switch {
+	case o.save == "":
 		return nil
+	case o.from == "" && r.subnet == nil && !r.whole.Host.OnlyEthernet():
+		return fmt.Errorf("--save %s: there is no snapshot to keep, since the fabric could not be read", o.save)
 	}
-	target, err := filepath.EvalSymlinks(o.save)
+	return writeWhole("--save", o.save, r.whole.Write)
+}
+
+// writeWhole replaces a file only with a whole new one, since the old one may be
+// the only record of the healthy fabric.
+func writeWhole(flag, name string, write func(io.Writer) error) error {
+	target, err := filepath.EvalSymlinks(name)
 	if err != nil {
-		target = o.save
+		target = name
 	}
 	written := fmt.Sprintf("%s.%d.part", target, os.Getpid())
-	if info, err := os.Stat(o.save); err == nil && !info.Mode().IsRegular() { // a pipe or a device
-		target, written = o.save, o.save
+	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() { // a pipe or a device
+		target, written = name, name
 	}
 	file, err := os.Create(written)
 	if err != nil {
-		return fmt.Errorf("--save %s: %w", o.save, errors.Unwrap(err))
+		return fmt.Errorf("%s %s: %w", flag, name, errors.Unwrap(err))
 	}
-	err = errors.Join(r.subnet.Write(file), file.Close())
+	err = errors.Join(write(file), file.Close())
 	if written != target {
 		defer os.Remove(written)
 		if err == nil {
@@ -100,7 +106,7 @@ func (o *options) keep(r *result) error {
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("--save %s: %w", o.save, err)
+		return fmt.Errorf("%s %s: %w", flag, name, err)
 	}
 	return nil
 }

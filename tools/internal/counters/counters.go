@@ -2,6 +2,7 @@
 package counters
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
+	"github.com/doorbell-rdma/doorbell/umad"
+	"github.com/doorbell-rdma/doorbell/umad/hoststate"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -25,8 +28,9 @@ type options struct {
 	watch              time.Duration
 	count              int
 
-	node manage.Node
-	port *ib.Port
+	named bool // there is a NODE
+	node  manage.Node
+	port  *ib.Port
 
 	foundErrors bool // --errors has listed a port
 }
@@ -44,6 +48,8 @@ where the port keeps such. A smaller one stops at its maximum, and is then marke
 PortXmitWait shows congestion, and does not count as an error. With --errors the
 exit code is 1 if a port is listed.
 
+On RoCE it shows this host's ports, with their driver's own counters.
+
 ` + manage.NodeHelp + ` A directed route such as 0,1,7 works too.`,
 		Example: `  doorbell counters 4 7 --reset
   doorbell counters --errors
@@ -56,7 +62,7 @@ exit code is 1 if a port is listed.
 	flags.BoolVarP(&o.reset, "reset", "r", false, "clear the counters of the listed ports after reading them")
 	flags.DurationVarP(&o.watch, "watch", "w", 0, "print rates and new errors at every `INTERVAL`")
 	flags.IntVarP(&o.count, "count", "n", 0, "stop watching after `N` intervals (default: at Ctrl-C; on the simulator, 5)")
-	return manage.Bind(cmd, o.check, o.run)
+	return manage.BindUnopened(cmd, o.check, o.run)
 }
 
 func (o *options) check(args []string) (err error) {
@@ -79,6 +85,7 @@ func (o *options) check(args []string) (err error) {
 		}
 		o.port = new(ib.Port(number))
 	}
+	o.named = true
 	o.node, err = manage.ParseNode(args[0])
 	return err
 }
@@ -91,6 +98,14 @@ func (o *options) run(ctx context.Context, s *manage.Session) error {
 }
 
 func (o *options) show(ctx context.Context, s *manage.Session) error {
+	host, err := hoststate.Read(s.Host, s.Config.Device, s.Config.Port)
+	if err == nil && host.OnlyEthernet() {
+		return o.showRoCE(ctx, s, host)
+	}
+	if s.Port, err = umad.Open(s.Host, s.Config); err != nil {
+		return err
+	}
+	defer s.Port.Close()
 	m := &meter{Session: s, sweeper: inspect.Meter{Port: s.Port}, failed: map[port]bool{}}
 	choose := o.nodePorts
 	if o.all {
@@ -107,21 +122,27 @@ func (o *options) show(ctx context.Context, s *manage.Session) error {
 	case len(readings) == 0:
 		return m.failure()
 	case o.watch > 0:
-		return o.keepWatching(ctx, m, readings)
+		err := o.keepWatching(ctx, s, func() ([]reading, error) { return m.update(ctx, readings) })
+		return cmp.Or(err, m.failure())
 	}
-	listed := o.filter(readings)
-	if s.JSON {
-		err = s.WriteJSON(report{Ports: listed})
-	} else {
-		err = writeTotals(s.Stdout, listed, len(ports) == 1 && !o.errors)
-	}
-	if o.errors && !s.JSON {
-		s.Notef("%d of %d ports have errors", len(listed), len(readings))
-	}
+	listed, err := o.printTotals(s, readings, len(ports) == 1)
 	if err == nil && o.reset { // only what has been shown may be lost
 		err = m.reset(ctx, listed)
 	}
 	return errors.Join(err, m.failure())
+}
+
+// printTotals returns the readings that it has listed.
+func (o *options) printTotals(s *manage.Session, readings []reading, detail bool) ([]reading, error) {
+	listed := o.filter(readings)
+	if s.JSON {
+		return listed, s.WriteJSON(report{Ports: listed})
+	}
+	err := writeTotals(s.Stdout, listed, detail && !o.errors)
+	if o.errors {
+		s.Notef("%d of %d ports have errors", len(listed), len(readings))
+	}
+	return listed, err
 }
 
 func (o *options) filter(readings []reading) []reading {
@@ -130,8 +151,9 @@ func (o *options) filter(readings []reading) []reading {
 	return listed
 }
 
-func (o *options) keepWatching(ctx context.Context, m *meter, before []reading) error {
-	if o.count == 0 && m.Simulated() {
+// keepWatching prints what update returns: how far the counters have moved since the last time.
+func (o *options) keepWatching(ctx context.Context, s *manage.Session, update func() ([]reading, error)) error {
+	if o.count == 0 && s.Simulated() {
 		o.count = simulatedCount
 	}
 	ticker := time.NewTicker(o.watch)
@@ -139,23 +161,23 @@ func (o *options) keepWatching(ctx context.Context, m *meter, before []reading) 
 	for i, start := 0, time.Now(); i < o.count || o.count == 0; i++ {
 		select {
 		case <-ctx.Done():
-			return m.failure() // Ctrl-C is how a watch ends
+			return nil // Ctrl-C is how a watch ends
 		case <-ticker.C:
 		}
-		changes, err := m.update(ctx, before)
+		changes, err := update()
 		r := report{Seconds: time.Since(start).Seconds(), Ports: o.filter(changes)}
 		switch {
 		case ctx.Err() != nil:
-			return m.failure()
+			return nil
 		case err != nil:
-		case m.JSON:
-			err = m.WriteJSONLine(r)
+		case s.JSON:
+			err = s.WriteJSONLine(r)
 		default:
-			err = writeRates(m.Stdout, r)
+			err = writeRates(s.Stdout, r)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return m.failure()
+	return nil
 }

@@ -13,7 +13,8 @@ import (
 type reading struct {
 	port
 	inspect.Reading
-	seconds float64 // of a watch's interval
+	seconds float64           // of a watch's interval
+	driver  map[string]uint64 // on RoCE
 }
 
 // meter sweeps ports. A port that fails costs a warning, and in the end the exit code.
@@ -77,7 +78,7 @@ func (m *meter) update(ctx context.Context, readings []reading) (changes []readi
 	fresh, err := m.read(ctx, portsOf(readings))
 	for _, now := range fresh {
 		before := last[now.port]
-		changes = append(changes, reading{now.port, now.Since(before.Reading), now.At.Sub(before.At).Seconds()})
+		changes = append(changes, reading{port: now.port, Reading: now.Since(before.Reading), seconds: now.At.Sub(before.At).Seconds()})
 		*before = now
 	}
 	return changes, err

@@ -5,9 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/umad/hoststate"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
 )
 
@@ -21,9 +25,10 @@ func (r reading) MarshalJSON() ([]byte, error) {
 	doc := struct {
 		port
 		Counters  map[string]uint64 `json:"counters"`
+		Driver    map[string]uint64 `json:"driver_counters,omitempty"`
 		Saturated []string          `json:"saturated,omitempty"`
 		Interval  float64           `json:"interval_seconds,omitempty"`
-	}{port: r.port, Counters: map[string]uint64{}, Interval: r.seconds}
+	}{port: r.port, Counters: map[string]uint64{}, Driver: r.driver, Interval: r.seconds}
 	for c := range inspect.Counters() {
 		if r.Values[c].Kept {
 			doc.Counters[c.Key()] = r.Values[c].N
@@ -35,19 +40,14 @@ func (r reading) MarshalJSON() ([]byte, error) {
 	return json.Marshal(doc)
 }
 
-func (r reading) text(c inspect.Counter) string {
-	switch value := r.Values[c]; {
-	case !value.Kept:
-		return "-"
-	default:
-		return r.marked(c, fmt.Sprint(value.N))
-	}
-}
+func (r reading) text(c inspect.Counter) string { return r.marked(c, fmt.Sprint(r.Values[c].N)) }
 
 // marked returns the text of a counter, with a mark if it has stopped at its
 // maximum. In a watch its growth is then unknown, and must not read as zero.
 func (r reading) marked(c inspect.Counter, text string) string {
 	switch {
+	case !r.Values[c].Kept:
+		return "-"
 	case !r.Values[c].Saturated:
 		return text
 	case r.seconds > 0:
@@ -63,6 +63,11 @@ func (r reading) errorText() string {
 	for c := range inspect.Counters() {
 		if c.IsError() && (r.Values[c].N > 0 || r.Values[c].Saturated) {
 			words = append(words, fmt.Sprint(c, "=", r.text(c)))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.driver)) {
+		if hoststate.TroubleOf(name) != hoststate.NoTrouble && r.driver[name] > 0 {
+			words = append(words, fmt.Sprint(cli.Safe(name), "=", r.driver[name]))
 		}
 	}
 	return cmp.Or(strings.Join(words, " "), noErrors)
@@ -94,7 +99,7 @@ func writeTotals(w io.Writer, readings []reading, detail bool) error {
 			fmt.Fprintln(table, "NODE\tLID\tPORT\tXMIT\tRCV\tXMIT PKTS\tRCV PKTS\tXMIT WAIT\tERRORS")
 		}
 		total := func(c inspect.Counter) string { return r.marked(c, scaled(r.bytes(c), "B")) }
-		fmt.Fprintf(table, "%q\t%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Description, r.LID, r.Number,
+		fmt.Fprintf(table, "%q\t%s\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Description, r.lid(), r.Number,
 			total(inspect.XmitData), total(inspect.RcvData),
 			r.text(inspect.XmitPackets), r.text(inspect.RcvPackets), r.text(inspect.XmitWait), r.errorText())
 	}
@@ -102,14 +107,29 @@ func writeTotals(w io.Writer, readings []reading, detail bool) error {
 }
 
 func (r reading) writeDetail(table io.Writer) {
-	fmt.Fprintf(table, "# %v, LID %d\n", r.port, r.LID)
+	if r.driver == nil {
+		fmt.Fprintf(table, "# %v, LID %d\n", r.port, r.LID)
+	} else {
+		fmt.Fprintf(table, "# %v\n", r.port)
+	}
 	for c := range inspect.Counters() {
-		if c == inspect.XmitData || c == inspect.RcvData {
+		if r.Values[c].Kept && (c == inspect.XmitData || c == inspect.RcvData) {
 			fmt.Fprintf(table, "%v\t%s (%s)\n", c, r.text(c), scaled(r.bytes(c), "B"))
 		} else if r.Values[c].Kept {
 			fmt.Fprintf(table, "%v\t%s\n", c, r.text(c))
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(r.driver)) {
+		fmt.Fprintf(table, "%s\t%d\n", cli.Safe(name), r.driver[name])
+	}
+}
+
+// lid returns a dash for a RoCE port, which has none.
+func (p port) lid() string {
+	if p.LID == 0 {
+		return "-"
+	}
+	return fmt.Sprint(p.LID)
 }
 
 func writeRates(w io.Writer, changes report) error {
@@ -121,7 +141,7 @@ func writeRates(w io.Writer, changes report) error {
 		}
 		bits := func(c inspect.Counter) string { return r.marked(c, scaled(8*r.bytes(c)/r.seconds, "b/s")) }
 		packets := func(c inspect.Counter) string { return r.marked(c, scaled(float64(r.Values[c].N)/r.seconds, "/s")) }
-		fmt.Fprintf(table, "%q\t%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Description, r.LID, r.Number,
+		fmt.Fprintf(table, "%q\t%s\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Description, r.lid(), r.Number,
 			bits(inspect.XmitData), bits(inspect.RcvData), packets(inspect.XmitPackets), packets(inspect.RcvPackets),
 			r.text(inspect.XmitWait), r.errorText())
 	}
