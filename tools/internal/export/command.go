@@ -6,13 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"github.com/prometheus/common/expfmt"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -37,7 +34,8 @@ func Command() *cobra.Command {
 		Long: `Serve port state and counters to Prometheus, until Ctrl-C.
 
 Reports every RDMA device of the host, whatever its vendor, and needs no
-privilege. With --fabric it also asks every linked port of the subnet by MADs.`,
+privilege. With --fabric it also asks every linked port of the subnet by MADs, and
+serves a node or link that has vanished as down.`,
 		Example: `  doorbell export --listen :9791
   doorbell export --once --fabric --topology fattree:4`,
 		Args: cobra.NoArgs,
@@ -48,7 +46,7 @@ privilege. With --fabric it also asks every linked port of the subnet by MADs.`,
 	flags.BoolVar(&o.fabric, "fabric", false, "add the counters of every port in the subnet")
 	flags.StringVarP(&o.through.Device, "ib-dev", "d", "", "with --fabric, ask through this `DEVICE`")
 	flags.Uint8VarP((*uint8)(&o.through.Port), "ib-port", "i", 0, "with --fabric, ask through this `PORT`")
-	flags.DurationVar(&o.rediscover, "rediscover", 5*time.Minute, "with --fabric, walk the subnet again after this `TIME`")
+	flags.DurationVar(&o.rediscover, "rediscover", 5*time.Minute, "with --fabric, walk the subnet again after this `TIME`, even if no port has changed")
 	return cli.Bind(cmd, cli.Tool{Check: func([]string) error { return o.check(flags) }, Run: o.run})
 }
 
@@ -85,37 +83,7 @@ func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
 		env.Warnf(cli.NoDeviceHint)
 	}
 	if o.once {
-		return errors.Join(printOnce(registry, env), ctx.Err())
+		return errors.Join(writeMetrics(env.Stdout, registry), ctx.Err())
 	}
 	return serve(ctx, o.listen, registry, env)
-}
-
-func printOnce(registry *prometheus.Registry, env *cli.Env) error {
-	families, gatherErr := registry.Gather()
-	for _, family := range families {
-		if _, err := expfmt.MetricFamilyToText(env.Stdout, family); err != nil {
-			return err
-		}
-	}
-	return gatherErr
-}
-
-// serve listens on the real network even for a simulated fabric, since that is
-// where Prometheus is.
-func serve(ctx context.Context, address string, registry *prometheus.Registry, env *cli.Env) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
-		return err
-	}
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4}))
-	mux.Handle("GET /{$}", http.RedirectHandler("metrics", http.StatusFound))
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-
-	env.Notef("Serving http://%v/metrics", listener.Addr())
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
 }

@@ -106,3 +106,11 @@ func TestJudgePrometheusScrapes(t *testing.T) {
 		t.Errorf("got %v, want 36 nodes and 96 ports", got)
 	}
 }
+
+func TestJudgeAlertRules(t *testing.T) {
+	for _, args := range [][]string{{"check", "rules", "../../../docs/alerts.yml"}, {"test", "rules", "testdata/alerts_test.yml"}} {
+		if out, err := exec.CommandContext(t.Context(), "promtool", args...).CombinedOutput(); err != nil {
+			t.Errorf("promtool %v: %v\n%s", args, err, out)
+		}
+	}
+}

@@ -2,7 +2,6 @@ package export
 
 import (
 	"context"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -10,124 +9,132 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
+	"github.com/doorbell-rdma/doorbell/umad/snapshot"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 var (
-	fabricUp   = gauge("fabric_up", "Whether the subnet could be walked and asked.")
-	nodeUp     = gauge("fabric_node_up", "Whether the node answered every request for its counters.", "guid", "node", "type")
-	linkInfo   = gauge("fabric_port_info", "A linked port and its peer. The value is always 1.", "guid", "node", "port", "peer_guid", "peer_node", "peer_port")
-	fabricPort = newPortMetrics("fabric_port_", "guid", "node", "port")
+	linkLabels = []string{"guid", "node", "port", "peer_guid", "peer_node", "peer_port"}
+
+	fabricUp      = gauge("fabric_up", "Whether the subnet could be walked and asked.")
+	fabricFlaws   = gauge("fabric_discovery_warnings", "Places where a node did not answer the walk, or has another's GUID.")
+	nodeUp        = gauge("fabric_node_up", "Whether the node is there, and answered every request for its counters.", "guid", "node", "type")
+	linkUp        = gauge("fabric_link_up", "Whether a link that has been seen is there and active.", linkLabels...)
+	linkInfo      = gauge("fabric_port_info", "A linked port and its peer. The value is always 1.", linkLabels...)
+	linkRateRatio = gauge("fabric_link_rate_ratio", "The link's rate, as a share of the best that both ends support.", linkLabels...)
+	fabricPort    = newPortMetrics("fabric_port_", "guid", "node", "port")
 )
 
-// A scrape has ten seconds by default, so dead nodes must not cost seconds each.
-const (
-	requestTimeout = 200 * time.Millisecond
-	requestTries   = 2
-	window         = 32
-)
-
-// fabric reads the counters of a whole subnet.
+// fabric serves the state and the counters of a whole subnet.
 type fabric struct {
-	env        *cli.Env
-	through    umad.Config
-	rediscover time.Duration
+	env *cli.Env
 
-	mu      sync.Mutex // scrapes take turns
-	port    *umad.Port // nil after a failure
-	graph   *topo.Graph
-	walked  time.Time
-	failure string // of the last scrape
+	mu       sync.Mutex
+	subnet   subnet
+	seen     memory
+	warnings map[string]bool // of the last scrape
 }
 
 func openFabric(env *cli.Env, through umad.Config, rediscover time.Duration) (*fabric, error) {
-	through.Timeout, through.Tries = requestTimeout, requestTries
-	port, err := umad.Open(env.Host, through)
-	return &fabric{env: env, through: through, port: port, rediscover: rediscover}, err
+	f := &fabric{env: env, subnet: subnet{host: env.Host, through: through, rediscover: rediscover}}
+	return f, f.subnet.open()
 }
 
 func (f *fabric) close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.forget()
-}
-
-// forget has the next scrape start afresh: a port that was open when its driver was reloaded stays dead.
-func (f *fabric) forget() {
-	if f.port != nil {
-		f.port.Close()
-	}
-	f.port, f.graph = nil, nil
+	f.subnet.close()
 }
 
 func (f *fabric) collect(ctx context.Context, out sink) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	err := f.read(ctx, out)
+	s, err := f.subnet.read(ctx)
 	out.put(fabricUp, oneIf(err == nil))
-	if err == nil {
-		f.failure = ""
+	if err != nil {
+		f.subnet.close()
+		if ctx.Err() == nil {
+			f.warn(err.Error())
+		}
 		return
 	}
-	f.forget()
-	if ctx.Err() == nil && err.Error() != f.failure {
-		f.env.Warnf("%v", err)
+	var flaws []string
+	for _, flaw := range s.Flaws {
+		flaws = append(flaws, flaw.String())
 	}
-	f.failure = err.Error()
+	f.warn(flaws...)
+	out.put(fabricFlaws, float64(len(flaws)))
+
+	f.seen.learn(s.Graph)
+	f.putNodes(s, out)
+	f.putLinks(s, out)
+	f.putPorts(s, out)
 }
 
-func (f *fabric) read(ctx context.Context, out sink) (err error) {
-	if f.port == nil {
-		if f.port, err = umad.Open(f.env.Host, f.through); err != nil {
-			return err
+// warn prints the warnings that the last scrape did not have.
+func (f *fabric) warn(warnings ...string) {
+	before := f.warnings
+	f.warnings = map[string]bool{}
+	for _, warning := range warnings {
+		if !before[warning] {
+			f.env.Warnf("%s", warning)
 		}
+		f.warnings[warning] = true
 	}
-	if _, err := f.port.Active(); err != nil {
-		return err
-	}
-	if f.graph == nil || time.Since(f.walked) >= f.rediscover {
-		graph, warnings, err := topo.Discover(ctx, f.port, topo.DiscoverConfig{})
-		if err != nil {
-			return err
-		}
-		for _, warning := range warnings {
-			f.env.Warnf("%v", warning)
-		}
-		f.graph, f.walked = graph, time.Now()
-	}
-
-	return f.readCounters(ctx, out)
 }
 
-func (f *fabric) readCounters(ctx context.Context, out sink) error {
-	var (
-		ports  []*topo.Port
-		places []inspect.Place
-	)
-	for _, node := range f.graph.Nodes {
-		for p := range node.Linked() {
-			ports, places = append(ports, p), append(places, inspect.Place{LID: p.Addressed().LID, Port: p.Number})
+func (f *fabric) putNodes(s *snapshot.Snapshot, out sink) {
+	up := map[ib.GUID]bool{}
+	for _, n := range s.Graph.Nodes {
+		up[n.GUID] = true
+		for at := range n.Linked() {
+			if p := s.Ports[at]; p == nil || p.Counters.Err != nil {
+				up[n.GUID] = false
+			}
 		}
 	}
-	meter := inspect.Meter{Port: f.port, Window: window} // a new one, since a LID may have a new owner
-	readings, err := meter.Read(ctx, places)
-	if err != nil {
-		return err
+	for guid, n := range f.seen.nodes {
+		out.put(nodeUp, oneIf(up[guid]), guid.String(), n.description, strings.ToLower(n.kind.String()))
 	}
-	failed := map[*topo.Node]bool{}
-	for i, p := range ports {
-		r := &readings[i]
-		failed[p.Node] = failed[p.Node] || r.Err != nil
-		out.put(linkInfo, 1, append(labels(p), labels(p.Peer)...)...)
-		fabricPort.putRate(out, inspect.Rate{Width: p.Width, Speed: p.Speed}.Gbps(), labels(p)...)
-		fabricPort.putCounters(out, func(c portCounter) (uint64, bool) { return r.Values[c.counter].N, r.Values[c.counter].Kept }, labels(p)...)
-	}
-	for _, node := range f.graph.Nodes {
-		out.put(nodeUp, oneIf(!failed[node]), node.GUID.String(), node.Description, strings.ToLower(node.Type.String()))
-	}
-	return nil
 }
 
-func labels(p *topo.Port) []string {
-	return []string{p.Node.GUID.String(), p.Node.Description, strconv.Itoa(int(p.Number))}
+// putLinks gives each link one series, which starts at the end with the lower GUID.
+func (f *fabric) putLinks(s *snapshot.Snapshot, out sink) {
+	active := map[end]*topo.Port{}
+	for at, p := range s.All() {
+		if at.Peer != nil && p.Info.State >= ib.PortActive && s.State(at.Peer) >= ib.PortActive {
+			active[endOf(at)] = at
+		}
+	}
+	for a, b := range f.seen.peers {
+		if !a.before(b) {
+			continue
+		}
+		at, labels := active[a], f.seen.labels(a, b)
+		out.put(linkUp, oneIf(at != nil), labels...)
+		if at == nil {
+			continue
+		}
+		if best := s.Ports[at].Supported.Best(s.Ports[at.Peer].Supported).Gbps(); best > 0 {
+			out.put(linkRateRatio, gbpsOf(at)/best, labels...)
+		}
+	}
 }
+
+// putPorts includes a switch's port whose link has gone, since that holds the link's last errors.
+func (f *fabric) putPorts(s *snapshot.Snapshot, out sink) {
+	for _, at := range s.Counted() {
+		if _, known := f.seen.peers[endOf(at)]; !known {
+			continue
+		}
+		labels := f.seen.labels(endOf(at))
+		if at.Peer != nil {
+			out.put(linkInfo, 1, f.seen.labels(endOf(at), endOf(at.Peer))...)
+			out.putKnown(fabricPort.rate, bytesPerSecond(gbpsOf(at)), labels...)
+		}
+		fabricPort.putCounters(out, s.Ports[at].Counters, labels...)
+	}
+}
+
+func gbpsOf(p *topo.Port) float64 { return inspect.Rate{Width: p.Width, Speed: p.Speed}.Gbps() }

@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/umad/hoststate"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
 )
 
@@ -27,6 +28,22 @@ func (s sink) put(m metric, value float64, labels ...string) {
 	s <- prometheus.MustNewConstMetric(m.desc, m.kind, value, safe...)
 }
 
+// putKnown leaves out a value of zero, which stands for one that could not be read.
+func (s sink) putKnown(m metric, value float64, labels ...string) {
+	if value != 0 {
+		s.put(m, value, labels...)
+	}
+}
+
+func oneIf(yes bool) float64 {
+	if yes {
+		return 1
+	}
+	return 0
+}
+
+func bytesPerSecond(gbps float64) float64 { return gbps * 1e9 / 8 }
+
 type metric struct {
 	desc *prometheus.Desc
 	kind prometheus.ValueType
@@ -40,72 +57,56 @@ func counter(name, help string, labels ...string) metric {
 	return metric{prometheus.NewDesc("rdma_"+name+"_total", help, labels, nil), prometheus.CounterValue}
 }
 
-// portCounter is one of the counters that every InfiniBand port has.
-type portCounter struct {
-	file    string // in sysfs
-	counter inspect.Counter
-
-	// Error counters have neither of these, and share one metric.
+// trafficCounters have a metric each. The error counters share one.
+var trafficCounters = map[inspect.Counter]struct {
 	name, help string
 	scale      float64
-}
-
-var portCounters = []portCounter{
-	{"port_xmit_data", inspect.XmitData, "transmit_bytes", "Bytes sent.", inspect.DataUnit},
-	{"port_rcv_data", inspect.RcvData, "receive_bytes", "Bytes received.", inspect.DataUnit},
-	{"port_xmit_packets", inspect.XmitPackets, "transmit_packets", "Packets sent.", 1},
-	{"port_rcv_packets", inspect.RcvPackets, "receive_packets", "Packets received.", 1},
-	{"multicast_xmit_packets", inspect.MulticastXmitPackets, "transmit_multicast_packets", "Multicast packets sent.", 1},
-	{"multicast_rcv_packets", inspect.MulticastRcvPackets, "receive_multicast_packets", "Multicast packets received.", 1},
-	{"port_xmit_wait", inspect.XmitWait, "transmit_wait_ticks", "Ticks in which the port had data and could send none.", 1},
-	{file: "symbol_error", counter: inspect.SymbolErrors},
-	{file: "link_error_recovery", counter: inspect.LinkErrorRecovery},
-	{file: "link_downed", counter: inspect.LinkDowned},
-	{file: "port_rcv_errors", counter: inspect.RcvErrors},
-	{file: "port_rcv_remote_physical_errors", counter: inspect.RcvRemotePhysicalErrors},
-	{file: "port_rcv_switch_relay_errors", counter: inspect.RcvSwitchRelayErrors},
-	{file: "port_xmit_discards", counter: inspect.XmitDiscards},
-	{file: "port_xmit_constraint_errors", counter: inspect.XmitConstraintErrors},
-	{file: "port_rcv_constraint_errors", counter: inspect.RcvConstraintErrors},
-	{file: "local_link_integrity_errors", counter: inspect.LocalLinkIntegrityErrors},
-	{file: "excessive_buffer_overrun_errors", counter: inspect.ExcessiveBufferOverruns},
-	{file: "VL15_dropped", counter: inspect.VL15Dropped},
+}{
+	inspect.XmitData:             {"transmit_bytes", "Bytes sent.", inspect.DataUnit},
+	inspect.RcvData:              {"receive_bytes", "Bytes received.", inspect.DataUnit},
+	inspect.XmitPackets:          {"transmit_packets", "Packets sent.", 1},
+	inspect.RcvPackets:           {"receive_packets", "Packets received.", 1},
+	inspect.MulticastXmitPackets: {"transmit_multicast_packets", "Multicast packets sent.", 1},
+	inspect.MulticastRcvPackets:  {"receive_multicast_packets", "Multicast packets received.", 1},
+	inspect.XmitWait:             {"transmit_wait_ticks", "Ticks in which the port had data and could send none.", 1},
 }
 
 // portMetrics are the same for a port of this host and a port of the fabric,
 // but for their prefix and the labels that name the port.
 type portMetrics struct {
-	rate, errors metric
-	traffic      map[string]metric
+	rate, errors, saturated metric
+	traffic                 map[inspect.Counter]metric
 }
 
 func newPortMetrics(prefix string, labels ...string) portMetrics {
+	withCounter := append(slices.Clone(labels), "counter")
 	m := portMetrics{
-		rate:    gauge(prefix+"rate_bytes_per_second", "The link's nominal rate.", labels...),
-		errors:  counter(prefix+"errors", "Errors and discards, by the name that sysfs gives the counter.", append(slices.Clone(labels), "counter")...),
-		traffic: map[string]metric{},
+		rate:      gauge(prefix+"rate_bytes_per_second", "The link's nominal rate.", labels...),
+		errors:    counter(prefix+"errors", "Errors and discards, by the name that sysfs gives the counter.", withCounter...),
+		saturated: gauge(prefix+"saturated", "A counter that has stopped at its maximum, and so hides what happens. The value is always 1.", withCounter...),
+		traffic:   map[inspect.Counter]metric{},
 	}
-	for _, c := range portCounters {
-		if c.name != "" {
-			m.traffic[c.name] = counter(prefix+c.name, c.help, labels...)
-		}
+	for c, about := range trafficCounters {
+		m.traffic[c] = counter(prefix+about.name, about.help, labels...)
 	}
 	return m
 }
 
-func (m portMetrics) putRate(out sink, gbps float64, labels ...string) {
-	out.put(m.rate, gbps*1e9/8, labels...)
-}
-
-// putCounters reports each counter that read has.
-func (m portMetrics) putCounters(out sink, read func(portCounter) (uint64, bool), labels ...string) {
-	for _, c := range portCounters {
-		switch value, ok := read(c); {
-		case !ok:
-		case c.name == "":
-			out.put(m.errors, float64(value), append(slices.Clone(labels), c.file)...)
-		default:
-			out.put(m.traffic[c.name], float64(value)*c.scale, labels...)
+// putCounters reports each counter that the port keeps.
+func (m portMetrics) putCounters(out sink, r *inspect.Reading, labels ...string) {
+	for c := range inspect.Counters() {
+		value, name := r.Values[c], hoststate.FileOf(c)
+		if !value.Kept || name == "" {
+			continue
+		}
+		withCounter := append(slices.Clip(labels), name)
+		if about, own := trafficCounters[c]; own {
+			out.put(m.traffic[c], float64(value.N)*about.scale, labels...)
+		} else if c.IsError() {
+			out.put(m.errors, float64(value.N), withCounter...)
+		}
+		if value.Saturated {
+			out.put(m.saturated, 1, withCounter...)
 		}
 	}
 }
