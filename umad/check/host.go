@@ -75,8 +75,14 @@ func (c *hostChecker) report(severity Severity, check string, at []hostPort, for
 	c.findings = append(c.findings, f)
 }
 
-func (c *hostChecker) portsWhere(test func(hostPort) bool) []hostPort {
-	return slices.DeleteFunc(slices.Clone(c.ports), func(p hostPort) bool { return !test(p) })
+// those returns the ports that pass a test, or nil.
+func those(ports []hostPort, test func(hostPort) bool) (passed []hostPort) {
+	for _, p := range ports {
+		if test(p) {
+			passed = append(passed, p)
+		}
+	}
+	return passed
 }
 
 // byDevice returns the ports of each device.
@@ -116,7 +122,7 @@ func (c *hostChecker) portStates() {
 }
 
 func (c *hostChecker) closedDevices() {
-	closed := c.portsWhere(func(p hostPort) bool { return p.device.Problem != "" && p.isActive() })
+	closed := those(c.ports, func(p hostPort) bool { return p.device.Problem != "" && p.isActive() })
 	if closed != nil {
 		c.report(Warning, "host-device", closed, "this user's programs cannot use %s, whose GIDs and MTU are therefore not checked: %s.",
 			list(closed, hostPort.String), closed[0].device.Problem)
@@ -141,11 +147,11 @@ func isRoutable(g hoststate.GID) bool {
 
 // activeRoCE returns the RoCE ports whose GIDs and MTU are known.
 func (c *hostChecker) activeRoCE() []hostPort {
-	return c.portsWhere(func(p hostPort) bool { return p.isActive() && p.IsEthernet() && !p.device.IWARP && p.MTU != 0 })
+	return those(c.ports, func(p hostPort) bool { return p.isActive() && p.IsEthernet() && !p.device.IWARP && p.MTU != 0 })
 }
 
 func (c *hostChecker) gids() {
-	bare := slices.DeleteFunc(c.activeRoCE(), func(p hostPort) bool { return slices.ContainsFunc(p.GIDs, isRoutable) })
+	bare := those(c.activeRoCE(), func(p hostPort) bool { return !slices.ContainsFunc(p.GIDs, isRoutable) })
 	if bare != nil {
 		c.report(Warning, "roce-gid", bare, "no RoCE v2 GID of %s has a routable address, so packets cannot cross a router. Give the network interface an IP address.",
 			list(bare, hostPort.String))
@@ -166,7 +172,7 @@ func (c *hostChecker) mtus() {
 	for _, alike := range groupBy(c.activeRoCE(), func(p hostPort) role { return role{p.device.Board, p.Latest.Gbps} }) {
 		slices.SortStableFunc(alike, func(a, b hostPort) int { return a.MTU - b.MTU })
 		least, most := alike[0], alike[len(alike)-1]
-		small := slices.DeleteFunc(slices.Clone(alike), func(p hostPort) bool { return p.MTU > least.MTU })
+		small := those(alike, func(p hostPort) bool { return p.MTU == least.MTU })
 		switch {
 		case least.MTU < most.MTU:
 			c.report(Warning, "roce-mtu", small, "the RDMA MTU is %s, but %s, which is of the same kind. %s", list(small, withMTU), withMTU(most), cure)

@@ -28,7 +28,7 @@ const Usage = "simulator: inject a `FAULT` after bring-up, such as drop=0.02; ma
   kill=NODE  kill-sm  remove-device=HOST  fatal-event=HOST
   ignore-mads=NODE  refuse-mads=NODE[,status=N]
     with ,class=NAME ,method=NAME ,attribute=NAME
-  fail-calls=HOST[,errno=NAME]
+  fail-calls=HOST[,errno=NAME]  slow-slot=HOST[,lanes=N][,generation=N]
 PORT is NODE[:NUMBER]. Every fault takes ,after=TIME and ,for=TIME, and
 one that repeats takes ,rate=RATE ,skip=N ,count=N or ,nth=N`
 

@@ -18,7 +18,7 @@ var accepted = []string{
 	"duplicate=1,link=host0,qp=0x100,Src_QP=257,min size=1,max-size=4096,opcode=Send + rc-write-first+17",
 	"delay=5 MS,from=switch0:2,to=1", "reorder=10µs,rate=0.5,after=1ms,for=1s",
 	"cut=0", "cut=SWITCH0 : 1", "cut=0200:0001:0000:0000", "cut=0200:0001:0000:0000:1", "flap=host1,down=1ms,up=2ms,count=3",
-	"slow=host0", "slow=host0,width=1X,speed=sdr", "kill=switch0", "kill=1,for=1s", "Kill SM", "remove_device=host1", "fatal-event=0",
+	"slow=host0", "slow-slot=host0", "slow-slot=0,lanes=8,generation=3", "slow=host0,width=1X,speed=sdr", "kill=switch0", "kill=1,for=1s", "Kill SM", "remove_device=host1", "fatal-event=0",
 	"fail-calls=0", "fail-calls=host0,errno=eperm,nth=7", "ignore-mads=switch0,class=SA,method=GetTable",
 	"refuse-mads=1,attribute=port info,status=busy", "refuse-mads=1,class=0x81,attribute=0x15,status=0x1c",
 }
@@ -54,6 +54,8 @@ var refused = map[string]string{
 	"cut=nowhere:1":                `"nowhere"; the fabric has the hosts 0 (host0) to 1 (host1), and switches such as "switch0"`,
 	"flap=0,down=1ns,up=1ns":       "a round takes at least",
 	"slow=0,width=12x":             "cannot be made wider or faster",
+	"slow-slot=0,lanes=3":          "lanes, not 3",
+	"slow-slot=0,generation=9":     "cannot be made wider or faster",
 	"slow=0,speed=warp":            "speed:",
 	"kill-sm=0":                    "takes no value",
 	"remove-device=switch0":        "is not a host",

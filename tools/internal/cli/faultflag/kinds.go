@@ -74,6 +74,14 @@ var kinds = []kind{
 	{"kill-sm", "", false, func(*spec) sim.Fault { return sim.KillSubnetManager() }},
 	{"remove-device", "host", false, func(s *spec) sim.Fault { return sim.RemoveDevice(required(s, "host", s.findHost)) }},
 	{"fatal-event", "host", false, func(s *spec) sim.Fault { return sim.FatalEvent(required(s, "host", s.findHost)) }},
+	{"slow-slot", "host", false, func(s *spec) sim.Fault {
+		host := required(s, "host", s.findHost)
+		lanes, generation := valueOr(s, "lanes", 0, readCount), valueOr(s, "generation", 0, readCount)
+		if lanes == 0 && generation == 0 {
+			lanes = 1
+		}
+		return sim.SlowSlot(host, lanes, generation)
+	}},
 	{"fail-calls", "host", true, func(s *spec) sim.Fault {
 		return sim.FailCalls(required(s, "host", s.findHost), valueOr(s, "errno", syscall.ENOMEM, named(errnos)))
 	}},
