@@ -17,8 +17,8 @@ import (
 )
 
 type options struct {
-	save, from, against string
-	interval            time.Duration
+	save, from, against, report string
+	interval                    time.Duration
 }
 
 // result is all that one run has found.
@@ -47,7 +47,7 @@ MTUs and the driver's error counters. On RoCE it checks only those.
 
 The exit code is 1 if there is an error or a warning.`,
 		Example: `  doorbell check --save good.json
-  doorbell check --against good.json
+  doorbell check --against good.json --report fabric.html
   doorbell check --topology fattree:4 --fault slow=edge-0-0:3`,
 		Args: cobra.NoArgs,
 	}
@@ -55,6 +55,7 @@ The exit code is 1 if there is an error or a warning.`,
 	flags.StringVar(&o.against, "against", "", "report how the fabric differs from the plan in `FILE`, a snapshot or any topology")
 	flags.StringVar(&o.save, "save", "", "keep a snapshot of the fabric in `FILE`")
 	flags.StringVar(&o.from, "from", "", "check the snapshot in `FILE`, and send nothing")
+	flags.StringVar(&o.report, "report", "", "write the findings and a drawing of the fabric to `FILE`, as one HTML page")
 	flags.DurationVar(&o.interval, "interval", time.Second, "the `TIME` between the two readings of the counters")
 	return manage.BindUnopened(cmd, func([]string) error { return o.vet(cmd) }, o.run)
 }
@@ -68,7 +69,12 @@ func (o *options) vet(cmd *cobra.Command) error {
 			return fmt.Errorf("--from checks a file, and --%s is for a fabric; give one of them", live)
 		}
 	}
-	return cli.RefuseEmpty(cmd.Flags(), "against", "save", "from")
+	for _, kept := range []string{o.save, o.from, o.against} {
+		if o.report != "" && sameFile(o.report, kept) {
+			return fmt.Errorf("--report would overwrite %s; give the page another name", kept)
+		}
+	}
+	return cli.RefuseEmpty(cmd.Flags(), "against", "save", "from", "report")
 }
 
 func (o *options) run(ctx context.Context, s *manage.Session) (err error) {
@@ -98,7 +104,7 @@ func (o *options) run(ctx context.Context, s *manage.Session) (err error) {
 	r.findings = slices.Concat(r.findings, fabric, check.Host(r.whole, fabric))
 	check.Sort(r.findings)
 
-	if err := errors.Join(r.print(s.Env), o.keep(&r)); err != nil {
+	if err := errors.Join(r.print(s.Env), o.keep(&r), o.writeReport(&r)); err != nil {
 		return cli.FileError(err)
 	}
 	if !check.OK(r.findings) {
