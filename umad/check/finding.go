@@ -42,7 +42,7 @@ type Port struct {
 	Port        ib.Port `json:"port"`        // 0 is the node as a whole
 }
 
-func portOf(p *topo.Port) Port { return Port{p.Node.Description, p.Node.GUID, p.Number} }
+func portOf(p *topo.Port) Port { return Port{p.Node.Name(), p.Node.GUID, p.Number} }
 
 func (p Port) String() string {
 	node := topo.Node{Description: p.Description, GUID: p.GUID}

@@ -11,6 +11,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,8 @@ type Node struct {
 	// or the port of an adapter that Target reaches.
 	Home   mad.PortInfo
 	Switch mad.SwitchInfo // zero on an adapter
+
+	names map[ib.GUID]string // for its neighbours on a path
 }
 
 // ReadNode asks a node who it is. A virtual function cannot ask nodes, so there
@@ -57,6 +60,11 @@ func ReadNode(ctx context.Context, local *umad.Port, at umad.Target) (*Node, err
 	}
 	n.Description = name.Description.String()
 	return n, nil
+}
+
+// Rename replaces the description with the node's name in a node name map, if it has one.
+func (n *Node) Rename(names map[ib.GUID]string) {
+	n.names, n.Description = names, cmp.Or(names[n.Info.NodeGUID], names[n.Info.PortGUID], n.Description)
 }
 
 // IsSwitch reports whether n is a switch.

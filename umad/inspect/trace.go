@@ -24,10 +24,17 @@ func (h Hop) Rate() Rate { return LinkRate(h.From.Rate, h.To.Rate) }
 // owner of another. Where the path breaks, it returns the hops so far with the
 // error. It asks by directed route, since the tables may be what is broken.
 func Trace(ctx context.Context, local *umad.Port, from, to ib.LID) ([]Hop, error) {
+	return TraceWithNames(ctx, local, from, to, nil)
+}
+
+// TraceWithNames is [Trace] with a node name map, whose names replace the nodes'
+// descriptions in the hops and in the error.
+func TraceWithNames(ctx context.Context, local *umad.Port, from, to ib.LID, names map[ib.GUID]string) ([]Hop, error) {
 	source, err := ReadNode(ctx, local, umad.Target{})
 	if err != nil {
 		return nil, err
 	}
+	source.Rename(names)
 	approach, err := source.walk(ctx, from)
 	if err != nil {
 		return nil, fmt.Errorf("on the way from here to LID %d: %w", from, err)
@@ -101,6 +108,7 @@ func (p *Port) peer(ctx context.Context) (*Port, error) {
 	if err != nil {
 		return nil, err
 	}
+	node.Rename(p.Node.names)
 	number := node.Info.LocalPort
 	if back {
 		number = route[len(route)-1]

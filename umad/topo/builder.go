@@ -122,7 +122,7 @@ func (b *builder) link(from, to *Port, r rate) error {
 func (b *builder) finish() error {
 	if len(b.graph.Nodes) == 0 {
 		b.line = max(b.line, 1)
-		return b.errorf("the file ends without a node; expected the output of ibnetdiscover or of doorbell discover")
+		return b.errorf("the file ends without a node; expected the output of ibnetdiscover, iblinkinfo or doorbell discover")
 	}
 	b.graph.makeUpGUIDs()
 	addressed := make(map[ib.GUID]*Port, len(b.graph.Nodes))

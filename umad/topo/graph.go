@@ -7,6 +7,7 @@
 package topo
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"net/netip"
@@ -36,6 +37,8 @@ type Node struct {
 	VendorID    uint32
 	DeviceID    uint16
 	Description string // as the node gave it, so it may hold any bytes
+	// Alias is the node's name in a node name map; see [Names.Apply]. No file keeps it.
+	Alias string
 
 	// EnhancedPort0 says that a switch's port 0 has QoS tables and an LMC.
 	EnhancedPort0 bool
@@ -176,48 +179,6 @@ func (g *Graph) Size() Size {
 	return s
 }
 
-// Find returns the node with that description, node GUID or port GUID. Failing
-// those, it takes the first word of a description, which is usually a host name.
-// A name that fits several nodes is an error.
-func (g *Graph) Find(name string) (*Node, error) {
-	name = strings.TrimSpace(name)
-	guid, err := ib.ParseGUID(name)
-	if _, id, ok := parseNodeID(name); ok {
-		guid, err = id, nil
-	}
-	for _, fits := range []func(*Node) bool{
-		func(n *Node) bool { return strings.TrimSpace(n.Description) == name },
-		func(n *Node) bool { return err == nil && (n.GUID == guid || n.hasPort(guid, (*Port).needsLID)) },
-		// The GUID of a port with no link may be a guess, so it must not hide another's.
-		func(n *Node) bool { return err == nil && n.hasPort(guid, func(*Port) bool { return true }) },
-		func(n *Node) bool { return strings.EqualFold(strings.TrimSpace(n.Description), name) },
-		func(n *Node) bool { return strings.HasPrefix(strings.TrimSpace(n.Description), name+" ") },
-	} {
-		var found []*Node
-		for _, n := range g.Nodes {
-			if fits(n) {
-				found = append(found, n)
-			}
-		}
-		if len(found) == 1 {
-			return found[0], nil
-		}
-		if len(found) > 1 {
-			return nil, fmt.Errorf("%d nodes are called %q; give a GUID, such as %v for %v", len(found), name, found[0].GUID, found[0])
-		}
-	}
-	return nil, fmt.Errorf("no node has the description or GUID %q", name)
-}
-
-func (n *Node) hasPort(guid ib.GUID, counts func(*Port) bool) bool {
-	for i := range n.Ports {
-		if p := &n.Ports[i]; p.GUID == guid && counts(p) {
-			return true
-		}
-	}
-	return false
-}
-
 // NumPorts returns the number of ports that take a cable.
 func (n *Node) NumPorts() int { return len(n.Ports) - 1 }
 
@@ -240,12 +201,15 @@ func (n *Node) Linked() iter.Seq[*Port] {
 	}
 }
 
-// String names the node by its quoted description, or else by its GUID.
+// Name returns what to call the node: its alias, or else its description.
+func (n *Node) Name() string { return cmp.Or(n.Alias, n.Description) }
+
+// String gives the node's name in quotes, or else its GUID.
 func (n *Node) String() string {
-	if n.Description == "" {
+	if n.Name() == "" {
 		return n.GUID.String()
 	}
-	return fmt.Sprintf("%q", n.Description)
+	return fmt.Sprintf("%q", n.Name())
 }
 
 // Addressed returns the port whose LID reaches p: port 0 on a switch, else p.

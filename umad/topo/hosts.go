@@ -45,10 +45,10 @@ func (g *Graph) Hosts() []Host {
 	var hosts []Host
 	byName, taken := map[string]int{}, map[place]bool{}
 	for n := range g.OfType(ib.CA) {
-		if n.NumPorts() == 0 || n.IsAggregationNode() {
+		if n.isInNoHost() {
 			continue
 		}
-		name, device := parseDescription(n.Description)
+		name, device := n.hostAndDevice()
 		adapter, key := Adapter{n, device}, strings.ToLower(name)
 		i, known := byName[key]
 		switch {
@@ -63,6 +63,25 @@ func (g *Graph) Hosts() []Host {
 		hosts = append(hosts, Host{name, []Adapter{adapter}})
 	}
 	return hosts
+}
+
+func (n *Node) isInNoHost() bool {
+	return n.Type != ib.CA || n.NumPorts() == 0 || n.IsAggregationNode()
+}
+
+// Device returns the device that an adapter's name gives, such as mlx5_1, or nothing.
+// Adapters with the same one are on one rail.
+func (n *Node) Device() string {
+	_, device := n.hostAndDevice()
+	return device
+}
+
+// hostAndDevice goes by the description, and by the alias where that names no host.
+func (n *Node) hostAndDevice() (host, device string) {
+	if host, device = parseDescription(n.Description); host == "" && n.Alias != "" {
+		return parseDescription(n.Alias)
+	}
+	return host, device
 }
 
 // parseDescription returns the host and the device that a description names.

@@ -63,8 +63,8 @@ func Load(specOrFile string) (*Graph, []Warning, error) {
 	return nil, nil, err
 }
 
-// Read reads the output of ibnetdiscover (also with -f, -g or -p), an ibsim
-// net file, or the JSON of [Graph.WriteJSON], and tells them apart by itself.
+// Read reads the output of ibnetdiscover (also with -f, -g or -p) or of iblinkinfo
+// (also with -l), an ibsim net file, or the JSON of [Graph.WriteJSON], and tells them apart by itself.
 // Errors and warnings give name and the line.
 func Read(r io.Reader, name string) (*Graph, []Warning, error) {
 	text, err := readAll(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), name)
@@ -121,7 +121,8 @@ func tidy(text string) string {
 var (
 	colours = regexp.MustCompile(`\x1b\[[0-9;]*[mK]`)
 	// content finds what a log's prefix or a mail's quoting has pushed to the right.
-	content = regexp.MustCompile(`(?i)^[^#"']*?[\s>:]((switch|h?ca|rt)\s+\d+\s+"|\[\d+\](\[ext|\(|\s*")|(vendid|devid|(sysimg|switch|ca|rt)guid)=|(ca|sw|rt)\s+\d+\s+\d+\s+0x)`)
+	content = regexp.MustCompile(`(?i)^[^#"']*?[\s>:]((switch|h?ca|rt)\s+\d+\s+"|\[\d+\](\[ext|\(|\s*")|(vendid|devid|(sysimg|switch|ca|rt)guid)=|(ca|sw|rt)\s+\d+\s+\d+\s+0x|` +
+		`(switch:?\s+0x|ca:|router:).*:$|(0x[0-9a-f]+\s+(".*"\s+)?)?\d+\s+\d+\[[^]]*\]\s*==\()`)
 	// filler is what ibnetdiscover prints around its records.
 	filler = regexp.MustCompile(`(?i)^([\s>]*$|>[\s>]*#|non-chassis nodes|chassis \d|hostname:|dr path )`)
 	// misspeltNode must not be skipped: its ports would go to the node before it.
@@ -130,7 +131,11 @@ var (
 
 func (b *builder) readText(text string) error {
 	records, ports := recordReader{builder: b}, portsReader{builder: b}
+	links := linkInfoReader{portsReader: &ports}
 	parse := func(line string) (known bool, err error) {
+		if known, err = links.parse(line); known {
+			return known, err
+		}
 		if known, err = ports.parse(line); !known {
 			known, err = records.parse(line)
 		}
@@ -140,7 +145,7 @@ func (b *builder) readText(text string) error {
 		line, after, _ := strings.Cut(rest, "\n")
 		line = strings.TrimSpace(line)
 		b.line++
-		if strings.HasPrefix(line, "{") && len(b.graph.Nodes) == 0 && len(ports.lines) == 0 {
+		if strings.HasPrefix(line, "{") && len(b.graph.Nodes) == 0 && len(ports.lines)+len(links.links) == 0 {
 			return b.readJSON(rest)
 		}
 		rest = after
@@ -167,6 +172,12 @@ func (b *builder) readText(text string) error {
 		if len(ports.lines) > 0 && len(b.graph.Nodes) > 0 {
 			return b.errorf("the file mixes node records with the lines of ibnetdiscover -p; keep one of the two")
 		}
+		if len(links.links) > 0 && len(b.graph.Nodes)+len(ports.lines) > 0 {
+			return b.errorf("the file mixes the output of iblinkinfo and of ibnetdiscover; keep one of the two")
+		}
+	}
+	if err := links.resolve(); err != nil {
+		return err
 	}
 	if err := records.connect(); err != nil {
 		return err
@@ -180,6 +191,8 @@ func (b *builder) skip(line string) error {
 	switch {
 	case misspeltNode.MatchString(line):
 		return b.errorf("%s is not a node: its type must be Switch, Ca, Hca or Rt", excerpt(line))
+	case strings.Contains(line, linkOpens) || strings.Contains(line, linkCloses):
+		return b.errorf("%s is not a whole line of iblinkinfo; was it wrapped or cut?", excerpt(line))
 	case b.skippedLines > maxSkippedLines || b.skippedSize > maxSkippedSize:
 		return b.errorf("the text that is no part of a topology passes the limit of %d lines or %d MiB", maxSkippedLines, maxSkippedSize>>20)
 	case b.skippedLines <= maxSkipWarnings:

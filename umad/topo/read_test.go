@@ -233,6 +233,9 @@ func FuzzRead(f *testing.F) {
 		f.Add(written(f, g.WritePorts))
 		f.Add(written(f, g.WriteJSON))
 	}
+	for _, file := range []string{"reference.iblinkinfo", "reference-l.iblinkinfo", "one-link.iblinkinfo"} {
+		f.Add(readFile(f, "testdata/"+file))
+	}
 	f.Fuzz(func(t *testing.T, text string) {
 		g, _, err := Read(strings.NewReader(text), "f")
 		if err != nil {
