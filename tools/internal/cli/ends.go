@@ -34,7 +34,7 @@ func (e *Env) BothEnds(ctx context.Context, server, client End) error {
 	serverEnv := *e
 	serverEnv.Host, serverEnv.Peer = e.Peer, e.Host
 	serverEnv.Port, serverEnv.PeerPort = e.PeerPort, e.Port
-	serverEnv.Stdout, serverEnv.Stderr, serverEnv.terminal = io.Discard, shared(&serverNotes), false
+	serverEnv.Stdout, serverEnv.Stderr = io.Discard, &screen{w: &serverNotes}
 
 	both, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -6,11 +6,11 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"sync"
 	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/umad/trace"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
@@ -26,16 +26,17 @@ type Env struct {
 	Peer   host.Host   // for [TwoHosts] on the simulator, where the server runs
 	JSON   bool        // --json
 	Seed   uint64      // --seed
+	Names  topo.Names  // --node-name-map
 
 	// These are for [TwoHosts]. Port is what -d and -i ask for. On the simulator
 	// it is complete, and can reach PeerPort.
 	Port, PeerPort Port
+	Traffic        Traffic // --pkey and --tclass
 
 	// These are for a tool with [Tool.ManyHosts], which does its own tracing.
 	Hosts []*sim.Host // nil without --host
 	Trace trace.Kinds
 
-	terminal  bool     // progress can be drawn on Stderr
 	diagnosis []string // of a failure on the simulator
 }
 
@@ -83,16 +84,3 @@ func (e *Env) Notef(format string, args ...any) {
 
 // Warnf is Notef for something that is wrong but does not stop the tool.
 func (e *Env) Warnf(format string, args ...any) { e.Notef("warning: "+format, args...) }
-
-type sharedWriter struct {
-	mu sync.Mutex
-	w  io.Writer
-}
-
-func shared(w io.Writer) io.Writer { return &sharedWriter{w: w} }
-
-func (s *sharedWriter) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.w.Write(p)
-}

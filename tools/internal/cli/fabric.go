@@ -66,6 +66,7 @@ func (f *sharedFlags) simConfig(env *Env) (sim.Config, error) {
 	if err := budget.CheckFabric(graph); err != nil {
 		return sim.Config{}, err
 	}
+	env.Names.Apply(graph)
 	manager, err := f.subnetManager(env, len(graph.Nodes))
 	return sim.Config{Topology: graph, Seed: f.seed, SubnetManager: manager}, err
 }

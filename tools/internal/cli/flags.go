@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/faultflag"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/umad/trace"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
@@ -25,6 +26,8 @@ type sharedFlags struct {
 	simulator *pflag.FlagSet // those that need the simulator
 
 	port       Port
+	traffic    Traffic
+	nameMap    string
 	sim        bool
 	topology   string
 	smConfig   string
@@ -50,6 +53,11 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	if tool.Uses == TwoHosts {
 		set.StringVarP(&f.port.Device, "ib-dev", "d", "", "use this `DEVICE` (default the first with an active port)")
 		set.Uint8VarP((*uint8)(&f.port.Number), "ib-port", "i", 0, "use this `PORT` of the device (default the first active one)")
+		f.traffic.addFlags(set)
+	}
+	const nameMapUsage = "call nodes by their names in a node name map `FILE`"
+	if tool.NodeNames {
+		set.StringVar(&f.nameMap, "node-name-map", "", nameMapUsage)
 	}
 	if tool.JSON {
 		set.BoolVar(&f.json, "json", false, "print the result as JSON")
@@ -59,7 +67,7 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	}
 	set.StringVar(&f.trace, "trace", "", "show the driver's work on stderr; `KINDS` is all, or some of ioctl,wqe,cqe,mad")
 	set.BoolVar(&f.sim, "sim", false, "run on a simulated pair of hosts")
-	set.StringVar(&f.topology, "topology", "", "run on a simulated `FABRIC`: an ibnetdiscover file, pair, star:N, fattree:K, rail:HxR, roce:N or roce:N+M")
+	set.StringVar(&f.topology, "topology", "", "run on a simulated `FABRIC`: a file from ibnetdiscover or iblinkinfo, pair, star:N, fattree:K, rail:HxR, roce:N or roce:N+M")
 
 	only := f.simulator
 	only.SortFlags = false
@@ -69,6 +77,9 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	}
 	if tool.Uses == TwoHosts {
 		only.StringVar(&f.peer, "peer", "", "simulator: run the server on this `NODE` (default the last)")
+	}
+	if !tool.NodeNames {
+		only.StringVar(&f.nameMap, "node-name-map", "", "simulator: "+nameMapUsage)
 	}
 	only.StringVar(&f.smConfig, "sm-config", "", "simulator: configure the subnet manager from an opensm.conf `FILE`")
 	only.StringVar(&f.partitions, "partitions", "", "simulator: fill the P_Key tables from a partitions.conf `FILE`")
@@ -83,11 +94,14 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 func (f *sharedFlags) simulated() bool { return f.sim || f.topology != "" || f.uses == Simulator }
 
 func (f *sharedFlags) check(all *pflag.FlagSet) error {
-	if err := RefuseEmpty(all, "topology", "sm-config", "partitions", "capture", "trace"); err != nil {
+	if err := RefuseEmpty(all, "topology", "sm-config", "partitions", "node-name-map", "capture", "trace"); err != nil {
 		return err
 	}
 	if f.noSM && f.smConfig+f.partitions != "" {
 		return errors.New("--sm-config or --partitions configures the subnet manager that --no-sm turns off")
+	}
+	if !all.Changed("tclass") {
+		f.traffic.Class = nil
 	}
 	var err error
 	if f.trace != "" {
@@ -105,6 +119,21 @@ func (f *sharedFlags) check(all *pflag.FlagSet) error {
 		f.faults, err = append(f.faults, fault), cmp.Or(err, wrong)
 	}
 	return err
+}
+
+func (f *sharedFlags) loadNames(env *Env) error {
+	if f.nameMap == "" {
+		return nil
+	}
+	names, warnings, err := topo.LoadNames(f.nameMap)
+	if err != nil {
+		return fmt.Errorf("--node-name-map: %w", err)
+	}
+	for _, warning := range warnings {
+		env.Warnf("%v", warning)
+	}
+	env.Names = names
+	return nil
 }
 
 // tracer returns what puts a host under --trace. The trace's times count from this call.

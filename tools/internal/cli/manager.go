@@ -15,7 +15,7 @@ const slowBringUp = 500
 func (f *sharedFlags) subnetManager(env *Env, nodes int) (sim.SubnetManager, error) {
 	manager := sim.SubnetManager{Off: f.noSM, Warn: func(err error) { env.Warnf("subnet manager: %v", err) }}
 	if nodes >= slowBringUp {
-		manager.Progress = phaseBars(env)
+		manager.Progress, _ = env.Phases("subnet manager: ") // the last phase removes its own bar
 	}
 	settings, warnings, err := smconf.LoadWithPartitions(f.smConfig, f.partitions)
 	if err != nil {
@@ -26,19 +26,4 @@ func (f *sharedFlags) subnetManager(env *Env, nodes int) (sim.SubnetManager, err
 	}
 	manager.Settings = settings
 	return manager, nil
-}
-
-// phaseBars shows one bar after another.
-func phaseBars(env *Env) func(phase string, done, total int) {
-	shown, bar := "", new(Progress)
-	return func(phase string, done, total int) {
-		if phase != shown {
-			bar.Done()
-			shown, bar = phase, env.Progress("subnet manager: "+phase, total)
-		}
-		bar.Set(done)
-		if done == total {
-			bar.Done()
-		}
-	}
 }

@@ -1,13 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"os"
 	"strconv"
 	"strings"
-	"sync"
 	"unicode/utf8"
 
-	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 )
 
@@ -36,51 +35,14 @@ func isTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(f.Fd()))
 }
 
-// Progress is a bar on a terminal, and nothing anywhere else. It is safe for
-// concurrent use, and cheap enough to call for every item.
-type Progress struct {
-	mu           sync.Mutex
-	bar          *progressbar.ProgressBar
-	total, shown int
-}
-
-// Progress starts a bar. A total of zero means that it is not known.
-func (e *Env) Progress(label string, total int) *Progress {
-	if !e.terminal {
-		return &Progress{}
+// columnsOf returns what measures a terminal, or nil if the stream is none.
+func columnsOf(stream any) func() int {
+	f, ok := stream.(*os.File)
+	if !ok || !isTerminal(f) || os.Getenv("TERM") == "dumb" {
+		return nil
 	}
-	limit := total
-	if total == 0 {
-		limit = -1
-	}
-	// The clock may be virtual, so the bar shows no times and Set does the throttling.
-	return &Progress{total: total, bar: progressbar.NewOptions(limit,
-		progressbar.OptionSetWriter(e.Stderr),
-		progressbar.OptionSetDescription(Safe(label)),
-		progressbar.OptionShowCount(),
-		progressbar.OptionSetPredictTime(false),
-		progressbar.OptionSetElapsedTime(false),
-		progressbar.OptionSetSpinnerChangeInterval(0),
-		progressbar.OptionClearOnFinish(),
-	)}
-}
-
-// Set says how many items are done.
-func (p *Progress) Set(done int) {
-	if p.bar == nil {
-		return
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if done-p.shown > max(p.total, done)/200 {
-		p.shown = done
-		_ = p.bar.Set(done) // a bar that cannot be drawn is no reason to stop
-	}
-}
-
-// Done removes the bar.
-func (p *Progress) Done() {
-	if p.bar != nil {
-		_ = p.bar.Finish()
+	return func() int {
+		width, _, _ := term.GetSize(int(f.Fd()))
+		return cmp.Or(width, 80) // a serial line knows no size
 	}
 }

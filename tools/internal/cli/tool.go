@@ -17,8 +17,8 @@ type Uses uint8
 const (
 	// OneHost is this machine, or one simulated host.
 	OneHost Uses = iota
-	// TwoHosts is OneHost for a tool with a client and a server, and has -d
-	// and -i. On the simulator it runs in virtual time and calls [Env.BothEnds].
+	// TwoHosts is OneHost for a tool with a client and a server, and has -d, -i,
+	// --pkey and --tclass. On the simulator it runs in virtual time and calls [Env.BothEnds].
 	TwoHosts
 	// Simulator is always the simulator, by default the pair.
 	Simulator
@@ -39,6 +39,9 @@ type Tool struct {
 	VirtualTime bool
 	// ManyHosts makes --host a list, which sets [Env.Hosts].
 	ManyHosts bool
+	// NodeNames says that the tool shows or takes the names of real nodes, and sets
+	// [Env.Names]. Without it, --node-name-map is only for the simulator.
+	NodeNames bool
 	// Link is a name, such as "vstat", by which the binary is this command.
 	Link string
 
@@ -66,8 +69,15 @@ func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 		}
 		call := cmd.Context().Value(invocationKey{}).(*invocation)
 		call.started = true
-		env := &Env{Stdin: call.Stdin, Stdout: call.Stdout, Stderr: shared(call.Stderr), JSON: flags.json, Seed: flags.seed, Port: flags.port}
-		env.terminal = isTerminal(call.Stderr) && flags.trace == ""
+		stderr := &screen{w: call.Stderr}
+		if flags.trace == "" {
+			stderr.columns = columnsOf(call.Stderr)
+		}
+		defer stderr.draw("")
+		env := &Env{Stdin: call.Stdin, Stdout: call.Stdout, Stderr: stderr, JSON: flags.json, Seed: flags.seed, Port: flags.port, Traffic: flags.traffic}
+		if err := flags.loadNames(env); err != nil {
+			return err
+		}
 		defer func() { call.diagnosis = env.diagnosis }()
 		run := func(ctx context.Context) error {
 			if call.Watch != nil && env.Fabric != nil {

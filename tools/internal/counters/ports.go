@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
@@ -33,7 +34,7 @@ func (o *options) fabricPorts(ctx context.Context, m *meter) (ports []port, err 
 		for i := 1; i <= n.NumPorts(); i++ {
 			// A link that has died leaves its errors on the switch.
 			if p := &n.Ports[i]; p.Peer != nil || o.errors && n.Type == ib.Switch {
-				ports = append(ports, port{n.Description, n.GUID, p.Addressed().LID, p.Number})
+				ports = append(ports, port{n.Name(), n.GUID, p.Addressed().LID, p.Number})
 			}
 		}
 	}
@@ -41,7 +42,19 @@ func (o *options) fabricPorts(ctx context.Context, m *meter) (ports []port, err 
 }
 
 func (o *options) nodePorts(ctx context.Context, m *meter) (ports []port, err error) {
-	lid, err := m.ResolveLID(ctx, o.node)
+	nodes, err := m.Each(ctx, o.node)
+	for _, node := range nodes {
+		more, err := o.portsOf(ctx, m, node)
+		if err != nil {
+			return nil, err
+		}
+		ports = append(ports, more...)
+	}
+	return ports, err
+}
+
+func (o *options) portsOf(ctx context.Context, m *meter, named manage.Node) (ports []port, err error) {
+	lid, err := m.ResolveLID(ctx, named)
 	if err != nil {
 		return nil, err
 	}
@@ -49,6 +62,7 @@ func (o *options) nodePorts(ctx context.Context, m *meter) (ports []port, err er
 	if err != nil {
 		return nil, err
 	}
+	found.Rename(m.Names)
 	node := found.Info
 	first, last := int(node.LocalPort), int(node.LocalPort)
 	switch {

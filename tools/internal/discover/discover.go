@@ -71,6 +71,9 @@ output loads in ibsim, and all but DOT load in --topology.`,
 }
 
 func write(s *manage.Session, g *topo.Graph, format string) error {
+	for _, n := range g.Nodes {
+		n.Description = n.Name() // as ibnetdiscover does with a name map
+	}
 	if format != "json" {
 		return formats[format](g, s.Stdout)
 	}

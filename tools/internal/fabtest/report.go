@@ -25,6 +25,7 @@ type report struct {
 	Passed   int        `json:"passed"`
 	Failed   int        `json:"failed"`
 	NotRun   int        `json:"notrun"`
+	cli.Traffic
 
 	o        *options
 	env      *cli.Env

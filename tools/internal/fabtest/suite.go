@@ -20,6 +20,7 @@ import (
 func (o *options) ownOptions(env *cli.Env) harness.Options {
 	own := o.Options
 	own.Device, own.Port = env.Port.Device, env.Port.Number
+	own.Partition, own.Class = env.Traffic.PKey.Partition(), env.Traffic.Class
 	if o.Setup == harness.CM && env.Port.Addr.IsValid() {
 		own.Device = "" // on the simulator the addresses have settled it
 	}
@@ -114,6 +115,8 @@ func (o *options) converse(ctx context.Context, env *cli.Env, own harness.Option
 		}
 		r.end(err)
 	}
+	r.Traffic = session.Used
+	env.NoteTraffic(session.Used)
 	return r.finish()
 }
 

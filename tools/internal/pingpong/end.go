@@ -17,6 +17,8 @@ type end struct {
 	env    *cli.Env
 	server string // empty on the server itself
 
+	device string
+	port   uverbs.PortAttrs
 	cq     *uverbs.CQ
 	lanes  []*lane
 	byQPN  map[ib.QPN]*lane
@@ -56,6 +58,7 @@ func (e *end) setUp(dev *uverbs.Device) error {
 	if err := e.vetPort(dev.Name(), &port); err != nil {
 		return err
 	}
+	e.device, e.port = dev.Name(), port
 	most := dev.Attrs().MaxQPWR
 	if e.shared {
 		most = dev.Attrs().MaxSRQWR
@@ -74,7 +77,7 @@ func (e *end) setUp(dev *uverbs.Device) error {
 	if e.buffer, err = e.newBuffer(pd); err != nil {
 		return err
 	}
-	config := uverbs.QPConfig{Type: e.transport, SendCQ: e.cq, Sends: 1, Recvs: e.receives, Port: port.Port, GIDIndex: e.gid()}
+	config := uverbs.QPConfig{Type: e.transport, SendCQ: e.cq, Sends: 1, Recvs: e.receives, Port: port.Port, GIDIndex: e.gid(), PKey: e.env.Traffic.PKey}
 	if e.shared {
 		if config.SRQ, err = pd.CreateSRQ(uverbs.SRQConfig{Recvs: e.receives}); err != nil {
 			return err
@@ -85,7 +88,13 @@ func (e *end) setUp(dev *uverbs.Device) error {
 		if err != nil {
 			return err
 		}
-		e.addLane(qp, port.NeedsGRH || e.gid() != nil)
+		e.addLane(qp)
+	}
+	if port.NeedsGRH || e.gid() != nil {
+		e.giveGIDs()
+	}
+	if e.result.Traffic, err = e.env.Traffic.On(port.LinkLayer, e.lanes[0].qp.Endpoint().PKey); err != nil {
+		return err
 	}
 	e.buffer.queue = e.lanes[0].qp
 	if e.shared {
@@ -108,16 +117,12 @@ func (e *end) vetPort(device string, port *uverbs.PortAttrs) error {
 	return nil
 }
 
-func (e *end) addLane(qp *uverbs.QP, withGID bool) {
+func (e *end) addLane(qp *uverbs.QP) {
 	l := &lane{qp: qp, send: e.buffer.sendWork(qp.Capacity().Inline), pending: recvID}
 	e.lanes, e.byQPN[qp.Number()] = append(e.lanes, l), l
 
 	endpoint := qp.Endpoint()
-	local := address{LID: endpoint.LID, QPN: endpoint.QPN, PSN: endpoint.PSN}
-	if withGID { // a stock peer sends a global header whenever it is given a GID
-		local.GID = endpoint.GID
-	}
-	e.result.Local = append(e.result.Local, local)
+	e.result.Local = append(e.result.Local, address{LID: endpoint.LID, QPN: endpoint.QPN, PSN: endpoint.PSN})
 }
 
 // stockRetries is how long a stock RC peer may need to repeat its last message: three ACK timeouts.
@@ -142,6 +147,9 @@ func (e *end) run(ctx context.Context) error {
 		return err
 	}
 	e.printRemote()
+	if e.isClient() || !e.env.Simulated() {
+		e.env.NoteTraffic(e.result.Traffic)
+	}
 	if err := e.runLoop(ctx); err != nil {
 		return err
 	}
@@ -165,6 +173,9 @@ func (e *end) exchangeAsServer(ctx context.Context, side *sideChannel) error {
 	if err := e.connect(ctx, side); err != nil {
 		return err
 	}
+	if !e.result.Remote[0].GID.IsZero() { // the client may be a virtual function
+		e.giveGIDs()
+	}
 	if err := side.sendAddresses(ctx, e.result.Local); err != nil {
 		return err
 	}
@@ -176,14 +187,18 @@ func (e *end) connect(ctx context.Context, side *sideChannel) (err error) {
 	if e.result.Remote, err = side.readAddresses(ctx, e.qps); err != nil {
 		return err
 	}
-	config := uverbs.ConnectConfig{SL: ib.SL(e.sl)}
+	config := uverbs.ConnectConfig{SL: ib.SL(e.sl), TrafficClass: e.env.Traffic.ClassByte()}
 	config.MTU, _ = ib.MTUOf(e.mtu) // vetted, or UD's lack of one
+	gid, err := e.peerGID(ctx, e.result.Remote[0])
+	if err != nil {
+		return err
+	}
 	for i, l := range e.lanes {
 		remote := e.result.Remote[i]
 		if remote.LID == 0 && remote.GID.IsZero() {
 			return errors.New("the peer gave neither a LID nor a GID; on RoCE a stock pingpong needs -g")
 		}
-		peer := uverbs.Endpoint{LID: remote.LID, GID: remote.GID, QPN: remote.QPN, PSN: remote.PSN}
+		peer := uverbs.Endpoint{LID: remote.LID, GID: gid, QPN: remote.QPN, PSN: remote.PSN, NeedsGRH: !gid.IsZero()}
 		if e.transport == uverbs.UD {
 			l.send.To, err = l.qp.Destination(peer, config)
 		} else {

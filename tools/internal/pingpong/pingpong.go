@@ -64,7 +64,7 @@ func (v variant) command() *cobra.Command {
 		Long: "Bounce messages over " + v.over + `.
 
 With no SERVER this end is the server, and waits for one client. The other end
-may be ` + stock + `. Give both the same size, MTU and count.
+may be ` + stock + `. Give both the same size, MTU, count and --pkey.
 On the simulator one command runs both ends, and its times are modelled.`,
 		Example: strings.ReplaceAll(`  doorbell pingpong % --sim
   doorbell pingpong %          # on node1

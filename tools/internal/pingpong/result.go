@@ -4,20 +4,22 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
 // result is what an end reports, and its JSON.
 type result struct {
-	Local        []address `json:"local"`
-	Remote       []address `json:"remote"`
-	Bytes        int64     `json:"bytes"` // in both directions
-	Iterations   int       `json:"iterations"`
-	Seconds      float64   `json:"seconds"`
-	MbitPerSec   float64   `json:"mbit_per_sec"`
-	UsecPerIter  float64   `json:"usec_per_iter"`
-	ReceiveGaps  *gaps     `json:"receive_clock_cycles,omitempty"`
-	Modelled     bool      `json:"modelled"`
+	Local       []address `json:"local"`
+	Remote      []address `json:"remote"`
+	Bytes       int64     `json:"bytes"` // in both directions
+	Iterations  int       `json:"iterations"`
+	Seconds     float64   `json:"seconds"`
+	MbitPerSec  float64   `json:"mbit_per_sec"`
+	UsecPerIter float64   `json:"usec_per_iter"`
+	ReceiveGaps *gaps     `json:"receive_clock_cycles,omitempty"`
+	Modelled    bool      `json:"modelled"`
+	cli.Traffic
 	lastReceived uint64
 }
 

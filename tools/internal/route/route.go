@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
-	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -52,7 +51,8 @@ func Command() *cobra.Command {
 		Short: "Trace the path between two ports, hop by hop",
 		Long: `Trace the path between two ports through the switches' forwarding tables, as
 ibtracert does. FROM is by default the local port. Where the path breaks, the
-hops up to there are printed, and the exit code is 1.
+hops up to there are printed, and the exit code is 1. Of hosts with several
+adapters, two on one rail are taken.
 
 ` + manage.NodeHelp,
 		Example: `  doorbell route 8 12
@@ -73,13 +73,16 @@ hops up to there are printed, and the exit code is 1.
 	}
 	return manage.Bind(cmd, check, func(ctx context.Context, s *manage.Session) (err error) {
 		r := report{SL: ib.SL(sl), Hops: []hop{}}
+		if err := s.OnOneRail(ctx, &nodes[0], &nodes[1]); err != nil {
+			return err
+		}
 		if r.From, err = s.ResolveLID(ctx, nodes[0]); err != nil {
 			return err
 		}
 		if r.To, err = s.ResolveLID(ctx, nodes[1]); err != nil {
 			return err
 		}
-		if err = r.trace(ctx, s.Port); err != nil {
+		if err = r.trace(ctx, s); err != nil {
 			r.Error = err.Error()
 		}
 		r.Reached = err == nil
@@ -91,8 +94,8 @@ hops up to there are printed, and the exit code is 1.
 }
 
 // trace fills in the hops, up to the one that drops the SL.
-func (r *report) trace(ctx context.Context, local *umad.Port) error {
-	hops, err := inspect.Trace(ctx, local, r.From, r.To)
+func (r *report) trace(ctx context.Context, s *manage.Session) error {
+	hops, err := inspect.TraceWithNames(ctx, s.Port, r.From, r.To, s.Names)
 	for _, link := range hops {
 		h := hop{From: endOf(link.From), To: endOf(link.To), Width: link.Rate().Width, Speed: link.Rate().Speed}
 		if qos, err := link.From.ReadQoS(ctx, link.In); err == nil && qos.SLtoVL != nil {

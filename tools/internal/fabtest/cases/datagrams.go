@@ -29,7 +29,8 @@ func multicast(t *harness.T) {
 		group = servers
 	}
 	e := t.Connect()
-	config := cm.Config{Type: uverbs.UD, Source: netip.AddrPortFrom(local, 0), SendOnly: t.Client, SL: t.SL}
+	config := t.CMConfig()
+	config.Type, config.Source, config.SendOnly = uverbs.UD, netip.AddrPortFrom(local, 0), t.Client
 	unicast := e.To
 	for _, clientsTurn := range []bool{false, true} { // a sender joins a group that exists
 		if t.Client == clientsTurn {

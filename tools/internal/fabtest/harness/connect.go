@@ -1,6 +1,9 @@
 package harness
 
 import (
+	"cmp"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 )
@@ -18,7 +21,7 @@ func (t *T) newEndpoint(shared *Inbox) *Endpoint {
 	}
 	config := uverbs.QPConfig{
 		SendCQ: e.Sends.CQ, RecvCQ: e.Inbox.Queue.CQ, SRQ: e.Inbox.SRQ, Sends: depth, Recvs: depth,
-		Inline: t.Inject, Port: t.Port, GIDIndex: t.GIDIndex,
+		Inline: t.Inject, Port: t.Port, GIDIndex: t.GIDIndex, PKey: cmp.Or(t.Partition, t.pathKey),
 	}
 	if t.Type == Dgram {
 		config.Type, config.QKey = uverbs.UD, cm.QKey
@@ -62,7 +65,7 @@ func (t *T) ConnectTo(shared *Inbox) *Endpoint {
 
 func (e *Endpoint) connectOutOfBand() {
 	t := e.t
-	var config uverbs.ConnectConfig
+	config := uverbs.ConnectConfig{TrafficClass: t.traffic().ClassByte()}
 	if t.SL != nil {
 		config.SL = *t.SL
 	}
@@ -70,6 +73,9 @@ func (e *Endpoint) connectOutOfBand() {
 		e.To = Must(e.QP.Destination(peer, config))(t)
 	} else {
 		t.Check(e.QP.Connect(peer, config))
+	}
+	if used := &t.session.Used; used.PKey == 0 {
+		used.PKey = Must(cli.KeyOf(t.Dev, e.QP))(t)
 	}
 }
 
@@ -89,5 +95,6 @@ func (e *Endpoint) ReplyTo(m Message) {
 	if t.SL != nil {
 		address.SL = *t.SL
 	}
+	address.TrafficClass = t.traffic().ClassByte()
 	e.To = uverbs.Destination{AH: Must(t.PD.CreateAH(address))(t), QPN: m.SourceQPN, QKey: cm.QKey}
 }

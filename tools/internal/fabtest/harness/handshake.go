@@ -52,7 +52,7 @@ func (t *T) Handshake(shared *Inbox, try func(Meeting) error) *Endpoint {
 // meet has the server listen on a free port, and tells the client which.
 func (t *T) meet(shared *Inbox) Meeting {
 	path := t.Path()
-	m := Meeting{Context: t.Context, Endpoint: t.newEndpoint(shared), t: t, config: cm.Config{SL: t.SL}}
+	m := Meeting{Context: t.Context, Endpoint: t.newEndpoint(shared), t: t, config: t.CMConfig()}
 	if t.Type == Dgram {
 		m.config.Type = uverbs.UD
 	}

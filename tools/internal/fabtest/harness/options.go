@@ -8,7 +8,9 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/budget"
+	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -68,7 +70,14 @@ type Terms struct {
 	Operation  Operation    `json:"operation (-o)"`
 	Verify     bool         `json:"verification (-v)"`
 	Setup      Setup        `json:"set-up"`
+	Partition  ib.PKey      `json:"partition (--pkey),omitzero"`
+	Class      *uint8       `json:"traffic class (--tclass),omitempty"`
 }
+
+func (t *Terms) traffic() cli.Traffic { return cli.Traffic{PKey: t.Partition, Class: t.Class} }
+
+// CMConfig returns what the options ask of the connection manager.
+func (o *Options) CMConfig() cm.Config { return cm.Config{SL: o.SL, TOS: o.traffic().ClassByte()} }
 
 // Options are all of one end's.
 type Options struct {

@@ -18,6 +18,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
@@ -25,6 +26,9 @@ import (
 // Session is a control connection between two ends, over which they run tests
 // in step. It is a stream over RDMA, or TCP with -b and -E, and carries lines of JSON.
 type Session struct {
+	// Used is how the tests have marked their packets. It has no P_Key before the first has connected.
+	Used cli.Traffic
+
 	host    host.Host
 	options Options
 	conn    net.Conn
@@ -52,7 +56,8 @@ const protocol = 1
 var errPeerGone = fmt.Errorf("the peer has gone: %w", syscall.ECONNRESET)
 
 func (o *Options) streamConfig() cm.StreamConfig {
-	config := cm.Config{Source: netip.AddrPortFrom(o.Source, 0), SL: o.SL}
+	config := o.CMConfig()
+	config.Source = netip.AddrPortFrom(o.Source, 0)
 	return cm.StreamConfig{Config: config, Buffer: 4096, ResumeTimeout: o.Timeout / 2} // a dead host is reported within Timeout
 }
 
@@ -163,9 +168,11 @@ func differences(ours, theirs []byte) error {
 		}
 		return fmt.Sprintf("%.60s", value)
 	}
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(here))) {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(here)), maps.Keys(there))
+	slices.Sort(names)
+	for _, name := range slices.Backward(names) {
 		if !bytes.Equal(here[name], there[name]) {
-			return fmt.Errorf("the two ends were started with different %s: %s here, %s there: %w", name, show(here[name]), show(there[name]), syscall.EINVAL)
+			return fmt.Errorf("the two ends were started with different %.60s: %s here, %s there: %w", name, show(here[name]), show(there[name]), syscall.EINVAL)
 		}
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 // T is one end of a running test. A method that fails does not return.
@@ -27,6 +28,7 @@ type T struct {
 	// MaxSize is the longest message that both ends' endpoints take.
 	MaxSize int
 
+	pathKey  ib.PKey // the partition that the connection manager chose
 	session  *Session
 	cancel   context.CancelCauseFunc
 	report   func(Result)

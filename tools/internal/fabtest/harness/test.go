@@ -67,13 +67,18 @@ func (t *T) open() {
 			t.Check(fmt.Errorf("the route to %v goes through %s and not %s; pick a device by its address with -s, or use -b: %w",
 				path.Remote.Addr(), path.Device, t.Device, syscall.ENODEV))
 		}
-		t.Device, t.Port = path.Device, path.Port
+		if t.Partition != 0 && t.Partition != path.PKey.Partition() {
+			t.Check(fmt.Errorf("the connection manager takes the partition from the IP address, and %v is in %v; use an address in %v, or -b: %w",
+				path.Local.Addr(), path.PKey.Partition(), t.Partition, syscall.EINVAL))
+		}
+		t.Device, t.Port, t.pathKey = path.Device, path.Port, path.PKey
 	}
 	t.Dev = Must(uverbs.Open(t.Host, t.Device))(t)
 	t.CloseLater(t.Dev)
 	t.PD = Must(t.Dev.AllocPD())(t)
 
 	port := Must(t.Dev.Port(t.Port))(t)
+	t.session.Used = Must(t.traffic().On(port.LinkLayer, cmp.Or(t.pathKey, t.session.Used.PKey)))(t)
 	t.Port, t.MaxSize = port.Port, int(min(port.MaxMessage, 1<<30))
 	if t.Type == Dgram {
 		t.MaxSize = port.ActiveMTU.Bytes()

@@ -23,7 +23,7 @@ type view struct {
 
 func (r *report) differ(p *portState, source, table, entry string, actual, wanted any) *difference {
 	r.Differences = append(r.Differences, difference{
-		Node: p.Node.Description, GUID: p.Node.GUID, LID: p.Addressed().LID, Port: p.Number,
+		Node: p.Node.Name(), GUID: p.Node.GUID, LID: p.Addressed().LID, Port: p.Number,
 		Table: table, Entry: entry, Source: source, Actual: fmt.Sprint(actual), Wanted: fmt.Sprint(wanted),
 	})
 	return &r.Differences[len(r.Differences)-1]

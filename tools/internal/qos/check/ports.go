@@ -34,6 +34,7 @@ func readPorts(ctx context.Context, local *umad.Port, end *topo.Port) ([]*portSt
 	if err != nil {
 		return nil, err
 	}
+	node.Description = end.Node.Name()
 	var numbers []ib.Port
 	if !node.IsSwitch() || node.Switch.EnhancedPort0 {
 		numbers = append(numbers, end.Number)

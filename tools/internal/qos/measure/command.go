@@ -54,7 +54,7 @@ On the simulator both ends run at once, and the figures are modelled.`,
 	flags.VarP(bytesize.Flag(&mtu), "mtu", "m", "the path MTU, a `SIZE` from 256 to 4K (default: the largest that both ports have)")
 	flags.Uint16VarP(&o.tcpPort, "port", "p", 18516, "the server's TCP `PORT`")
 	return cli.Bind(cmd, cli.Tool{
-		Uses: cli.TwoHosts, JSON: true,
+		Uses: cli.TwoHosts, JSON: true, NodeNames: true,
 		Check: func([]string) error { return o.check(strings.Join(levels, ","), mtu) },
 		Run: func(ctx context.Context, env *cli.Env, args []string) error {
 			switch {

@@ -25,12 +25,13 @@ const (
 )
 
 type offer struct {
-	Protocol  string            `json:"protocol"`
-	Error     string            `json:"error,omitempty"`
-	Levels    []int             `json:"levels"`
-	MTU       ib.MTU            `json:"mtu,omitempty"`
-	Endpoints []uverbs.Endpoint `json:"endpoints"`
-	Memory    uverbs.Remote     `json:"memory,omitzero"`
+	Protocol    string            `json:"protocol"`
+	Error       string            `json:"error,omitempty"`
+	Levels      []int             `json:"levels"`
+	MTU         ib.MTU            `json:"mtu,omitempty"`
+	Endpoints   []uverbs.Endpoint `json:"endpoints"`
+	Memory      uverbs.Remote     `json:"memory,omitzero"`
+	cli.Traffic                   // the client's flags, which the server follows unless it has its own
 }
 
 // end is one host's queues: for each SL, a QP for the flow and one for probes.
@@ -41,11 +42,12 @@ type end struct {
 	cq     *uverbs.CQ
 	memory *uverbs.MR
 	qps    []*uverbs.QP
+	asked  cli.Traffic
 }
 
 // open returns an end with no QPs yet. Closing its device closes the rest.
 func (o *options) open(env *cli.Env) (_ *end, err error) {
-	e := new(end)
+	e := &end{asked: env.Traffic}
 	if e.device, err = uverbs.Open(env.Host, env.Port.Device); err != nil {
 		return nil, err
 	}
@@ -55,6 +57,9 @@ func (o *options) open(env *cli.Env) (_ *end, err error) {
 		}
 	}()
 	if e.port, err = e.device.Port(env.Port.Number); err != nil {
+		return nil, err
+	}
+	if _, err = e.asked.On(e.port.LinkLayer, 0); err != nil {
 		return nil, err
 	}
 	if e.pd, err = e.device.AllocPD(); err != nil {
@@ -68,11 +73,11 @@ func (o *options) open(env *cli.Env) (_ *end, err error) {
 }
 
 func (e *end) createFlows(levels []ib.SL) (offer, error) {
-	mine := offer{Protocol: protocol}
+	mine := offer{Protocol: protocol, Traffic: e.asked}
 	for _, sl := range levels {
 		mine.Levels = append(mine.Levels, int(sl))
 		for range qpsPerFlow {
-			qp, err := e.pd.CreateQP(uverbs.QPConfig{SendCQ: e.cq, Sends: depth, Recvs: 1, Port: e.port.Port})
+			qp, err := e.pd.CreateQP(uverbs.QPConfig{SendCQ: e.cq, Sends: depth, Recvs: 1, Port: e.port.Port, PKey: e.asked.PKey})
 			if err != nil {
 				return mine, err
 			}
@@ -87,7 +92,7 @@ func (e *end) connect(peers []uverbs.Endpoint, levels []ib.SL, mtu ib.MTU) error
 		return fmt.Errorf("the peer offers %d QPs for %d SLs", len(peers), len(levels))
 	}
 	for i, qp := range e.qps {
-		if err := qp.Connect(peers[i], uverbs.ConnectConfig{SL: levels[i/qpsPerFlow], MTU: mtu}); err != nil {
+		if err := qp.Connect(peers[i], uverbs.ConnectConfig{SL: levels[i/qpsPerFlow], MTU: mtu, TrafficClass: e.asked.ClassByte()}); err != nil {
 			return err
 		}
 	}
@@ -152,6 +157,7 @@ func (e *end) accept(ctx context.Context, conn net.Conn) (mine offer, _ error) {
 	if err != nil {
 		return mine, err
 	}
+	e.asked = cli.Traffic{PKey: cmp.Or(e.asked.PKey, theirs.PKey), Class: cmp.Or(e.asked.Class, theirs.Class)}
 	if mine, err = e.createFlows(levels); err != nil {
 		return mine, err
 	}
@@ -190,10 +196,16 @@ func (o *options) measure(ctx context.Context, env *cli.Env, server string) erro
 	if err := e.connect(theirs.Endpoints, o.levels, o.mtu); err != nil {
 		return err
 	}
+	key, err := cli.KeyOf(e.device, e.qps[0])
+	if err != nil {
+		return err
+	}
+	used, _ := e.asked.On(e.port.LinkLayer, key) // open has vetted it
+	env.NoteTraffic(used)
 	r, err := o.run(ctx, env, e, &theirs)
 	if err != nil {
 		return err
 	}
-	r.From, r.To = env.Host.Name(), server
+	r.From, r.To, r.Traffic = env.Host.Name(), server, used
 	return r.write(env)
 }

@@ -49,7 +49,7 @@ func (o *options) run(ctx context.Context, env *cli.Env, e *end, server *offer) 
 	var route path
 	if e.port.LinkLayer != ib.Ethernet {
 		var err error
-		if route, err = trace(ctx, env.Host, e.device.Name(), e.port.Port, server.Endpoints[0].LID); err != nil && ctx.Err() == nil {
+		if route, err = trace(ctx, env, e.device.Name(), e.port.Port, server.Endpoints[0].LID); err != nil && ctx.Err() == nil {
 			env.Warnf("no VLs and no prediction, since the tables on the path cannot be read: %v", err)
 		}
 	}

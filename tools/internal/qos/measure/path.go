@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
-	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -25,8 +25,8 @@ type hop struct {
 type path []hop
 
 // trace reads the tables of each hop from a local port to a LID.
-func trace(ctx context.Context, h host.Host, device string, number ib.Port, lid ib.LID) (hops path, err error) {
-	port, err := umad.Open(h, umad.Config{Device: device, Port: number})
+func trace(ctx context.Context, env *cli.Env, device string, number ib.Port, lid ib.LID) (hops path, err error) {
+	port, err := umad.Open(env.Host, umad.Config{Device: device, Port: number})
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +35,7 @@ func trace(ctx context.Context, h host.Host, device string, number ib.Port, lid 
 	if err != nil {
 		return nil, err
 	}
-	links, err := inspect.Trace(ctx, port, local.LID, lid)
+	links, err := inspect.TraceWithNames(ctx, port, local.LID, lid, env.Names)
 	if err != nil {
 		return nil, err
 	}

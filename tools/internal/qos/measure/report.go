@@ -25,6 +25,7 @@ type report struct {
 	Seconds    float64 `json:"seconds"`
 	Gbps       float64 `json:"gbps"`
 	Flows      []flow  `json:"flows"`
+	cli.Traffic
 }
 
 // flow is the result for one SL. What could not be found out is null.
