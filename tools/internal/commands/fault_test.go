@@ -26,7 +26,7 @@ func TestCommandsUnderFaults(t *testing.T) {
 		{"qos check --sim --fault refuse-mads=switch0,attribute=VLArbitrationTable", 1, `FAIL  "switch0"`, "the check failed"},
 		{"export --once --fabric --sim --fault kill=1", 0, "rdma_up 1", ""},
 		{"fabtest msg_pingpong --sim -v -S 4k -I 20 --fault drop=0.05", 0, "4k ", ""},
-		{"fabtest msg_pingpong --sim --fault kill=1,after=1ms", 5, "", "diagnosis: host0"},
+		{"fabtest msg_pingpong --sim --fault kill=1,after=1ms", 104, "", "diagnosis: host0"},
 		{"stat --sim --fault remove-device=0", 0, "0 HCA found", ""},
 		{"stat --sim --fault drop", 0, "mlx5_0", `warning: --fault "drop" never struck`},
 		{"stat --sim --fault drop=2", 2, "", "not from 0 to 1"},

@@ -173,7 +173,7 @@ func TestDeadHostIsNoticedWithinTheTimeout(t *testing.T) {
 			server, client := newEnds(t, fabric, name, 1<<30)
 			simtest.Inject(t, fabric, sim.Kill(fabric.Host(0).Node()).After(200*time.Microsecond))
 			play(t, server, client)
-			if client.err == nil || client.took == 0 || client.took > client.options.Timeout {
+			if !errors.Is(client.err, syscall.ECONNRESET) || client.took == 0 || client.took > client.options.Timeout {
 				t.Errorf("%s: the client ended with %v after %v", name, client.err, client.took)
 			}
 		})

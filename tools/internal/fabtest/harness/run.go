@@ -8,6 +8,8 @@ import (
 	"io"
 	"syscall"
 	"time"
+
+	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
 func timeoutError(d time.Duration) error {
@@ -54,7 +56,11 @@ func (s *Session) Run(ctx context.Context, test Test, out io.Writer, report func
 	_ = s.send(message{Verdict: verdictOf(err)}) // if the peer has gone, supervise hears of it
 	close(finished)
 	// Nothing is closed until the peer has finished too: it may still need an acknowledgement sent again.
-	return cmp.Or(err, <-peer, t.cleanUp())
+	peerErr := <-peer
+	if errors.Is(peerErr, errPeerGone) && (errors.Is(err, uverbs.RetryExceeded) || errors.Is(err, uverbs.Flushed)) {
+		err = peerErr // a QP notices first, since the control connection tries to resume
+	}
+	return cmp.Or(err, peerErr, t.cleanUp())
 }
 
 // supervise serves the control connection during one test, and stops the test
