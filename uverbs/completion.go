@@ -94,7 +94,7 @@ func (qp *QP) Explain(c Completion) error {
 		e.Peer = Endpoint{LID: a.Address.LID, GID: a.Address.GID, QPN: a.PeerQPN}
 		e.Source = qp.source
 		if a.Timeout != 0 {
-			e.Budget = time.Duration(a.Retries+1) * a.Timeout.Duration()
+			e.Budget = a.retryTime()
 			if e.Source.Type != ib.GIDInfiniBand {
 				e.roceBudget = roceBudget(a.Timeout, a.Retries)
 			}

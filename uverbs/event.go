@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 	"syscall"
 
@@ -214,6 +213,11 @@ func (d *Device) dispatch(t EventType, element uint64) {
 	case t >= EventPortActive && t <= EventSMChange, t == EventClientReregister, t == EventGIDChange:
 		event.Port = ib.Port(element)
 		d.pkeys.forget()
+		if t == EventPortActive || t == EventPortError {
+			for _, qp := range allTagged[*QP](d) {
+				qp.portChanged(event.Port, t == EventPortActive)
+			}
+		}
 	case t > EventGIDChange: // of a later kernel, so its element may be a port and not a tag
 	default:
 		switch about := d.find(command.Tag(element)).(type) {
@@ -240,13 +244,20 @@ func (d *Device) find(tag command.Tag) resource {
 	return d.tagged[tag]
 }
 
-func (d *Device) failCQs(err error) {
+// allTagged returns the device's open QPs, CQs or SRQs.
+func allTagged[T resource](d *Device) (all []T) {
 	d.mu.Lock()
-	tagged := maps.Clone(d.tagged)
-	d.mu.Unlock()
-	for _, r := range tagged {
-		if cq, ok := r.(*CQ); ok {
-			cq.abort(err)
+	defer d.mu.Unlock()
+	for _, r := range d.tagged {
+		if wanted, ok := r.(T); ok {
+			all = append(all, wanted)
 		}
+	}
+	return all
+}
+
+func (d *Device) failCQs(err error) {
+	for _, cq := range allTagged[*CQ](d) {
+		cq.abort(err)
 	}
 }

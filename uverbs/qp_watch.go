@@ -3,10 +3,13 @@ package uverbs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 	"github.com/doorbell-rdma/doorbell/uverbs/work"
 )
 
@@ -16,12 +19,15 @@ type watch struct {
 	failure  error // the first
 	lostSend error // the first that may be of a send
 	notify   func(error)
+	portDown *time.Timer // runs while the QP's port is not active
 }
 
 // OnFailure has f called once, on a new goroutine, when the QP fails: at a fatal
 // event of the QP, its CQs or its device, at its first failed completion that anyone
-// polls, or when [QP.Query] finds it failed. Call it before the first post, and again
-// after Reset. From then on, polls of the QP's CQs take a lock.
+// polls, or when [QP.Query] finds it failed. An RC QP also counts as failed, with
+// ENETDOWN, once its port has been down for five seconds and for longer than its
+// retries would last. Call it before the first post, and again after Reset. From
+// then on, polls of the QP's CQs take a lock.
 func (qp *QP) OnFailure(f func(error)) {
 	qp.watchCQs()
 	qp.watch.mu.Lock()
@@ -73,7 +79,43 @@ func (w *watch) clear() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.failure, w.lostSend, w.notify = nil, nil, nil
+	w.stopTimer()
 }
+
+func (w *watch) stopTimer() {
+	if w.portDown != nil {
+		w.portDown.Stop()
+		w.portDown = nil
+	}
+}
+
+// portPatience lets an idle QP outlast a link that flaps.
+const portPatience = 5 * time.Second
+
+// portChanged lets a watched QP notice a dead link although it sends nothing.
+func (qp *QP) portChanged(port ib.Port, active bool) {
+	qp.mu.Lock()
+	attrs := qp.attrs
+	qp.mu.Unlock()
+	w := &qp.watch
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case attrs.Port != port:
+	case active:
+		w.stopTimer()
+	case w.notify != nil && w.portDown == nil && attrs.Timeout != 0: // with no timeout, a send would wait for ever too
+		patience := max(portPatience, attrs.retryTime())
+		w.portDown = time.AfterFunc(patience, func() {
+			w.failed(false, func() error {
+				return fmt.Errorf("%s: port %d has been down for %v: %w", qp.label(), port, patience.Round(time.Second), syscall.ENETDOWN)
+			})
+		})
+	}
+}
+
+// retryTime returns how long a QP tries, at least, before RetryExceeded.
+func (a *QPAttrs) retryTime() time.Duration { return time.Duration(a.Retries+1) * a.Timeout.Duration() }
 
 // probeID marks the empty write that AwaitSends posts.
 const probeID = 0xd00b_e115_e771_ed00

@@ -134,13 +134,13 @@ func (c *Conn) CQ() *uverbs.CQ {
 	return c.own.cq
 }
 
-// Done is closed when the connection has ended. A peer that vanishes without a
-// word does not end it: only a send finds that out.
+// Done is closed when the connection has ended. An idle connection ends once its
+// own port has been down for five seconds, but only a send finds a peer that has vanished.
 func (c *Conn) Done() <-chan struct{} { return c.alive.Done() }
 
 // Err returns nil until Done is closed, and then the cause: [ErrDisconnected],
 // the error of the request or the event with which this end's QP failed,
-// [uverbs.ErrDeviceFailed], or [net.ErrClosed].
+// ENETDOWN, [uverbs.ErrDeviceFailed], or [net.ErrClosed].
 func (c *Conn) Err() error { return context.Cause(c.alive) }
 
 // disconnectPatience lets the kernel repeat a lost request once. It goes on repeating until Close.

@@ -3,6 +3,7 @@ package cm_test
 import (
 	"context"
 	"errors"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -86,6 +87,23 @@ func TestDeadLinkEndsAConnInSeconds(t *testing.T) {
 		check(t, client.QP().SendInline(1, uverbs.Unsignaled, []byte("nobody polls")))
 		wantError(t, awaitDone(t, client, 2*time.Second), uverbs.RetryExceeded)
 		wantError(t, awaitDone(t, server, 7*time.Second), cm.ErrDisconnected)
+	})
+}
+
+func TestIdleConnNoticesItsDeadLink(t *testing.T) {
+	onEach(t, fabrics[:2], func(t *testing.T, f *sim.Fabric, r rig) {
+		client, server := r.conns(t, cm.Config{}, cm.Config{})
+		patient, _ := r.conns(t, cm.Config{Timeout: 2 * time.Second}, cm.Config{})
+		must(f.Inject(cutHost(f, 1).For(4 * time.Second)))
+		time.Sleep(time.Minute)
+		check(t, client.Err())
+
+		must(f.Inject(cutHost(f, 1).For(10 * time.Second)))
+		_, err := lastWords(within(t, 6*time.Second), client)
+		wantError(t, err, syscall.ENETDOWN, "port 1 has been down for 5s")
+		wantError(t, awaitDone(t, server, 15*time.Second), cm.ErrDisconnected)
+		time.Sleep(time.Minute)
+		check(t, patient.Err())
 	})
 }
 
