@@ -143,7 +143,14 @@ func (c *checker) additions() {
 	if links != nil {
 		c.report(Info, "new-link", ends(links...), "The plan lacks %s: %s. %s", count(len(links), "link"), list(links, link), cure)
 	}
-	replaced := c.wholeNodes(func(n *topo.Node) bool { return c.plan.inPlan[n] != nil && c.plan.inPlan[n].GUID != n.GUID })
+	replaced := c.wholeNodes(func(n *topo.Node) bool {
+		for at := range n.Linked() {
+			if planned := c.plan.planned(at); planned != nil && planned.GUID == at.GUID {
+				return false
+			}
+		}
+		return c.plan.inPlan[n] != nil && c.plan.inPlan[n].GUID != n.GUID
+	})
 	if replaced != nil {
 		c.report(Info, "new-node", replaced, "The plan has another GUID for %s. %s", list(replaced, name), cure)
 	}

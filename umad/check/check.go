@@ -21,10 +21,11 @@ type checker struct {
 	plan     *comparison // nil without a plan
 	findings []Finding
 
-	explained map[*topo.Port]bool // a finding says why the port carries no traffic, or the wrong one
-	slow      map[*topo.Port]bool
-	unsettled bool // a link between switches flapped, so the tables may have been read in mid-change
-	confused  bool // two switches share a GUID, so the graph itself is in doubt
+	explained    map[*topo.Port]bool // a finding says why the port carries no traffic, or the wrong one
+	slow         map[*topo.Port]bool
+	pastBadCable map[*topo.Node]bool // requests to the node may have been damaged on the way
+	unsettled    bool                // a link between switches flapped, so the tables may have been read in mid-change
+	confused     bool                // two switches share a GUID, so the graph itself is in doubt
 }
 
 // Fabric returns what is wrong with a subnet, worst first. plan may be nil, an
@@ -37,6 +38,7 @@ func Fabric(s, plan *snapshot.Snapshot) []Finding {
 			"The local port, %v, is %v, so nothing else can be checked. Check its cable and the switch's power.", s.Local, s.Ports[s.Local].Info.PhysState)
 		return c.findings
 	}
+	c.pastBadCable = c.nodesPastBadCables()
 	if plan != nil {
 		c.plan = compare(s, plan)
 	}

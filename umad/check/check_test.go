@@ -88,6 +88,15 @@ func TestOneCauseGivesOneFinding(t *testing.T) {
 	}
 }
 
+func TestABadCableIsNotBlamedOnTheNodesBehindIt(t *testing.T) {
+	g := generate("fattree:4")
+	lossy := sim.Corrupt(sim.Packets{Link: portAt(g, "edge-1-0:3")}).Rate(0.3)
+	findings := check.Fabric(take(t, sim.Config{Topology: g}, lossy), planOf(g))
+	if expect(t, findings, `error: link-errors: ..."edge-1-0" port 3`); !strings.Contains(show(findings), "info: silent-node") {
+		t.Errorf("no request was lost:\n%s", show(findings))
+	}
+}
+
 func TestWithoutAPlan(t *testing.T) {
 	g := generate("fattree:4")
 	kill := sim.Kill(portAt(g, "core-1:0").Node)
@@ -106,7 +115,11 @@ func TestPlans(t *testing.T) {
 		t.Error(got)
 	}
 	plan := generate("star:3")
-	plan.Nodes[1].GUID++
+	plan.Nodes[1].GUID += 0x100
+	if got := notes(plan); strings.Contains(got, "host1") { // its port's GUID shows that it is the same
+		t.Error(got)
+	}
+	plan.Nodes[1].Ports[1].GUID += 0x100
 	if got := notes(plan); !strings.Contains(got, `another GUID for "host1"`) || strings.Contains(got, "error") {
 		t.Error(got)
 	}

@@ -19,6 +19,12 @@ type comparison struct {
 func compare(found, plan *snapshot.Snapshot) *comparison {
 	p := &comparison{plan, map[*topo.Node]*topo.Node{}, map[*topo.Node]*topo.Node{}}
 	pairBy(p, found.Graph, func(n *topo.Node) ib.GUID { return n.GUID })
+	pairBy(p, found.Graph, func(n *topo.Node) ib.GUID { // iblinkinfo knows only the GUIDs of an adapter's ports
+		for at := range n.Linked() {
+			return at.GUID
+		}
+		return n.GUID
+	})
 	pairBy(p, found.Graph, func(n *topo.Node) string { return n.Description })
 	return p
 }

@@ -49,10 +49,33 @@ func symbolErrorsAllowed(p *topo.Port, d time.Duration) float64 {
 	return allowedBitErrorRate * rateOf(p).Gbps() * 1e9 * d.Seconds()
 }
 
+func (c *checker) damagesPackets(at *topo.Port) bool {
+	return c.moved(at, inspect.RcvErrors)|c.moved(at.Peer, inspect.RcvErrors) != 0
+}
+
+// nodesPastBadCables marks each node to which a shortest way from the local port
+// crosses a link that damages packets.
+func (c *checker) nodesPastBadCables() map[*topo.Node]bool {
+	past, hops := map[*topo.Node]bool{}, map[*topo.Node]int{c.Local.Node: 1}
+	for queue := []*topo.Node{c.Local.Node}; len(queue) > 0; queue = queue[1:] {
+		n := queue[0]
+		for p := range n.Linked() {
+			next := p.Peer.Node
+			if hops[next] == 0 {
+				hops[next], queue = hops[n]+1, append(queue, next)
+			}
+			if hops[next] > hops[n] && (past[n] || c.damagesPackets(p)) {
+				past[next] = true
+			}
+		}
+	}
+	return past
+}
+
 // linkErrors judges by rate. A total may be years old.
 func (c *checker) linkErrors() {
 	for _, at := range c.cables() {
-		if !c.explained[at] && !c.errorsGrow(at, c.recent, "during the check") && c.plan != nil {
+		if (!c.explained[at] || c.damagesPackets(at) && !c.flapped(at)) && !c.errorsGrow(at, c.recent, "during the check") && c.plan != nil {
 			c.errorsGrow(at, c.sincePlan, "since the plan was saved")
 		}
 	}
@@ -149,7 +172,7 @@ func (c *checker) waiting(at *topo.Port) float64 {
 	if d == 0 {
 		return 0
 	}
-	return min(float64(moved.Values[inspect.XmitWait].N)*c.Ports[at].Tick.Seconds()/d.Seconds(), 1)
+	return min(float64(moved.Values[inspect.XmitWait].N)*c.Ports[at].Tick/float64(d.Nanoseconds()), 1)
 }
 
 // congestion follows the waiting downstream. A switch that waits makes those before
@@ -204,7 +227,7 @@ func (c *checker) unreadCounters() {
 		}
 		seen[at.Node] = true
 		routed := c.routes.Trace(c.Local, at) == snapshot.Reached && c.routes.Trace(at, c.Local) == snapshot.Reached
-		if c.unsettled || c.confused || c.explained[c.Local] || broken && !routed {
+		if c.unsettled || c.confused || c.explained[c.Local] || c.pastBadCable[at.Node] || broken && !routed {
 			cutOff = append(cutOff, &at.Node.Ports[0])
 			continue
 		}

@@ -55,13 +55,16 @@ func (c *checker) behind(at *topo.Port) Port {
 }
 
 func (c *checker) silentNodes() {
-	const cure = "Check the M_Key; if that is right, its firmware hangs, so restart the node."
+	const cure = "Check the M_Key and the cables on the way; if those are right, restart the node."
 	for _, flaws := range groupBy(c.flawsOf(topo.LeftOut), func(f topo.Flaw) ib.GUID { return c.behind(f.Port).GUID }) {
 		before, who := portsOf(flaws), "The node"
 		if far := c.behind(before[0]); far.GUID != 0 {
 			who = Port{far.Description, far.GUID, 0}.String()
 		}
 		f := c.report(Error, "silent-node", nil, "%s behind %s has a link, but gives no usable answer (%s). %s", who, list(before, name), flaws[0].Reason, cure)
+		if !slices.ContainsFunc(before, func(p *topo.Port) bool { return !c.pastBadCable[p.Node] && !c.damagesPackets(p) }) {
+			f.blameCable()
+		}
 		for _, p := range before {
 			f.Ports = append(f.Ports, portOf(p))
 			if far := c.behind(p); far.GUID != 0 {
@@ -72,13 +75,20 @@ func (c *checker) silentNodes() {
 	}
 	for _, flaw := range c.flawsOf(topo.Unread) {
 		n := flaw.Port.Node
-		c.report(Error, "silent-node", []*topo.Port{&n.Ports[0]}, "%v failed a request, so not all of it was checked (%s). %s", n, flaw.Reason, cure)
+		f := c.report(Error, "silent-node", []*topo.Port{&n.Ports[0]}, "%v failed a request, so not all of it was checked (%s). %s", n, flaw.Reason, cure)
+		if c.pastBadCable[n] {
+			f.blameCable()
+		}
 		for i := range n.Ports {
 			if p := &n.Ports[i]; !c.answered(p) || p == p.Addressed() {
 				c.explain(p)
 			}
 		}
 	}
+}
+
+func (f *Finding) blameCable() {
+	f.Severity, f.Message = Info, f.Message+" A link on the way damages packets, so mend that first."
 }
 
 func (c *checker) lids() {
@@ -156,8 +166,8 @@ func (c *checker) firmware() {
 // descriptions gives only a note, since adapters and unmanaged switches leave the factory with one name.
 func (c *checker) descriptions() {
 	var repeated, examples []*topo.Port
-	all := c.wholeNodes(func(n *topo.Node) bool { return strings.TrimSpace(n.Description) != "" })
-	for _, group := range groupBy(all, func(p *topo.Port) string { return p.Node.Description }) {
+	all := c.wholeNodes(func(n *topo.Node) bool { return strings.TrimSpace(n.Name()) != "" })
+	for _, group := range groupBy(all, func(p *topo.Port) string { return p.Node.Name() }) {
 		if len(group) > 1 {
 			repeated, examples = append(repeated, group...), append(examples, group[0])
 		}

@@ -63,13 +63,16 @@ func (c *checker) measured(at *topo.Port) bool {
 	return p != nil && p.Counters != nil && p.Earlier != nil && p.Counters.Err == nil && p.Earlier.Err == nil
 }
 
+func (c *checker) flapped(at *topo.Port) bool {
+	return c.moved(at, inspect.LinkDowned)|c.moved(at.Peer, inspect.LinkDowned) != 0
+}
+
 func (c *checker) flappingLinks() {
 	const cure = "Unless a node was restarting, reseat the cable, and replace it if that does not help."
-	flapped := func(p *topo.Port) bool { return c.moved(p, inspect.LinkDowned) > 0 }
 	times := func(p *topo.Port) string {
 		return count(int(max(c.moved(p, inspect.LinkDowned), c.moved(p.Peer, inspect.LinkDowned))), "time")
 	}
-	for _, group := range c.badLinks(flapped, c.measured) {
+	for _, group := range c.badLinks(c.flapped, c.measured) {
 		p := group[0]
 		if len(group) == 1 {
 			c.report(Error, "flapping-link", ends(p), "The link %s went down %s during the check. %s", link(p), times(p), cure)
@@ -84,7 +87,7 @@ func (c *checker) flappingLinks() {
 	// A link that was down when the fabric was walked shows as ports with no peer.
 	var loose []*topo.Port
 	for at := range c.All() {
-		if at.Peer == nil && flapped(at) {
+		if at.Peer == nil && c.flapped(at) {
 			loose = append(loose, at)
 		}
 	}

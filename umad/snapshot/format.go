@@ -48,7 +48,7 @@ type filePort struct {
 	SMInfo    []byte        `json:"sm_info,omitzero"`
 	Counters  *fileReading  `json:"counters,omitzero"`
 	Earlier   *fileReading  `json:"earlier,omitzero"`
-	Tick      time.Duration `json:"tick_ns,omitzero"`
+	Tick      float64       `json:"tick_ns,omitzero"`
 	Behind    *FarEnd       `json:"behind,omitzero"`
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
@@ -77,8 +76,9 @@ func (r *reader) readTicks(ctx context.Context) error {
 		}
 		control := &mad.PortSamplesControl{PortSelect: at.Number}
 		r.batch.Get(umad.Target{LID: at.Addressed().LID}, control, 0, func(err error) {
+			p.Tick = bitsInSymbol / at.Speed.Gbps()
 			if err == nil {
-				p.Tick = max(time.Duration((float64(control.Tick)+1)*bitsInSymbol/at.Speed.Gbps()+0.5), 1)
+				p.Tick *= float64(control.Tick) + 1
 			}
 		})
 	}

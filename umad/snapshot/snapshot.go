@@ -76,8 +76,9 @@ type Port struct {
 	// Counters is the latest reading and Earlier the one before it. Each is nil
 	// until it has been tried, and has Err if it failed.
 	Counters, Earlier *inspect.Reading
-	// Tick is the unit of XmitWait. It is read only where that counter moved.
-	Tick time.Duration
+	// Tick is the unit of XmitWait in nanoseconds. It is read only where that counter
+	// moved. If the port does not tell, it is the shortest that the link can have.
+	Tick float64
 
 	// Behind names a far end that is not in the graph as this port's peer. It comes
 	// from the SA if that end was silent, or from a second try if the link flapped.

@@ -91,10 +91,14 @@ func writeWhole(flag, name string, write func(io.Writer) error) error {
 		target = name
 	}
 	written := fmt.Sprintf("%s.%d.part", target, os.Getpid())
-	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() { // a pipe or a device
-		target, written = name, name
+	permissions := os.FileMode(0o666)
+	if info, err := os.Stat(name); err == nil {
+		permissions = info.Mode().Perm()
+		if !info.Mode().IsRegular() { // a pipe or a device
+			target, written = name, name
+		}
 	}
-	file, err := os.Create(written)
+	file, err := os.OpenFile(written, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, permissions)
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", flag, name, errors.Unwrap(err))
 	}
