@@ -16,9 +16,18 @@ type Frame struct {
 	Length int // on the wire, if a capture kept less than that
 }
 
-// Decode cuts the frame into layers, which share its bytes.
+// Decode cuts the frame into layers, which share its bytes. A mirrored frame
+// begins with a [Tunnel].
 func (f Frame) Decode() gopacket.Packet {
-	p := gopacket.NewPacket(f.Data, f.First, gopacket.NoCopy)
+	s := scan(f)
+	var first gopacket.Decoder = f.First
+	if s.tunnel.kind != "" {
+		first = s.tunnel
+	}
+	p := gopacket.NewPacket(f.Data, first, gopacket.NoCopy)
+	if p.Layer(LayerTypeBTH) == nil { // gopacket takes some whole frames of other protocols for cut ones
+		p.Metadata().Truncated = s.Cut || s.end > len(f.Data) || s.Control == nil && f.Length > len(f.Data)
+	}
 	p.Metadata().CaptureInfo = gopacket.CaptureInfo{Timestamp: f.Time, CaptureLength: len(f.Data), Length: f.wireLength()}
 	return p
 }

@@ -11,6 +11,12 @@ const (
 	RoCEv1EtherType layers.EthernetType = 0x8915
 )
 
+// MACControlEtherType is that of a [MACControl] frame.
+const MACControlEtherType layers.EthernetType = 0x8808
+
+// oldQinQEtherType is the outer VLAN tag of switches that predate IEEE 802.1ad.
+const oldQinQEtherType layers.EthernetType = 0x9100
+
 // The layer types. gopacket leaves the numbers from 2000 to other packages.
 var (
 	LayerTypeLRH          = register(4791, "LRH", decodeLRH)
@@ -25,6 +31,8 @@ var (
 	LayerTypeImmDt        = register(4800, "ImmDt", decodeAlone[ImmDt])
 	LayerTypeIETH         = register(4801, "IETH", decodeAlone[IETH])
 	LayerTypeMAD          = register(4802, "MAD", decodeMAD)
+	LayerTypeMACControl   = register(4803, "MACControl", decodeMACControl)
+	LayerTypeTunnel       = register(4804, "Tunnel", gopacket.DecodePayload.Decode) // only [Frame.Decode] makes one
 )
 
 func register(number int, name string, decode gopacket.DecodeFunc) gopacket.LayerType {
@@ -34,6 +42,8 @@ func register(number int, name string, decode gopacket.DecodeFunc) gopacket.Laye
 func init() {
 	layers.RegisterUDPPortLayerType(RoCEv2Port, LayerTypeBTH)
 	layers.EthernetTypeMetadata[RoCEv1EtherType] = layers.EnumMetadata{DecodeWith: LayerTypeGRH, Name: "RoCE", LayerType: LayerTypeGRH}
+	layers.EthernetTypeMetadata[MACControlEtherType] = layers.EnumMetadata{DecodeWith: LayerTypeMACControl, Name: "MACControl", LayerType: LayerTypeMACControl}
+	layers.EthernetTypeMetadata[oldQinQEtherType] = layers.EthernetTypeMetadata[layers.EthernetTypeQinQ]
 }
 
 // decodeAlone decodes an extension header with no BTH to say what follows it.

@@ -20,6 +20,8 @@ const (
 // CNP is RoCE v2's congestion notification, which is an opcode by itself.
 const CNP Opcode = 0x81
 
+const infiniBandCNP Opcode = 0x80 // IB_OPCODE_CNP in Linux
+
 // The operations.
 const (
 	SendFirst          = Opcode(wire.SendFirst)
@@ -47,9 +49,9 @@ const (
 	SendOnlyInvalidate = Opcode(wire.SendOnlyInvalidate)
 )
 
-var transportNames = map[Opcode]string{RC: "RC", UC: "UC", UD: "UD", XRC: "XRC"}
+var transportNames = [256]string{RC: "RC", UC: "UC", UD: "UD", XRC: "XRC"}
 
-var operationNames = map[Opcode]string{
+var operationNames = [256]string{
 	SendFirst: "SEND First", SendMiddle: "SEND Middle", SendLast: "SEND Last", SendOnly: "SEND Only",
 	SendLastImmediate: "SEND Last with Immediate", SendOnlyImmediate: "SEND Only with Immediate",
 	SendLastInvalidate: "SEND Last with Invalidate", SendOnlyInvalidate: "SEND Only with Invalidate",
@@ -67,27 +69,52 @@ func (o Opcode) Transport() Opcode { return Opcode(wire.Opcode(o).Transport()) }
 // Operation returns o without its transport.
 func (o Opcode) Operation() Opcode { return Opcode(wire.Opcode(o).Operation()) }
 
-func (o Opcode) known() bool {
+// Known reports whether o is one of the operations above, of one of the transports.
+func (o Opcode) Known() bool {
 	return transportNames[o.Transport()] != "" && operationNames[o.Operation()] != ""
 }
 
 func (o Opcode) String() string {
 	switch {
-	case o == CNP:
+	case o.IsCNP():
 		return "CNP"
-	case !o.known():
+	case !o.Known():
 		return fmt.Sprintf("opcode 0x%02x", uint8(o))
 	}
 	return transportNames[o.Transport()] + " " + operationNames[o.Operation()]
 }
 
+// IsResponse reports whether o goes from the responder to the requester.
+func (o Opcode) IsResponse() bool { return o.Known() && wire.Opcode(o).Has(wire.Response) }
+
+// IsCNP reports whether o is a congestion notification, of RoCE v2 or of InfiniBand.
+func (o Opcode) IsCNP() bool { return o == CNP || o == infiniBandCNP }
+
+func (o Opcode) hasXRCETH() bool { return o.Known() && o.Transport() == XRC && !o.IsResponse() }
+
+// extensionSize returns the bytes of extension headers that follow the BTH.
+func (o Opcode) extensionSize() int {
+	switch {
+	case !o.Known():
+		return 0
+	case o.hasXRCETH():
+		return new(XRCETH).size() + wire.Opcode(o).ExtensionSize()
+	}
+	return wire.Opcode(o).ExtensionSize()
+}
+
+// payloadSize returns the payload of a packet with this many bytes from its BTH through its ICRC.
+func (o Opcode) payloadSize(length int, pad uint8) int {
+	return length - bthSize - o.extensionSize() - int(pad) - icrcSize
+}
+
 // extensions returns the empty headers that follow a BTH with this opcode.
 func (o Opcode) extensions() []header {
-	if !o.known() {
+	if !o.Known() {
 		return nil
 	}
 	var all []header
-	if o.Transport() == XRC && !wire.Opcode(o).Has(wire.Response) {
+	if o.hasXRCETH() {
 		all = append(all, new(XRCETH))
 	}
 	for _, extension := range extensionOrder {

@@ -96,10 +96,7 @@ func unwrap(link layers.LinkType, data []byte, info gopacket.CaptureInfo) (Frame
 	case layers.LinkTypeEthernet:
 		f.First = layers.LayerTypeEthernet
 	case layers.LinkTypeRaw, layers.LinkTypeIPv4, layers.LinkTypeIPv6:
-		f.First = layers.LayerTypeIPv4
-		if len(data) > 0 && data[0]>>4 == 6 {
-			f.First = layers.LayerTypeIPv6
-		}
+		f.First = firstOfIP(data)
 	case layers.LinkTypeLinuxSLL:
 		f.First = layers.LayerTypeLinuxSLL
 	case linkTypeLinuxSLL2:

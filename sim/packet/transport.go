@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/google/gopacket"
+	"github.com/google/gopacket/layers"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -64,12 +65,16 @@ func (h *BTH) SerializeTo(b gopacket.SerializeBuffer, opts gopacket.SerializeOpt
 }
 
 func decodeBTH(data []byte, p gopacket.PacketBuilder) error {
+	outer, known := p.(gopacket.Packet)
+	if known && toOtherPort(outer) { // gopacket also goes by UDP's source port
+		return gopacket.DecodePayload.Decode(data, p)
+	}
 	h := &BTH{}
 	if err := read(h, data, p); err != nil {
 		return err
 	}
 	// A packet that was cut short has lost its pad and ICRC.
-	if whole, ok := p.(gopacket.Packet); !ok || !whole.Metadata().Truncated {
+	if !known || !outer.Metadata().Truncated {
 		trailer := int(h.Pad) + icrcSize
 		if len(h.payload) < trailer {
 			p.SetTruncated()
@@ -90,6 +95,11 @@ func decodeBTH(data []byte, p gopacket.PacketBuilder) error {
 		return p.NextDecoder(gopacket.DecodeFunc(decodeMAD))
 	}
 	return p.NextDecoder(gopacket.DecodePayload)
+}
+
+func toOtherPort(p gopacket.Packet) bool {
+	udp, ok := p.TransportLayer().(*layers.UDP)
+	return ok && udp.DstPort != RoCEv2Port
 }
 
 // MAD is a management datagram, the payload of QPs 0 and 1. Package umad/mad

@@ -277,7 +277,8 @@ func TestCapture(t *testing.T) {
 	for frame := range packet.Read(bytes.NewReader(file)) {
 		run(t, hex.Dump(frame.Data)).Prints("Assumed to be a packet", frame.String()+"\n")
 		run(t, hex.Dump(frame.Data[14:])).Prints(frame.String() + "\n")
-		run(t, hex.Dump(frame.Data[:64]), "packet").Fails(1, "line 4", "ends inside a packet")
+		run(t, hex.Dump(frame.Data[:64])).Prints(frame.String() + ", cut short\n")
+		run(t, hex.Dump(frame.Data[:48]), "packet").Fails(1, "line 3", "ends inside a packet")
 		frame.Data[60] ^= 1
 		run(t, hex.Dump(frame.Data)).Prints("bad CRC")
 		break

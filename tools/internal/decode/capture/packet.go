@@ -40,9 +40,15 @@ func List(file io.Reader, kind record.Kind, verbose bool, out *record.Printer) e
 // decodeBytes finds the header with which b is an RDMA packet, or returns nil.
 func decodeBytes(b []byte) gopacket.Packet {
 	for _, first := range []gopacket.LayerType{layers.LayerTypeEthernet, layers.LayerTypeIPv4, layers.LayerTypeIPv6} {
-		if p := (packet.Frame{First: first, Data: b}).Decode(); p.Layer(packet.LayerTypeBTH) != nil {
+		p := packet.Frame{First: first, Data: b}.Decode()
+		udp, _ := p.TransportLayer().(*layers.UDP)
+		if udp != nil && udp.DstPort == packet.RoCEv2Port || p.Layer(packet.LayerTypeBTH) != nil || p.Layer(packet.LayerTypeMACControl) != nil {
 			return p
 		}
+	}
+	// "tcpdump -x" leaves out the link header, and so begins RoCE v1 at the GRH.
+	if p := (packet.Frame{First: packet.LayerTypeGRH, Data: b}).Decode(); p.Layer(packet.LayerTypeBTH) != nil && b[0]>>4 == 6 {
+		return p
 	}
 	// Almost anything reads as an LRH, so its length must agree.
 	p := packet.Frame{First: packet.LayerTypeLRH, Data: b}.Decode()
@@ -54,19 +60,22 @@ func decodeBytes(b []byte) gopacket.Packet {
 	return nil
 }
 
-// IsPacket reports whether b is an InfiniBand or RoCE packet.
+// IsPacket reports whether b is an InfiniBand or RoCE packet, or a pause frame.
 func IsPacket(b []byte) bool { return decodeBytes(b) != nil }
 
 // DecodeDump decodes a packet that was dumped as hex.
 func DecodeDump(dump hexdump.Dump) ([]record.Record, error) {
 	p := decodeBytes(dump.Bytes)
-	if p == nil {
+	recognized := p != nil
+	if !recognized {
 		p = packet.Frame{First: packet.LayerTypeLRH, Data: dump.Bytes}.Decode()
 	}
+	hasBTH := p.Layer(packet.LayerTypeBTH) != nil
+	hasHeaders := recognized && hasBTH && p.ErrorLayer() == nil // enough, since a capture may have kept no more
 	switch {
-	case p.Metadata().Truncated:
+	case p.Metadata().Truncated && !hasHeaders:
 		return nil, hexdump.Refuse(dump.LastLine, "the dump ends inside a packet that begins with %v, after %d bytes", p.Layers()[0].LayerType(), len(dump.Bytes))
-	case p.Layer(packet.LayerTypeBTH) == nil || p.ErrorLayer() != nil:
+	case !hasBTH && p.Layer(packet.LayerTypeMACControl) == nil || p.ErrorLayer() != nil:
 		return nil, hexdump.Refuse(dump.Line, "these %d bytes are no InfiniBand or RoCE packet", len(dump.Bytes))
 	}
 	r := packetRecord(p, true)
@@ -143,6 +152,8 @@ func layerFields(layer gopacket.Layer) []packet.Field {
 			f("PayloadLength", 32, 16, h.Length), f("HopLimit", 56, 8, h.HopLimit), f("Source", 64, 128, h.SrcIP), f("Destination", 192, 128, h.DstIP)}
 	case *layers.UDP:
 		return []packet.Field{f("SourcePort", 0, 16, uint16(h.SrcPort)), f("DestinationPort", 16, 16, uint16(h.DstPort))}
+	case *packet.Tunnel:
+		return []packet.Field{f("Headers", 0, 8*len(h.LayerContents()), fmt.Sprintf("%s from %v", h.Kind, h.From))}
 	case *gopacket.Payload:
 		return []packet.Field{f("Data", 0, 8*len(*h), fmt.Sprintf("%d bytes", len(*h)))}
 	}
