@@ -8,9 +8,7 @@ package trace
 
 import (
 	"fmt"
-	"io"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/mlx"
@@ -32,6 +30,16 @@ const (
 )
 
 var kindNames = map[string]Kinds{"ioctl": Ioctl, "wqe": WQE, "cqe": CQE, "mad": MAD, "all": All}
+
+// name returns that of a single kind.
+func (k Kinds) name() string {
+	for name, kind := range kindNames {
+		if kind == k {
+			return name
+		}
+	}
+	return ""
+}
 
 // ParseKinds reads a list such as "wqe,cqe", or "all".
 func ParseKinds(list string) (Kinds, error) {
@@ -62,17 +70,18 @@ type Event struct {
 }
 
 // String describes the event in one line, without its time.
-func (e Event) String() string {
-	var what fmt.Stringer = e.Queue
+func (e Event) String() string { return fmt.Sprintf("%s %s %v", e.Host, e.Node, e.what()) }
+
+func (e Event) what() fmt.Stringer {
 	switch {
 	case e.described != nil:
-		what = e.described
+		return e.described
 	case e.Kind == Ioctl:
-		what = e.Call
+		return e.Call
 	case e.Kind == MAD:
-		what = e.Datagram
+		return e.Datagram
 	}
-	return fmt.Sprintf("%s %s %v", e.Host, e.Node, what)
+	return e.Queue
 }
 
 // Call is a command to the kernel, and its outcome.
@@ -124,16 +133,4 @@ func (d Datagram) String() string {
 		text += " -> error: " + d.Err.Error()
 	}
 	return text
-}
-
-// Print returns a watcher that writes each event as a line, after the seconds
-// since now. Several hosts may share it.
-func Print(w io.Writer) func(Event) {
-	var mu sync.Mutex
-	start := time.Now()
-	return func(e Event) {
-		mu.Lock()
-		defer mu.Unlock()
-		fmt.Fprintf(w, "%.9f %v\n", e.Time.Sub(start).Seconds(), e)
-	}
 }

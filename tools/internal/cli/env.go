@@ -36,6 +36,7 @@ type Env struct {
 	// These are for a tool with [Tool.ManyHosts], which does its own tracing.
 	Hosts []*sim.Host // nil without --host
 	Trace trace.Kinds
+	Watch func(trace.Event) // writes the events of those kinds as the flags ask
 
 	diagnosis []string // of a failure on the simulator
 }

@@ -84,7 +84,7 @@ func (f *sharedFlags) placeHosts(env *Env) error {
 	if err != nil {
 		return err
 	}
-	traced := f.tracer(env)
+	traced := f.trace.wrapper(env)
 	if f.uses != TwoHosts {
 		env.Host = traced(cmp.Or(host, env.Fabric.Hosts()[0]))
 		return nil
@@ -102,7 +102,7 @@ func (f *sharedFlags) placeHosts(env *Env) error {
 }
 
 func (f *sharedFlags) listHosts(env *Env) error {
-	env.Trace = f.kinds
+	env.Trace, env.Watch = f.trace.kinds, f.trace.watcher(env.Stderr)
 	for name := range strings.FieldsFuncSeq(f.host, func(r rune) bool { return r == ',' }) {
 		h, err := findHost(env.Fabric, "host", cmp.Or(strings.TrimSpace(name), name))
 		if err != nil {

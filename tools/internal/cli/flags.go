@@ -10,14 +10,12 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/faultflag"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
-	"github.com/doorbell-rdma/doorbell/umad/trace"
-	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
 const defaultTopology = "pair"
 
 // sharedSwitches are the shared flags that take no value.
-var sharedSwitches = []string{"sim", "no-sm", "json"}
+var sharedSwitches = []string{"sim", "no-sm", "json", "trace-failures"}
 
 // sharedFlags are the flags that mean the same on every command.
 type sharedFlags struct {
@@ -39,8 +37,7 @@ type sharedFlags struct {
 	capture    string
 	faultTexts []string
 	faults     []faultflag.Flag
-	trace      string
-	kinds      trace.Kinds
+	trace      traceFlags
 	json       bool
 	virtual    bool // the fabric keeps virtual time
 }
@@ -65,7 +62,7 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	if tool.Uses > Simulator {
 		return f
 	}
-	set.StringVar(&f.trace, "trace", "", "show the driver's work on stderr; `KINDS` is all, or some of ioctl,wqe,cqe,mad")
+	f.trace.add(set)
 	set.BoolVar(&f.sim, "sim", false, "run on a simulated pair of hosts")
 	set.StringVar(&f.topology, "topology", "", "run on a simulated `FABRIC`: a file from ibnetdiscover or iblinkinfo, pair, star:N, fattree:K, rail:HxR, roce:N or roce:N+M")
 
@@ -94,7 +91,7 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 func (f *sharedFlags) simulated() bool { return f.sim || f.topology != "" || f.uses == Simulator }
 
 func (f *sharedFlags) check(all *pflag.FlagSet) error {
-	if err := RefuseEmpty(all, "topology", "sm-config", "partitions", "node-name-map", "capture", "trace"); err != nil {
+	if err := RefuseEmpty(all, "topology", "sm-config", "partitions", "node-name-map", "capture"); err != nil {
 		return err
 	}
 	if f.noSM && f.smConfig+f.partitions != "" {
@@ -103,12 +100,7 @@ func (f *sharedFlags) check(all *pflag.FlagSet) error {
 	if !all.Changed("tclass") {
 		f.traffic.Class = nil
 	}
-	var err error
-	if f.trace != "" {
-		if f.kinds, err = trace.ParseKinds(f.trace); err != nil {
-			return fmt.Errorf("--trace: %w", err)
-		}
-	}
+	err := f.trace.check(all)
 	f.simulator.VisitAll(func(flag *pflag.Flag) {
 		if flag.Changed && !f.simulated() && err == nil {
 			err = fmt.Errorf("--%s applies only to the simulator; add --sim or --topology", flag.Name)
@@ -134,15 +126,6 @@ func (f *sharedFlags) loadNames(env *Env) error {
 	}
 	env.Names = names
 	return nil
-}
-
-// tracer returns what puts a host under --trace. The trace's times count from this call.
-func (f *sharedFlags) tracer(env *Env) func(host.Host) host.Host {
-	if f.kinds == 0 {
-		return func(h host.Host) host.Host { return h }
-	}
-	watch := trace.Print(env.Stderr)
-	return func(h host.Host) host.Host { return trace.Wrap(h, f.kinds, watch) }
 }
 
 // RefuseEmpty fails if one of the flags was given an empty value. An unset shell

@@ -58,7 +58,7 @@ const linkAnnotation = "link"
 func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 	flags := addSharedFlags(cmd, tool)
 	cmd.Annotations = map[string]string{linkAnnotation: tool.Link}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if err := flags.check(cmd.Flags()); err != nil {
 			return err
 		}
@@ -70,7 +70,7 @@ func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 		call := cmd.Context().Value(invocationKey{}).(*invocation)
 		call.started = true
 		stderr := &screen{w: call.Stderr}
-		if flags.trace == "" {
+		if !flags.trace.onStderr() {
 			stderr.columns = columnsOf(call.Stderr)
 		}
 		defer stderr.draw("")
@@ -86,8 +86,14 @@ func Bind(cmd *cobra.Command, tool Tool) *cobra.Command {
 			return tool.Run(ctx, env, args)
 		}
 
+		closeTrace, err := flags.trace.open()
+		if err != nil {
+			return err
+		}
+		defer func() { err = closeTrace(err) }()
+
 		if !flags.simulated() {
-			env.Host = flags.tracer(env)(call.Local)
+			env.Host = flags.trace.wrapper(env)(call.Local)
 			return suggestSimulator(run(cmd.Context()), tool, env)
 		}
 		built := call.exitOnInterrupt(cmd)

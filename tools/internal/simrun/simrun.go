@@ -17,7 +17,6 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/bridge"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/faultflag"
-	"github.com/doorbell-rdma/doorbell/umad/trace"
 )
 
 // Without --host, the login node shows the whole of a fabric up to this size.
@@ -103,7 +102,7 @@ func run(ctx context.Context, env *cli.Env, program *exec.Cmd, o options) error 
 	var traffic []string
 	config := bridge.Config{
 		Hosts: env.Hosts, Each: o.each, ShareNetwork: o.shareNetwork,
-		Signals: signals, Trace: env.Trace, Watch: trace.Print(env.Stderr),
+		Signals: signals, Trace: env.Trace, Watch: env.Watch,
 		Fault: func(text string) error { return inject(env.Fabric, text) },
 		Traffic: func(h *sim.Host, sent, received uint64) {
 			traffic = append(traffic, fmt.Sprintf("%s: sent %d bytes, received %d bytes", h.Name(), sent, received))
