@@ -202,7 +202,7 @@ func (s *scanner) lrh() gopacket.LayerType {
 
 func (s *scanner) transport() {
 	const fecn, low24 = 0x80, 0xffffff
-	length := s.end-s.at
+	length := s.end - s.at
 	b := s.take(bthSize)
 	op := Opcode(b[0])
 	payload := op.payloadSize(length, b[1]>>4&3)
