@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/page"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -82,6 +81,7 @@ type overlay struct {
 
 // Draw draws a fabric. If plan is not nil, what the fabric lacks of it is drawn in outline.
 // marks has an entry for each item of the page, and the first that names a node gives its colour.
+// A mark that is only information shows when its item is chosen.
 func Draw(g, plan *topo.Graph, marks []Mark) (page.Figure, error) {
 	m := newModel(g, plan)
 	l := m.layOut()
@@ -104,21 +104,12 @@ func Draw(g, plan *topo.Graph, marks []Mark) (page.Figure, error) {
 }
 
 func (n *node) shape() shape {
-	const letterWidth = 6.3
-	s := shape{box: n.box, Class: "adapter", Title: fmt.Sprint(n.name(), " · ", n.GUID)}
+	s := shape{box: n.box, Class: "adapter", Label: n.label, Title: fmt.Sprint(n.name(), " · ", n.GUID)}
 	if n.isSwitch() {
 		s.Class = "switch"
 	}
 	if n.missing {
 		s.Class += " missing"
-	}
-	// Names differ at their ends, so that is the part to keep.
-	name, room := []rune(cli.Safe(n.name())), int(float64(n.W-4)/letterWidth)
-	switch {
-	case len(name) <= room:
-		s.Label = string(name)
-	case n.W >= labelledCell/2:
-		s.Label = "…" + string(name[len(name)-room+1:])
 	}
 	return s
 }
@@ -169,12 +160,13 @@ func (m *model) overlay(v *view, item int, mark Mark, badges map[*node]int) over
 		if !named[n] {
 			fmt.Fprint(&nodes, n.index, " ")
 		}
-		if v.Nodes[n.index].Tone == "" {
-			v.Nodes[n.index].Tone = mark.Tone
-		}
 		at := end{n, place.Port}
 		listed[at], named[n] = true, true
 		i, linked := m.linkAt[at]
+		onlyWitness := linked && !n.missing && (m.links[i].a.node.missing || m.links[i].b.node.missing)
+		if v.Nodes[n.index].Tone == "" && mark.Tone != page.Info && !onlyWitness {
+			v.Nodes[n.index].Tone = mark.Tone
+		}
 		switch {
 		case !linked || !listed[m.links[i].a] || !listed[m.links[i].b]:
 		case m.links[i].rate == "":

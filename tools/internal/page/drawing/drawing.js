@@ -59,7 +59,8 @@
   document.addEventListener("choose", ({ detail: chosen }) => {
     about.hidden = true;
     document.getElementById("own-wires").removeAttribute("d");
-    marks.forEach((mark, i) => mark.classList.toggle("off", chosen === null ? !page.isShown(i) : i !== chosen));
+    const isOn = (mark, i) => (chosen === null ? page.isShown(i) && !mark.classList.contains("info") : i === chosen);
+    marks.forEach((mark, i) => mark.classList.toggle("off", !isOn(mark, i)));
     light(chosen === null ? matches : nodesOf(marks[chosen]));
   });
 

@@ -51,11 +51,13 @@ func (m *model) layOut() *layout {
 		if pods := m.pods(core); len(pods) > 1 {
 			l.addRows([]*card{newCard("Core", inTiers(core, top))})
 			var cards []*card
-			for i, pod := range pods {
-				cards = append(cards, newCard(fmt.Sprint("Pod ", i+1), pod))
+			for _, pod := range pods {
+				cards = append(cards, newCard(podTitle(pod), pod))
 			}
-			l.height += 40 // for the links between them
-			l.wrapped = l.addRows(cards) > 1
+			if l.wrapped = cardsPerRow(cards) < len(cards); !l.wrapped {
+				l.height += fullWidth / 10 // for the links to the core
+			}
+			l.addRows(cards)
 		}
 	}
 	if l.cards == nil && top > 0 {
@@ -65,6 +67,16 @@ func (m *model) layOut() *layout {
 		l.addRows([]*card{newCard("With no switch", loose)})
 	}
 	return l
+}
+
+// podTitle says how the names of a pod's leaves start, if that is short.
+func podTitle(pod []*node) string {
+	const longest = 12
+	leaves := slices.DeleteFunc(slices.Clone(pod), func(n *node) bool { return n.tier > 1 })
+	if start := sharedStart(leaves); start != "" && len(start) <= longest {
+		return "Pod of " + start + "*"
+	}
+	return "Pod"
 }
 
 func newCard(title string, nodes []*node) *card {
@@ -78,11 +90,10 @@ func newCard(title string, nodes []*node) *card {
 	}
 	c.tiers = slices.DeleteFunc(c.tiers, func(tier []*node) bool { return tier == nil })
 	slices.Reverse(c.tiers)
-	if len(nodes) > 1 && nodes[0].isSwitch() {
-		c.Caption += fmt.Sprintf(" · %d switches", len(nodes))
-	}
-	if adapters > 1 {
+	if adapters > len(nodes) {
 		c.Caption += fmt.Sprintf(" · %d adapters", adapters)
+	} else if len(nodes) > 1 && nodes[0].isSwitch() {
+		c.Caption += fmt.Sprintf(" · %d switches", len(nodes))
 	}
 	return c
 }
@@ -101,16 +112,22 @@ func leastCell(tier []*node) int {
 	return max(ceilDiv(mostHosts(tier), deepestStack), 1)*(dot+gap) + gap + 1
 }
 
-// addRows gives the cards one width, as many to a row as fit, and returns the number of rows.
-func (l *layout) addRows(cards []*card) (rows int) {
-	least := min(widestCell, fullWidth/len(cards)+widestCell/2) // for the caption
+// evenly returns how many of n things go in a row, if the rows are to be few and alike.
+func evenly(n, mostInRow int) int { return ceilDiv(n, ceilDiv(n, max(mostInRow, 1))) }
+
+func cardsPerRow(cards []*card) int {
+	least := widestCell // for the caption
 	for _, c := range cards {
 		for _, tier := range c.tiers {
 			least = max(least, len(tier)*leastCell(tier)+2*padding)
 		}
 	}
-	rows = ceilDiv(len(cards), max(fullWidth/(least+gap), 1))
-	perRow := ceilDiv(len(cards), rows)
+	return evenly(len(cards), fullWidth/(least+gap))
+}
+
+// addRows gives the cards one width, as many to a row as fit.
+func (l *layout) addRows(cards []*card) {
+	perRow := cardsPerRow(cards)
 	pitch := (fullWidth + gap) / perRow
 	for row := range slices.Chunk(cards, perRow) {
 		height := 0
@@ -124,7 +141,6 @@ func (l *layout) addRows(cards []*card) (rows int) {
 		}
 		l.height += height + gap
 	}
-	return rows
 }
 
 // place sets out the tiers, and so finds the card's height.
@@ -132,27 +148,29 @@ func (c *card) place(number int) {
 	y, inner := c.Y+captionSpace, c.W-2*padding
 	for i, tier := range c.tiers {
 		if i > 0 {
-			y += max(c.W/9, 26) // for the links
+			y += max(c.W/4-24, 24) // for the links
 		}
-		perRow := ceilDiv(len(tier), ceilDiv(len(tier), max(inner/leastCell(tier), 1)))
+		perRow := evenly(len(tier), inner/leastCell(tier))
 		cell := min(inner/perRow, max(widestCell, 2*leastCell(tier)))
+		labelHosts := cell-gap >= labelledCell && mostHosts(tier) <= mostLabelled && i == len(c.tiers)-1
 		for row := range slices.Chunk(tier, perRow) {
 			x, bottom := c.X+(c.W-len(row)*cell+gap)/2, y
 			for j, n := range row {
-				bottom = max(bottom, n.place(x+j*cell, y, cell-gap, mostHosts(tier)))
+				bottom = max(bottom, n.place(x+j*cell, y, cell-gap, labelHosts))
 				n.card = number
 			}
 			y = bottom + padding
 		}
+		label(tier)
 	}
 	c.H = y - c.Y
 }
 
 // place puts a switch above its adapters, and returns where they end.
-func (n *node) place(x, y, width, mostHosts int) (bottom int) {
+func (n *node) place(x, y, width int, labelHosts bool) (bottom int) {
 	n.box = box{x, y, width, min(boxHeight, width)}
 	size, columns := box{W: dot, H: dot}, max((width+gap)/(dot+gap), 1)
-	if width >= labelledCell && mostHosts <= mostLabelled {
+	if labelHosts {
 		size, columns = box{W: width - 2*padding, H: boxHeight}, 1
 	}
 	columns = min(columns, len(n.hosts))
@@ -162,5 +180,6 @@ func (n *node) place(x, y, width, mostHosts int) (bottom int) {
 		host.box = box{left + i%columns*(size.W+gap), top + i/columns*(size.H+gap), size.W, size.H}
 		bottom = host.Y + host.H
 	}
+	label(n.hosts)
 	return bottom
 }

@@ -23,6 +23,7 @@ type node struct {
 	parent  *node   // the reverse of hosts
 	card    int
 	order   string
+	label   string
 }
 
 func (n *node) isSwitch() bool { return n.Type == ib.Switch }
