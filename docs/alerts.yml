@@ -53,6 +53,14 @@ groups:
           summary: "{{ $labels.instance }} cannot read its whole subnet."
           action: Read the exporter's log, or run doorbell check on that host.
 
+      - alert: RDMANoSubnetManager
+        expr: rdma_fabric_managers == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The subnet of {{ $labels.instance }} has no manager, so nobody routes round a failure."
+          action: Start OpenSM, or the manager of a switch.
+
       - alert: RDMANodeDown
         expr: rdma_fabric_node_up == 0
         for: 2m

@@ -93,6 +93,11 @@ func TestWhatVanishesIsDown(t *testing.T) {
 		w.expect(36, `fabric_node_up.* 1`)
 		w.expect(48, `fabric_link_up.* 1`)
 
+		w.expect(1, `fabric_managers 1`)
+		dead := w.inject(sim.KillSubnetManager())
+		w.expect(1, `fabric_managers 0`)
+		dead.Stop()
+
 		w.inject(sim.SwapCables(w.port("edge-1-0", 1), w.port("edge-2-0", 1)))
 		w.expect(48, `fabric_link_up.*`)
 		w.expect(0, `fabric_(link|node)_up.* 0`)

@@ -47,7 +47,7 @@ serves a node or link that has vanished as down.`,
 	flags.StringVarP(&o.through.Device, "ib-dev", "d", "", "with --fabric, ask through this `DEVICE`")
 	flags.Uint8VarP((*uint8)(&o.through.Port), "ib-port", "i", 0, "with --fabric, ask through this `PORT`")
 	flags.DurationVar(&o.rediscover, "rediscover", 5*time.Minute, "with --fabric, walk the subnet again after this `TIME`, even if no port has changed")
-	return cli.Bind(cmd, cli.Tool{Check: func([]string) error { return o.check(flags) }, Run: o.run})
+	return cli.Bind(cmd, cli.Tool{NodeNames: true, Check: func([]string) error { return o.check(flags) }, Run: o.run})
 }
 
 func (o *options) check(flags *pflag.FlagSet) error {

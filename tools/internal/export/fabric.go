@@ -9,6 +9,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
+	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/umad/snapshot"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -19,6 +20,7 @@ var (
 
 	fabricUp      = gauge("fabric_up", "Whether the subnet could be walked and asked.")
 	fabricFlaws   = gauge("fabric_discovery_warnings", "Places where a node did not answer the walk, or has another's GUID.")
+	managers      = gauge("fabric_managers", "Ports that say that a subnet manager runs on them.")
 	nodeUp        = gauge("fabric_node_up", "Whether the node is there, and answered every request for its counters.", "guid", "node", "type")
 	linkUp        = gauge("fabric_link_up", "Whether a link that has been seen is there and active.", linkLabels...)
 	linkInfo      = gauge("fabric_port_info", "A linked port and its peer. The value is always 1.", linkLabels...)
@@ -59,12 +61,15 @@ func (f *fabric) collect(ctx context.Context, out sink) {
 		}
 		return
 	}
+	s.Rename(f.env.Names)
 	var flaws []string
 	for _, flaw := range s.Flaws {
 		flaws = append(flaws, flaw.String())
 	}
 	f.warn(flaws...)
 	out.put(fabricFlaws, float64(len(flaws)))
+
+	out.put(managers, countManagers(s))
 
 	f.seen.learn(s.Graph)
 	f.putNodes(s, out)
@@ -135,6 +140,13 @@ func (f *fabric) putPorts(s *snapshot.Snapshot, out sink) {
 		}
 		fabricPort.putCounters(out, s.Ports[at].Counters, labels...)
 	}
+}
+
+func countManagers(s *snapshot.Snapshot) (n float64) {
+	for at, p := range s.All() {
+		n += oneIf(at == at.Addressed() && p.Info.CapabilityMask&mad.IsSM != 0)
+	}
+	return n
 }
 
 func gbpsOf(p *topo.Port) float64 { return inspect.Rate{Width: p.Width, Speed: p.Speed}.Gbps() }

@@ -52,7 +52,7 @@ func (m *memory) learn(g *topo.Graph) {
 	}
 	for _, n := range g.Nodes {
 		// A node that fails to tell its name keeps its series.
-		nodes[n.GUID] = knownNode{cmp.Or(n.Description, m.nodes[n.GUID].description), n.Type}
+		nodes[n.GUID] = knownNode{cmp.Or(n.Name(), m.nodes[n.GUID].description), n.Type}
 	}
 	m.nodes = nodes
 }

@@ -96,7 +96,7 @@ func (s *subnet) portsAreUnchanged(ctx context.Context) bool {
 }
 
 func sameLink(a, b *mad.PortInfo) bool {
-	return a.State == b.State && a.LID == b.LID && a.LinkWidthActive == b.LinkWidthActive &&
+	return a.State == b.State && a.LID == b.LID && a.CapabilityMask == b.CapabilityMask && a.LinkWidthActive == b.LinkWidthActive &&
 		a.LinkSpeedActive == b.LinkSpeedActive && a.LinkSpeedExtActive == b.LinkSpeedExtActive && a.LinkSpeedExtActive2 == b.LinkSpeedExtActive2
 }
 

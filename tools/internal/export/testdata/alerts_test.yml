@@ -94,6 +94,16 @@ tests:
           - {labels: '{alertname="RDMANodeDown",node="b"}', value: 1}
           - {labels: '{alertname="RDMALinkDown",node="c"}', value: 1}
 
+  - name: no manager
+    interval: 1m
+    input_series:
+      - {series: 'rdma_fabric_managers{job="rdma",instance="h"}', values: 1 0x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="RDMANoSubnetManager"}', value: 1}
+
   - name: bad links
     interval: 1m
     input_series:
