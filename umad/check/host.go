@@ -34,23 +34,17 @@ func (p hostPort) isActive() bool {
 }
 
 // Host returns what is wrong with the host of a snapshot, worst first. fabric is what
-// [Fabric] has found in that snapshot, if anything, so that no cause is reported twice.
-func Host(s *snapshot.Snapshot, fabric []Finding) []Finding {
+// [Fabric] has found with the same s and plan, so that no cause is reported twice.
+// plan and fabric may be nil.
+func Host(s, plan *snapshot.Snapshot, fabric []Finding) []Finding {
 	if s.Host == nil {
 		return nil
 	}
 	c := &hostChecker{Host: s.Host, fabric: slices.DeleteFunc(slices.Clone(fabric), func(f Finding) bool { return f.Severity == Info })}
-	inSubnet, blamed := map[Port]*snapshot.Port{}, map[Port]bool{}
+	inSubnet, blamed := map[Port]*snapshot.Port{}, blamedPorts(c.fabric, plan)
 	if s.Local != nil {
 		for at, p := range s.All() {
 			inSubnet[Port{GUID: at.Node.GUID, Port: at.Number}] = p
-		}
-	}
-	for _, f := range c.fabric {
-		for _, p := range f.Ports {
-			if p.Port != 0 || f.Severity == Error {
-				blamed[Port{GUID: p.GUID, Port: p.Port}] = true
-			}
 		}
 	}
 	for d, p := range s.Host.Ports() {
@@ -64,6 +58,29 @@ func Host(s *snapshot.Snapshot, fabric []Finding) []Finding {
 	}
 	Sort(c.findings)
 	return c.findings
+}
+
+// blamedPorts returns the ports, and with port 0 the nodes, that findings account for. They have no Description.
+func blamedPorts(findings []Finding, plan *snapshot.Snapshot) map[Port]bool {
+	blamed, missing := map[Port]bool{}, map[ib.GUID]bool{}
+	for _, f := range findings {
+		for _, p := range f.Ports {
+			missing[p.GUID] = missing[p.GUID] || f.Check == "missing-node"
+			if p.Port != 0 || f.Severity == Error {
+				blamed[Port{GUID: p.GUID, Port: p.Port}] = true
+			}
+		}
+	}
+	if plan != nil { // a port is cut off, and not named, if its switch is missing
+		for l := range plan.Graph.Links() {
+			for _, at := range ends(l.A) {
+				if at.Node.Type == ib.CA && missing[at.Peer.Node.GUID] {
+					blamed[Port{GUID: at.Node.GUID, Port: at.Number}] = true
+				}
+			}
+		}
+	}
+	return blamed
 }
 
 // report adds a finding. format goes on from "On HOST, ".

@@ -46,7 +46,7 @@ func checkHost(t *testing.T, config sim.Config, prepare func(*testing.T, *sim.Fa
 		if s.Local != nil {
 			findings = check.Fabric(s, nil)
 		}
-		findings = append(findings, check.Host(s, findings)...)
+		findings = append(findings, check.Host(s, nil, findings)...)
 	})
 	return findings
 }
@@ -97,8 +97,8 @@ func TestFaultsOfASimulatedHost(t *testing.T) {
 	expect(t, checkHost(t, sim.Config{Limits: sim.Limits{Memlock: 64 << 20}}, nil))
 }
 
-func judge(state *hoststate.Host, fabric ...check.Finding) []check.Finding {
-	return check.Host(snapshot.OfHost(state, time.Time{}), fabric)
+func judge(state *hoststate.Host) []check.Finding {
+	return check.Host(snapshot.OfHost(state, time.Time{}), nil, nil)
 }
 
 // switchedHost has two functions of one adapter, behind a PCIe switch, with Linux's links and texts.

@@ -101,7 +101,7 @@ func (o *options) run(ctx context.Context, s *manage.Session) (err error) {
 	} else if r.plan != nil && r.findings == nil {
 		return errors.New("--against needs an InfiniBand subnet, and a host with RoCE alone has none to read")
 	}
-	r.findings = slices.Concat(r.findings, fabric, check.Host(r.whole, fabric))
+	r.findings = slices.Concat(r.findings, fabric, check.Host(r.whole, r.plan, fabric))
 	check.Sort(r.findings)
 
 	if err := errors.Join(r.print(s.Env), o.keep(&r), o.writeReport(&r)); err != nil {

@@ -30,3 +30,10 @@ func TestASavedHostGivesTheSameReport(t *testing.T) {
 		}
 	}
 }
+
+func TestAHostDoesNotRepeatItsDeadSwitch(t *testing.T) {
+	r := clitest.Run(t, check.Command(), strings.Fields("--topology rail:4x2 --against rail:4x2 --fault kill=leaf-1-0")...)
+	if r.Fails(1); !strings.Contains(r.Stdout, "1 error, 0 warnings") {
+		t.Error(r.Stdout)
+	}
+}

@@ -22,6 +22,9 @@ func load(s *manage.Session, name string) (*snapshot.Snapshot, error) {
 	for _, warning := range warnings {
 		s.Warnf("%v", warning)
 	}
+	if err == nil {
+		loaded.Rename(s.Names)
+	}
 	return loaded, err
 }
 
@@ -34,6 +37,7 @@ func (o *options) readFile(s *manage.Session, r *result) error {
 	if err != nil {
 		return cli.FileError(fmt.Errorf("--from: %w", err))
 	}
+	r.whole.Rename(s.Names)
 	if r.whole.Local != nil {
 		r.subnet = r.whole
 	}

@@ -3,6 +3,7 @@
 package drawing
 
 import (
+	"cmp"
 	_ "embed"
 	"fmt"
 	"html/template"
@@ -146,35 +147,47 @@ func (m *model) wires(l *layout) (all []wires) {
 // overlay colours the mark's nodes in v, and puts its number beside the first of them.
 func (m *model) overlay(v *view, item int, mark Mark, badges map[*node]int) overlay {
 	const mostBadges = 3 // at one node
-	o, listed, named := overlay{Item: item, Tone: mark.Tone}, map[end]bool{}, map[*node]bool{}
-	var nodes, paths, missing strings.Builder
+	o, listed := overlay{Item: item, Tone: mark.Tone}, map[end]bool{}
+	var ends []end
 	for _, place := range mark.Places {
-		n := m.byGUID[place.Node]
-		if n == nil {
-			continue
-		}
-		if len(named) == 0 && badges[n] < mostBadges {
-			o.Badge = &box{X: min(n.X+n.W+gap, fullWidth), Y: n.Y - gap + badges[n]*boxHeight}
-			badges[n]++
-		}
-		if !named[n] {
-			fmt.Fprint(&nodes, n.index, " ")
-		}
-		at := end{n, place.Port}
-		listed[at], named[n] = true, true
-		i, linked := m.linkAt[at]
-		onlyWitness := linked && !n.missing && (m.links[i].a.node.missing || m.links[i].b.node.missing)
-		if v.Nodes[n.index].Tone == "" && mark.Tone != page.Info && !onlyWitness {
-			v.Nodes[n.index].Tone = mark.Tone
-		}
-		switch {
-		case !linked || !listed[m.links[i].a] || !listed[m.links[i].b]:
-		case m.links[i].rate == "":
-			missing.WriteString(m.links[i].path())
-		default:
-			paths.WriteString(m.links[i].path())
+		if at := (end{m.byGUID[place.Node], place.Port}); at.node != nil && !listed[at] {
+			ends, listed[at] = append(ends, at), true
 		}
 	}
-	o.Nodes, o.Path, o.Missing = strings.TrimSpace(nodes.String()), paths.String(), missing.String()
+	var (
+		nodes, paths, missing strings.Builder
+		first                 *node
+	)
+	for _, at := range ends {
+		n := at.node
+		fmt.Fprint(&nodes, n.index, " ")
+		if i, linked := m.linkAt[at]; linked && listed[m.links[i].a] && listed[m.links[i].b] {
+			k := m.links[i]
+			far := k.a.node
+			if k.a == at {
+				far = k.b.node
+			}
+			switch {
+			case k.a != at, n.parent == far && n.label != "", far.parent == n && far.label != "": // drawn once, and not over names
+			case k.rate == "":
+				missing.WriteString(k.path())
+			default:
+				paths.WriteString(k.path())
+			}
+			// The far end says more: a switch has many adapters, and a missing node many neighbours.
+			if !n.missing && (far.missing || far.parent == n) {
+				continue
+			}
+		}
+		first = cmp.Or(first, n)
+		if mark.Tone != page.Info {
+			v.Nodes[n.index].Tone = cmp.Or(v.Nodes[n.index].Tone, mark.Tone)
+		}
+	}
+	if first != nil && badges[first] < mostBadges {
+		o.Badge = &box{X: min(first.X+first.W+gap, fullWidth), Y: first.Y - 2*gap + badges[first]*boxHeight}
+		badges[first]++
+	}
+	o.Nodes, o.Path, o.Missing = nodes.String(), paths.String(), missing.String()
 	return o
 }

@@ -8,7 +8,7 @@
   const marks = [...document.getElementById("marks").children].reverse();
   const nameOf = (i) => titles[i].slice(0, titles[i].lastIndexOf(" · "));
   const guidOf = (i) => titles[i].slice(titles[i].lastIndexOf(" ") + 1);
-  const nodesOf = (mark) => mark.dataset.nodes.split(" ").filter(Boolean).map(Number);
+  const nodesOf = (mark) => [...new Set(mark.dataset.nodes.split(" "))].filter(Boolean).map(Number);
   let matches = null; // the nodes that the search has found
 
   // light dims all other nodes, or with null none. It names the first few that have no room for a name.
@@ -35,7 +35,7 @@
     const half = text.getComputedTextLength() / 2;
     const view = svg.viewBox.baseVal;
     text.setAttribute("x", Math.max(half, Math.min(x + nodes[i].getBBox().width / 2, view.width + 2 * view.x - half)));
-    text.setAttribute("y", y - 14);
+    text.setAttribute("y", y - 18);
     const a = text.getBBox();
     if (others.some((b) => a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height)) text.remove();
   }

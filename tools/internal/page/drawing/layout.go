@@ -151,7 +151,7 @@ func (c *card) place(number int) {
 			y += max(c.W/4-24, 24) // for the links
 		}
 		perRow := evenly(len(tier), inner/leastCell(tier))
-		cell := min(inner/perRow, max(widestCell, 2*leastCell(tier)))
+		cell := min(inner/perRow, max(widestCell*min(max(mostHosts(tier), 1), 4), 2*leastCell(tier)))
 		labelHosts := cell-gap >= labelledCell && mostHosts(tier) <= mostLabelled && i == len(c.tiers)-1
 		for row := range slices.Chunk(tier, perRow) {
 			x, bottom := c.X+(c.W-len(row)*cell+gap)/2, y
@@ -171,7 +171,8 @@ func (n *node) place(x, y, width int, labelHosts bool) (bottom int) {
 	n.box = box{x, y, width, min(boxHeight, width)}
 	size, columns := box{W: dot, H: dot}, max((width+gap)/(dot+gap), 1)
 	if labelHosts {
-		size, columns = box{W: width - 2*padding, H: boxHeight}, 1
+		columns = max(width/(widestCell-2*padding), 1)
+		size = box{W: (width-2*padding+gap)/columns - gap, H: boxHeight}
 	}
 	columns = min(columns, len(n.hosts))
 	left, top := x+(width+gap-columns*(size.W+gap))/2, y+n.H+2*gap

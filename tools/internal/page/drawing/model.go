@@ -28,7 +28,7 @@ type node struct {
 
 func (n *node) isSwitch() bool { return n.Type == ib.Switch }
 
-func (n *node) name() string { return cmp.Or(strings.TrimSpace(n.Description), n.GUID.String()) }
+func (n *node) name() string { return cmp.Or(strings.TrimSpace(n.Name()), n.GUID.String()) }
 
 type end struct {
 	node *node
@@ -79,16 +79,16 @@ func (m *model) connect(a, b end, rate string) {
 func (m *model) addMissing(plan *topo.Graph) {
 	byName := map[string]*node{}
 	for _, n := range m.nodes {
-		if _, twice := byName[n.Description]; twice {
-			byName[n.Description] = nil
+		if _, twice := byName[n.Name()]; twice {
+			byName[n.Name()] = nil
 		} else {
-			byName[n.Description] = n
+			byName[n.Name()] = n
 		}
 	}
 	drawn := map[*topo.Node]*node{}
 	var queue []*topo.Node
 	for _, planned := range plan.Nodes {
-		if n := cmp.Or(m.byGUID[planned.GUID], byName[planned.Description]); n != nil {
+		if n := cmp.Or(m.byGUID[planned.GUID], byName[planned.Name()]); n != nil {
 			drawn[planned], m.byGUID[planned.GUID] = n, n
 			if n.isSwitch() {
 				queue = append(queue, planned)
