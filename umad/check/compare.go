@@ -26,6 +26,7 @@ func compare(found, plan *snapshot.Snapshot) *comparison {
 		return n.GUID
 	})
 	pairBy(p, found.Graph, func(n *topo.Node) string { return n.Description })
+	pairBy(p, found.Graph, (*topo.Node).Name)
 	return p
 }
 

@@ -86,8 +86,10 @@ func (ps *Partitions) Table(kind ib.NodeType, port ib.GUID, self bool) []ib.PKey
 	if self {
 		keys[0] = ib.DefaultPKey // everyone must reach the SA
 	}
-	front := keys[first]
-	return slices.Insert(slices.Delete(keys, first, first+1), 0, front)
+	if first == 0 {
+		return keys
+	}
+	return slices.Concat(keys[first:first+1], keys[1:first], keys[first+1:], keys[:1]) // OpenSM then has the default key last
 }
 
 // PartitionSL returns the service level that a partition's paths should have.

@@ -39,7 +39,7 @@ type fabric struct {
 }
 
 func openFabric(env *cli.Env, through umad.Config, rediscover time.Duration) (*fabric, error) {
-	f := &fabric{env: env, subnet: subnet{host: env.Host, through: through, rediscover: rediscover}}
+	f := &fabric{env: env, subnet: subnet{host: env.Host, through: through, rediscover: rediscover, names: env.Names}}
 	return f, f.subnet.open()
 }
 

@@ -26,6 +26,7 @@ type subnet struct {
 	host       host.Host
 	through    umad.Config
 	rediscover time.Duration
+	names      topo.Names
 
 	port *umad.Port // nil after a failure
 	last *snapshot.Snapshot
@@ -68,6 +69,7 @@ func (s *subnet) read(ctx context.Context) (*snapshot.Snapshot, error) {
 	if s.last, err = snapshot.Read(ctx, s.port, snapshot.Config{LinksOnly: true}); err != nil {
 		return nil, err
 	}
+	s.last.Rename(s.names)
 	return s.last, s.readCounters(ctx)
 }
 
