@@ -16,11 +16,14 @@ type Config struct {
 	LinksOnly bool
 	// Interval is the least time between the two readings of the counters; by default a second.
 	Interval time.Duration
-	// Window is the most requests in flight; by default 8.
+	// Window is the most requests in flight; by default 8, and 16 for counters.
 	Window int
 	// Progress, unless nil, follows the phases. A total of zero is not known.
 	Progress func(phase string, done, total int)
 }
+
+// counterWindow can be wider than that of SMPs, since requests for counters have flow control.
+const counterWindow = 16
 
 // reader holds what [Read] needs and a snapshot does not keep.
 type reader struct {
@@ -73,7 +76,7 @@ func Read(ctx context.Context, local *umad.Port, config Config) (*Snapshot, erro
 
 // readRates reads the counters twice.
 func (r *reader) readRates(ctx context.Context) error {
-	meter, routes := &inspect.Meter{Port: r.local, Window: r.config.Window}, r.Routes()
+	meter, routes := &inspect.Meter{Port: r.local, Window: cmp.Or(r.config.Window, counterWindow)}, r.Routes()
 	if err := r.readCounters(ctx, meter, routes, "reading counters", r.config.Progress); err != nil {
 		return err
 	}

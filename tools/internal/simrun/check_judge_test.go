@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -35,6 +36,13 @@ func underOpenSM(options string) string {
 		`
 }
 
+// verdict returns what a whole check printed, but for the memlock limit, which is the real machine's.
+func (p place) verdict(file string) string {
+	p.Helper()
+	p.has(p.read(file), 1, `healthy: .* the routes of [1-9]\d+ pairs`)
+	return regexp.MustCompile(`(?m)^\w+: memlock: .*\n`).ReplaceAllString(p.read(file), "")
+}
+
 func TestJudgeIbdmchkAgreesOnCreditLoops(t *testing.T) {
 	for _, tc := range []struct {
 		topology, options string
@@ -57,8 +65,7 @@ func TestJudgeIbdmchkAgreesOnCreditLoops(t *testing.T) {
 				stdbuf -oL ibdmchk -s opensm-subnet.lst -f opensm.fdbs -m opensm.mcfdbs >theirs 2>&1 || true`)
 			p.has(p.read("theirs"), tc.loops, "^-E- credit loops in routing")
 			p.has(p.read("theirs"), 1-tc.loops, "^-I- no credit loops found")
-			p.has(p.read("ours"), tc.loops, "^error: credit-loop", "^(error|warning):")
-			p.has(p.read("ours"), 1-tc.loops, "^healthy")
+			p.has(p.verdict("ours"), tc.loops, "^error: credit-loop", "^(error|warning):")
 		})
 	}
 }
@@ -67,7 +74,8 @@ func TestJudgeIbdmchkAgreesOnCreditLoops(t *testing.T) {
 func TestJudgeLanesOpenACreditLoop(t *testing.T) {
 	p := newPlace(t)
 	p.writeTorus("ring", 5, 1)
-	p.has(p.run("--no-sm --topology ring", underOpenSM("-R lash -Q")+"doorbell check --interval 10ms --save ring.json"), 1, "^healthy")
+	p.run("--no-sm --topology ring", underOpenSM("-R lash -Q")+"doorbell check --interval 10ms --save ring.json >ours || true")
+	p.has(p.verdict("ours"), 0, "^(error|warning):")
 	if !strings.Contains(p.read("ring.json"), `"path_sls"`) {
 		t.Error("every path has SL 0")
 	}
@@ -87,7 +95,8 @@ func TestJudgeCheckAFabricThatOpenSMRouted(t *testing.T) {
 		doorbell check --interval 10ms --against before.json >changed || true`)
 	p.has(p.read("unmanaged"), 1, "^error", "^error: no-manager: .* 48 links")
 	p.has(p.read("managed"), 1, `^warning: slow-link: .*"edge-1-0" port 3.* runs at 4x QDR`, `^warning: mixed-firmware: .* 20.31.1014 on "host-2-0-0"`,
-		`^info: no-standby: .*"host-0-0-0"`, "^NOT healthy: 0 errors, 2 warnings; .* 240 pairs")
+		`^info: no-standby: .*"host-0-0-0"`, " 240 pairs")
+	p.has(p.verdict("managed"), 2, "^(error|warning):")
 	p.has(output, 1, "^2$", "^fw_version: +20.31.1014$", "^fw_psid: +'DOORBELL_SIM'")
 	p.has(p.read("changed"), 1, "^error", `^error: missing-link: .*"agg-0-0" port 3`)
 }
