@@ -60,7 +60,7 @@ func (f *file) Wait(ctx context.Context) error {
 	c := f.process.clock
 	c.Lock()
 	defer c.Unlock()
-	if channel := kernel.ChannelOf(f.opened); channel != nil && !f.opened.Readiness().Readable() && channel.Sleep() {
+	if channel := kernel.ChannelOf(f.opened); channel != nil && !host.IsWatch(ctx) && !f.opened.Readiness().Readable() && channel.Sleep() {
 		defer func() { channel.Wake(errors.Is(ctx.Err(), context.DeadlineExceeded)) }()
 	}
 	err := c.Wait(ctx, &f.changed, func() bool { return f.closed || f.opened.Readiness().Readable() })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
@@ -22,6 +23,7 @@ type Channel struct {
 	private bool              // the device's own, on which only CQs wait
 	reading turn              // held by the waiter that reads the file
 	waiting turn              // held by the one caller of Wait that sleeps
+	watched atomic.Bool       // that caller's context is from host.Watch
 	event   abi.CompEventDesc // the reader's
 
 	mu          sync.Mutex
@@ -66,6 +68,8 @@ func (ch *Channel) Wait(ctx context.Context) (*CQ, error) {
 		return nil, ch.fail("wait", err)
 	}
 	defer ch.waiting.give()
+	ch.watched.Store(host.IsWatch(ctx))
+	defer ch.watched.Store(false)
 	for {
 		child := ch.waiter.childOf(ctx)
 		if cq := ch.pop(); cq != nil {
@@ -90,6 +94,12 @@ func (ch *Channel) pop() *CQ {
 		}
 	}
 	return nil
+}
+
+// rouse makes Wait return a CQ that has had no event.
+func (ch *Channel) rouse(cq *CQ) {
+	ch.list(cq)
+	ch.waiter.interrupt()
 }
 
 // list queues a CQ for Wait, once.

@@ -107,8 +107,7 @@ func (cq *CQ) abort(err error) {
 	}
 	cq.direct.Store(nil)
 	cq.interrupt()
-	cq.channel.list(cq)
-	cq.channel.waiter.interrupt()
+	cq.channel.rouse(cq)
 	for _, qp := range cq.members {
 		qp.watch.failed(false, func() error { return cq.fail("poll", err) })
 	}

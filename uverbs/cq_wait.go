@@ -86,6 +86,9 @@ func (cq *CQ) sleep(ctx context.Context, end *ending) error {
 	if cq.closed.Load() || cq.failure.Load() != nil || cq.end.Load() != end {
 		return nil
 	}
+	if cq.channel.watched.Load() {
+		cq.channel.rouse(cq) // so that this goroutine reads its own event, and the host sees who waits
+	}
 	switch err := cq.channel.await(child, cq.fired); {
 	case err != nil && child.Err() == nil:
 		return err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
 // Conn is a connected RC queue pair. The connection ends when either end
@@ -95,8 +96,9 @@ func (c *Conn) failed(err error) {
 // solicited ones would be cheaper, but rxe does not count failed ones as such.
 func (c *Conn) watchCQ() {
 	const rest = 100 * time.Millisecond // a query is a firmware command
+	watch := host.Watch(c.alive)
 	for err := c.own.cq.Arm(false); err == nil; sleep(c.alive, rest) {
-		if _, err = c.own.channel.Wait(c.alive); err != nil || c.Err() != nil {
+		if _, err = c.own.channel.Wait(watch); err != nil || c.Err() != nil {
 			return
 		}
 		if err = c.own.cq.Arm(false); err == nil {

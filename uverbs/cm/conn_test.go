@@ -3,6 +3,7 @@ package cm_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -104,6 +105,36 @@ func TestIdleConnNoticesItsDeadLink(t *testing.T) {
 		wantError(t, awaitDone(t, server, 15*time.Second), cm.ErrDisconnected)
 		time.Sleep(time.Minute)
 		check(t, patient.Err())
+	})
+}
+
+// A Conn sleeps on its CQ's channel to hear of failures, and never polls.
+func TestSimulatorBlamesNoProgramForAConnsWatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, r := simulated(t, "pair")
+		client, server := r.conns(t, cm.Config{}, cm.Config{})
+		a, b := endOf(client), endOf(server)
+		for _, when := range []string{"idle", "with completions to poll"} {
+			time.Sleep(time.Minute)
+			if d := f.Diagnose(); len(d.Findings) > 0 {
+				t.Errorf("%s: %v", when, d)
+			}
+			check(t, errors.Join(b.qp.Recv(1), a.qp.Send(2, 0)))
+		}
+	})
+}
+
+func TestSimulatorExplainsAWaitOnAConn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, r := simulated(t, "pair")
+		client, server := r.conns(t, cm.Config{}, cm.Config{})
+		a, b := endOf(client), endOf(server)
+		time.Sleep(time.Second)
+		check(t, errors.Join(a.qp.Recv(1), b.qp.Recv(1), a.qp.Send(2, uverbs.Unsignaled)))
+		_, err := a.cq.Wait(within(t, time.Second), make([]uverbs.Completion, 1))
+		if wantError(t, err, context.DeadlineExceeded); !strings.Contains(f.Diagnose().String(), "unsignalled") {
+			t.Errorf("the diagnosis is: %v", f.Diagnose())
+		}
 	})
 }
 
