@@ -11,10 +11,10 @@ import (
 )
 
 // verdict runs the filter on a call. The interpreter loads big-endian words.
-func verdict(t *testing.T, arch, number uint32, args ...int) uint32 {
+func verdict(t *testing.T, shareNetwork bool, arch, number uint32, args ...int) uint32 {
 	t.Helper()
 	var program []bpf.Instruction
-	for _, f := range filter(false) {
+	for _, f := range filter(shareNetwork) {
 		program = append(program, bpf.RawInstruction{Op: f.Code, Jt: f.Jt, Jf: f.Jf, K: f.K}.Disassemble())
 	}
 	vm, err := bpf.NewVM(program)
@@ -61,11 +61,27 @@ func TestFilterSelectsOnlyWhatMayBeADevice(t *testing.T) {
 		{"RDMA netlink", unix.SYS_SOCKET, []int{unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_RDMA}, unix.SECCOMP_RET_ERRNO | uint32(unix.EPROTONOSUPPORT)},
 		{"route netlink", unix.SYS_SOCKET, []int{unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE}, allow},
 	} {
-		if got := verdict(t, auditArch, tc.number, tc.args...); got != tc.want {
+		if got := verdict(t, false, auditArch, tc.number, tc.args...); got != tc.want {
 			t.Errorf("%s: action %#x, want %#x", tc.name, got, tc.want)
 		}
-		if got := verdict(t, unix.AUDIT_ARCH_I386, tc.number, tc.args...); got != allow {
+		if got := verdict(t, false, unix.AUDIT_ARCH_I386, tc.number, tc.args...); got != allow {
 			t.Errorf("%s with another architecture's numbers: action %#x", tc.name, got)
 		}
+	}
+}
+
+func TestFilterStopsAddressesOnlyOnASharedNetwork(t *testing.T) {
+	for name, call := range map[string][]int{
+		"connect": {unix.SYS_CONNECT, 3}, "bind": {unix.SYS_BIND, 3}, "sendto": {unix.SYS_SENDTO, 3, 1, 1, 0, 1, 16},
+		"sendmsg": {unix.SYS_SENDMSG, 3}, "sendmmsg": {unix.SYS_SENDMMSG, 3}, "io_uring": {unix.SYS_IO_URING_SETUP},
+	} {
+		for _, shared := range []bool{false, true} {
+			if action := verdict(t, shared, auditArch, uint32(call[0]), call[1:]...); (action != unix.SECCOMP_RET_ALLOW) != shared {
+				t.Errorf("%s, shared %v: action %#x", name, shared, action)
+			}
+		}
+	}
+	if action := verdict(t, true, auditArch, unix.SYS_SENDTO, 3, 1, 1); action != unix.SECCOMP_RET_ALLOW {
+		t.Errorf("a send with no address: action %#x", action)
 	}
 }

@@ -15,16 +15,8 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 )
 
-const (
-	// A store to a UAR wakes nobody, so the server naps between looks, for this
-	// fraction of the time since anything happened.
-	napFraction = 8
-	shortestNap = 20 * time.Microsecond
-	longestNap  = 125 * time.Millisecond
-
-	// sweepInterval is how often, at most, it looks for closed contexts and signals.
-	sweepInterval = 10 * time.Millisecond
-)
+// sweepInterval is how often, at most, the server looks for closed contexts and signals.
+const sweepInterval = 10 * time.Millisecond
 
 // server answers the calls of one run, and drives the fabric meanwhile. Its
 // state is under the fabric's lock, except that it alone changes listeners and files.
@@ -90,11 +82,12 @@ type parkedCall struct {
 	file *file // nil for an open
 }
 
-// serve returns when the last process under the filter has ended.
+// serve returns when the last process under a filter has ended.
 func (s *server) serve() error {
-	for active, nap := time.Now(), time.Duration(0); ; {
-		if err := s.wait(nap); err != nil {
-			return err
+	napper := newNapper()
+	for active, limit := time.Now(), time.Duration(0); ; {
+		if err := napper.nap(s.wanted(), limit); err != nil {
+			return fmt.Errorf("wait for system calls: %w", err)
 		}
 		busy, more, err := s.turn()
 		if err != nil || len(s.listeners) == 0 || s.child.reaped.Load() && s.child.onlyZombies() {
@@ -103,15 +96,15 @@ func (s *server) serve() error {
 		if busy {
 			active = time.Now()
 		}
-		nap = min(max(time.Since(active)/napFraction, shortestNap), longestNap)
+		limit = napAfter(time.Since(active))
 		if more {
-			nap = 0
+			limit = 0
 		}
 	}
 }
 
-// wait sleeps until there is a call or a pipe is closed.
-func (s *server) wait(limit time.Duration) error {
+// wanted returns what ends a nap: a new listener, a call, or the closing of a pipe.
+func (s *server) wanted() []unix.PollFd {
 	s.polled = append(s.polled[:0], unix.PollFd{Fd: int32(s.arrived), Events: unix.POLLIN})
 	for _, l := range s.listeners {
 		s.polled = append(s.polled, unix.PollFd{Fd: int32(l.fd), Events: unix.POLLIN})
@@ -119,11 +112,7 @@ func (s *server) wait(limit time.Duration) error {
 	for _, f := range s.files {
 		s.polled = append(s.polled, unix.PollFd{Fd: int32(f.kept)})
 	}
-	timeout := unix.NsecToTimespec(int64(limit))
-	if _, err := unix.Ppoll(s.polled, &timeout, nil); err != nil && !errors.Is(err, unix.EINTR) {
-		return fmt.Errorf("wait for system calls: %w", err)
-	}
-	return nil
+	return s.polled
 }
 
 // turn does what is to be done. It reports whether the program did anything,

@@ -123,7 +123,9 @@ func (r *Router) addLink(namespace int, far Interface) (*link, error) {
 	if err := netlink.LinkAdd(veth); err != nil {
 		return nil, fmt.Errorf("create the veth %s: %w", far.Name, err)
 	}
-	return &link{far: far, device: veth}, setIPv4(veth.Index, forwarding)
+	// On a link with no address the reverse path filter is always strict (Linux's __fib_validate_source).
+	err := netlink.AddrAdd(veth, &netlink.Addr{IPNet: ipNet(single(gateway4.Next()))})
+	return &link{far: far, device: veth}, errors.Join(err, setIPv4(veth.Index, forwarding))
 }
 
 // Connect makes a host's links follow the fabric. What cannot be delivered is

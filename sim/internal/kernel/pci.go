@@ -91,6 +91,8 @@ func (s pciSlot) describe(root *Dir, at string, f pciFunction, link *fabric.PCIL
 		"vendor": fmt.Sprintf("0x%04x", f.vendor), "subsystem_vendor": fmt.Sprintf("0x%04x", f.vendor),
 		"device": fmt.Sprintf("0x%04x", f.device), "subsystem_device": fmt.Sprintf("0x%04x", subsystem),
 		"class": fmt.Sprintf("0x%06x", f.class), "revision": "0x00", "modalias": alias,
+		// libpci, and perftest with it, exits if it cannot read these two.
+		"irq": "0", "resource": "0x0000000000000000 0x0000000000000000 0x0000000000000000",
 		"numa_node": strconv.Itoa(s.node.Number), "local_cpulist": s.node.CPUList, "local_cpus": s.node.CPUMap,
 		"uevent": fmt.Sprintf("DRIVER=%s\nPCI_CLASS=%X\nPCI_ID=%04X:%04X\nPCI_SLOT_NAME=%s\nMODALIAS=%s", f.driver, f.class, f.vendor, f.device, address, alias),
 	} {

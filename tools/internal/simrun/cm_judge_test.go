@@ -49,23 +49,35 @@ func TestJudgeConnectionManager(t *testing.T) {
 	}
 }
 
-func TestJudgeLibfabric(t *testing.T) {
-	const pingpong = "fi_pingpong -p verbs -c -I 50 -S 1024 -e "
-	// With rdm, an end that loses its core at the wrong moment hears of its peer's
-	// exit before it reads the last completion, and libfabric calls that a flush.
-	const parting = `parting() { "$@" >"$end" 2>&1 || grep -q 'cq_readerr: Work Request Flushed' "$end"; cat "$end"; }
-		server() { end=server.log parting "$@"; }
-		client() { end=client.log parting "$@"; }
-		`
+const (
+	pingpong       = "fi_pingpong -p verbs -c -I 50 -S 1024 -e "
+	pingpongResult = `^1k +50 +=50 +100k `
+)
+
+func TestJudgeLibfabricBetweenHosts(t *testing.T) {
+	for _, topology := range []string{"pair", "roce:2"} {
+		for _, endpoint := range []string{"msg", "rdm"} {
+			t.Run(endpoint+"/"+topology, func(t *testing.T) {
+				p := newPlace(t)
+				command := "sh parting.sh " + pingpong + endpoint
+				c := p.runCounted("--topology "+topology, fmt.Sprintf("between '%s' '%[1]s host0'", command))
+				p.has(c.output, 2, pingpongResult)
+				c.exchanged(50 * 1024)
+			})
+		}
+	}
+}
+
+func TestJudgeLibfabricOnTheLoginNode(t *testing.T) {
 	for name, script := range map[string]string{
 		"msg":   fmt.Sprintf("both '%s' '%[1]s 127.0.0.1'", pingpong+"msg"),
-		"rdm":   fmt.Sprintf("%sboth 'server %s' 'client %[2]s 127.0.0.1'", parting, pingpong+"rdm"),
+		"rdm":   fmt.Sprintf("both 'sh parting.sh %s' 'sh parting.sh %[1]s 127.0.0.1'", pingpong+"rdm"),
 		"dgram": fmt.Sprintf("both '%s -d mlx5_0-dgram' '%[1]s -d mlx5_1-dgram 127.0.0.1'\n%s", pingpong+"dgram", crossed),
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPlace(t)
 			output := p.run("--trace cqe", script)
-			p.has(output, 2, `^1k +50 +=50 +100k `)
+			p.has(output, 2, pingpongResult)
 			p.has(output, 0, "CQE: requester error")
 			if len(matches(output, `CQE: responder send.* 10\d\d bytes`)) < 100 {
 				t.Errorf("the messages did not pass through the adapter:\n%.3000s", output)

@@ -18,7 +18,7 @@ import (
 func TestJudgeStreamsAndStatus(t *testing.T) {
 	p := newPlace(t)
 	var stdout, stderr strings.Builder
-	cmd := p.command("sh", "-c", `exec doorbell sim run sh -c 'cat; echo "$1" >&2; echo three >&3; echo seven >&7; exit 42' sh --host 3>three 7>seven`)
+	cmd := p.command("sh", "-c", `exec doorbell sim run -q sh -c 'cat; echo "$1" >&2; echo three >&3; echo seven >&7; exit 42' sh --host 3>three 7>seven`)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader("input"), &stdout, &stderr
 	err := cmd.Run()
 	if got := fmt.Sprint(err, " ", &stdout, " ", &stderr, p.read("three"), p.read("seven")); got != "exit status 42 input --host\nthree\nseven\n" {

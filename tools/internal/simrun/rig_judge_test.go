@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -102,4 +103,11 @@ func matches(text, pattern string) []string {
 		all = append(all, strings.Join(groups[1:], " "))
 	}
 	return all
+}
+
+func (p place) number(text string) int {
+	p.Helper()
+	n, err := strconv.Atoi(text)
+	p.check(err)
+	return n
 }

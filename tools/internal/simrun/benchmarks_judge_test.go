@@ -1,0 +1,33 @@
+//go:build judge && linux
+
+package simrun_test
+
+import "testing"
+
+func TestJudgeQperf(t *testing.T) {
+	for name, tc := range map[string]struct{ topology, options string }{
+		"by LID": {"pair", ""}, "rdma_cm": {"pair", "-cm1"}, "RoCE": {"roce:2", "-cm1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPlace(t)
+			c := p.runCounted("--topology "+tc.topology, "between qperf 'qperf host0 -to 120 -n 100 -m 65536 -vvs "+tc.options+" rc_bw quit'")
+			p.has(c.output, 1, `^ +bw += +[1-9]`, `send_msgs += +100 `, `recv_msgs += +100 `)
+			c.carried("host1", "host0", 100*65536)
+		})
+	}
+}
+
+func TestJudgeFio(t *testing.T) {
+	const fio = "fio --ioengine=rdma --port=8998 --bs=64k --size=1m "
+	for _, tc := range []struct{ verb, from, to string }{{"write", "host1", "host0"}, {"read", "host0", "host1"}, {"send", "host1", "host0"}} {
+		t.Run(tc.verb, func(t *testing.T) {
+			p := newPlace(t)
+			// The server has no TCP socket, and says when it listens.
+			c := p.runCounted("", `server_listens() { grep -qs 'waiting for connection' server.out; }
+				between 'stdbuf -oL `+fio+`--name=server --rw=read --iodepth=16' '`+fio+`--name=client --rw=write --hostname=host0 --verb=`+tc.verb+`'`)
+			p.has(c.output, 2, `^(client|server): .* err= 0:`)
+			p.has(c.output, 1, `WRITE: .* io=1024KiB`)
+			c.carried(tc.from, tc.to, 1<<20)
+		})
+	}
+}
