@@ -1,7 +1,5 @@
 package mlx
 
-import "sync/atomic"
-
 // orphan is a CQE whose queue pair was retired before it was polled. libmlx5
 // edits such CQEs out of the ring under the CQ's lock. With no lock, we note
 // their indexes and the poller skips them.
@@ -15,37 +13,13 @@ type orphan struct {
 // The poller may be at work. It reads the directory and then slowPoll, and the
 // caller changes them in the other order, so a poller that meets the next holder
 // of the user index also meets the orphans. One that meets neither delivers the
-// completion, just before the retirement. The scan may read a slot that has been
-// consumed and is being written again; that index is behind the poller, and swept.
-//
-//go:norace
+// completion, just before the retirement. An index that the poller has passed is swept.
 func (c *CQ) disown(qp *QP) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	ring, later := c.cqRing, c.later
-	for index := c.consumed(); ; index = (index + 1) & mask24 {
-		if !ring.written(index) {
-			if now := c.consumed(); behind(index, now) {
-				index = now - 1 // the adapter has lapped the scan
-				continue
-			}
-			return
-		}
-		fenceFromDevice()
-		cqe := ring.entry(index)
-		opcode := CQEOpcode(cqe[cqeOwner] >> 4)
-		if opcode == CQEResize && len(later) > 0 {
-			ring, later = later[0], later[1:]
-			continue
-		}
-		if uint32(cqe[cqeUserIndex+1])<<16|uint32(cqe[cqeUserIndex+2])<<8|uint32(cqe[cqeUserIndex+3]) != qp.config.UserIndex {
-			continue
-		}
-		if _, known := c.orphans[index]; known {
-			continue // of an earlier holder of the index
-		}
-		o := orphan{entry: uint32(cqe[cqeLastWord])<<8 | uint32(cqe[cqeLastWord+1])}
-		if opcode != CQERequester && opcode != CQERequesterError {
+	c.scan(qp, func(index uint32, cqe block) {
+		o := orphan{entry: uint32(be.Uint16(cqe[cqeLastWord:]))}
+		if opcode := CQEOpcode(cqe[cqeOwner] >> 4); opcode != CQERequester && opcode != CQERequesterError {
 			o.returns = qp.returns
 		}
 		if c.orphans == nil {
@@ -53,13 +27,8 @@ func (c *CQ) disown(qp *QP) {
 		}
 		c.orphans[index] = o
 		c.slowPoll.Store(true)
-	}
+	})
 }
-
-func (c *CQ) consumed() uint32 { return swap32(atomic.LoadUint32(c.record)) }
-
-// behind compares 24-bit indexes.
-func behind(a, b uint32) bool { return int32((a-b)<<8) < 0 }
 
 // admit traces the CQE of this index, and reports whether it is to be delivered.
 func (c *CQ) admit(index uint32) bool {

@@ -68,6 +68,30 @@ func (f fileLikeLinux) Hooks() host.Hooks {
 	return hooks
 }
 
+func TestAwaitSendsNeedsNoPollFromAnOwnerThatTakesNoLock(t *testing.T) {
+	for _, flags := range []uverbs.Flags{0, uverbs.Unsignaled} {
+		for _, want := range []error{nil, uverbs.RemoteAccessError} {
+			f := simtest.New(t)
+			a, b := simtest.NewPeer(t, hostLikeLinux{f.Host(0)}, simtest.PeerConfig{}), simtest.NewPeer(t, f.Host(1), simtest.PeerConfig{})
+			simtest.Connect(t, a.QP, b.QP, uverbs.ConnectConfig{})
+			try(a.CQ.Poll(make([]uverbs.Completion, 1)))(t)
+			a.QP.OnFailure(func(error) {})
+			last := b.MR.Remote()
+			if want != nil {
+				last.Key++
+			}
+			check(t, a.QP.Write(1, 0, b.MR.Remote(), a.MR.Slice(0, 8)))
+			check(t, a.QP.Write(2, flags, last, a.MR.Slice(0, 8)))
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+			err := a.QP.AwaitSends(ctx)
+			cancel()
+			if first := simtest.Wait(t, a.CQ); !errors.Is(err, want) || first.ID != 1 {
+				t.Errorf("with flags %v, AwaitSends = %v and the CQ gave %v; want %v", flags, err, first, want)
+			}
+		}
+	}
+}
+
 func flushedQP(t *testing.T, p *simtest.Peer, recvs int) *uverbs.QP {
 	qp := try(p.PD.CreateQP(uverbs.QPConfig{SendCQ: p.CQ, Sends: 1, Recvs: recvs}))(t)
 	for id := range uint64(recvs) {

@@ -196,6 +196,15 @@ func (cq *CQ) ring() *mlx.CQ {
 	return nil
 }
 
+// peekSends finds the outcome of the sends in a ring that only its owner may empty.
+func (qp *QP) peekSends() (outcome Completion, found bool) {
+	out := make([]work.Completion, 1)
+	if rings := qp.MLX(); rings != nil {
+		mlx5.Completions(out)[0], found = rings.PeekSends()
+	}
+	return Completion(out[0]), found
+}
+
 // setDirect opens or shuts the QP's direct paths.
 func (qp *QP) setDirect(sends, recvs bool) {
 	var send *mlx.SendQueue

@@ -138,13 +138,15 @@ func (cq *CQ) inspect(batch []work.Completion) []work.Completion {
 	})
 }
 
-// inspectAll reads the ring of a watched CQ, for the case that nobody polls.
-func (cq *CQ) inspectAll() {
+// inspectAll reads the ring of a watched CQ, for the case that nobody polls. It reports whether it could.
+func (cq *CQ) inspectAll() bool {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
-	if cq.watched && cq.mayAbsorb() {
-		cq.absorb()
+	if !cq.watched || !cq.mayAbsorb() {
+		return false
 	}
+	cq.absorb()
+	return true
 }
 
 // foundFailed is called when the kernel says that the QP is in the error state.
@@ -170,10 +172,17 @@ func (qp *QP) AwaitSends(ctx context.Context) error {
 	cq := qp.config.SendCQ
 	return qp.fail(op, qp.until(ctx, func() (bool, error) {
 		pending := qp.queue.Pending() // before the CQ is read, which then shows all that it counted as done
-		cq.inspectAll()
+		outcome, peeked := Completion{}, false
+		if !cq.inspectAll() {
+			outcome, peeked = qp.peekSends()
+		}
 		switch _, lostSend := qp.watch.errors(); {
 		case lostSend != nil:
 			return true, lostSend
+		case peeked && outcome.ID == probeID: // all before it have succeeded
+			return true, nil
+		case peeked:
+			return true, qp.Explain(outcome)
 		case cq.failure.Load() != nil:
 			return true, *cq.failure.Load()
 		case !pending.Silent:
