@@ -157,24 +157,28 @@ func (s *Host) sample(h host.Host) {
 	}
 }
 
-// ReadSetup adds the PCIe links, GIDs and MTUs. It opens each device for a moment.
+// ReadSetup adds the PCIe links, GIDs and MTUs. It opens each device for a moment, and
+// clears a Memlock that the kernel turns out not to enforce.
 func (s *Host) ReadSetup(h host.Host) {
 	for i := range s.Devices {
 		d := &s.Devices[i]
 		d.PCI = readPCI(deviceFolder(h, d.Name))
 		// Some devices have no verbs by design.
-		if err := d.query(h); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		if err := s.query(h, d); err != nil && !errors.Is(err, errors.ErrUnsupported) {
 			d.Problem = err.Error()
 		}
 	}
 }
 
-func (d *Device) query(h host.Host) error {
+func (s *Host) query(h host.Host, d *Device) error {
 	dev, err := uverbs.Open(h, d.Name)
 	if err != nil {
 		return err
 	}
 	defer dev.Close()
+	if s.Memlock != 0 && canExceed(dev, s.Memlock) {
+		s.Memlock = 0
+	}
 	for i := range d.Ports {
 		p := &d.Ports[i]
 		attrs, portErr := dev.Port(p.Number)
@@ -188,4 +192,18 @@ func (d *Device) query(h host.Host) error {
 		}
 	}
 	return nil
+}
+
+// canExceed tries a small limit, since a sandbox may show one that does not apply.
+// Where it does apply, Linux refuses before it pins anything.
+func canExceed(dev *uverbs.Device, limit uint64) bool {
+	const mostTried = 64 << 20
+	if limit > mostTried {
+		return false
+	}
+	pd, err := dev.AllocPD() // closing the device frees it, and the region
+	if err == nil {
+		_, err = pd.Register(make([]byte, limit+1), 0)
+	}
+	return err == nil
 }

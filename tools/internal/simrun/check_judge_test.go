@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 )
@@ -36,11 +35,11 @@ func underOpenSM(options string) string {
 		`
 }
 
-// verdict returns what a whole check printed, but for the memlock limit, which is the real machine's.
+// verdict returns what a whole check printed.
 func (p place) verdict(file string) string {
 	p.Helper()
 	p.has(p.read(file), 1, `healthy: .* the routes of [1-9]\d+ pairs`)
-	return regexp.MustCompile(`(?m)^\w+: memlock: .*\n`).ReplaceAllString(p.read(file), "")
+	return p.read(file)
 }
 
 func TestJudgeIbdmchkAgreesOnCreditLoops(t *testing.T) {
