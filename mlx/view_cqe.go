@@ -54,7 +54,9 @@ var (
 
 	cqeFailure = []fieldSpec{
 		indexSpec,
-		{"Reserved", 52, 0, 16, formatted("0x%04x")},
+		// The next four are mlx5_ifc_cqe_error_syndrome_bits in Linux's mlx5_ifc.h.
+		{"HardwareSyndrome", 52, 0, 8, asByte},
+		{"HardwareSyndromeType", 53, 0, 4, inDecimal},
 		{"VendorSyndrome", 54, 0, 8, asByte},
 		{"Syndrome", 55, 0, 8, func(v uint64) string { return fmt.Sprintf("0x%02x %v", v, Syndrome(v).Status()) }},
 	}

@@ -3,53 +3,59 @@
 package decode
 
 import (
-	"bufio"
 	"cmp"
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/doorbell-rdma/doorbell/sim/packet"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/capture"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/fabric"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/text"
+	"github.com/doorbell-rdma/doorbell/umad/snapshot"
 )
 
 type options struct {
 	text.Options
-	file string
+	files   []string
+	summary bool
+	fabric  string
 }
 
 // Command returns the command.
 func Command() *cobra.Command {
 	var o options
 	cmd := &cobra.Command{
-		Use:   "decode [wqe|cqe|mad|packet] [FILE]",
-		Short: "Explain a hex dump or an error line, or list a capture",
-		Long: `Explain a hex dump or an error line, or list a capture.
+		Use:   "decode [wqe|cqe|mad|packet] [FILE...]",
+		Short: "Explain a log, a hex dump or a capture",
+		Long: `Explain a log, a hex dump or a capture.
 
 Reads FILE, or standard input: a pcap or pcapng file, or text as you would paste
 it. The text may hold dumps by libmlx5, the kernel, DPDK, libibmad, xxd or
-hexdump -C, and lines such as "status=12 vendor err 129", among anything else.
-With no kind given, each record says which was assumed, and why.`,
-		Example: `  dmesg | doorbell decode
+hexdump -C, and the error lines of NCCL, UCX, MPI or storage, among anything else.
+With no kind given, each record says which was assumed, and why.
+
+With --summary, reads all the logs of a job, and names its first failure and the
+likeliest cause. Of a capture, --summary lists the flows.`,
+		Example: `  doorbell decode --summary job.out job.err
+  doorbell decode --summary --fabric fabric.json job.out
+  dmesg | doorbell decode
   doorbell decode wqe --qp-type ud dump.txt
   doorbell decode -v traffic.pcap`,
-		Args: cobra.MaximumNArgs(2),
+		Args: cobra.ArbitraryArgs,
 	}
+	cmd.Flags().BoolVar(&o.summary, "summary", false, "sum up the failures in one or more logs, or the flows in a capture")
+	cmd.Flags().StringVar(&o.fabric, "fabric", "", "name addresses, switches and cables from this snapshot or topology `FILE`")
 	cmd.Flags().StringVar(&o.QPType, "qp-type", "", "read WQEs as those of this `TYPE` of QP: rc, uc, ud or eth")
 	cmd.Flags().BoolVar(&o.Receive, "receive", false, "read WQEs as those of a receive queue")
-	cmd.Flags().BoolVarP(&o.Verbose, "verbose", "v", false, "show every field of a capture's packets, and every entry of a dumped queue")
-	return cli.Bind(cmd, cli.Tool{Uses: cli.NoHost, JSON: true, Check: o.check, Run: o.run})
+	cmd.Flags().BoolVarP(&o.Verbose, "verbose", "v", false, "show every field of a capture's packets, every entry of a dumped queue, and every group of a summary")
+	return cli.Bind(cmd, cli.Tool{Uses: cli.NoHost, JSON: true, NodeNames: true, Check: o.check, Run: o.run})
 }
 
 func (o *options) check(args []string) error {
@@ -60,11 +66,15 @@ func (o *options) check(args []string) error {
 	if len(args) > 0 && slices.Contains([]record.Kind{record.WQE, record.CQE, record.MAD, record.Packet}, record.Kind(strings.ToLower(args[0]))) {
 		o.Kind, args = record.Kind(strings.ToLower(args[0])), args[1:]
 	}
-	switch len(args) {
-	case 2:
-		return fmt.Errorf("%q is none of wqe, cqe, mad and packet", args[0])
-	case 1:
-		o.file = args[0]
+	switch {
+	case len(args) == 0:
+		o.files = []string{"-"}
+	case len(args) == 1 || o.summary:
+		o.files = args
+	case o.Kind == "" && len(args) == 2 && !strings.ContainsAny(args[0], "./"):
+		return fmt.Errorf("%q is none of wqe, cqe, mad and packet; to read several files, add --summary", args[0])
+	default:
+		return errors.New("give one file, or add --summary")
 	}
 	if o.Receive {
 		o.Kind = cmp.Or(o.Kind, record.WQE)
@@ -73,62 +83,39 @@ func (o *options) check(args []string) error {
 }
 
 func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
-	input, name := env.Stdin, "standard input"
-	if o.file != "" && o.file != "-" {
-		file, err := os.Open(o.file)
+	var names *fabric.Fabric
+	if o.fabric != "" {
+		loaded, warnings, err := snapshot.Load(o.fabric)
+		for _, warning := range warnings {
+			env.Warnf("%v", warning)
+		}
 		if err != nil {
 			return err
 		}
-		defer file.Close()
-		input, name = file, o.file
-	} else if env.Interactive() {
-		env.Notef("Paste a dump, then press Ctrl-D.")
+		env.Names.Apply(loaded.Graph)
+		names = fabric.New(loaded)
+	}
+	if o.summary {
+		return o.summarize(ctx, env, names)
 	}
 
 	out := record.NewPrinter(env)
-	faults := o.decode(bufio.NewReaderSize(flushingReader{interruptible(ctx, input), out}, 64<<10), out)
-	var err error
-	for _, fault := range faults {
-		if fault != nil {
-			err = errors.Join(err, fmt.Errorf("%s: %w", name, fault))
-		}
+	if names != nil {
+		out.Annotate = names.Annotate
 	}
+	in, err := open(ctx, env, o.files[0], out.Flush)
+	if err != nil {
+		return err
+	}
+	faults := o.decode(in, out)
+	out.Flush()
+	err = errors.Join(in.judge(env, faults...), in.close())
 	return errors.Join(err, out.Close(err == nil))
 }
 
-func (o *options) decode(input *bufio.Reader, out *record.Printer) []error {
-	if start, _ := input.Peek(2); string(start) == "\x1f\x8b" { // a rotated log, or a capture
-		unzipped, err := gzip.NewReader(input)
-		if err != nil {
-			return []error{err}
-		}
-		input = bufio.NewReader(unzipped)
+func (o *options) decode(in *input, out *record.Printer) []error {
+	if in.isCapture {
+		return []error{capture.List(in, o.Kind, o.Verbose, out)}
 	}
-	if start, _ := input.Peek(4); packet.IsCapture(start) {
-		return []error{capture.List(input, o.Kind, o.Verbose, out)}
-	}
-	return text.Read(input, o.Options, out.Print)
-}
-
-// flushingReader shows what has been decoded before it waits for more, since
-// the input may be a log or a capture that is still growing.
-type flushingReader struct {
-	io.Reader
-	out *record.Printer
-}
-
-func (r flushingReader) Read(p []byte) (int, error) {
-	r.out.Flush()
-	return r.Reader.Read(p)
-}
-
-// interruptible lets Ctrl-C end a read from a terminal or a quiet pipe.
-func interruptible(ctx context.Context, input io.Reader) io.Reader {
-	r, w := io.Pipe()
-	go func() {
-		_, err := io.Copy(w, input)
-		w.CloseWithError(err)
-	}()
-	context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })
-	return r
+	return text.Read(in, o.Options, out.Print)
 }

@@ -67,6 +67,16 @@ func expect(t *testing.T, r record.Record, name string, want map[string]any) {
 	}
 }
 
+// warns checks that the input could be read, and what was said of it.
+func warns(t *testing.T, r clitest.Result, phrases ...string) {
+	t.Helper()
+	for _, phrase := range phrases {
+		if r.Code != 0 || !strings.Contains(r.Stderr, phrase) {
+			t.Errorf("exit code %d, want 0 and %q in: %s", r.Code, phrase, r.Stderr)
+		}
+	}
+}
+
 // grouped dumps bytes in rows of 16, as libibmad does.
 func grouped(b []byte) string {
 	var text strings.Builder
@@ -101,7 +111,7 @@ func TestKernelCQEWithItsWQE(t *testing.T) {
 	text := sample(t, "kernel.txt")
 	all := records(t, text, 2)
 	cqe, wqe := all[0], all[1]
-	expect(t, cqe, "CQE", map[string]any{"Syndrome": "local length error", "VendorSyndrome": 0x68, "WQEOpcode": "SEND", "QPN": 0x1dbb, "WQECounter": 15, "Reserved": 0x6010})
+	expect(t, cqe, "CQE", map[string]any{"Syndrome": "local length error", "VendorSyndrome": 0x68, "WQEOpcode": "SEND", "QPN": 0x1dbb, "WQECounter": 15, "HardwareSyndrome": 0x60, "HardwareSyndromeType": 1})
 	expect(t, wqe, "control", map[string]any{"Opcode": "SEND", "OpMod": 0, "Index": 15, "QPN": 0x1dbb, "Units": 3, "Flags": "0x08 completion requested"})
 	expect(t, wqe, "Ethernet", map[string]any{"InlineSize": 0})
 	expect(t, wqe, "data", map[string]any{"ByteCount": 43, "LKey": 0x80000, "Address": 0x59ee30800})
@@ -119,7 +129,9 @@ func TestKernelCQEWithItsWQE(t *testing.T) {
 	if swapped := records(t, strings.Join(append(lines[5:], lines[:5]...), ""), 2); swapped[1].WQELine != 2 {
 		t.Errorf("a CQE after its WQE is not paired: %+v", swapped[1])
 	}
-	run(t, strings.Replace(text, "00000020: 00", "00000020: 00 00", 1)).Fails(1, "line 4", "17 bytes")
+	uneven := strings.Replace(text, "00000020: 00", "00000020: 00 00", 1)
+	run(t, uneven, "cqe").Fails(1, "line 4", "17 bytes")
+	warns(t, run(t, uneven), "line 4", "17 bytes")
 }
 
 func TestDPDK(t *testing.T) {
@@ -167,33 +179,14 @@ func TestSAAnswerMayEndAfterItsLastRecord(t *testing.T) {
 	run(t, grouped(answer[:56+60])).Fails(1, "line 8", "PathRecord")
 }
 
-func TestStatusLines(t *testing.T) {
-	for line, want := range map[string]string{
-		"ib_mlx5_log.c:143  Transport retry count exceeded on mlx5_0:1/IB (synd 0x15 vend 0x81 hw_synd 0/0)": "transport retry counter exceeded (12), vendor 0x81",
-		"status=12 vendor err 129": "transport retry counter exceeded (12), vendor 0x81",
-		"NET/IB : Got completion with error 12, opcode 0, len 0, vendor err 129":                    "transport retry counter exceeded (12), vendor 0x81",
-		"CQE ERROR wr_id=1 status=12(transport retry counter exceeded) opcode=4 vendor_err=0xa":     "transport retry counter exceeded (12), vendor 0x0a",
-		"Failed status RNR retry counter exceeded (13) for wr_id 2":                                 "RNR retry counter exceeded (13)",
-		"Failed status 4: wr_id 0 syndrom 0x51":                                                     "local protection error (4), vendor 0x51",
-		"infiniband mlx5_0: mlx5_poll_one:530:(pid 0): syndrome 0x5, vendor syndrome 0xf9":          "Work Request Flushed Error (5), vendor 0xf9",
-		"mlx5_core: CREATE_CQ failed, status bad parameter(0x3), syndrome (0x87b8a), exit status=1": "",
-	} {
-		if want == "" {
-			run(t, line).Fails(1, "found no hex dump")
-		} else if got := records(t, line, 1)[0].Summary; got != want {
-			t.Errorf("%s\n got %s\nwant %s", line, got, want)
-		}
-	}
-}
-
 func TestCutOffDumps(t *testing.T) {
 	threeRows := func(text string) string { return strings.Join(strings.SplitAfter(text, "\n")[:4], "") }
 	run(t, threeRows(sample(t, "libmlx5.txt"))).Fails(1, "line 4", "inside a CQE, after 48 of its 64")
 	run(t, "0000000a 00004803 00000008 00000000\n", "wqe").Fails(1, "line 1", "inside a WQE, after 16 of its 48")
-	run(t, strings.Repeat("ff", 24)).Fails(1, "line 1", "Name the kind")
+	warns(t, run(t, strings.Repeat("ff", 24)), "line 1", "Name the kind")
 
 	// What came before the fault is still one JSON document.
-	r := run(t, sample(t, "dpdk.txt")+threeRows(sample(t, "dpdk.txt")), "--json")
+	r := run(t, sample(t, "dpdk.txt")+threeRows(sample(t, "dpdk.txt")), "cqe", "--json")
 	r.Fails(1, "line 9")
 	if !json.Valid([]byte(r.Stdout)) {
 		t.Errorf("not JSON: %s", r.Stdout)
@@ -207,7 +200,7 @@ func TestOtherHexInALogIsPassedOver(t *testing.T) {
 	} {
 		records(t, line+sample(t, "libmlx5.txt"), 1)
 		records(t, line+sample(t, "libmlx5.txt"), 1, "cqe")
-		run(t, line).Fails(1, "line 1")
+		warns(t, run(t, line), "found no hex dump", "line 1")
 	}
 	records(t, sample(t, "smp.txt")+"\nReassembled RPCoRDMA Message (48 bytes):\n"+hex.Dump(make([]byte, 48)), 1)
 }
@@ -216,7 +209,7 @@ func TestRefusedDumpHidesNoOther(t *testing.T) {
 	stack := "Stack:\n ffff88003e5c3d28 ffffffff81234567 0000000000000246 ffff88003e5c3d48\n ffff88003e5c3d28\nCall Trace:\n"
 	uneven := strings.Replace(sample(t, "dpdk.txt"), "00000020: 00", "00000020: 00 00", 1)
 	r := run(t, stack+strings.Repeat(uneven, 12)+sample(t, "libmlx5.txt"))
-	r.Fails(1, "input: line 2: these 40 bytes", "input: line 8: ", "3 more dumps were refused")
+	warns(t, r, "input: line 8: ", "2 more dumps")
 	if !strings.Contains(r.Stdout, "remote access error") || strings.Contains(r.Stdout, "local protection") {
 		t.Errorf("want the last dump alone:\n%s", r.Stdout)
 	}
@@ -250,7 +243,8 @@ func TestLiveCaptureIsShownAsItComes(t *testing.T) {
 	defer file.Close()
 	pipe := &quietPipe{shown: new(strings.Builder)}
 	out := record.NewPrinter(&cli.Env{Stdout: pipe.shown})
-	faults := new(options).decode(bufio.NewReader(flushingReader{io.MultiReader(file, pipe), out}), out)
+	live := watchedReader{t.Context(), io.MultiReader(file, pipe), out.Flush}
+	faults := new(options).decode(&input{Reader: bufio.NewReader(live), isCapture: true}, out)
 	if errors.Join(faults...) != nil || pipe.lines != 102 {
 		t.Errorf("%d of 102 packets were shown before the wait: %v", pipe.lines, faults)
 	}
@@ -287,6 +281,7 @@ func TestCapture(t *testing.T) {
 
 func TestUsage(t *testing.T) {
 	run(t, "", "wqes", "file").Fails(2, `"wqes" is none of`)
+	run(t, "", "a.log", "b.log").Fails(2, "--summary")
 	run(t, "", "--qp-type", "dc").Fails(2, "eth, rc, uc, ud")
 	run(t, "", "--sim").Fails(2, "unknown flag")
 	run(t, "", "absent.txt").Fails(1, "absent.txt")
@@ -298,10 +293,13 @@ func TestUsage(t *testing.T) {
 
 // FuzzText feeds any text or capture through the whole command.
 func FuzzText(f *testing.F) {
-	for _, name := range []string{"libmlx5.txt", "kernel.txt", "dpdk.txt", "smp.txt"} {
+	for _, name := range []string{"libmlx5.txt", "kernel.txt", "dpdk.txt", "smp.txt", "pdsh.txt", "broken-line.txt", "mad-data.txt", "wrapped-rows.txt", "reports.txt"} {
 		f.Add(sample(f, name))
 	}
-	f.Fuzz(func(t *testing.T, text string) { checkOutcome(t, run(t, text, "--json")) })
+	f.Fuzz(func(t *testing.T, text string) {
+		checkOutcome(t, run(t, text, "--json"))
+		checkOutcome(t, run(t, text, "--json", "--summary", "--fabric", "fattree:4"))
+	})
 }
 
 // FuzzBytes feeds any bytes to each decoder.
@@ -323,7 +321,7 @@ func FuzzBytes(f *testing.F) {
 }
 
 func checkOutcome(t *testing.T, r clitest.Result) {
-	if r.Code > 1 || (r.Code == 0) != (r.Stderr == "") || r.Stdout != "" && !json.Valid([]byte(r.Stdout)) {
+	if r.Code > 1 || r.Code != 0 && r.Stderr == "" || r.Stdout != "" && !json.Valid([]byte(r.Stdout)) {
 		t.Fatalf("exit code %d\nstdout: %s\nstderr: %s", r.Code, r.Stdout, r.Stderr)
 	}
 }

@@ -7,27 +7,19 @@
 package hexdump
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"regexp"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 const (
 	// MaxDump is the most bytes in one dump: a send queue of 32768 entries, twice over.
 	MaxDump = 4 << 20
-	maxLine = 1 << 20
 
 	// longRow is the most bytes in a row. A longer line is a dump by itself.
 	longRow = 32
-	// maxInterruption is how many other lines may come between two rows of a dump.
-	maxInterruption = 8
+	// MaxInterruption is how many other lines may come between two rows of a dump.
+	MaxInterruption = 8
 	// structure divides the size of every WQE, CQE and whole MAD.
 	structure = 64
 )
@@ -58,8 +50,8 @@ type Handler interface {
 	// Text takes a line that is no dump, with single spaces between its words.
 	Text(line int, text string) error
 	Dump(Dump) error
-	// Damaged takes the place of a dump that cannot be read.
-	Damaged(*Error) error
+	// Damaged takes the place of a dump that cannot be read. Its bytes are those of its rows, whatever their offsets.
+	Damaged(Dump, *Error) error
 	// IsTitle reports whether a line announces a new dump.
 	IsTitle(text string) bool
 }
@@ -69,53 +61,26 @@ type heldLine struct {
 	text   string
 }
 
-type reader struct {
+// Joiner passes each dump in the lines of one source, and each other line, to its Handler.
+type Joiner struct {
 	Handler
 	open   *block
 	held   []heldLine // text since the open block's last row
 	blanks int        // blank lines since then
 }
 
-// colours matches the escape sequences that a saved terminal log holds.
-var colours = regexp.MustCompile("\x1b\\[[0-9;]*[mK]")
+// InDump reports whether a dump has begun, and may go on.
+func (r *Joiner) InDump() bool { return r.open != nil }
 
-// Read passes each dump in a text, and each other line, to h.
-func Read(text io.Reader, h Handler) error {
-	lines := bufio.NewScanner(transform.NewReader(text, unicode.BOMOverride(transform.Nop)))
-	lines.Buffer(nil, maxLine)
-	lines.Split(scanLines)
-	r := reader{Handler: h}
-	number := 0
-	for lines.Scan() {
-		number++
-		if err := r.line(number, colours.ReplaceAllString(lines.Text(), "")); err != nil {
-			return err
-		}
-	}
-	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
-		return &Error{number + 1, "longer than 1 MiB"}
-	} else if err != nil {
-		return err
-	}
-	return r.close()
-}
-
-// scanLines is [bufio.ScanLines] for which a lone CR also ends a line.
-func scanLines(data []byte, atEOF bool) (int, []byte, error) {
-	if i := bytes.IndexAny(data, "\r\n"); i >= 0 && i+1 < len(data) && data[i] == '\r' && data[i+1] != '\n' {
-		return i + 1, data[:i], nil
-	}
-	return bufio.ScanLines(data, atEOF)
-}
-
-func (r *reader) line(number int, text string) error {
+// Line takes the next line.
+func (r *Joiner) Line(number int, text string) error {
 	var previous row
 	if r.open != nil {
 		previous = r.open.last()
 	}
 	next := parseRow(number, text, previous)
 	if r.open != nil {
-		if r.squeezed(number, text) {
+		if r.squeezed(number, text) || r.wrapped(number, text) {
 			return nil
 		}
 		if (next.opens() || next.follows(previous)) && r.continues(next) {
@@ -124,7 +89,7 @@ func (r *reader) line(number int, text string) error {
 	}
 	switch {
 	case next.opens():
-		if err := r.close(); err != nil {
+		if err := r.Close(); err != nil {
 			return err
 		}
 		r.open = &block{stars: map[int]bool{}}
@@ -138,15 +103,15 @@ func (r *reader) line(number int, text string) error {
 		return r.Text(number, text)
 	}
 	r.held = append(r.held, heldLine{number, text})
-	if len(r.held) > maxInterruption || r.IsTitle(text) {
-		return r.close()
+	if len(r.held) > MaxInterruption || r.IsTitle(text) {
+		return r.Close()
 	}
 	return nil
 }
 
 // squeezed takes the lines by which hexdump shortens a dump: a "*" for
 // repeated rows, and an offset alone at the end.
-func (r *reader) squeezed(number int, text string) bool {
+func (r *Joiner) squeezed(number int, text string) bool {
 	all, last := words(text), r.open.last()
 	if len(all) == 0 || last.offset == "" || len(r.held) > 0 {
 		return false
@@ -166,8 +131,31 @@ func (r *reader) squeezed(number int, text string) bool {
 	return true
 }
 
+// wrapped takes the end of a row that a mailer or a terminal moved to a line of its
+// own. It is known by filling the row up to the 16 bytes that dumps have in each.
+func (r *Joiner) wrapped(number int, text string) bool {
+	const fullRow = 16
+	b := r.open
+	last := &b.rows[len(b.rows)-1]
+	if len(r.held) > 0 || len(last.bytes) >= fullRow || last.junk != "" || len(b.rows) > 1 && len(b.rows[0].bytes) != fullRow {
+		return false
+	}
+	all := words(text)
+	if len(all) == 0 || len(all[0].hex) != last.digits {
+		return false
+	}
+	whole := parseRow(number, last.text+" "+text[all[0].start:], row{})
+	if len(whole.bytes) != fullRow || whole.junk != "" || whole.offset != last.offset || whole.first != last.first {
+		return false
+	}
+	whole.line = last.line
+	b.size += fullRow - len(last.bytes)
+	*last, r.blanks = whole, 0
+	return true
+}
+
 // continues reports whether next belongs to the open block.
-func (r *reader) continues(next row) bool {
+func (r *Joiner) continues(next row) bool {
 	b := r.open
 	first, last := b.rows[0], b.last()
 	switch {
@@ -184,7 +172,7 @@ func (r *reader) continues(next row) bool {
 	return b.size%structure != 0 && len(last.bytes) == len(first.bytes) && next.digits == first.digits
 }
 
-func (r *reader) add(next row) error {
+func (r *Joiner) add(next row) error {
 	b := r.open
 	if len(b.rows) == 1 {
 		b.spacing = r.blanks
@@ -192,21 +180,25 @@ func (r *reader) add(next row) error {
 	b.rows = append(b.rows, next)
 	b.size += len(next.bytes)
 	if b.size > MaxDump {
-		return &Error{next.line, "the dump is longer than 4 MiB"}
+		r.open = nil
+		if err := r.Damaged(b.unchecked(), &Error{next.line, "the dump is longer than 4 MiB"}); err != nil {
+			return err
+		}
 	}
 	r.blanks = 0
 	return r.release()
 }
 
-// close ends the open block.
-func (r *reader) close() error {
+// Close ends the dump that has begun, if any.
+func (r *Joiner) Close() error {
 	if r.open == nil {
 		return nil
 	}
-	dump, err := r.open.join()
+	b := r.open
 	r.open = nil
+	dump, err := b.join()
 	if damage, ok := errors.AsType[*Error](err); ok {
-		err = r.Damaged(damage)
+		err = r.Damaged(b.unchecked(), damage)
 	} else {
 		err = r.Dump(dump)
 	}
@@ -216,7 +208,7 @@ func (r *reader) close() error {
 	return r.release()
 }
 
-func (r *reader) release() error {
+func (r *Joiner) release() error {
 	held := r.held
 	r.held = nil
 	for _, line := range held {

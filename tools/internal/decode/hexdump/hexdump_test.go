@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/logfile"
 )
 
 type collector struct {
@@ -20,13 +22,24 @@ type collector struct {
 
 func (c *collector) Text(_ int, text string) error { c.text = append(c.text, text); return nil }
 func (c *collector) Dump(d Dump) error             { c.dumps = append(c.dumps, d.Bytes); return nil }
-func (*collector) Damaged(e *Error) error          { return e }
+func (*collector) Damaged(_ Dump, e *Error) error  { return e }
 func (*collector) IsTitle(text string) bool        { return strings.Contains(text, "title") }
 
 func read(text string) (*collector, error) {
 	var c collector
-	return &c, Read(strings.NewReader(text), &c)
+	j := lines{&Joiner{Handler: &c}}
+	if err := logfile.Read(strings.NewReader(text), j); err != nil {
+		return &c, err
+	}
+	return &c, j.Close()
 }
+
+type lines struct{ *Joiner }
+
+func (l lines) Line(number int, text []byte) error {
+	return l.Joiner.Line(number, logfile.Clean(string(text)))
+}
+func (lines) Skipped(int) {}
 
 func grouped(row []byte, size int) string {
 	var groups []string
@@ -88,6 +101,9 @@ func TestEveryLayoutReadsBack(t *testing.T) {
 		t.Run(layout, rapid.MakeCheck(func(t *rapid.T) {
 			prefix := rapid.SampledFrom(prefixes).Draw(t, "prefix")
 			data := rapid.SliceOfN(awkward, 32, 100).Draw(t, "data")
+			if first, _, _ := strings.Cut(render(layout, prefix, data), "\n"); !MayOpen([]byte(first)) {
+				t.Fatalf("MayOpen misses %q", first)
+			}
 			one := "a title, Dec 25 10\n" + render(layout, prefix, data)
 			text := one + one + "ok 12\n"
 			got, err := read(text)
@@ -122,6 +138,8 @@ func TestPastedForms(t *testing.T) {
 		"host named in hex": render("libmlx5", "mlx5: c001: ", data),
 		"interrupted":       strings.Replace(words, "\n", "\neth0: link up\n", 1),
 		"interrupted too":   strings.Replace(kernel, "\n", "\neth0: link up\n", 2),
+		"wrapped":           strings.NewReplacer("c 0d", "c\n 0d", "c 1d", "c\n> 1d", "c 3d", "c\n3d").Replace(kernel),
+		"wrapped words":     strings.NewReplacer("b 0c", "b\n0c", "b 3c", "b\n3c").Replace(words),
 		"one line":          hex.EncodeToString(data),
 		"xxd -p":            fmt.Sprintf("%x\n%x\n%x\n", data[:30], data[30:60], data[60:]),
 		"a word a line":     strings.ReplaceAll(words, " ", "\n"),
@@ -163,7 +181,6 @@ func TestDamageIsRefusedWithItsLine(t *testing.T) {
 		{words, "2c2d2e2f", "2c2d2e2f 00000000", 3, "20 bytes"},
 		{"0000000 0100 0302 0504 0706 0908 0b0a 0d0c 0f0e\n", "", "", 1, "swap"},
 		{kernel + "*\n", "", "", 4, "length is unknown"},
-		{"x\n" + strings.Repeat("0", maxLine+1), "", "", 2, "1 MiB"},
 	} {
 		_, err := read(strings.Replace(tc.text, tc.from, tc.to, 1))
 		var refusal *Error
@@ -184,7 +201,7 @@ func FuzzRead(f *testing.F) {
 			t.Errorf("%v names no line", err)
 		}
 		for _, dump := range got.dumps {
-			if len(dump) == 0 || len(dump) > MaxDump+maxLine {
+			if len(dump) == 0 || len(dump) > MaxDump+logfile.MaxLine {
 				t.Errorf("a dump of %d bytes", len(dump))
 			}
 		}

@@ -28,6 +28,15 @@ func (b *block) hasOffsets() bool {
 	return b.rows[0].offset != "" && (len(b.rows) == 1 || !labelled(b.rows[0], b.rows[1]))
 }
 
+// unchecked returns the bytes of the rows as they are.
+func (b *block) unchecked() Dump {
+	d := Dump{Line: b.rows[0].line, LastLine: b.last().line, Prefix: b.rows[0].prefix}
+	for _, r := range b.rows {
+		d.Bytes = append(d.Bytes, r.bytes...)
+	}
+	return d
+}
+
 // join checks that no byte is missing or extra, and returns them all.
 func (b *block) join() (Dump, error) {
 	first := b.rows[0]

@@ -209,3 +209,57 @@ func shape(prefix string) string {
 		return -1
 	}, prefix)
 }
+
+// Opens reports whether a line is unmistakably a row of a dump.
+func Opens(line string) bool { return parseRow(0, line, row{}).opens() }
+
+// OpensWithOffset reports whether a line is a row that has an offset.
+func OpensWithOffset(line string) bool {
+	r := parseRow(0, line, row{})
+	return r.opens() && r.offset != ""
+}
+
+// RowRun is how many bytes in succession satisfy [InRow] in a line that opens a
+// dump, unless the line is a single word. The first two are digits.
+const RowRun = 16
+
+// InRow reports whether b can be part of a row's hex, or of what separates its groups.
+func InRow(b byte) bool { return isHexDigit[b] || b >= 0x80 || strings.IndexByte(" \t,xX\"`", b) >= 0 }
+
+// IsDigit reports whether b is a hexadecimal digit.
+func IsDigit(b byte) bool { return isHexDigit[b] }
+
+var isHexDigit = func() (table [256]bool) {
+	for _, b := range []byte("0123456789abcdefABCDEF") {
+		table[b] = true
+	}
+	return table
+}()
+
+// MayOpen is a quick test that fails for most lines that open no dump, such as
+// tables of numbers. It looks for 8 bytes in groups of one size, or for 4 alone.
+func MayOpen(line []byte) bool {
+	size, total, groups := 0, 0, 0
+	for at := 0; at < len(line); at++ {
+		start := at
+		for at < len(line) && isHexDigit[line[at]] {
+			at++
+		}
+		n := at - start
+		switch {
+		case n == 0 && line[at] > ' ' && line[at] < 0x80 && line[at] != ',' && line[at] != '"':
+			size, total, groups = 0, 0, 0
+		case n == 0, n == 1 && line[start] == '0' && at < len(line) && line[at]|0x20 == 'x':
+		case n%2 != 0:
+			size, total, groups = 0, 0, 0
+		case n == size || n < size && total+n >= 16 && groups > 1:
+			total, groups = total+n, groups+1
+		default:
+			size, total, groups = n, n, 1
+		}
+		if total >= 16 && groups > 1 || total > 2*longRow || total >= 8 && len(line) <= total+RowRun {
+			return true
+		}
+	}
+	return false
+}

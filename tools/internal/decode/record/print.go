@@ -2,6 +2,7 @@ package record
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -12,6 +13,9 @@ import (
 
 // Printer writes each record as it comes, so that no input is held in memory.
 type Printer struct {
+	// Annotate, if set, may change each record before it is printed.
+	Annotate func(*Record)
+
 	w     *bufio.Writer
 	json  *json.Encoder
 	count int
@@ -31,6 +35,9 @@ func NewPrinter(env *cli.Env) *Printer {
 // Print writes one record.
 func (p *Printer) Print(r Record) error {
 	p.count++
+	if p.Annotate != nil {
+		p.Annotate(&r)
+	}
 	switch {
 	case p.json == nil:
 		p.printText(r)
@@ -81,7 +88,7 @@ func (p *Printer) printText(r Record) {
 	if r.Frame > 0 {
 		p.Line("%5d %.9f %s", r.Frame, r.Time.Sub(p.start).Seconds(), r.Summary)
 	} else {
-		p.Line("%s at line %d: %s", r.Kind.Title(), r.Line, r.Summary)
+		p.Line("%s at line %d: %s", r.Kind.Title(), r.Line, r.Summary+r.ends())
 	}
 	for _, assumption := range r.Assumed {
 		p.Line("  Assumed %s.", assumption)
@@ -106,9 +113,23 @@ func (p *Printer) printText(r Record) {
 	}
 }
 
+// ends says who printed a record, and whom it tried to reach, as far as the log tells.
+func (r Record) ends() (text string) {
+	if on := strings.TrimSpace(r.Host + " " + r.Device); on != "" {
+		text = ", on " + on
+	}
+	switch {
+	case r.Peer != "" && r.PeerAddress != "" && r.Peer != r.PeerAddress:
+		text += ", to " + r.Peer + " at " + r.PeerAddress
+	case r.Peer != "" || r.PeerAddress != "":
+		text += ", to " + cmp.Or(r.Peer, r.PeerAddress)
+	}
+	return text
+}
+
 // Title returns the kind as it begins a sentence.
 func (k Kind) Title() string {
-	if k == Packet || k == Status {
+	if k == Packet || k == Status || k == Event {
 		return strings.ToUpper(string(k[:1])) + string(k[1:])
 	}
 	return strings.ToUpper(string(k))

@@ -18,24 +18,36 @@ const (
 	MAD    Kind = "mad"
 	Packet Kind = "packet"
 	Status Kind = "status" // a log line that reports a failed completion
+	Event  Kind = "event"  // a log line that reports another failure
 )
 
 // Record is one thing that was decoded.
 type Record struct {
-	Kind    Kind      `json:"kind"`
-	Line    int       `json:"line,omitempty"`  // where its dump begins
-	Frame   int       `json:"frame,omitempty"` // its number in a capture
-	Time    time.Time `json:"time,omitzero"`
-	Summary string    `json:"summary"`
-	Assumed []string  `json:"assumed,omitempty"`
-	Notes   []string  `json:"notes,omitempty"`
+	Kind  Kind      `json:"kind"`
+	Line  int       `json:"line,omitempty"`  // where its dump begins
+	Frame int       `json:"frame,omitempty"` // its number in a capture
+	Time  time.Time `json:"time,omitzero"`
+	// Host is who printed a line of a log, Device its adapter, and Peer whom it tried to reach.
+	Host   string `json:"host,omitempty"`
+	Device string `json:"device,omitempty"`
+	Peer   string `json:"peer,omitempty"`
+	// Address and PeerAddress are the two ports: "LID 7", a GID, an IP address or a GUID.
+	Address     string `json:"address,omitempty"`
+	PeerAddress string `json:"peer_address,omitempty"`
+	QPN         uint32 `json:"qpn,omitempty"`
+
+	Summary string   `json:"summary"`
+	Assumed []string `json:"assumed,omitempty"`
+	Notes   []string `json:"notes,omitempty"`
 	// CQELine is where the CQE of this WQE was dumped, or WQELine the reverse.
 	CQELine  int       `json:"cqe_line,omitempty"`
 	WQELine  int       `json:"wqe_line,omitempty"`
 	Sections []Section `json:"sections,omitempty"`
 	Failure  *Failure  `json:"failure,omitempty"`
 
-	Failed bool `json:"-"` // it is a WQE whose CQE reports a fault of its own
+	Raw      []byte `json:"-"` // the bytes of a WQE, a CQE or a MAD
+	Failed   bool   `json:"-"` // it is a WQE whose CQE reports a fault of its own
+	PortDown bool   `json:"-"` // it is an event that says that the host lost its own link
 }
 
 // Section is a header, a segment or an attribute.

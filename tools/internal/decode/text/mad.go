@@ -2,7 +2,10 @@ package text
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/hexdump"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
@@ -51,8 +54,64 @@ func decodeMADs(dump hexdump.Dump) ([]record.Record, error) {
 		if len(m) > mad.Size && !mad.Message(m).IsRMPP() && mad.Message(m).Class() != mad.ClassSA {
 			return nil, hexdump.Refuse(dump.LastLine, "the dump has %d bytes, and a MAD of this class has %d", len(m), mad.Size)
 		}
-		r.Summary = mad.Message(m).String()
+		r.Summary, r.Raw = mad.Message(m).String(), m
 		records = append(records, r)
 	}
 	return records, nil
+}
+
+// smpRequest is the debug line of libibmad's smp_query_status_via and smp_set_status_via.
+var smpRequest = regexp.MustCompile(`(?i)smp_(?:query|set)\w*: attr 0x([0-9a-f]{1,4}) mod 0x([0-9a-f]{1,8}) route (.*)`)
+
+// attribute is what libibmad said that it asked for.
+type attribute struct {
+	line     int
+	id       mad.AttributeID
+	modifier uint32
+	route    string
+}
+
+func parseAttribute(line int, text string) (a attribute, ok bool) {
+	if !strings.Contains(strings.ToLower(text), "smp_") {
+		return a, false
+	}
+	m := smpRequest.FindStringSubmatch(text)
+	if m == nil {
+		return a, false
+	}
+	id, _ := strconv.ParseUint(m[1], 16, 16) // the pattern lets only digits through
+	modifier, _ := strconv.ParseUint(m[2], 16, 32)
+	return attribute{line, mad.AttributeID(id), uint32(modifier), m[3]}, true
+}
+
+// decodeMADData reads a MAD's data without its header, which is all that older versions of libibmad dump.
+func decodeMADData(dump hexdump.Dump, a attribute) ([]record.Record, error) {
+	r := record.Record{Kind: record.MAD, Line: dump.Line, Raw: dump.Bytes}
+	layout := mad.LayoutOf(mad.ClassSubnet, a.id)
+	if a.line == 0 || layout == nil {
+		r.Summary = fmt.Sprintf("%d bytes of data, of an attribute that is not known", len(dump.Bytes))
+		r.Notes = []string{`libibmad dumps "mad data" without the header. Only an SMP's can be read, after the line that names its attribute.`}
+		return []record.Record{r}, nil
+	}
+	if len(dump.Bytes) < layout.Size {
+		return nil, hexdump.Refuse(dump.LastLine, "the dump ends inside %s, after %d of its %d bytes", layout.Name, len(dump.Bytes), layout.Size)
+	}
+	m := make(mad.Message, mad.Size)
+	m.Init(mad.ClassSubnet, mad.Get.Response(), a.id, a.modifier)
+	copy(m.Data(), dump.Bytes)
+	parts, _ := record.MADSections(m, 0, len(m)) // a whole MAD is never short
+	r.Sections = parts[1:]
+	for _, section := range r.Sections {
+		for i := range section.Fields {
+			section.Fields[i].Offset -= mad.ClassSubnet.DataOffset()
+		}
+	}
+	r.Summary = fmt.Sprintf("the data of attribute %#04x, %s, modifier %d, from %s", uint16(a.id), layout.Name, a.modifier, a.route)
+	r.Assumed = []string{fmt.Sprintf("to be that attribute, from line %d", a.line)}
+	if info, ok := layout.New().(*mad.MellanoxPortInfo); ok && info.Decode(m.Data()) == nil {
+		const fdr10 = 1
+		not := func(speeds uint8) string { return [...]string{"not ", ""}[speeds&fdr10] }
+		r.Notes = []string{fmt.Sprintf("FDR10 is %ssupported, %senabled and %sactive.", not(info.LinkSpeedSupported), not(info.LinkSpeedEnabled), not(info.LinkSpeedActive))}
+	}
+	return []record.Record{r}, nil
 }

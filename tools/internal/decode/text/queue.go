@@ -23,6 +23,7 @@ const (
 
 // request names a work request, as both its WQE and its CQE do.
 type request struct {
+	host  string
 	qpn   uint32
 	index uint16
 }
@@ -36,11 +37,11 @@ type sighting struct {
 // queues pairs the WQEs and CQEs of a text, whichever comes first.
 type queues struct{ wqes, cqes map[request]sighting }
 
-func remember(seen *map[request]sighting, r request, s sighting) {
-	if *seen == nil || len(*seen) >= remembered {
-		*seen = map[request]sighting{}
+func remember(all *map[request]sighting, r request, seen sighting) {
+	if *all == nil || len(*all) >= remembered {
+		*all = map[request]sighting{}
 	}
-	(*seen)[r] = s
+	(*all)[r] = seen
 }
 
 func isZero(b []byte) bool { return len(bytes.TrimLeft(b, "\x00")) == 0 }
@@ -62,10 +63,43 @@ func looksLikeCQE(b []byte) bool {
 		return false
 	}
 	c := (*mlx.CQE)(b[len(b)-blockSize:])
-	return c.Opcode() == mlx.CQEInvalid || c.QPN() != 0 && (c.Failed() || c.Opcode() <= mlx.CQERecvInv)
+	return hasZeros(b) && (c.Opcode() == mlx.CQEInvalid || c.QPN() != 0 && (c.Failed() || c.Opcode() <= mlx.CQERecvInv))
 }
 
-func (d *decoder) decodeCQEs(dump hexdump.Dump) ([]record.Record, error) {
+// hasZeros tells a queue's entries from hashes, keys and tables of numbers.
+func hasZeros(b []byte) bool { return bytes.Contains(b, make([]byte, 4)) }
+
+func cqeRecord(c *mlx.CQE, line int) record.Record {
+	r := record.Record{Kind: record.CQE, Line: line, QPN: c.QPN(), Raw: c[:], Summary: c.String(), Sections: sections(c[:], c.Segments())}
+	if c.Failed() {
+		r.Failure = record.Explain(c.Syndrome().Status())
+		r.Failure.Syndrome, r.Failure.Vendor = new(uint8(c.Syndrome())), new(uint32(c.Vendor()))
+	}
+	return r
+}
+
+// decodeLastRows saves what it can of libmlx5's dumps when processes wrote them at
+// once, with no labels. All that matters in an error CQE is in its last row.
+func decodeLastRows(dump hexdump.Dump) (records []record.Record) {
+	const lastRow = blockSize - segmentSize
+	if len(dump.Bytes)%segmentSize != 0 {
+		return nil
+	}
+	for row := range slices.Chunk(dump.Bytes, segmentSize) {
+		var c mlx.CQE
+		copy(c[lastRow:], row)
+		if !c.Failed() || c.QPN() == 0 || c.Syndrome().Status() == mlx.GeneralError {
+			continue
+		}
+		r := cqeRecord(&c, dump.Line)
+		r.Sections[0].Fields = slices.DeleteFunc(r.Sections[0].Fields, func(f record.Field) bool { return f.Offset < lastRow })
+		r.Assumed = []string{"that rows are missing or belong to other dumps, so only the CQE's last row is read"}
+		records = append(records, r)
+	}
+	return records
+}
+
+func (s *stream) decodeCQEs(dump hexdump.Dump) ([]record.Record, error) {
 	if part := len(dump.Bytes) % blockSize; part != 0 {
 		return nil, hexdump.Refuse(dump.LastLine, "the dump ends inside a CQE, after %d of its %d bytes", part, blockSize)
 	}
@@ -79,26 +113,22 @@ func (d *decoder) decodeCQEs(dump hexdump.Dump) ([]record.Record, error) {
 	var records []record.Record
 	for _, entry := range used {
 		c := (*mlx.CQE)(entry)
-		r := record.Record{Kind: record.CQE, Line: dump.Line, Summary: c.String(), Sections: sections(entry, c.Segments())}
-		if c.Failed() {
-			r.Failure = record.Explain(c.Syndrome().Status())
-			r.Failure.Syndrome, r.Failure.Vendor = new(uint8(c.Syndrome())), new(uint32(c.Vendor()))
-		}
-		if id := (request{c.QPN(), c.Counter()}); c.IsSend() {
-			remember(&d.queues.cqes, id, sighting{dump.Line, r.Summary, c.Failed() && c.Syndrome().Status() != mlx.Flushed})
-			if wqe, ok := d.queues.wqes[id]; ok {
+		r := cqeRecord(c, dump.Line)
+		if id := (request{s.source.Host, c.QPN(), c.Counter()}); c.IsSend() {
+			remember(&s.queues.cqes, id, sighting{dump.Line, r.Summary, c.Failed() && c.Syndrome().Status() != mlx.Flushed})
+			if wqe, ok := s.queues.wqes[id]; ok {
 				r.WQELine = wqe.line
 				r.Notes = append(r.Notes, fmt.Sprintf("It ends the WQE at line %d: %s", wqe.line, wqe.summary))
 			}
 		}
 		records = append(records, r)
 	}
-	return d.notable(records, func(r record.Record) bool { return r.Failure != nil && r.Failure.Status != uint8(mlx.Flushed) }), nil
+	return s.notable(records, func(r record.Record) bool { return r.Failure != nil && r.Failure.Status != uint8(mlx.Flushed) }), nil
 }
 
 // notable thins the entries of a whole queue to those that matter, or the first.
-func (d *decoder) notable(records []record.Record, matters func(record.Record) bool) []record.Record {
-	if d.Verbose || len(records) <= fewEntries {
+func (s *stream) notable(records []record.Record, matters func(record.Record) bool) []record.Record {
+	if s.Verbose || len(records) <= fewEntries {
 		return records
 	}
 	all, first := len(records), records[0]
@@ -121,15 +151,15 @@ func looksLikeWQE(b []byte) bool {
 }
 
 // transportOf decides which type of QP a WQE is for, and says why.
-func (d *decoder) transportOf(entry []byte, t title) (transport mlx.Transport, assumed string) {
+func (s *stream) transportOf(entry []byte, t title) (transport mlx.Transport, assumed string) {
 	const extendedAddress = 0x80 // the ninth byte of a datagram segment
 	_, asRC := mlx.SendWQE{Bytes: entry, Transport: mlx.RC}.Segments()
 	w := mlx.SendWQE{Bytes: entry}
 	isSend := w.Opcode() == mlx.OpcodeSend || w.Opcode() == mlx.OpcodeSendImm
 	name, why := "rc", "the commonest"
 	switch {
-	case d.QPType != "":
-		return QPTypes[d.QPType], fmt.Sprintf("QP type %s, from --qp-type", d.QPType)
+	case s.QPType != "":
+		return QPTypes[s.QPType], fmt.Sprintf("QP type %s, from --qp-type", s.QPType)
 	case t.ethernet:
 		name, why = "eth", fmt.Sprintf("from line %d", t.line)
 	case isSend && len(entry) >= blockSize && entry[24] == extendedAddress && (asRC != nil || entry[16]&0x80 == 0):
@@ -140,9 +170,9 @@ func (d *decoder) transportOf(entry []byte, t title) (transport mlx.Transport, a
 	return QPTypes[name], fmt.Sprintf("QP type %s, %s; --qp-type selects another", name, why)
 }
 
-func (d *decoder) decodeWQEs(dump hexdump.Dump, t title) ([]record.Record, error) {
-	if d.Receive || t.receive {
-		return d.decodeReceives(dump)
+func (s *stream) decodeWQEs(dump hexdump.Dump, t title) ([]record.Record, error) {
+	if s.Receive || t.receive {
+		return s.decodeReceives(dump, t)
 	}
 	var records []record.Record
 	whole := len(dump.Bytes) > fewEntries*blockSize && len(dump.Bytes)%blockSize == 0
@@ -156,7 +186,7 @@ func (d *decoder) decodeWQEs(dump hexdump.Dump, t title) ([]record.Record, error
 		case err != nil:
 			return nil, err
 		}
-		r := d.decodeWQE(rest[:size], dump.Line, t)
+		r := s.decodeWQE(rest[:size], dump.Line, t)
 		end := min(len(rest), (size+blockSize-1)/blockSize*blockSize)
 		if end > size {
 			r.Notes = append(r.Notes, fmt.Sprintf("The last %d bytes of its block are outside the WQE.", end-size))
@@ -166,7 +196,7 @@ func (d *decoder) decodeWQEs(dump hexdump.Dump, t title) ([]record.Record, error
 	if records == nil {
 		return nil, hexdump.Refuse(dump.Line, "no block of this dump begins a WQE")
 	}
-	return d.notable(records, func(r record.Record) bool { return r.Failed }), nil
+	return s.notable(records, func(r record.Record) bool { return r.Failed }), nil
 }
 
 func wqeSize(b []byte, lastLine int) (int, error) {
@@ -183,14 +213,14 @@ func wqeSize(b []byte, lastLine int) (int, error) {
 	}
 }
 
-func (d *decoder) decodeWQE(entry []byte, line int, t title) record.Record {
-	transport, assumed := d.transportOf(entry, t)
+func (s *stream) decodeWQE(entry []byte, line int, t title) record.Record {
+	transport, assumed := s.transportOf(entry, t)
 	w := mlx.SendWQE{Bytes: entry, Transport: transport}
 	segments, _ := w.Segments() // a malformed WQE is often why it was dumped, and its summary says so
-	r := record.Record{Kind: record.WQE, Line: line, Summary: w.String(), Assumed: []string{assumed}, Sections: sections(entry, segments)}
-	id := request{w.QPN(), w.Index()}
-	remember(&d.queues.wqes, id, sighting{line: line, summary: r.Summary})
-	if cqe, ok := d.queues.cqes[id]; ok {
+	r := record.Record{Kind: record.WQE, Line: line, Raw: entry, Summary: w.String(), Assumed: []string{assumed}, Sections: sections(entry, segments)}
+	id := request{s.source.Host, w.QPN(), w.Index()}
+	remember(&s.queues.wqes, id, sighting{line: line, summary: r.Summary})
+	if cqe, ok := s.queues.cqes[id]; ok {
 		r.CQELine, r.Failed = cqe.line, cqe.failed
 		r.Notes = append(r.Notes, fmt.Sprintf("The CQE at line %d ends it: %s", cqe.line, cqe.summary))
 	}
@@ -199,19 +229,19 @@ func (d *decoder) decodeWQE(entry []byte, line int, t title) record.Record {
 
 // decodeReceives reads a dump as one receive, or if it is long as a ring of
 // receives with one buffer each. The bytes do not say which.
-func (d *decoder) decodeReceives(dump hexdump.Dump) ([]record.Record, error) {
+func (s *stream) decodeReceives(dump hexdump.Dump, t title) ([]record.Record, error) {
 	const largest = 32 * segmentSize
 	size := len(dump.Bytes)
 	if part := size % segmentSize; part != 0 {
 		return nil, hexdump.Refuse(dump.LastLine, "the dump ends inside a data segment, after %d of its %d bytes", part, segmentSize)
-	} else if size > largest {
+	} else if size > largest && !t.shared {
 		size = segmentSize
 	}
 	var records []record.Record
 	for entry := range slices.Chunk(dump.Bytes, size) {
-		w := mlx.RecvWQE{Bytes: entry}
+		w := mlx.RecvWQE{Bytes: entry, Shared: t.shared}
 		segments, _ := w.Segments() // whole segments cannot be malformed
-		records = append(records, record.Record{Kind: record.WQE, Line: dump.Line, Summary: "receive, " + w.String(), Sections: sections(entry, segments)})
+		records = append(records, record.Record{Kind: record.WQE, Line: dump.Line, Raw: entry, Summary: "receive, " + w.String(), Sections: sections(entry, segments)})
 	}
-	return d.notable(records, func(record.Record) bool { return false }), nil
+	return s.notable(records, func(record.Record) bool { return false }), nil
 }

@@ -4,7 +4,10 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/logfile"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/logline"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
 )
 
@@ -13,8 +16,13 @@ type title struct {
 	line     int
 	kind     record.Kind
 	ethernet bool // a WQE of an Ethernet driver
+	shared   bool // a receive of an SRQ
 	receive  bool
-	repeated bool // its bytes were in earlier dumps: libibmad's "mad data", or Wireshark's reassembly
+	repeated bool // its bytes were in earlier dumps, as those of Wireshark's reassembly are
+	dataOnly bool // libibmad's "mad data", which has no header
+	oneError bool // libmlx5's, which is always one error CQE
+	host     string
+	time     time.Time
 }
 
 // titleReach is how many lines a title may come before its dump.
@@ -26,30 +34,31 @@ var (
 	ethernetTitle = regexp.MustCompile(`(?i)WQE DUMP: WQ size|MLX5 Error (SQ|WQE)`)
 )
 
-// mentions spares most lines of a log the regular expressions, which are slow.
-func mentions(text string, words ...string) bool {
-	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(text, word) })
-}
+// titleCues spare most lines of a log the regular expressions, which are slow. Every title holds one.
+var titleCues = []string{"cqe", "wqe", "completion with", "error cq", "error sq", "error rq", "mad", "smp", "send buf", "rcv buf"}
 
 func parseTitle(line int, text string) title {
 	if strings.Contains(text, "Reassembled ") {
 		return title{line: line, kind: record.Packet, repeated: true}
 	}
-	if !mentions(strings.ToLower(text), "cq", "wq", "completion", "error ", "mad", "smp", " buf") {
+	lower := strings.ToLower(text)
+	if !slices.ContainsFunc(titleCues, func(cue string) bool { return strings.Contains(lower, cue) }) {
 		return title{}
 	}
 	match := titleWords.FindStringSubmatch(text)
 	if match == nil {
 		return title{}
 	}
-	t := title{line: line, kind: record.MAD, ethernet: ethernetTitle.MatchString(text)}
+	t := title{line: line, kind: record.MAD, host: logline.Host(text), time: logfile.Time(text)}
+	t.ethernet = ethernetTitle.MatchString(text)
 	switch word := strings.ToLower(match[1]); {
 	case strings.Contains(word, "cq") || strings.HasPrefix(word, "completion"):
-		t.kind = record.CQE
+		t.kind, t.oneError = record.CQE, strings.HasPrefix(word, "completion")
 	case strings.Contains(word, "q"):
-		t.kind, t.receive = record.WQE, word == "error rq"
+		t.kind, t.receive = record.WQE, word == "error rq" || strings.Contains(lower, "receive wqe:")
+		t.shared = strings.Contains(lower, "shared receive wqe:")
 	default:
-		t.repeated = word == "mad data"
+		t.dataOnly = word == "mad data"
 	}
 	return t
 }
