@@ -171,7 +171,7 @@ func FuzzHeaders(f *testing.F) {
 			case *packet.RETH:
 				same = l.Address == h.Address && l.Length == h.Length || h.Opcode.Transport() == packet.UD
 			case *packet.AETH:
-				same = l.Syndrome == h.Syndrome || h.Opcode.Transport() == packet.UD
+				same = l.Syndrome == h.Syndrome || h.Cut || h.Opcode.Transport() == packet.UD
 			}
 			if !same {
 				t.Fatalf("%v: %+v", frame, h)

@@ -25,6 +25,7 @@ type options struct {
 	text.Options
 	files   []string
 	summary bool
+	diff    bool
 	fabric  string
 }
 
@@ -47,10 +48,12 @@ likeliest cause. Of a capture, --summary lists the flows.`,
   doorbell decode --summary --fabric fabric.json job.out
   dmesg | doorbell decode
   doorbell decode wqe --qp-type ud dump.txt
+  doorbell decode --diff ours.txt libmlx5.txt
   doorbell decode -v traffic.pcap`,
 		Args: cobra.ArbitraryArgs,
 	}
 	cmd.Flags().BoolVar(&o.summary, "summary", false, "sum up the failures in one or more logs, or the flows in a capture")
+	cmd.Flags().BoolVar(&o.diff, "diff", false, "show the fields in which the WQEs, CQEs or MADs of two files differ")
 	cmd.Flags().StringVar(&o.fabric, "fabric", "", "name addresses, switches and cables from this snapshot or topology `FILE`")
 	cmd.Flags().StringVar(&o.QPType, "qp-type", "", "read WQEs as those of this `TYPE` of QP: rc, uc, ud or eth")
 	cmd.Flags().BoolVar(&o.Receive, "receive", false, "read WQEs as those of a receive queue")
@@ -67,6 +70,8 @@ func (o *options) check(args []string) error {
 		o.Kind, args = record.Kind(strings.ToLower(args[0])), args[1:]
 	}
 	switch {
+	case o.diff:
+		return o.checkDiff(args)
 	case len(args) == 0:
 		o.files = []string{"-"}
 	case len(args) == 1 || o.summary:
@@ -83,6 +88,9 @@ func (o *options) check(args []string) error {
 }
 
 func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
+	if o.diff {
+		return o.compare(ctx, env)
+	}
 	var names *fabric.Fabric
 	if o.fabric != "" {
 		loaded, warnings, err := snapshot.Load(o.fabric)

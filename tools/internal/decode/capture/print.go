@@ -7,7 +7,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
@@ -16,12 +15,12 @@ import (
 
 // Print writes the report as text.
 func (r *Report) Print(out *record.Printer) {
-	out.Line("%s in %v: %s, %d management and %d other frames.", counted(r.Frames, "frame"), duration(r.Seconds), counted(len(r.Flows), "flow"), r.Management, r.Other)
+	out.Line("%s in %v: %s, %d management and %d other frames.", record.Counted(r.Frames, "frame"), duration(r.Seconds), record.Counted(len(r.Flows), "flow"), r.Management, r.Other)
 	if slices.ContainsFunc(r.Flows, func(f Flow) bool { return f.Copies > 1 }) {
 		out.Line("The capture shows a packet on several links; each is counted once.")
 	}
 	if r.TooShort > 0 {
-		out.Line("Left out: %s that the capture cut inside the headers. Capture 128 bytes of each or more.", counted(r.TooShort, "frame"))
+		out.Line("Left out: %s that the capture cut inside the headers. Capture 128 bytes of each or more.", record.Counted(r.TooShort, "frame"))
 	}
 
 	var rows []string
@@ -68,7 +67,7 @@ func (e End) String() string {
 func (f *Flow) notes() string {
 	var notes []string
 	for _, kind := range slices.Sorted(maps.Keys(f.NAKs)) {
-		notes = append(notes, fmt.Sprintf("%s: %s", counted(f.NAKs[kind], "NAK"), kind))
+		notes = append(notes, fmt.Sprintf("%s: %s", record.Counted(f.NAKs[kind], "NAK"), kind))
 	}
 	if f.RNRWaits > 0 {
 		notes = append(notes, fmt.Sprintf("waited %v for receives", duration(f.RNRSeconds)))
@@ -84,22 +83,9 @@ func (f *Flow) notes() string {
 
 func duration(seconds float64) time.Duration { return time.Duration(math.Round(seconds * 1e9)) }
 
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 func table(out *record.Printer, heading string, rows []string) {
-	if len(rows) == 0 {
-		return
-	}
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(w, "\n%s\n%s", heading, strings.Join(rows, "\n"))
-	_ = w.Flush() // a Builder cannot fail
-	for line := range strings.SplitSeq(text.String(), "\n") {
-		out.Line("%s", line)
+	if len(rows) > 0 {
+		out.Line("")
+		out.Table(heading, rows)
 	}
 }

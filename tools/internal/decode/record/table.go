@@ -1,0 +1,26 @@
+package record
+
+import (
+	"fmt"
+	"strings"
+	"text/tabwriter"
+)
+
+// Table writes rows in columns, which tabs divide.
+func (p *Printer) Table(heading string, rows []string) {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(w, "%s\n%s", heading, strings.Join(rows, "\n"))
+	_ = w.Flush() // a Builder cannot fail
+	for line := range strings.SplitSeq(text.String(), "\n") {
+		p.Line("%s", line)
+	}
+}
+
+// Counted returns "1 flow" or "2 flows".
+func Counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
