@@ -77,6 +77,10 @@ func ReadNames(r io.Reader, file string) (Names, []Warning, error) {
 			b.warnf("%v is %q already, so %q is ignored", guid, first, name)
 		}
 	}
+	if len(names) == 0 {
+		b.line = 1
+		b.warnf("the file names no node")
+	}
 	return names, b.warnings, nil
 }
 

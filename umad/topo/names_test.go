@@ -26,6 +26,9 @@ func TestReadNames(t *testing.T) {
 			t.Errorf("%v, warnings %v, error %v", got, warnings, err)
 		}
 	}
+	if _, warnings, _ := ReadNames(strings.NewReader(""), "f"); fmt.Sprint(warnings) != "[f:1: the file names no node]" {
+		t.Errorf("an empty file warns %v", warnings)
+	}
 	for want, text := range map[string]string{
 		`f:2: "leaf1 0x1" is not a GUID and a name`: "\nleaf1 0x1", "limit of 256 bytes": "0x1 " + strings.Repeat("x", 257),
 	} {

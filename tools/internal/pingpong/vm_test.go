@@ -20,7 +20,7 @@ var lastPort = 18600
 func stock(variant string) []string { return []string{"ibv_" + variant + "_pingpong"} }
 func ours(variant string) []string  { return []string{os.Getenv("DOORBELL"), "pingpong", variant} }
 
-// play runs a server on rxe0 and a client on rxe1, and returns what each printed.
+// play runs a server on rxe0 and a client on rxe1, and returns the standard output of each.
 func play(t *testing.T, server, client []string, flags ...string) (serverOut, clientOut string) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
@@ -29,7 +29,7 @@ func play(t *testing.T, server, client []string, flags ...string) (serverOut, cl
 	command := func(program []string, own ...string) (*exec.Cmd, *strings.Builder) {
 		cmd := exec.CommandContext(ctx, program[0], slices.Concat(program[1:], flags, []string{"-p", fmt.Sprint(lastPort)}, own)...)
 		var out strings.Builder
-		cmd.Stdout, cmd.Stderr = &out, &out
+		cmd.Stdout, cmd.Stderr = &out, t.Output()
 		return cmd, &out
 	}
 	s, sOut := command(server, "-d", "rxe0")
