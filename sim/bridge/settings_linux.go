@@ -48,7 +48,11 @@ var mpiSettings = []string{
 // environment adds the run's variables to the program's. Of two with one name the
 // later counts, so the user's MPI settings win.
 func (k *cluster) environment(own []string) []string {
-	return slices.Concat(mpiSettings, own, []string{
+	var shared []string
+	if k.ShareNetwork { // mpirun would offer the machine's addresses, which a host may have too
+		shared = []string{"OMPI_MCA_oob_tcp_if_include=127.0.0.1/32"}
+	}
+	return slices.Concat(mpiSettings, shared, own, []string{
 		fmt.Sprint("DOORBELL_SIZE=", len(k.hosts)),
 		"DOORBELL_HOSTS=" + strings.Join(k.names(), ","),
 	})
