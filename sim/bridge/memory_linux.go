@@ -108,8 +108,7 @@ func openMemory(pid int) (int, error) {
 	return unix.Open(fmt.Sprintf("/proc/%d/mem", pid), unix.O_RDWR|unix.O_CLOEXEC, 0)
 }
 
-// region is a range that the adapter may use. Each access is a system call,
-// which orders it after the one before.
+// region is a range that the adapter may use.
 type region struct {
 	process       *process
 	start, length uint64
@@ -129,19 +128,15 @@ func (r *region) Read(offset uint64, p []byte) error {
 	if !r.holds(offset, p) {
 		return memory.ErrFault
 	}
-	if n, _ := unix.Pread(r.process.memory, p, int64(r.start+offset)); n < len(p) && len(p) > 0 {
-		return memory.ErrFault
-	}
-	return nil
+	return r.process.dma.read(r.process, r.start+offset, r.start+r.length, p)
 }
 
-// Write implements [memory.Region]. It succeeds even if the program has
-// unmapped the range or died, since a card would still hold the pages.
+// Write implements [memory.Region].
 func (r *region) Write(offset uint64, p []byte) error {
 	if !r.holds(offset, p) {
 		return memory.ErrFault
 	}
-	_, _ = unix.Pwrite(r.process.memory, p, int64(r.start+offset))
+	r.process.dma.write(r.process, r.start+offset, p)
 	return nil
 }
 

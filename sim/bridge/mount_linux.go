@@ -19,7 +19,8 @@ const (
 	nodeDir = "/dev/infiniband"
 	sysDir  = "/sys"
 	// runDir holds what the run's programs need of doorbell.
-	runDir = "/dev/.doorbell"
+	runDir   = "/dev/.doorbell"
+	emptyDir = runDir + "/empty"
 	// realDev is where the program still finds the machine's own /dev.
 	realDev = ".real"
 
@@ -39,7 +40,7 @@ func isMerged(name string) bool {
 func isHidden(name string) bool {
 	base := path.Base(name)
 	return strings.HasPrefix(base, "infiniband") || base == "rdma_cm" || slices.Contains([]string{
-		"/dev/" + realDev, runDir, "/dev/ptmx", "/sys/class/net", "/sys/bus/pci/drivers/mlx5_core", "/sys/bus/pci/drivers/pcieport",
+		"/dev/" + realDev, "/dev/ptmx", "/sys/class/net", "/sys/bus/pci/drivers/mlx5_core", "/sys/bus/pci/drivers/pcieport",
 	}, name)
 }
 
@@ -62,7 +63,8 @@ func coverDev() error {
 		attach(wholeDev, "/dev/"+realDev, true),
 		os.Symlink(realDev+"/ptmx", "/dev/ptmx"),
 		os.Mkdir(nodeDir, 0o755),
-		os.Mkdir(runDir, 0o755)))
+		os.Mkdir(runDir, 0o755),
+		os.Mkdir(emptyDir, 0o555)))
 }
 
 // mountHost gives the calling thread's mount namespace what one host has for itself.

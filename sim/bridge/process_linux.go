@@ -16,6 +16,7 @@ type process struct {
 	kernel.Process
 	id     int
 	memory int // -1 once the address space is gone
+	dma    *dma
 }
 
 // gone reports whether the address space has ended. While it lasts, reading
@@ -54,7 +55,7 @@ func (s *server) processOf(c *call) (*process, error) {
 	id := int(procField(status, "Tgid", 10))
 	p := s.processes[id]
 	if p == nil || p.gone() {
-		p = &process{id: id, Process: kernel.Process{FrontEnd: s}}
+		p = &process{id: id, dma: &s.dma, Process: kernel.Process{FrontEnd: s}}
 		if p.memory, err = openMemory(int(c.thread)); err != nil {
 			return nil, err
 		}

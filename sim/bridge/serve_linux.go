@@ -3,6 +3,7 @@
 package bridge
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -40,6 +41,7 @@ type server struct {
 	processes map[int]*process
 	threads   map[int32]*process
 
+	dma     dma
 	current *call
 	calls   []*call
 	parked  []parkedCall
@@ -68,10 +70,7 @@ func newServer(c *clock.Clock, started *child, config Config) (*server, error) {
 func (s *server) addListener(fd int, on *system) {
 	s.clock.Lock()
 	defer s.clock.Unlock()
-	if on.countPackets() != on.packets {
-		s.outdate(on)
-	}
-	_ = s.updateViews() // turn reports a failure
+	s.viewFailure = cmp.Or(s.viewFailure, on.renderCounters())
 	s.arrivals = append(s.arrivals, listener{fd, on})
 	_, _ = unix.Write(s.arrived, binary.NativeEndian.AppendUint64(nil, 1))
 }
@@ -127,12 +126,15 @@ func (s *server) turn() (busy, more bool, err error) {
 	s.listen()
 	// A doorbell that was rung before a call or a close takes effect before it.
 	busy = s.pollDoorbells()
-	s.clock.Drive()
+	s.dma.during(s.clock.Drive)
 	s.releaseClosed(fileResults)
 	for _, c := range s.calls {
 		s.attempt(c)
 	}
-	more = s.clock.Drive()
+	if busy { // a program on another core has often answered by now, which saves a nap
+		s.pollDoorbells()
+	}
+	more = s.dma.during(s.clock.Drive)
 	resumed := s.resume()
 	return busy || resumed || more || len(s.calls) > 0, more, s.updateViews()
 }

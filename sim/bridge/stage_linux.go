@@ -87,6 +87,9 @@ func prepare() (keeper int, fds []int, err error) {
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil || files.Max < endFD {
 		return 0, nil, refused(fmt.Sprintf("reserve descriptors %d to %d (ulimit -n is %d)", firstFD, endFD-1, files.Max), unix.EMFILE)
 	}
+	if _, err := os.Stat(controlSocket); err == nil { // as Linux would say later
+		return 0, nil, refused(stepFilter, unix.EBUSY)
+	}
 	if err := coverDev(); err != nil {
 		return 0, nil, err
 	}
@@ -140,10 +143,10 @@ func openWorkingDir() (int, error) {
 
 // changeDir returns to a working directory, which entering a mount namespace
 // leaves. The descriptor serves where the user may not walk the path. If that
-// fails too, the directory was of no use before either.
+// fails too, relative names led nowhere before, and must not lead below / now.
 func changeDir(name string, fd int) {
-	if unix.Chdir(name) != nil {
-		_ = unix.Fchdir(fd)
+	if unix.Chdir(name) != nil && unix.Fchdir(fd) != nil {
+		_ = unix.Chdir(emptyDir)
 	}
 }
 

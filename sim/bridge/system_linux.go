@@ -50,28 +50,17 @@ func (s *server) outdate(changed *system) {
 	}
 }
 
-// outdateCounters outdates each system whose ports have counted something.
-func (s *server) outdateCounters() {
-	for _, each := range s.systems {
-		if each.countPackets() != each.packets {
-			s.outdate(each)
-		}
-	}
-}
-
 // updateViews renders what has changed, and returns the first failure so far.
 func (s *server) updateViews() error {
-	began := time.Now()
-	counting := began.After(s.countersDue)
-	if counting {
-		s.outdateCounters()
-	}
 	for _, each := range s.outdated {
 		each.stale = false
 		s.viewFailure = cmp.Or(s.viewFailure, each.render())
 	}
 	s.outdated = s.outdated[:0]
-	if counting {
+	if began := time.Now(); began.After(s.countersDue) {
+		for _, each := range s.systems {
+			s.viewFailure = cmp.Or(s.viewFailure, each.renderCounters())
+		}
 		s.countersDue = began.Add(max(countersLag, renderShare*time.Since(began)))
 	}
 	return s.viewFailure
@@ -81,6 +70,8 @@ func (s *server) updateViews() error {
 func (s *server) refresh() error {
 	s.clock.Lock()
 	defer s.clock.Unlock()
-	s.outdateCounters()
+	for _, each := range s.systems {
+		s.outdate(each)
+	}
 	return s.updateViews()
 }

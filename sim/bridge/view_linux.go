@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -48,7 +49,8 @@ type view struct {
 	nodes map[string]*node // by name
 	shown map[string]entry // by the path below /sys
 
-	packets uint64 // that its ports had counted when it was rendered
+	counters []string // those of shown that traffic changes
+	packets  uint64   // that its ports had counted when it was rendered
 }
 
 // board keeps the adapters clear of the machine's PCI addresses, and puts them on its NUMA nodes.
@@ -87,6 +89,23 @@ func (v *view) render() error {
 		return fmt.Errorf("update the program's /dev and /sys: %w", err)
 	}
 	return nil
+}
+
+// renderCounters is render where only traffic has changed anything.
+func (v *view) renderCounters() (err error) {
+	packets := v.countPackets()
+	if packets == v.packets {
+		return nil
+	}
+	v.packets = packets
+	sysfs := v.Kernel.Sysfs().FS(new(sync.Mutex)) // the fabric's lock is held
+	for _, name := range v.counters {
+		if text, failure := fs.ReadFile(sysfs, name); failure == nil && string(text) != v.shown[name].text {
+			v.shown[name] = entry{text: string(text)}
+			err = cmp.Or(err, v.show(name, v.shown[name], false))
+		}
+	}
+	return err
 }
 
 func (v *view) renderNodes() (err error) {
@@ -141,11 +160,14 @@ func (v *view) entries() map[string]entry {
 
 func (v *view) renderSysfs() (err error) {
 	old := v.shown
-	v.shown = v.entries()
+	v.shown, v.counters = v.entries(), v.counters[:0]
 	var changed []string
 	for name, e := range v.shown {
 		if before, exists := old[name]; !exists || before != e {
 			changed = append(changed, name)
+		}
+		if strings.Contains(name, "counters/") {
+			v.counters = append(v.counters, name)
 		}
 		delete(old, name)
 	}
