@@ -143,7 +143,7 @@ func TestJobWithACutCable(t *testing.T) {
 	if r := sumUp(t, log); len(r.Suspects) != 2 || r.Suspects[0].Name != "node37" || !strings.HasPrefix(r.Suspects[1].Name, "LID ") {
 		t.Errorf("suspects are %+v", r.Suspects)
 	}
-	run(t, log, "--summary", "--fabric", fabric).Prints("1. node37\n", "12 of the 12 failed connections")
+	run(t, log, "--summary", "--fabric", fabric).Prints("1. node37\n", "all 12 failed connections")
 	run(t, log, "--fabric", fabric).Prints("on node38, to node37 at LID ")
 }
 

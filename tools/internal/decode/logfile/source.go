@@ -60,7 +60,7 @@ func Clean(line string) string {
 	if strings.Contains(line, "\x1b") {
 		line = colours.ReplaceAllString(line, "")
 	}
-	return strings.ReplaceAll(line, "\u00a0", " ")
+	return strings.ReplaceAll(strings.Trim(line, "\x00"), "\u00a0", " ")
 }
 
 // Split takes the labels off a line. The message keeps the line's time.

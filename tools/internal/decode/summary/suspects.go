@@ -236,6 +236,8 @@ func (q *inquiry) reason(c *candidate) string {
 	share := fmt.Sprintf("%d of the %d failed connections", n, len(q.connections))
 	if len(q.connections) == 1 {
 		share = "the only failed connection"
+	} else if n == len(q.connections) {
+		share = fmt.Sprintf("all %d failed connections", n)
 	}
 	switch {
 	case c.part.Cable != nil:

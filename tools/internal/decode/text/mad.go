@@ -61,7 +61,7 @@ func decodeMADs(dump hexdump.Dump) ([]record.Record, error) {
 }
 
 // smpRequest is the debug line of libibmad's smp_query_status_via and smp_set_status_via.
-var smpRequest = regexp.MustCompile(`(?i)smp_(?:query|set)\w*: attr 0x([0-9a-f]{1,4}) mod 0x([0-9a-f]{1,8}) route (.*)`)
+var smpRequest = regexp.MustCompile(`(?i)smp_(?:query|set)\w*: attr 0x([0-9a-f]{1,4}) mod 0x([0-9a-f]{1,8}) route (Lid \d+|DR path [a-z\d ;,]*\d|)`)
 
 // attribute is what libibmad said that it asked for.
 type attribute struct {
@@ -106,7 +106,10 @@ func decodeMADData(dump hexdump.Dump, a attribute) ([]record.Record, error) {
 			section.Fields[i].Offset -= mad.ClassSubnet.DataOffset()
 		}
 	}
-	r.Summary = fmt.Sprintf("the data of attribute %#04x, %s, modifier %d, from %s", uint16(a.id), layout.Name, a.modifier, a.route)
+	r.Summary = fmt.Sprintf("the data of attribute %#04x, %s, modifier %d", uint16(a.id), layout.Name, a.modifier)
+	if a.route != "" {
+		r.Summary += ", from " + a.route
+	}
 	r.Assumed = []string{fmt.Sprintf("to be that attribute, from line %d", a.line)}
 	if info, ok := layout.New().(*mad.MellanoxPortInfo); ok && info.Decode(m.Data()) == nil {
 		const fdr10 = 1

@@ -68,7 +68,7 @@ func (d *decoder) Line(number int, line []byte) error {
 	case len(d.waiting) == 0:
 	case len(d.active) == 0:
 		return d.release(math.MaxInt)
-	case len(d.active) == 1 && d.active[s]:
+	case len(d.active) == 1 && d.active[s] && !s.InDump():
 		return d.release(s.since)
 	}
 	return nil
