@@ -19,6 +19,8 @@ func (l *QPLayout) Check(w *Work) error {
 		return fmt.Errorf("%w: a datagram needs a destination", ErrInvalidWork)
 	case l.Transport != UD && w.To.AV != nil:
 		return fmt.Errorf("%w: %v sends to its peer, and takes no destination", ErrInvalidWork, l.Transport)
+	case (l.Transport == XRCSend) != (w.SRQ != 0) || w.SRQ > mask24:
+		return fmt.Errorf("%w: a request names one of the peer's SRQs on XRC, and only there; this one on %v has %#x", ErrInvalidWork, l.Transport, w.SRQ)
 	case w.Op == OpBind && (len(w.Buffers) != 1 || !w.Buffers[0].plain()):
 		return fmt.Errorf("%w: a window is bound to one buffer of 1 byte to 2 GiB", ErrInvalidWork)
 	case w.Op == OpBind, w.Op == OpInvalidate:

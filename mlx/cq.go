@@ -54,6 +54,7 @@ const (
 	cqeTimestamp = 48
 	cqeVendor    = 54
 	cqeSyndrome  = 55
+	cqeQPNWord   = 56 // send opcode and QPN
 	cqeLastWord  = 60 // WQE index, signature, opcode and owner
 	cqeOwner     = 63
 

@@ -52,8 +52,11 @@ func (l Limits) QP(t Transport, asked Capacity) (QPLayout, error) {
 
 func (l Limits) sizeSends(layout *QPLayout, asked Capacity) error {
 	overhead := bindSize // a connected queue keeps room for its largest fixed WQE
-	if layout.Transport == UD {
+	switch layout.Transport {
+	case UD:
 		overhead = segmentSize + avSize
+	case XRCSend:
+		overhead += segmentSize
 	}
 	if most := (l.SendWQE - overhead) / segmentSize; asked.SendBuffers > most {
 		return exceeded(syscall.EINVAL, "buffers in one send", asked.SendBuffers, most)

@@ -84,7 +84,7 @@ func (c *CQ) pollAny(out []Completion, n, fenced int) int {
 		qp := c.directory.get(be.Uint32(cqe[cqeUserIndex:]) & mask24)
 		if (!c.slowPoll.Load() || c.admit(c.index)) && qp != nil && qp.complete(cqe, &out[n]) {
 			n++
-			if qp != c.recent {
+			if qp != c.recent && !qp.ofSRQ {
 				c.recent = qp
 			}
 		}
@@ -110,6 +110,12 @@ func (qp *QP) complete(cqe *block, out *Completion) bool {
 	last := be.Uint32(cqe[cqeLastWord:])
 	opcode, index := CQEOpcode(last>>4&0xf), last>>16
 	*out = Completion{QPN: qp.number}
+	if qp.ofSRQ {
+		if opcode == CQERequester || opcode == CQERequesterError {
+			return false
+		}
+		out.QPN = be.Uint32(cqe[cqeQPNWord:]) & mask24
+	}
 
 	switch {
 	case opcode == CQERequester || opcode == CQERequesterError:

@@ -32,6 +32,9 @@ func (q *SendQueue) Post(w *Work) error {
 		control.operand = toBE32(w.Key)
 	}
 	end := cursor{ring: q.ring, start: q.last, size: segmentSize}
+	if w.SRQ != 0 {
+		*next[xrcSegment](&end) = xrcSegment{srq: toBE32(w.SRQ)}
+	}
 	q.putBody(&end, w)
 	control.segments = uint8(end.size / segmentSize)
 	q.finish(w.ID, w.Op, w.Flags)

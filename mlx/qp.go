@@ -26,6 +26,7 @@ type QP struct {
 	user     uint32 // the user index, or noUser once retired
 	number   uint32
 	datagram bool
+	ofSRQ    bool        // it stands for an XRC SRQ in the directory, and has no queues
 	returns  *returnLane // where the poller hands back SRQ entries; nil without an SRQ
 	config   QPConfig
 }

@@ -115,7 +115,7 @@ func (q *SendQueue) atLastBlock() bool { return q.index&q.mask == q.mask }
 func (q *SendQueue) allowShortPaths() {
 	c := q.config
 	q.connectedLimit, q.datagramLimit = q.head, q.head
-	if c.Trace != nil || q.fence != 0 || c.Layout.Capacity.SendBuffers == 0 {
+	if c.Trace != nil || q.fence != 0 || c.Layout.Capacity.SendBuffers == 0 || c.Layout.Transport == XRCSend {
 		return
 	}
 	limit := atomic.LoadUint32(&q.tail) + uint32(c.Layout.Capacity.Sends)

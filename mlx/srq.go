@@ -9,6 +9,10 @@ type SRQConfig struct {
 	Record *[RecordSize]byte
 	Number uint32
 
+	// An XRC SRQ completes on its own CQ, whichever queue pair a message came through.
+	CQ        *CQ    // nil for any other
+	UserIndex uint32 // from Directory.Reserve
+
 	Trace      func(Event) // may be nil
 	RecvPosted func()      // may be nil; called after the record has moved
 }
@@ -31,6 +35,7 @@ type SRQ struct {
 
 	config  SRQConfig
 	errFull error
+	standIn *QP // of an XRC SRQ
 
 	mu    sync.Mutex // held to change lanes
 	lanes laneList
@@ -53,7 +58,7 @@ func NewSRQ(c SRQConfig) *SRQ {
 	for i := range free {
 		free[i] = uint16(i)
 	}
-	return &SRQ{
+	s := &SRQ{
 		ring:    c.Memory[:c.Layout.Size()],
 		stride:  uint32(c.Layout.Stride),
 		ids:     make([]uint64, c.Layout.Recvs+1),
@@ -64,6 +69,11 @@ func NewSRQ(c SRQConfig) *SRQ {
 		config:  c,
 		errFull: queueFull("shared receives", c.Layout.Recvs),
 	}
+	if c.CQ != nil {
+		s.standIn = &QP{user: c.UserIndex, ofSRQ: true, returns: c.CQ.laneTo(s), config: QPConfig{UserIndex: c.UserIndex, SendCQ: c.CQ, RecvCQ: c.CQ}}
+		c.CQ.directory.set(c.UserIndex, s.standIn)
+	}
+	return s
 }
 
 // Recv posts a receive.

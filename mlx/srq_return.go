@@ -99,6 +99,9 @@ func (c *CQ) laneTo(s *SRQ) *returnLane {
 
 // Retire tells the CQs that the kernel has destroyed the queue, so that they let go of it.
 func (s *SRQ) Retire() {
+	if s.standIn != nil {
+		s.standIn.Retire()
+	}
 	if lanes := s.lanes.Load(); lanes != nil {
 		for _, lane := range *lanes {
 			lane.cq.mu.Lock()

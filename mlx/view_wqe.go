@@ -208,6 +208,10 @@ func (w SendWQE) walk() *wqeWalk {
 }
 
 func (k *wqeWalk) body(op Opcode, transport Transport) {
+	if transport == XRCSend && op != OpcodeUMR && op != opcodeNOP {
+		s, _ := k.take("XRC", segmentSize, fieldSpec{"SRQ", 1, 0, 24, asQPN})
+		k.note("SRQ %s", s.text("SRQ"))
+	}
 	switch op {
 	case OpcodeSend, OpcodeSendImm, OpcodeSendInv, opcodeTSO, opcodeMultiFrame:
 		if transport == UD {

@@ -63,12 +63,13 @@ type Transport uint8
 
 // The transports.
 const (
-	RC Transport = 2 // reliable connection
-	UC Transport = 3 // unreliable connection
-	UD Transport = 4 // unreliable datagram
+	RC      Transport = 2 // reliable connection
+	UC      Transport = 3 // unreliable connection
+	UD      Transport = 4 // unreliable datagram
+	XRCSend Transport = 9 // the sending end of an extended reliable connection
 )
 
-var transportNames = map[Transport]string{RC: "RC", UC: "UC", UD: "UD"}
+var transportNames = map[Transport]string{RC: "RC", UC: "UC", UD: "UD", XRCSend: "XRC send"}
 
 func (t Transport) String() string { return nameIn(transportNames, t) }
 
@@ -77,10 +78,12 @@ func (t Transport) supports(op Op) bool {
 	switch op {
 	case OpSend, OpSendImm:
 		return true
-	case OpWrite, OpWriteImm, OpBind, OpInvalidate:
+	case OpWrite, OpWriteImm:
 		return t != UD
+	case OpBind, OpInvalidate:
+		return t == RC || t == UC
 	case OpSendInv, OpRead, OpCompareSwap, OpFetchAdd:
-		return t == RC
+		return t == RC || t == XRCSend
 	}
 	return false
 }
@@ -108,6 +111,7 @@ type Work struct {
 	Remote  Remote   // writes, reads and atomics
 	To      Datagram // UD
 
+	SRQ     uint32 // XRCSend: the number of the peer's SRQ
 	Imm     uint32
 	Compare uint64 // OpCompareSwap
 	Operand uint64 // the value to swap in or to add

@@ -86,6 +86,12 @@ func (s *remoteSegment) set(r Remote) {
 	setPair(&s.key, r.Key, 0)
 }
 
+// xrcSegment follows the control segment on XRC. It is struct mlx5_wqe_xrc_seg, of wqe.h.
+type xrcSegment struct {
+	srq be32
+	_   [12]byte
+}
+
 // atomicSegment is struct mlx5_wqe_atomic_seg.
 type atomicSegment struct{ swapOrAdd, compare be64 }
 

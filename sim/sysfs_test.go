@@ -41,6 +41,7 @@ func TestSysfsHasAPCITree(t *testing.T) {
 				"driver":        {follow(function + "/driver"), "bus/pci/drivers/mlx5_core"},
 				"uverbs node":   {follow(follow(fmt.Sprint("class/infiniband_verbs/uverbs", i)) + "/device"), function},
 				"interface":     {read(fmt.Sprint("class/net/ib", i), "device/infiniband", path.Base(class), "node_guid"), read(class, "node_guid")},
+				"config space":  {read(function, "config")[:4], "\xb3\x15\x1b\x10"},
 				"NUMA node":     {node, fmt.Sprint(i / 4)},
 				"processors":    {read(function, "local_cpulist"), read("devices/system/node/node"+node, "cpulist")},
 				"link":          {read(function, "current_link_speed") + " x" + read(function, "current_link_width"), "16.0 GT/s PCIe x16"},

@@ -16,6 +16,7 @@ type DeviceAttrs struct {
 	Ports, Vectors              int    // Vectors is the number of completion vectors
 	Capabilities                uint64 // enum ibv_device_cap_flags
 	Atomics                     Atomicity
+	XRC                         bool
 	AckDelay                    ib.Timeout
 	ClockKHz                    uint64 // rate of completion timestamps; zero if there are none
 	TimestampMask               uint64
@@ -71,6 +72,7 @@ func deviceAttrs(ex *abi.ExQueryDeviceResp, vectors int) DeviceAttrs {
 	r := &ex.Base
 	n := func(v uint32) int { return int(min(v, 1<<31-1)) }
 	return DeviceAttrs{
+		XRC:      ex.Base.DeviceCapFlags&abi.DeviceXRC != 0,
 		Firmware: fmt.Sprintf("%d.%d.%d", r.FWVer>>32&0xffff, r.FWVer>>16&0xffff, r.FWVer&0xffff),
 		NodeGUID: ib.GUID(r.NodeGUID.Get()), SystemGUID: ib.GUID(r.SysImageGUID.Get()),
 		Vendor: r.VendorID, Part: r.VendorPartID, HardwareRev: r.HWVer,

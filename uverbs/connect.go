@@ -22,7 +22,7 @@ type ConnectConfig struct {
 	HopLimit, TrafficClass uint8
 	FlowLabel              uint32
 
-	// The rest is for RC.
+	// The rest is for RC and XRC.
 
 	// Timeout is the least wait for an acknowledgement, rounded up to 4.096 µs
 	// times a power of two. It is 67 ms if zero, and endless if negative. It is not
@@ -78,7 +78,7 @@ func (qp *QP) start() error {
 	case UD:
 		local.QKey = cmp.Or(c.QKey, DefaultQKey)
 		attrs.QKey, last = local.QKey, QPReadyToSend
-	case RC:
+	case RC, XRCRecv:
 		local.Reads = uint8(min(d.attrs.MaxResponderReads, maxReads))
 		attrs.Access |= RemoteRead
 		if d.attrs.Atomics != AtomicsNone { // or mlx5 refuses the move to RTR
@@ -105,7 +105,7 @@ func (qp *QP) advance(attrs QPAttrs, first, last QPState) error {
 	return nil
 }
 
-// Connect joins an RC or UC QP to the peer whose [QP.Endpoint] is given. The peer
+// Connect joins an RC, UC or XRC QP to the peer whose [QP.Endpoint] is given. The peer
 // must do the same. Until it has, RC retries what it is sent, and UC loses it.
 func (qp *QP) Connect(peer Endpoint, config ConnectConfig) error {
 	return qp.do("connect", func() error {

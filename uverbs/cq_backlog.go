@@ -16,15 +16,23 @@ type backlog struct {
 	count int
 }
 
-func (b *backlog) add(completions []work.Completion) {
+// ofNoMember keys the completions of XRC SRQs. Their QPN is a target's, and a
+// QP that later gets that number must not take them for its own.
+const ofNoMember = ib.MulticastQPN + 1
+
+func (b *backlog) add(completions []work.Completion, members map[ib.QPN]*QP) {
 	for _, c := range completions {
-		list := b.byQP[c.QPN]
+		owner := c.QPN
+		if members[owner] == nil {
+			owner = ofNoMember
+		}
+		list := b.byQP[owner]
 		if list == nil {
 			if b.byQP == nil {
 				b.byQP = map[ib.QPN]*[]Completion{}
 			}
 			list = new([]Completion)
-			b.byQP[c.QPN] = list
+			b.byQP[owner] = list
 		}
 		*list, b.order = append(*list, Completion(c)), append(b.order, list)
 		b.count++

@@ -72,7 +72,7 @@ func (cq *CQ) absorb() {
 	for left, more := 2*cq.Depth(), true; more && left > 0; left -= len(cq.scratch) {
 		var batch []work.Completion
 		batch, more = cq.read(len(cq.scratch))
-		cq.backlog.add(batch)
+		cq.backlog.add(batch, cq.members)
 	}
 }
 

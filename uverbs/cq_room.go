@@ -75,6 +75,18 @@ func (cq *CQ) join(qp *QP, requests int) error {
 	return cq.fit()
 }
 
+// reserve makes room for the receives of an XRC SRQ, or gives it back.
+func (cq *CQ) reserve(requests int) error {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	cq.reserved += requests
+	if cq.dev.closed.Load() {
+		return nil
+	}
+	cq.tidy()
+	return cq.fit()
+}
+
 func (cq *CQ) leave(qp *QP, requests int) {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()

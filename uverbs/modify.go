@@ -151,6 +151,9 @@ var attrsOfType = map[QPType]QPMask{
 	RC: ^SetQKey,
 	UC: SetNotifyDrained | setOnInit&^SetQKey | SetAddress | SetMTU | SetPeerQPN | SetRecvPSN | SetSendPSN,
 	UD: SetNotifyDrained | setOnInit&^SetAccess | SetSendPSN,
+
+	XRCSend: ^(SetQKey | SetResponderReads | SetRNRTimer),
+	XRCRecv: ^(SetQKey | SetInitiatorReads | SetRetries | SetRNRRetries),
 }
 
 // transitionCause returns what the state table has against a change that the kernel refused, or nil.

@@ -19,6 +19,7 @@ const (
 	kindQP
 	kindAH
 	kindSRQ
+	kindXRCDomain
 	kindMR
 	kindPD
 	kindCQ
@@ -27,7 +28,7 @@ const (
 )
 
 func (k kind) String() string {
-	return [...]string{"MW", "QP", "AH", "SRQ", "MR", "PD", "CQ", "channel", "device"}[k]
+	return [...]string{"MW", "QP", "AH", "SRQ", "XRC domain", "MR", "PD", "CQ", "channel", "device"}[k]
 }
 
 // resource is the part of closing that differs between kinds.

@@ -22,6 +22,7 @@ type Work struct {
 	Remote Remote      // writes, reads and atomics
 	To     Destination // UD
 
+	SRQ     uint32 // XRCSend: the SRQ.Number at the peer, whose PD the Remote must be of
 	Imm     uint32 // OpSendImm and OpWriteImm
 	Compare uint64 // OpCompareSwap
 	Operand uint64 // the value to swap in or to add
@@ -36,6 +37,7 @@ func (qp *QP) Post(w *Work) error {
 	var r provider.Request
 	r.ID, r.Op, r.Flags, r.Buffers, r.Inline = w.ID, w.Op, w.Flags, w.Buffers, w.Inline
 	r.RemoteAddr, r.RemoteKey, r.Imm, r.Compare, r.Operand, r.Key = w.Remote.Addr, w.Remote.Key, w.Imm, w.Compare, w.Operand, w.Key
+	r.SRQ = w.SRQ
 	if w.To.AH != nil {
 		r.Path, r.QPN, r.QKey = &w.To.AH.path.Path, w.To.QPN, w.To.QKey
 	}
@@ -61,6 +63,8 @@ func (qp *QP) Post(w *Work) error {
 // numbers: w's objects, and the length of its Remote.
 func (qp *QP) check(w *Work, length uint64) error {
 	switch {
+	case qp.transport == XRCRecv:
+		return errTargetPosts
 	case w.To.AH != nil && w.To.AH.usableBy.Load() != qp.pd.id:
 		return provider.Invalid("its address handle is closed, or of another PD")
 	case w.Op.IsAtomic() && qp.dev.attrs.Atomics == AtomicsNone:

@@ -54,7 +54,7 @@ type QP struct {
 	recvs directRecvs
 
 	object
-	pd        *PD
+	pd        *PD // nil for an XRC target
 	queue     provider.QP
 	service   *provider.Service
 	transport QPType // whose attributes set it up: UD for every datagram service
@@ -83,6 +83,9 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 	config.Type, config.RecvCQ = cmp.Or(config.Type, RC), cmp.Or(config.RecvCQ, config.SendCQ)
 	if config.GIDIndex != nil {
 		config.GIDIndex = new(*config.GIDIndex)
+	}
+	if config.Type == XRCRecv {
+		return nil, d.fail(op, fmt.Errorf("%w: an XRC target belongs to no PD; use XRCDomain.CreateTarget", syscall.EINVAL))
 	}
 	service, err := d.service(config.Type)
 	if err != nil {
@@ -141,8 +144,14 @@ func (c *QPConfig) check(attrs *DeviceAttrs) (Capacity, error) {
 	if c.SendCQ == nil {
 		return Capacity{}, fmt.Errorf("%w: QPConfig.SendCQ is nil", syscall.EINVAL)
 	}
+	switch {
+	case c.Type == XRCSend && (c.SRQ != nil || c.RecvCQ != c.SendCQ):
+		return Capacity{}, fmt.Errorf("%w: an XRCSend QP only sends, and takes no SRQ or RecvCQ", syscall.EINVAL)
+	case c.SRQ != nil && c.SRQ.xrcCQ != nil:
+		return Capacity{}, fmt.Errorf("%w: the SRQ is for XRC, and serves only the targets of its domain", syscall.EINVAL)
+	}
 	want := Capacity{Sends: cmp.Or(c.Sends, defaultDepth), SendBuffers: cmp.Or(c.SendBuffers, 1), Inline: cmp.Or(c.Inline, defaultInline)}
-	if c.SRQ == nil {
+	if c.SRQ == nil && c.Type != XRCSend {
 		want.Recvs, want.RecvBuffers = cmp.Or(c.Recvs, defaultDepth), cmp.Or(c.RecvBuffers, 1)
 	}
 	const maxInline = 1 << 16 // above any device's; the device has the last word
@@ -158,14 +167,19 @@ func (qp *QP) Number() ib.QPN { return ib.QPN(qp.number) }
 // Type returns the transport.
 func (qp *QP) Type() QPType { return qp.config.Type }
 
-// PD returns the queue pair's protection domain.
+// PD returns the queue pair's protection domain. An XRC target has none.
 func (qp *QP) PD() *PD { return qp.pd }
 
 // Capacity returns what the queues hold, which may be more than was asked for.
 func (qp *QP) Capacity() Capacity { return qp.capacity }
 
-// cqs returns the one or two CQs that take the QP's completions.
-func (qp *QP) cqs() []*CQ { return slices.Compact([]*CQ{qp.config.SendCQ, qp.config.RecvCQ}) }
+// cqs returns the CQs that take the QP's completions.
+func (qp *QP) cqs() []*CQ {
+	if qp.transport == XRCRecv {
+		return nil
+	}
+	return slices.Compact([]*CQ{qp.config.SendCQ, qp.config.RecvCQ})
+}
 
 // enter opens or shuts the data path for a state.
 func (qp *QP) enter(state uint32) {
@@ -177,6 +191,8 @@ func (qp *QP) whyNotSend() error {
 	switch state := qp.state.Load(); {
 	case state == stateClosed:
 		return closedError{kindQP}
+	case qp.transport == XRCRecv:
+		return errTargetPosts
 	case QPState(state) < QPReadyToSend:
 		return fmt.Errorf("%w: it is in %v; Connect it first", ErrNotReady, QPState(state))
 	}
@@ -187,6 +203,10 @@ func (qp *QP) whyNotRecv() error {
 	switch state := qp.state.Load(); {
 	case state == stateClosed:
 		return closedError{kindQP}
+	case qp.transport == XRCRecv:
+		return errTargetPosts
+	case qp.transport == XRCSend:
+		return fmt.Errorf("%w: an XRCSend QP only sends", ErrInvalidWork)
 	case qp.config.SRQ != nil:
 		return fmt.Errorf("%w: the QP receives through its SRQ", ErrInvalidWork)
 	case QPState(state) == QPReset:
@@ -218,6 +238,8 @@ func (qp *QP) destroy() error {
 }
 
 func (qp *QP) release() error {
-	defer qp.leaveCQs()
+	if qp.transport != XRCRecv {
+		defer qp.leaveCQs()
+	}
 	return qp.queue.Release()
 }

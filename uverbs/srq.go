@@ -2,6 +2,9 @@ package uverbs
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
@@ -11,6 +14,11 @@ import (
 type SRQConfig struct {
 	Recvs   int // outstanding receives; 128 if zero
 	Buffers int // buffers in one receive; 1 if zero
+
+	// An SRQ for XRC needs both of these. It serves every target of the domain,
+	// and all its receives complete on the CQ.
+	Domain *XRCDomain
+	CQ     *CQ
 }
 
 // SRQ is a receive queue that many QPs share. One goroutine at a time may post to it.
@@ -19,29 +27,52 @@ type SRQ struct {
 
 	object
 	queue provider.SRQ
+	xrcCQ *CQ // nil unless it is for XRC
 
 	receiver poster // its lock guards what follows
 	closed   bool
 	cqs      map[*CQ]int // how many of its QPs receive on each
 }
 
-// CreateSRQ creates a shared receive queue, to name in [QPConfig].
+// CreateSRQ creates a shared receive queue, to name in [QPConfig] or for XRC.
 func (pd *PD) CreateSRQ(config SRQConfig) (*SRQ, error) {
-	d, srq := pd.dev, &SRQ{cqs: map[*CQ]int{}}
+	const op = "create an SRQ"
+	d, srq := pd.dev, &SRQ{cqs: map[*CQ]int{}, xrcCQ: config.CQ}
+	if (config.Domain == nil) != (config.CQ == nil) {
+		return nil, d.fail(op, fmt.Errorf("%w: an SRQ for XRC needs both a Domain and a CQ", syscall.EINVAL))
+	}
 	recvs, buffers := cmp.Or(config.Recvs, defaultDepth), cmp.Or(config.Buffers, 1)
-	return created(srq, d.create("create an SRQ", &srq.object, kindSRQ, srq, func() error {
+	request := provider.SRQRequest{SRQ: command.SRQ{PD: pd.handle, MaxWR: uint32(recvs), MaxSGE: uint32(buffers)}}
+	uses := []*object{&pd.object}
+	if cq := config.CQ; cq != nil {
+		request.XRCD, request.CQ, request.Completions = &config.Domain.handle, new(cq.queue.Handle()), cq.queue
+		uses, srq.cqs[cq] = append(uses, &config.Domain.object, &cq.object), 1
+	}
+	var noRoom error
+	err := d.create(op, &srq.object, kindSRQ, srq, func() error {
 		err := cmp.Or(within("shared receives", recvs, d.attrs.MaxSRQWR), within("buffers in one shared receive", buffers, d.attrs.MaxSRQSGE))
 		if err != nil {
 			return err
 		}
-		srq.queue, err = d.provider.CreateSRQ(command.SRQ{Tag: srq.tag, PD: pd.handle, MaxWR: uint32(recvs), MaxSGE: uint32(buffers)})
-		if err == nil {
-			srq.number = srq.queue.Number()
-			srq.direct.Store(srq.MLX())
+		request.Tag = srq.tag
+		if srq.queue, err = d.provider.CreateSRQ(request); err != nil {
+			return err
 		}
-		return err
-	}, &pd.object))
+		srq.number = srq.queue.Number()
+		srq.direct.Store(srq.MLX())
+		if config.CQ != nil {
+			noRoom = config.CQ.reserve(srq.Capacity().Recvs)
+		}
+		return nil
+	}, uses...)
+	if noRoom != nil {
+		err = errors.Join(noRoom, srq.Close())
+	}
+	return created(srq, err)
 }
+
+// Number returns the number by which a peer's [Work] names an XRC SRQ.
+func (s *SRQ) Number() uint32 { return s.number }
 
 // Capacity returns what the queue holds, which may be more than was asked for.
 func (s *SRQ) Capacity() SRQConfig {
@@ -69,7 +100,8 @@ func (s *SRQ) Limit() (n int, err error) {
 	return n, err
 }
 
-// Close closes the queue and the QPs that use it.
+// Close closes the queue and the QPs that were created with it. An XRC SRQ may
+// lose the completions that were not polled.
 func (s *SRQ) Close() error { return s.close() }
 
 func (s *SRQ) shut() {
@@ -80,4 +112,11 @@ func (s *SRQ) shut() {
 }
 
 func (s *SRQ) destroy() error { return s.dev.conn.DestroySRQ(s.queue.Handle()) }
-func (s *SRQ) release() error { return s.queue.Release() }
+
+func (s *SRQ) release() error {
+	err := s.queue.Release()
+	if s.xrcCQ != nil {
+		_ = s.xrcCQ.reserve(-s.Capacity().Recvs) // the SRQ is gone in any case; the next to join tries again, and reports
+	}
+	return err
+}

@@ -29,6 +29,9 @@ const (
 	RC = work.RC // reliable connection
 	UC = work.UC // unreliable connection
 	UD = work.UD // unreliable datagram
+
+	XRCSend = work.XRCSend // the sending end of an extended reliable connection
+	XRCRecv = work.XRCRecv // its receiving end, from XRCDomain.CreateTarget
 )
 
 // The flags of a send.

@@ -13,12 +13,13 @@ var prefixes = [][2]string{
 	{"rdma_user_cm_", "cm_"}, {"rdma_ucm_", "cm_"}, {"rdma_cm_", "cm_"},
 	{"rdma_ps_", "cm_port_space_"}, {"rdma_option_", "cm_option_"}, {"rdma_mc_", "cm_"},
 	{"rdma_driver_", "driver_"}, {"rdma_verbs_", "verbs_"}, {"rdma_max_", "cm_max_"},
+	{"rdma_nldev_", "nl_"}, {"rdma_nl_nldev", "nl_devices"},
 	{"ibv_qps_", "qp_state_"}, {"ibv_qp_", "qp_attr_"}, {"ibv_", ""},
 	{"ib_path_", "path_"}, {"__kernel_", ""}, {"mminfo", "mmap_info"},
 }
 
 var initialisms = strings.Fields(`abi af ah av bf ca cm cq cqe cqn dc dci dct devx dgid dlid dm dma dmac ece fd fw gid grh
-	guid hca hw ib id iova ip lid lmc mad mlid mlx5 mr mtu mw nc odp oui pcf pd pdn psn qp qpf qpn qpt rc rdma rmpp rnr rq rss rtr
+	guid hca hw ib id iova ip lid lmc mad mlid mlx5 mr mtu mw nc nl odp oui pcf pd pdn psn qp qpf qpn qpt rc rdma rmpp rnr rq rss rtr
 	rts rxe sge sgid sl slid sm sq sqd sqe srq srqn srqt tcp tm tos tso uar uc ud udp uhw uid va vl wc wq wqe wr xrc xrcd`)
 
 var spellings = map[string]string{

@@ -47,7 +47,7 @@ var units = []unit{
 			resize_cq resize_cq_resp req_notify_cq destroy_cq_resp wc ex_modify_cq
 			qp_cap qp_attr query_qp query_qp_resp modify_qp ex_modify_qp ex_modify_qp_resp destroy_qp_resp
 			post_send post_send_resp create_ah create_ah_resp destroy_ah attach_mcast detach_mcast
-			modify_srq query_srq query_srq_resp destroy_srq_resp`),
+			modify_srq query_srq query_srq_resp destroy_srq_resp open_xrcd open_xrcd_resp open_qp create_qp_resp`),
 			each("rdma_ucm_", `cmd_hdr create_id create_id_resp destroy_id destroy_id_resp bind_ip bind resolve_ip
 			resolve_addr resolve_route query query_route_resp query_addr_resp query_path_resp connect listen accept reject
 			disconnect init_qp_attr notify join_ip_mcast join_mcast get_event event_resp set_option migrate_id migrate_resp`)...),
@@ -84,6 +84,12 @@ var units = []unit{
 		headers: []string{"rdma/ib_user_mad.h"},
 		structs: each("ib_user_mad_", "hdr reg_req reg_req2"),
 		macros:  each("IB_USER_MAD_", "ABI_VERSION REGISTER_AGENT UNREGISTER_AGENT ENABLE_PKEY REGISTER_AGENT2 USER_RMPP"),
+	},
+	{
+		name:    "netlink",
+		headers: []string{"rdma/rdma_netlink.h"},
+		enums:   strings.Fields(`RDMA_NLDEV_CMD_ RDMA_NLDEV_ATTR_ RDMA_NLDEV_SYS_ATTR_`),
+		macros:  []string{"RDMA_NL_NLDEV"},
 	},
 	{
 		// The kernel's uapi headers leave these numbers to libibverbs and librdmacm.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/sim/internal/nldev"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -31,28 +32,44 @@ func (s *server) dispatch(c *call) (*file, int, error) {
 	case unix.SYS_OPENAT:
 		result, err := s.open(c, fd, c.args[1], int(c.args[2]))
 		return nil, result, err
-	case unix.SYS_CONNECT, unix.SYS_BIND, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG:
-		p, err := s.processOf(c)
-		if err != nil {
-			return nil, 0, err
-		}
-		return nil, 0, s.sharing.steer(c, p)
+	case unix.SYS_SOCKET:
+		result, err := s.openNetlink(c)
+		return nil, result, err
 	case unix.SYS_MMAP:
 		fd = c.fd(4)
 	}
 	f := s.fileOf(c, fd)
-	if f == nil {
+	if f == nil && !s.steers(c) {
 		return nil, 0, errNotOurs
 	}
 	p, err := s.processOf(c)
 	if err != nil {
 		return nil, 0, err
 	}
+	if f == nil {
+		return nil, 0, s.sharing.steer(c, p)
+	}
+	if socket, ok := f.File.(*nldev.Socket); ok {
+		if result, err := (netlinkCall{c, socket, space{int(c.thread), p}}).run(); !errors.Is(err, errNotOurs) {
+			return f, result, err
+		}
+	}
 	result, err := s.operate(c, f, space{int(c.thread), p})
 	if errors.Is(err, unix.EAGAIN) && c.number != unix.SYS_IOCTL && c.flags(fd)&unix.O_NONBLOCK == 0 {
 		err = errWouldBlock
 	}
 	return f, result, err
+}
+
+// steers reports whether a call may name an address on the machine's network.
+func (s *server) steers(c *call) bool {
+	switch c.number {
+	case unix.SYS_CONNECT, unix.SYS_BIND, unix.SYS_SENDMSG, unix.SYS_SENDMMSG:
+		return s.sharing != nil
+	case unix.SYS_SENDTO:
+		return s.sharing != nil && c.fd(5) != 0
+	}
+	return false
 }
 
 func (s *server) operate(c *call, f *file, caller space) (int, error) {
@@ -73,8 +90,10 @@ func (s *server) operate(c *call, f *file, caller space) (int, error) {
 		return 0, f.stat(c, caller)
 	case unix.SYS_DUP, unix.SYS_FCNTL:
 		return duplicate(c, caller.process)
+	case unix.SYS_READV, unix.SYS_WRITEV: // which must not reach the real file
+		return 0, unix.EINVAL
 	}
-	return 0, unix.EINVAL // readv and writev, which must not reach the real file
+	return 0, unix.ENOTSOCK
 }
 
 func (s *server) open(c *call, dir int, address uint64, flags int) (int, error) {

@@ -4,6 +4,7 @@ package bridge
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"strings"
 
@@ -32,7 +33,7 @@ func inodeAt(path string) (inode, error) {
 type file struct {
 	kernel.File
 	system *system
-	node   *node // nil for an event file
+	node   *node // nil for an event file or a netlink socket
 	inode  inode
 	kept   int // our description of the memfd, or the pipe's writing end
 
@@ -150,6 +151,11 @@ func (s *server) Lookup(fd host.FD) kernel.File {
 		return f.File
 	}
 	return nil
+}
+
+// Hold implements [kernel.FileHolder]. O_PATH keeps the inode, and none of the program's locks.
+func (s *server) Hold(fd host.FD) (*os.File, error) {
+	return os.OpenFile(s.current.proc("fd/%d", fd), unix.O_PATH, 0)
 }
 
 // Pages implements [kernel.FrontEnd].

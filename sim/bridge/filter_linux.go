@@ -81,14 +81,12 @@ func filter(shareNetwork bool) []unix.SockFilter {
 		rule(trap, unix.SYS_MMAP, inWindow(4), argIs(3, unix.MAP_ANONYMOUS, 0)),
 		rule(trap, unix.SYS_FCNTL, inWindow(0), argIs(1, all, unix.F_DUPFD)),
 		rule(trap, unix.SYS_FCNTL, inWindow(0), argIs(1, all, unix.F_DUPFD_CLOEXEC)),
-		// Netlink would list the machine's real adapters. Without it, libraries read sysfs.
-		rule(unix.SECCOMP_RET_ERRNO|uint32(unix.EPROTONOSUPPORT), unix.SYS_SOCKET,
-			argIs(0, all, unix.AF_NETLINK), argIs(2, all, unix.NETLINK_RDMA)),
+		rule(trap, unix.SYS_SOCKET, argIs(0, all, unix.AF_NETLINK), argIs(2, all, unix.NETLINK_RDMA)),
 	)
-	for _, call := range []uint32{
+	for _, call := range append([]uint32{
 		unix.SYS_READ, unix.SYS_WRITE, unix.SYS_READV, unix.SYS_WRITEV,
 		unix.SYS_FSTAT, unix.SYS_NEWFSTATAT, unix.SYS_STATX, unix.SYS_DUP,
-	} {
+	}, socketCalls...) {
 		code = append(code, rule(trap, call, inWindow(0))...)
 	}
 	if shareNetwork {

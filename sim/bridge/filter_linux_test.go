@@ -58,7 +58,9 @@ func TestFilterSelectsOnlyWhatMayBeADevice(t *testing.T) {
 		{"map memory", unix.SYS_MMAP, []int{0, 4096, 0, unix.MAP_ANONYMOUS, firstFD}, allow},
 		{"duplicate", unix.SYS_FCNTL, []int{firstFD, unix.F_DUPFD_CLOEXEC}, trap},
 		{"set flags", unix.SYS_FCNTL, []int{firstFD, unix.F_SETFL}, allow},
-		{"RDMA netlink", unix.SYS_SOCKET, []int{unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_RDMA}, unix.SECCOMP_RET_ERRNO | uint32(unix.EPROTONOSUPPORT)},
+		{"RDMA netlink", unix.SYS_SOCKET, []int{unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_RDMA}, trap},
+		{"receive on it", unix.SYS_RECVMSG, []int{endFD - 1}, trap},
+		{"receive on another socket", unix.SYS_RECVMSG, []int{5}, allow},
 		{"route netlink", unix.SYS_SOCKET, []int{unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE}, allow},
 	} {
 		if got := verdict(t, false, auditArch, tc.number, tc.args...); got != tc.want {

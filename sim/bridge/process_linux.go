@@ -55,7 +55,7 @@ func (s *server) processOf(c *call) (*process, error) {
 	id := int(procField(status, "Tgid", 10))
 	p := s.processes[id]
 	if p == nil || p.gone() {
-		p = &process{id: id, dma: &s.dma, Process: kernel.Process{FrontEnd: s}}
+		p = &process{id: id, dma: &s.dma, Process: kernel.Process{FrontEnd: s, ID: id}}
 		if p.memory, err = openMemory(int(c.thread)); err != nil {
 			return nil, err
 		}

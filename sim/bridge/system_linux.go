@@ -30,7 +30,7 @@ type system struct {
 func (s *server) addSystem(m *machine.Machine, rank, nodeDir, sysDir int) (*system, error) {
 	isLogin := rank == loginRank
 	added := &system{rank: rank, view: view{
-		Machine: m, nodeDir: nodeDir, sysDir: sysDir, isLogin: isLogin, realInterfaces: isLogin && s.config.ShareNetwork,
+		Machine: m, nodeDir: nodeDir, sysDir: sysDir, realInterfaces: isLogin && s.config.ShareNetwork,
 	}}
 	s.clock.Lock()
 	defer s.clock.Unlock()

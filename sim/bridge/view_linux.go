@@ -43,7 +43,6 @@ type entry struct {
 type view struct {
 	*machine.Machine
 	nodeDir, sysDir int
-	isLogin         bool
 	realInterfaces  bool // /sys/class/net is the machine's
 
 	nodes map[string]*node // by name
@@ -139,8 +138,7 @@ func (v *view) createNode(name string) (err error) {
 func (v *view) entries() map[string]entry {
 	all := make(map[string]entry, len(v.shown))
 	add := func(name string, e entry) {
-		// The login node has the hosts' adapters, and not their interfaces.
-		if !strings.HasPrefix(name, "devices/system/") && !(v.isLogin && strings.HasPrefix(name, "class/net/")) {
+		if !strings.HasPrefix(name, "devices/system/") {
 			all[name] = e
 		}
 	}

@@ -14,7 +14,7 @@ const (
 	RC  = Opcode(wire.RC)
 	UC  = Opcode(wire.UC)
 	UD  = Opcode(wire.UD)
-	XRC = Opcode(0xa0)
+	XRC = Opcode(wire.XRC)
 )
 
 // CNP is RoCE v2's congestion notification, which is an opcode by itself.
@@ -90,15 +90,12 @@ func (o Opcode) IsResponse() bool { return o.Known() && wire.Opcode(o).Has(wire.
 // IsCNP reports whether o is a congestion notification, of RoCE v2 or of InfiniBand.
 func (o Opcode) IsCNP() bool { return o == CNP || o == infiniBandCNP }
 
-func (o Opcode) hasXRCETH() bool { return o.Known() && o.Transport() == XRC && !o.IsResponse() }
+func (o Opcode) hasXRCETH() bool { return o.Known() && wire.Opcode(o).Has(wire.XRCETH) }
 
 // extensionSize returns the bytes of extension headers that follow the BTH.
 func (o Opcode) extensionSize() int {
-	switch {
-	case !o.Known():
+	if !o.Known() {
 		return 0
-	case o.hasXRCETH():
-		return new(XRCETH).size() + wire.Opcode(o).ExtensionSize()
 	}
 	return wire.Opcode(o).ExtensionSize()
 }

@@ -47,10 +47,10 @@ var commands = map[uint32]command{
 	abi.CmdQuerySRQ:          {name: "QUERY_SRQ", in: fields[abi.QuerySRQ], out: fields[abi.QuerySRQResp]},
 	abi.CmdDestroySRQ:        {name: "DESTROY_SRQ", out: fields[abi.DestroySRQResp]},
 	abi.CmdPostSRQRecv:       {name: "POST_SRQ_RECV"},
-	abi.CmdOpenXRCD:          {name: "OPEN_XRCD"},
+	abi.CmdOpenXRCD:          {name: "OPEN_XRCD", in: fields[abi.OpenXRCD], out: fields[abi.OpenXRCDResp]},
 	abi.CmdCloseXRCD:         {name: "CLOSE_XRCD"},
 	abi.CmdCreateXsrq:        {name: "CREATE_XSRQ"},
-	abi.CmdOpenQP:            {name: "OPEN_QP"},
+	abi.CmdOpenQP:            {name: "OPEN_QP", in: fields[abi.OpenQP], out: fields[abi.CreateQPResp]},
 	abi.ExCmdModifyCQ:        {name: "MODIFY_CQ"},
 
 	abi.CmdFlagExtended | abi.CmdQueryDevice: {in: fields[abi.ExQueryDevice], out: fields[abi.ExQueryDeviceResp]},

@@ -118,7 +118,7 @@ var methods = map[methodID]method{
 		abi.AttrDestroySRQHandle: {name: "Handle"},
 		abi.AttrDestroySRQResp:   {show: fields[abi.DestroySRQResp]},
 	}},
-	{abi.ObjectXRCD, abi.MethodXRCDDestroy}: {name: "XRCD_DESTROY"},
+	{abi.ObjectXRCD, abi.MethodXRCDDestroy}: {name: "XRCD_DESTROY", attributes: map[uint16]attribute{abi.AttrDestroyXRCDHandle: {name: "Handle"}}},
 	{abi.ObjectWQ, abi.MethodWQCreate}:      {name: "WQ_CREATE"},
 	{abi.ObjectWQ, abi.MethodWQDestroy}:     {name: "WQ_DESTROY"},
 	{abi.ObjectFlow, abi.MethodFlowDestroy}: {name: "FLOW_DESTROY"},

@@ -151,16 +151,17 @@ const (
 
 // Of the enumerators UVERBS_ATTR_DESTROY_*.
 const (
-	AttrDestroyCQHandle  = 0 // UVERBS_ATTR_DESTROY_CQ_HANDLE
-	AttrDestroyCQResp    = 1 // UVERBS_ATTR_DESTROY_CQ_RESP
-	AttrDestroyQPHandle  = 0 // UVERBS_ATTR_DESTROY_QP_HANDLE
-	AttrDestroyQPResp    = 1 // UVERBS_ATTR_DESTROY_QP_RESP
-	AttrDestroySRQHandle = 0 // UVERBS_ATTR_DESTROY_SRQ_HANDLE
-	AttrDestroySRQResp   = 1 // UVERBS_ATTR_DESTROY_SRQ_RESP
-	AttrDestroyMRHandle  = 0 // UVERBS_ATTR_DESTROY_MR_HANDLE
-	AttrDestroyPDHandle  = 0 // UVERBS_ATTR_DESTROY_PD_HANDLE
-	AttrDestroyMWHandle  = 0 // UVERBS_ATTR_DESTROY_MW_HANDLE
-	AttrDestroyAHHandle  = 0 // UVERBS_ATTR_DESTROY_AH_HANDLE
+	AttrDestroyCQHandle   = 0 // UVERBS_ATTR_DESTROY_CQ_HANDLE
+	AttrDestroyCQResp     = 1 // UVERBS_ATTR_DESTROY_CQ_RESP
+	AttrDestroyQPHandle   = 0 // UVERBS_ATTR_DESTROY_QP_HANDLE
+	AttrDestroyQPResp     = 1 // UVERBS_ATTR_DESTROY_QP_RESP
+	AttrDestroySRQHandle  = 0 // UVERBS_ATTR_DESTROY_SRQ_HANDLE
+	AttrDestroySRQResp    = 1 // UVERBS_ATTR_DESTROY_SRQ_RESP
+	AttrDestroyMRHandle   = 0 // UVERBS_ATTR_DESTROY_MR_HANDLE
+	AttrDestroyPDHandle   = 0 // UVERBS_ATTR_DESTROY_PD_HANDLE
+	AttrDestroyMWHandle   = 0 // UVERBS_ATTR_DESTROY_MW_HANDLE
+	AttrDestroyXRCDHandle = 0 // UVERBS_ATTR_DESTROY_XRCD_HANDLE
+	AttrDestroyAHHandle   = 0 // UVERBS_ATTR_DESTROY_AH_HANDLE
 )
 
 // Of the enumerators UVERBS_ATTR_QUERY_MR_*.
@@ -285,6 +286,7 @@ const (
 	DeviceRCRNRNakGen      = 0x1000    // IB_UVERBS_DEVICE_RC_RNR_NAK_GEN
 	DeviceSRQResize        = 0x2000    // IB_UVERBS_DEVICE_SRQ_RESIZE
 	DeviceMemWindow        = 0x20000   // IB_UVERBS_DEVICE_MEM_WINDOW
+	DeviceXRC              = 0x100000  // IB_UVERBS_DEVICE_XRC
 	DeviceMemMgtExtensions = 0x200000  // IB_UVERBS_DEVICE_MEM_MGT_EXTENSIONS
 	DeviceMemWindowType2b  = 0x1000000 // IB_UVERBS_DEVICE_MEM_WINDOW_TYPE_2B
 )

@@ -668,6 +668,44 @@ type DestroySRQResp struct {
 	EventsReported uint32
 }
 
+// OpenXRCD mirrors struct ib_uverbs_open_xrcd.
+type OpenXRCD struct {
+	_        structs.HostLayout
+	Response uint64
+	FD       uint32
+	Oflags   uint32
+}
+
+// OpenXRCDResp mirrors struct ib_uverbs_open_xrcd_resp.
+type OpenXRCDResp struct {
+	_          structs.HostLayout
+	XRCDHandle uint32
+}
+
+// OpenQP mirrors struct ib_uverbs_open_qp.
+type OpenQP struct {
+	_          structs.HostLayout
+	Response   uint64
+	UserHandle uint64
+	PDHandle   uint32
+	QPN        uint32
+	QPType     byte
+	Reserved   [7]byte
+}
+
+// CreateQPResp mirrors struct ib_uverbs_create_qp_resp.
+type CreateQPResp struct {
+	_             structs.HostLayout
+	QPHandle      uint32
+	QPN           uint32
+	MaxSendWR     uint32
+	MaxRecvWR     uint32
+	MaxSendSGE    uint32
+	MaxRecvSGE    uint32
+	MaxInlineData uint32
+	Reserved      uint32
+}
+
 // CMCmdHdr mirrors struct rdma_ucm_cmd_hdr.
 type CMCmdHdr struct {
 	_   structs.HostLayout

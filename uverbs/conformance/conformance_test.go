@@ -32,10 +32,14 @@ var cases = slices.Concat(
 
 // cases returns the cases that suit the bench's devices.
 func (b *bench) cases() []testCase {
+	suited := cases
 	if b.near.hasAtomics() && b.far.hasAtomics() {
-		return slices.Concat(cases, atomicCases)
+		suited = slices.Concat(suited, atomicCases)
 	}
-	return cases
+	if b.near.dev.Attrs().XRC && b.far.dev.Attrs().XRC {
+		suited = slices.Concat(suited, xrcCases)
+	}
+	return suited
 }
 
 // backend is something that the cases run on.

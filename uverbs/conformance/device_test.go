@@ -1,6 +1,7 @@
 package conformance_test
 
 import (
+	"errors"
 	"runtime/debug"
 	"slices"
 	"syscall"
@@ -35,6 +36,13 @@ var deviceCases = []testCase{
 		}
 		_, err := dev.Port(ib.Port(dev.Attrs().Ports + 1))
 		b.refused(err, syscall.EINVAL, "no port")
+	}},
+	{"device/has XRC domains if it says so", func(b *bench) {
+		if _, err := b.near.dev.OpenXRCDomain(nil); b.near.dev.Attrs().XRC {
+			b.ok(err)
+		} else {
+			b.refused(err, errors.ErrUnsupported, "XRC")
+		}
 	}},
 	{"device/a region keeps its memory alive", func(b *bench) {
 		near, _ := b.rc()

@@ -69,9 +69,13 @@ const (
 	RC Transport = 2 // reliable connection
 	UC Transport = 3 // unreliable connection
 	UD Transport = 4 // unreliable datagram
+
+	// The two ends of an extended reliable connection.
+	XRCSend Transport = 9
+	XRCRecv Transport = 10
 )
 
-var transportNames = map[Transport]string{RC: "RC", UC: "UC", UD: "UD"}
+var transportNames = map[Transport]string{RC: "RC", UC: "UC", UD: "UD", XRCSend: "XRC send", XRCRecv: "XRC receive"}
 
 func (t Transport) String() string { return nameIn(transportNames, t) }
 

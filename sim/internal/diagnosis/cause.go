@@ -120,6 +120,7 @@ var causeOfIncident = map[incident.Cause]Cause{
 	incident.BadPayloadLength:  InvalidRequest,
 	incident.OperationDisabled: InvalidRequest,
 	incident.MisalignedAtomic:  InvalidRequest,
+	incident.ForeignSRQ:        InvalidRequest,
 	incident.TooManyReads:      InvalidRequest,
 	incident.ReceiveTooShort:   ShortReceive,
 	incident.MessageTooLong:    TooLong,

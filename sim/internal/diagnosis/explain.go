@@ -129,7 +129,7 @@ func (d *drop) why() string {
 		switch {
 		case d.cause == NoSuchQP:
 			return "the peer is connected to that port's " + qp + ", and not to this one"
-		case d.Opcode.Transport() == wire.RC:
+		case d.Opcode.Reliable():
 			return fmt.Sprintf("this end sends from PSN %d and the peer expects %d", d.got, d.want)
 		}
 	}

@@ -85,7 +85,7 @@ func (r *Recorder) obstacle(q inspect.QP, path transport.Path) explanation {
 	if held != nil {
 		return r.explainHoldUp(held, path.SL, "its packets")
 	}
-	if peer := r.qpAt(end, q.Attributes().DestQPN); peer != nil && info.Service == transport.RC {
+	if peer := r.qpAt(end, q.Attributes().DestQPN); peer != nil && info.Service.Reliable() {
 		back := peer.Attributes().Path
 		if held, _ := end.Follow(back.DLID, back.SL); held != nil {
 			return r.explainHoldUp(held, back.SL, "the peer's responses")
@@ -97,7 +97,7 @@ func (r *Recorder) obstacle(q inspect.QP, path transport.Path) explanation {
 // unrepairedError picks the error of an RC queue pair that no retry has made good.
 func (r *Recorder) unrepairedError(q inspect.QP) explanation {
 	switch e, progress := r.errors[q], q.Progress(); {
-	case e == nil || q.Info().Service != transport.RC:
+	case e == nil || !q.Info().Service.Reliable():
 	case e.peerRefused.found(): // and its NAK has not come
 		return e.peerRefused
 	case e.noReceive.unacked(progress) && (!e.first.unacked(progress) || e.noReceive.attempt > e.first.attempt || progress.WaitingForReceiver):

@@ -136,7 +136,7 @@ func (r *Recorder) onDrop(d fabric.Drop) {
 	case a == nil:
 	case isManagement(p.Requester.QPN):
 		r.onMADDrop(a, d)
-	case p.Opcode.Transport() != wire.RC:
+	case !p.Opcode.Reliable():
 		r.onUnreliableDrop(a, q, d)
 	case q != nil && q.State() == transport.RTS:
 		r.onReliableDrop(q, d)
@@ -242,7 +242,7 @@ func (r *Recorder) onRefusal(q inspect.QP, why explanation) {
 	if peer != nil {
 		r.errorsOf(peer).peerRefused = why
 	}
-	if q.Info().Service != transport.RC {
+	if !q.Info().Service.Reliable() {
 		r.addLoss(a, peer, request, why.cause, why.port, func() explanation { return why })
 	}
 }

@@ -21,6 +21,9 @@ func (r *Recorder) addVainWait(j *journal, a *Adapter, q inspect.QP) {
 		return
 	}
 	info := q.Info()
+	if info.SendCQ == nil {
+		return
+	}
 	add := func(waited *misuse.CQ, op uverbs.Op, why explanation) {
 		j.add(topic{outcome: Stuck, cause: why.cause, adapter: a, object: uint32(info.Number), op: op}, func() Finding {
 			return r.finding(a, q, nameWait(waited), why)

@@ -86,6 +86,9 @@ func transport(p *wire.Packet) stack {
 	if p.Opcode.Has(wire.DETH) {
 		all = append(all, &packet.DETH{QKey: p.QKey, SrcQP: p.SrcQP & low24})
 	}
+	if p.Opcode.Has(wire.XRCETH) {
+		all = append(all, &packet.XRCETH{SRQ: p.SRQ & low24})
+	}
 	if p.Opcode.Has(wire.RETH) {
 		all = append(all, &packet.RETH{Address: p.VA, RKey: p.RKey, Length: p.DMALength})
 	}

@@ -87,14 +87,15 @@ type Adapter struct {
 	order uint64
 	pool  transport.Pool
 
-	lastPD  PD
-	keys    table[Key]
-	lastTag uint8
-	cqs     table[CQ]
-	srqs    table[SRQ]
-	qps     table[QP]
-	uars    table[UAR]
-	groups  map[ib.GID][]*QP
+	lastPD   PD
+	lastXRCD XRCD
+	keys     table[Key]
+	lastTag  uint8
+	cqs      table[CQ]
+	srqs     table[SRQ]
+	qps      table[QP]
+	uars     table[UAR]
+	groups   map[ib.GID][]*QP
 
 	// flushing is the queue pairs in the Error state that have a receive ring.
 	flushing    members[*QP]

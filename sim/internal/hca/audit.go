@@ -121,7 +121,7 @@ func (a *Adapter) unread(p *postedReceives, c counter, record memory.Region, ent
 }
 
 func (q *QP) auditReceives() {
-	if q == nil || q.config.SRQ != nil || q.State() == transport.Reset {
+	if q == nil || q.config.Recv.Entries == 0 || q.State() == transport.Reset {
 		return
 	}
 	a, posted := q.adapter, &q.audit.receives
@@ -173,8 +173,8 @@ func (k *Key) auditClose() {
 		var q *QP
 		if holder.Use != misuse.SharedReceive {
 			q = a.QP(ib.QPN(holder.Number))
-		} else if users := a.srqs.get(holder.Number).users.list; len(users) > 0 {
-			q = users[0]
+		} else {
+			q = a.srqs.get(holder.Number).anyUser()
 		}
 		if q != nil && q.State() != transport.Error { // in which it touches no memory
 			a.Report(incident.Incident{Cause: incident.KeyInUse, QPN: q.Number, Key: k.Value(), Field: string(holder.Use)})

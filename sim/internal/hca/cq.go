@@ -177,10 +177,11 @@ func (cq *CQ) fail(cause incident.Cause) {
 
 func (a *Adapter) failOverrunQPs() {
 	for _, q := range a.qps.slots {
-		if q == nil || !q.config.SendCQ.overran && !q.config.RecvCQ.overran {
-			continue
-		}
-		if q.lostCQE || !a.Profile.LateOverrun {
+		switch {
+		case q == nil:
+		case q.lostCQE:
+			q.Fail()
+		case !a.Profile.LateOverrun && !q.isTarget() && (q.config.SendCQ.overran || q.config.RecvCQ.overran):
 			q.Fail()
 		}
 	}

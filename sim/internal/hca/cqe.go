@@ -78,9 +78,13 @@ func (a *Adapter) newCQE(kind uint8) *cqe {
 // newCQE starts a CQE for one of the queue pair's WQEs.
 func (q *QP) newCQE(kind, opcode uint8, index uint16) *cqe {
 	e, name := q.adapter.newCQE(kind), q.config.UserIndex
+	srq := q.config.SRQ
+	if q.isTarget() {
+		srq, name = q.filling, q.filling.UserIndex
+	}
 	if name == NoUserIndex {
 		name = 0
-		if srq := q.config.SRQ; srq != nil && kind != cqeRequester && kind != cqeRequesterError {
+		if srq != nil && kind != cqeRequester && kind != cqeRequesterError {
 			name = srq.Number
 		}
 	}
@@ -136,7 +140,9 @@ func (q *QP) Complete(r *transport.Request, status transport.Status) {
 func (q *QP) FailReceive(r *transport.Receive, status transport.Status) {
 	q.adapter.Monitor.ReleaseAll(&q.audit.filling, false)
 	q.reportFailure(inspect.Work{Receive: true, Length: r.Length}, status)
-	q.pushError(q.config.RecvCQ, cqeResponderError, 0, r.Index, status)
+	if cq := q.recvCQ(); cq != nil {
+		q.pushError(cq, cqeResponderError, 0, r.Index, status)
+	}
 }
 
 // Deliver implements [transport.Card].
@@ -163,7 +169,7 @@ func (q *QP) Deliver(r *transport.Receive, p *wire.Packet, length uint32, inline
 		q.auditScatter(r.Segments, len(data), true)
 	}
 	q.adapter.succeed(e, length, data)
-	q.push(q.config.RecvCQ, p.Solicited)
+	q.push(q.recvCQ(), p.Solicited)
 }
 
 // networkHeader is what a RoCE CQE has in place of the SL.

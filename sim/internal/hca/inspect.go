@@ -1,6 +1,8 @@
 package hca
 
 import (
+	"cmp"
+
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/inspect"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
@@ -83,9 +85,12 @@ func (q *QP) reportFailure(w inspect.Work, status transport.Status) {
 // Info implements [inspect.QP].
 func (q *QP) Info() inspect.QPInfo {
 	c := &q.config
-	info := inspect.QPInfo{Number: q.Number, Service: q.Service, Port: q.port.Port, SendCQ: c.SendCQ.audit, RecvCQ: c.RecvCQ.audit, Origin: c.Origin}
-	if c.SRQ != nil {
-		info.SRQ = c.SRQ.Number
+	info := inspect.QPInfo{Number: q.Number, Service: q.Service, Port: q.port.Port, Origin: c.Origin}
+	if !q.isTarget() {
+		info.SendCQ, info.RecvCQ = c.SendCQ.audit, c.RecvCQ.audit
+	}
+	if srq := cmp.Or(c.SRQ, q.selected); srq != nil {
+		info.SRQ = srq.Number
 	}
 	if q.endedUnsignaled {
 		info.Unsignaled = &q.unsignaled
@@ -95,6 +100,9 @@ func (q *QP) Info() inspect.QPInfo {
 
 // AwaitsMessage implements [inspect.QP].
 func (q *QP) AwaitsMessage() bool {
+	if q.Service == transport.XRC {
+		return q.Receiving() != nil || q.adapter.awaitsXRCMessage()
+	}
 	waiting, record := q.recv, q.config.Record
 	if srq := q.config.SRQ; srq != nil {
 		waiting, record = srq.counter, srq.Record

@@ -136,6 +136,9 @@ func (q *QP) Translate(s transport.Segment, need transport.Access, responder boo
 // resolve checks an access, and returns the region that it ends in and its offset there.
 func (q *QP) resolve(s transport.Segment, need transport.Access, responder bool) (*Key, uint64, incident.Cause) {
 	pd := q.config.PD
+	if responder {
+		pd = q.peersPD()
+	}
 	if srq := q.config.SRQ; srq != nil && responder && need == transport.LocalWrite {
 		pd = srq.PD // the buffer was posted there
 	}
@@ -164,7 +167,7 @@ func (q *QP) reachThroughWindow(pd PD, s transport.Segment, granted transport.Ac
 
 // InvalidateForPeer implements [transport.Card].
 func (q *QP) InvalidateForPeer(value uint32) incident.Cause {
-	k, cause := q.usableKey(q.config.PD, value)
+	k, cause := q.usableKey(q.peersPD(), value)
 	switch {
 	case cause != 0:
 		return cause

@@ -55,6 +55,10 @@ func (c control) size() int { return int(c[ctrlSegments]&0x3f) * SegmentSize }
 
 func blocksFor(size int) uint16 { return uint16((size + BlockSize - 1) / BlockSize) }
 
+// xrcSRQ is where mlx5_wqe_xrc_seg (wqe.h) has the SRQ's number. With XRC that
+// segment follows the control segment of every WQE that sends a packet.
+const xrcSRQ, xrcSRQMask = 0, 1<<24 - 1
+
 // What follows the control segment of an RDMA request: mlx5_wqe_raddr_seg and,
 // for an atomic, mlx5_wqe_atomic_seg.
 const (

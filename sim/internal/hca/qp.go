@@ -27,6 +27,8 @@ type QPConfig struct {
 	PD             PD
 	SendCQ, RecvCQ *CQ
 	SRQ            *SRQ // or nil
+	// XRCD, unless zero, makes this the target of an XRC connection. That has no PD, CQ, ring, record or UAR.
+	XRCD XRCD
 
 	Recv       RecvRing
 	SendBlocks uint32 // a power of two, or zero
@@ -64,6 +66,9 @@ type QP struct {
 	recv  counter
 	audit audit
 
+	// The SRQs of an XRC target: that of the latest request, and that of the receive in use.
+	selected, filling *SRQ
+
 	// The request that was finished last, if it succeeded without a completion.
 	unsignaled      inspect.Work
 	endedUnsignaled bool
@@ -95,7 +100,9 @@ func (a *Adapter) CreateQP(config QPConfig) (*QP, error) {
 	if stride := config.Recv.Stride; config.Recv.Entries > 0 && (stride < SegmentSize || stride > MaxRecvWQESize) {
 		a.Report(incident.Incident{Cause: incident.RecvStrideInvalid, QPN: q.Number, Got: uint64(stride)})
 	}
-	q.uar = a.findUAR(config.UAR)
+	if !q.isTarget() {
+		q.uar = a.findUAR(config.UAR)
+	}
 	if q.uar != nil {
 		q.uar.qps.add(q)
 	}
@@ -181,7 +188,7 @@ func (q *QP) lookSoon() {
 func (q *QP) look() {
 	q.send.posted = q.send.rung
 	q.Wake()
-	if q.State() == transport.Error && q.config.SRQ == nil {
+	if q.State() == transport.Error && q.config.Recv.Entries > 0 {
 		q.FlushReceives()
 	}
 }

@@ -69,6 +69,10 @@ func (q *QP) NextReceive(r *transport.Receive) bool {
 	if srq := q.config.SRQ; srq != nil {
 		return srq.next(r, q)
 	}
+	if q.selected != nil {
+		q.filling = q.selected
+		return q.filling.next(r, q)
+	}
 	r.Index = q.recv.fetched
 	if q.config.Recv.Entries == 0 || !q.recv.take(q.config.Record) {
 		return false
@@ -93,6 +97,11 @@ type SRQConfig struct {
 	Ring   RecvRing
 	Record memory.Region
 	Events EventQueue
+
+	// An XRC SRQ has a domain, and completes on its own CQ under its own user index.
+	XRCD      XRCD
+	CQ        *CQ
+	UserIndex uint32
 }
 
 // SRQ is a shared receive queue: a list, linked through its WQEs.
@@ -124,6 +133,7 @@ func (a *Adapter) CreateSRQ(config SRQConfig) (srq *SRQ, err error) {
 func (s *SRQ) Destroy() {
 	s.adapter.Monitor.ReleaseAll(&s.audit.Queue, false)
 	s.adapter.srqs.remove(s.Number)
+	s.CQ = nil // a target may still be filling one of its receives
 }
 
 func (s *SRQ) next(r *transport.Receive, q *QP) bool {

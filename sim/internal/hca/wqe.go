@@ -19,7 +19,7 @@ const (
 
 func reachOf(s transport.Service) reach {
 	switch s {
-	case transport.RC:
+	case transport.RC, transport.XRC:
 		return reliable
 	case transport.UC:
 		return connected
@@ -94,6 +94,8 @@ func (q *QP) readBlock(wqe []byte, index, n uint16) error {
 func (q *QP) headerSize(wqe []byte) int {
 	op := &opcodes[wqe[ctrlOpcode]]
 	switch {
+	case q.Service == transport.XRC && op.operation != transport.Local:
+		return SegmentSize + op.header
 	case q.Service != transport.UD || op.operation != transport.Send:
 		return op.header
 	case len(wqe) > SegmentSize && be.Uint32(wqe[SegmentSize+avQPN:])&avExtended == 0:
@@ -132,6 +134,9 @@ func (q *QP) parse(r *transport.Request, wqe []byte) {
 }
 
 func (q *QP) parseHeader(r *transport.Request, header []byte) {
+	if q.Service == transport.XRC {
+		r.SRQ, header = be.Uint32(header[xrcSRQ:])&xrcSRQMask, header[SegmentSize:]
+	}
 	switch {
 	case q.Service == transport.UD:
 		q.parseAddress(r, header)

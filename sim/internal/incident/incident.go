@@ -67,6 +67,7 @@ const (
 	TooManyReads
 	ReceiveTooShort
 	MessageTooLong
+	ForeignSRQ // Queue is its number
 )
 
 // Misuse of the adapter, including what Linux accepts in silence.
@@ -117,6 +118,7 @@ var causes = map[Cause]string{
 	TooManyReads:       "the peer has more reads and atomics outstanding than allowed",
 	ReceiveTooShort:    "the message is longer than the receive's buffers",
 	MessageTooLong:     "the message is longer than the port can send",
+	ForeignSRQ:         "the request names an SRQ that is not in the XRC domain of the QP that it reached",
 
 	MalformedWQE:      "a WQE is malformed",
 	BadDoorbell:       "a doorbell has a wrong value",

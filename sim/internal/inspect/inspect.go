@@ -58,8 +58,8 @@ type QPInfo struct {
 	Number         ib.QPN
 	Service        transport.Service
 	Port           *fabric.Port
-	SendCQ, RecvCQ *misuse.CQ
-	SRQ            uint32 // its number, or zero
+	SendCQ, RecvCQ *misuse.CQ // nil for the target of an XRC connection
+	SRQ            uint32     // its number, or zero
 	Origin         misuse.Origin
 
 	// Unsignaled is the request that was finished last, if it succeeded without a completion.

@@ -14,6 +14,9 @@ func getContext(c *Command) {
 	if !c.Failed() {
 		c.file.context = c.file.device.Ops.AllocContext(c)
 	}
+	if !c.Failed() {
+		c.file.id = c.file.device.nextID(abi.ObjectDevice)
+	}
 }
 
 func queryContext(c *Command) {

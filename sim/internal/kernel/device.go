@@ -19,17 +19,21 @@ type Device struct {
 	Index int
 	// NetDevices has an interface for each port, port 1 first.
 	NetDevices []NetDevice
+	// Borrowed says that those interfaces are on another machine, and do not show here.
+	Borrowed bool
 	// Interface, unless empty, is a further network interface that sysfs gives the device.
 	Interface string
 
-	files        []*uverbsFile
-	objects      map[uint16]int // how many of each kind exist
-	portWatchers []func(*fabric.Port, fabric.Change)
+	files         []*uverbsFile
+	objects       map[uint16]int    // how many of each kind exist
+	lastIDs       map[uint16]uint32 // for the resource tracker
+	sharedDomains []*xrcDomain
+	portWatchers  []func(*fabric.Port, fabric.Change)
 }
 
 // AddDevice registers a driver's card, with its uverbs node and its part of sysfs.
 func (k *Kernel) AddDevice(driver Driver) *Device {
-	d := &Device{Ops: driver, Index: len(k.Devices), objects: map[uint16]int{}}
+	d := &Device{Ops: driver, Index: len(k.Devices), objects: map[uint16]int{}, lastIDs: map[uint16]uint32{}}
 	d.Identity = driver.Probe(d)
 	namesakes := 0
 	for _, other := range k.Devices {

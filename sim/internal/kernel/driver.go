@@ -63,9 +63,10 @@ type Identity struct {
 	Methods map[MethodID]Method
 
 	// Node has the ports, with their GID and P_Key tables, and the card's health.
-	Node     *fabric.Node
-	NodeGUID ib.GUID
-	NodeType string // as sysfs shows it
+	Node         *fabric.Node
+	NodeGUID     ib.GUID
+	NodeType     string // as sysfs shows it
+	Capabilities uint64 // enum ib_device_cap_flags
 
 	// libibverbs picks its provider by the PCI identity.
 	PCIVendor, PCIDevice uint16
@@ -139,6 +140,7 @@ type QPConfig struct {
 	Flags                   uint64
 	Capacity                abi.QPCap
 	PD, SendCQ, RecvCQ, SRQ Resource // SRQ may be nil
+	XRCD                    Resource // which an XRC target has in place of those four
 	Events                  *EventSource
 }
 
@@ -155,6 +157,7 @@ type QP interface {
 // SRQConfig is struct ib_srq_init_attr.
 type SRQConfig struct {
 	PD          Resource
+	XRCD, CQ    Resource // nil unless the queue is for XRC
 	Depth, SGEs uint32
 	Events      *EventSource
 }
@@ -162,6 +165,7 @@ type SRQConfig struct {
 // SRQ is a shared receive queue.
 type SRQ interface {
 	Resource
+	Number() uint32
 	Modify(*Command, abi.ModifySRQ)
 	Query() abi.QuerySRQResp
 }
@@ -174,6 +178,8 @@ type (
 	SRQContext interface {
 		CreateSRQ(*Command, SRQConfig) SRQ
 	}
+	// XRCContext has XRC domains, and with them XRC queue pairs and SRQs.
+	XRCContext interface{ AllocXRCD(*Command) Resource }
 	// WindowContext has memory windows.
 	WindowContext interface {
 		AllocMW(c *Command, pd Resource, type2 bool) MR

@@ -45,11 +45,20 @@ type EventSource struct {
 	unread    int
 	reported  uint32
 	withdrawn bool
+	copies    []*EventSource // of an object that several programs share
+}
+
+// copyTo has another source raise the same events, until it is withdrawn.
+func (s *EventSource) copyTo(other *EventSource) {
+	s.copies = append(slices.DeleteFunc(s.copies, func(c *EventSource) bool { return c.withdrawn }), other)
 }
 
 // Raise queues an event. kind is abi.EventQPFatal or the like, and zero for a completion.
 func (s *EventSource) Raise(kind uint32) {
-	if f := s.file; f != nil && !f.closed {
+	for _, other := range s.copies {
+		other.Raise(kind)
+	}
+	if f := s.file; f != nil && !f.closed && !s.withdrawn {
 		f.queue = append(f.queue, event{s, kind})
 		s.unread++
 		f.count(1)

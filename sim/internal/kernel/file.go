@@ -91,6 +91,8 @@ type FrontEnd interface {
 // Process is one program on the host.
 type Process struct {
 	FrontEnd FrontEnd
+	// ID is the process ID that other programs of the host know it by.
+	ID int
 	// Memlock is RLIMIT_MEMLOCK in bytes, or host.Unlimited for CAP_IPC_LOCK.
 	Memlock uint64
 	// NetRaw is CAP_NET_RAW, which a Q_Key with its top bit set needs.

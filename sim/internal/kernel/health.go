@@ -62,7 +62,7 @@ func (c *Command) needFirmware() {
 
 func writeOutlivesFirmware(command uint64) bool {
 	switch command {
-	case abi.CmdDeallocPD, abi.CmdDeregMR, abi.CmdDeallocMW, abi.CmdDestroyAH, abi.CmdDetachMcast:
+	case abi.CmdDeallocPD, abi.CmdDeregMR, abi.CmdDeallocMW, abi.CmdDestroyAH, abi.CmdCloseXRCD, abi.CmdDetachMcast:
 		return true
 	}
 	return false

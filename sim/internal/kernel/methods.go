@@ -97,10 +97,11 @@ var methods = map[MethodID]Method{
 		driverInput, driverOutput,
 	}},
 
-	{abi.ObjectPD, abi.MethodPDDestroy}: Destroyer(abi.AttrDestroyPDHandle, abi.ObjectPD),
-	{abi.ObjectMR, abi.MethodMRDestroy}: Destroyer(abi.AttrDestroyMRHandle, abi.ObjectMR),
-	{abi.ObjectMW, abi.MethodMWDestroy}: Destroyer(abi.AttrDestroyMWHandle, abi.ObjectMW),
-	{abi.ObjectAH, abi.MethodAHDestroy}: Destroyer(abi.AttrDestroyAHHandle, abi.ObjectAH),
+	{abi.ObjectPD, abi.MethodPDDestroy}:     Destroyer(abi.AttrDestroyPDHandle, abi.ObjectPD),
+	{abi.ObjectXRCD, abi.MethodXRCDDestroy}: Destroyer(abi.AttrDestroyXRCDHandle, abi.ObjectXRCD),
+	{abi.ObjectMR, abi.MethodMRDestroy}:     Destroyer(abi.AttrDestroyMRHandle, abi.ObjectMR),
+	{abi.ObjectMW, abi.MethodMWDestroy}:     Destroyer(abi.AttrDestroyMWHandle, abi.ObjectMW),
+	{abi.ObjectAH, abi.MethodAHDestroy}:     Destroyer(abi.AttrDestroyAHHandle, abi.ObjectAH),
 	{abi.ObjectCQ, abi.MethodCQDestroy}: reportingDestroyer(abi.AttrDestroyCQHandle, abi.ObjectCQ, abi.AttrDestroyCQResp,
 		func(cq *object) abi.DestroyCQResp {
 			return abi.DestroyCQResp{CompEventsReported: cq.completions.reported, AsyncEventsReported: cq.events.reported}

@@ -36,6 +36,7 @@ func (c *Command) modify(req *abi.ModifyQP) {
 	}
 	has := func(bit uint32) bool { return req.AttrMask&bit != 0 }
 	qp := as[*queuePair](o)
+	req.AttrMask &^= ignoredAttrs[qp.kind]
 	number := qp.port
 	if has(abi.QPAttrPort) {
 		number = ib.Port(req.PortNum)
@@ -60,6 +61,6 @@ func (c *Command) modify(req *abi.ModifyQP) {
 	}
 	qp.port = number
 	if has(abi.QPAttrAV) {
-		o.source.hold(port, path)
+		qp.source.hold(port, path)
 	}
 }

@@ -14,6 +14,7 @@ type uverbsFile struct {
 	device   *Device
 	opener   *Process
 	context  Context // nil until GET_CONTEXT
+	id       uint32  // the context's, for the resource tracker
 	orphaned bool    // its device was removed
 
 	objects     []*object // by handle
@@ -31,12 +32,23 @@ type object struct {
 	Resource
 	kind    uint16 // abi.ObjectPD and so on
 	handle  uint32
-	users   int // objects and multicast groups that refer to this one
+	id      uint32 // for the resource tracker
+	users   int    // objects and multicast groups that refer to this one
 	parents []*object
 	origin  Origin
 
 	events, completions EventSource
-	source              sourceGID // of an AH or a QP
+	source              sourceGID // of an AH
+}
+
+// parent returns the first object of a kind that o refers to, or nil.
+func (o *object) parent(kind uint16) *object {
+	for _, parent := range o.parents {
+		if parent.kind == kind {
+			return parent
+		}
+	}
+	return nil
 }
 
 // handleHeap hands out the lowest free handle first, as Linux does.
@@ -60,7 +72,7 @@ func (c *Command) create(o *object, r Resource) bool {
 		return false
 	}
 	f := c.file
-	o.Resource, o.origin = r, c.Origin
+	o.Resource, o.origin, o.id = r, c.Origin, f.device.nextID(o.kind)
 	for _, parent := range o.parents {
 		parent.users++
 	}
@@ -132,7 +144,7 @@ func (f *uverbsFile) remove(o *object) {
 // Release destroys what the program left, users before what they use.
 func (f *uverbsFile) Release() {
 	for _, kind := range [...]uint16{
-		abi.ObjectQP, abi.ObjectAH, abi.ObjectMW, abi.ObjectMR, abi.ObjectSRQ, abi.ObjectCQ, abi.ObjectPD, firstDriverKind,
+		abi.ObjectQP, abi.ObjectAH, abi.ObjectMW, abi.ObjectMR, abi.ObjectSRQ, abi.ObjectCQ, abi.ObjectXRCD, abi.ObjectPD, firstDriverKind,
 	} {
 		for _, o := range f.objects {
 			if o != nil && min(o.kind, firstDriverKind) == kind {

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"encoding/binary"
 	"fmt"
 	"path"
 	"strconv"
@@ -77,6 +78,8 @@ const (
 	classBridge     = 0x060400
 )
 
+const subsystem = 7 // the ID that every function gives its board
+
 var rootPort = pciFunction{vendor: 0x8086, device: 0x347a, class: classBridge, driver: "pcieport"}
 
 // linkSpeeds is by generation, as Linux's pci_speed_string writes them.
@@ -84,7 +87,6 @@ var linkSpeeds = map[int]string{1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.
 
 // describe adds a function of the slot to sysfs, as Linux's pci-sysfs.c does.
 func (s pciSlot) describe(root *Dir, at string, f pciFunction, link *fabric.PCILink) {
-	const subsystem = 7
 	dir, address, driver := root.Dir(at), path.Base(at), "bus/pci/drivers/"+f.driver
 	alias := fmt.Sprintf("pci:v%08Xd%08Xsv%08Xsd%08Xbc%02Xsc%02Xi00", f.vendor, f.device, f.vendor, subsystem, f.class>>16, byte(f.class>>8))
 	for name, text := range map[string]string{
@@ -104,8 +106,31 @@ func (s pciSlot) describe(root *Dir, at string, f pciFunction, link *fabric.PCIL
 			dir.Show(prefix+"_link_width", func() string { return strconv.Itoa(mode.Lanes) })
 		}
 	}
+	dir.Binary("config", s.configHeader(f))
 	dir.Link("driver", driver)
 	dir.Link("subsystem", "bus/pci")
 	root.Dir(driver).Link(address, at)
 	root.Dir("bus/pci/devices").Link(address, at)
+}
+
+// configHeader returns as much of a function's configuration space as Linux
+// shows without CAP_SYS_ADMIN. The offsets are those of linux/pci_regs.h.
+func (s pciSlot) configHeader(f pciFunction) []byte {
+	const (
+		vendorAt, deviceAt, commandAt, classAt, typeAt, busesAt, subsystemAt = 0x00, 0x02, 0x04, 0x08, 0x0e, 0x18, 0x2c
+
+		memoryAndMaster, bridgeType = 0x6, 1
+	)
+	header, le := make([]byte, 64), binary.LittleEndian
+	le.PutUint16(header[vendorAt:], f.vendor)
+	le.PutUint16(header[deviceAt:], f.device)
+	le.PutUint16(header[commandAt:], memoryAndMaster)
+	le.PutUint32(header[classAt:], f.class<<8)
+	if f.class == classBridge {
+		header[typeAt] = bridgeType
+		copy(header[busesAt:], []byte{s.rootBus, s.rootBus + 1, s.rootBus + 1}) // primary, secondary, subordinate
+	} else {
+		le.PutUint32(header[subsystemAt:], subsystem<<16|uint32(f.vendor))
+	}
+	return header
 }

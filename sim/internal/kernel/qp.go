@@ -12,7 +12,9 @@ import (
 type QPType uint64
 
 // IsConnected reports whether a queue pair of the type has one peer.
-func (t QPType) IsConnected() bool { return t == abi.QPTRC || t == abi.QPTUC }
+func (t QPType) IsConnected() bool { return t == abi.QPTRC || t == abi.QPTUC || t.isXRC() }
+
+func (t QPType) isXRC() bool { return t == abi.QPTXRCIni || t == abi.QPTXRCTgt }
 
 // queuePair adds what the core keeps in struct ib_qp to a driver's queue pair.
 type queuePair struct {
@@ -21,6 +23,12 @@ type queuePair struct {
 	signalAll bool
 	port      ib.Port // zero until one is set
 	groups    []group
+	source    sourceGID
+
+	// An XRC target lives until the last program that opened it lets go.
+	domain       *xrcDomain
+	handles      int
+	sharedEvents EventSource
 }
 
 type group struct {
@@ -30,6 +38,14 @@ type group struct {
 
 // Destroy leaves the groups that the program did not.
 func (qp *queuePair) Destroy() {
+	if qp.domain != nil {
+		qp.handles--
+		if qp.handles > 0 {
+			return
+		}
+		delete(qp.domain.targets, qp.Number())
+	}
+	qp.source.drop()
 	for _, g := range qp.groups {
 		qp.QP.(MulticastQP).Detach(g.gid)
 	}
@@ -44,7 +60,7 @@ func (c *Command) qpType() QPType {
 		c.Require(c.Process.NetRaw, syscall.EPERM)
 		c.Fail(syscall.EOPNOTSUPP)
 	case abi.QPTXRCIni, abi.QPTXRCTgt:
-		c.Fail(syscall.EOPNOTSUPP)
+		offered[XRCContext](c, c.file.context)
 	default:
 		c.Fail(syscall.EINVAL)
 	}
@@ -66,14 +82,28 @@ func (c *Command) qpFlags(kind QPType) uint64 {
 
 func createQP(c *Command) {
 	config := QPConfig{Capacity: Input[abi.QPCap](c, abi.AttrCreateQPCap), Type: c.qpType()}
-	pd, sendCQ, recvCQ := c.object(abi.AttrCreateQPPDHandle), c.object(abi.AttrCreateQPSendCQHandle), c.object(abi.AttrCreateQPRecvCQHandle)
 	config.Flags = c.qpFlags(config.Type)
-	o := &object{kind: abi.ObjectQP, parents: []*object{pd, sendCQ, recvCQ}, events: c.asyncSource(abi.AttrCreateQPEventFD, abi.AttrCreateQPUserHandle)}
+	if config.Type == abi.QPTXRCTgt {
+		c.createTarget(&config)
+		return
+	}
+	pd, sendCQ := c.object(abi.AttrCreateQPPDHandle), c.object(abi.AttrCreateQPSendCQHandle)
+	recvCQ, srq := sendCQ, c.attr(abi.AttrCreateQPSRQHandle).object
+	o := &object{kind: abi.ObjectQP, parents: []*object{pd, sendCQ}, events: c.asyncSource(abi.AttrCreateQPEventFD, abi.AttrCreateQPUserHandle)}
+	if config.Type == abi.QPTXRCIni {
+		c.Require(srq == nil, syscall.EINVAL)
+		config.Capacity.MaxRecvWR, config.Capacity.MaxRecvSGE = 0, 0
+	} else {
+		recvCQ = c.object(abi.AttrCreateQPRecvCQHandle)
+		o.parents = append(o.parents, recvCQ)
+	}
+	c.Require(!c.Has(abi.AttrCreateQPXRCDHandle), syscall.EINVAL)
+	c.Require(srq == nil || srq.parent(abi.ObjectXRCD) == nil, syscall.EINVAL)
 	if c.Failed() {
 		return
 	}
 	config.PD, config.SendCQ, config.RecvCQ, config.Events = pd.Resource, sendCQ.Resource, recvCQ.Resource, &o.events
-	if srq := c.attr(abi.AttrCreateQPSRQHandle).object; srq != nil {
+	if srq != nil {
 		config.SRQ, o.parents = srq.Resource, append(o.parents, srq)
 	}
 	qp := c.file.context.CreateQP(c, &config)
@@ -81,9 +111,13 @@ func createQP(c *Command) {
 		return
 	}
 	c.create(o, &queuePair{QP: qp, kind: config.Type, signalAll: config.Flags&abi.QPCreateSQSigAll != 0})
+	c.describeNewQP(o, config.Capacity)
+}
+
+func (c *Command) describeNewQP(o *object, capacity abi.QPCap) {
 	c.outputHandle(abi.AttrCreateQPHandle, uint64(o.handle))
-	Output(c, abi.AttrCreateQPRespCap, config.Capacity)
-	Output(c, abi.AttrCreateQPRespQPNum, qp.Number())
+	Output(c, abi.AttrCreateQPRespCap, capacity)
+	Output(c, abi.AttrCreateQPRespQPNum, as[QP](o).Number())
 }
 
 func queryQP(c *Command) {

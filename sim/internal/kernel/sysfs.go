@@ -42,7 +42,7 @@ func (d *Dir) Link(name, target string) {
 	d.links[name] = target
 }
 
-// Text adds a file that never changes. Every file gets a final newline.
+// Text adds a file that never changes. Every text gets a final newline.
 func (d *Dir) Text(name, text string) { d.Show(name, func() string { return text }) }
 
 // Show adds a file whose text is computed for each reader.
@@ -52,6 +52,18 @@ func (d *Dir) Show(name string, show func() string) {
 
 // Try adds a file whose reading may fail.
 func (d *Dir) Try(name string, show func() (string, error)) {
+	d.add(name, func() (string, error) {
+		text, err := show()
+		return text + "\n", err
+	})
+}
+
+// Binary adds a file of bytes that never change.
+func (d *Dir) Binary(name string, data []byte) {
+	d.add(name, func() (string, error) { return string(data), nil })
+}
+
+func (d *Dir) add(name string, show func() (string, error)) {
 	if d.files == nil {
 		d.files = map[string]func() (string, error){}
 	}

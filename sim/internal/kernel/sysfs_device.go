@@ -32,7 +32,9 @@ func (d *Device) describe(root *Dir, node Node, slot pciSlot) {
 		return dir
 	}
 	for _, n := range d.NetDevices {
-		member("net", n.Name).Lazily(n.describe)
+		if !d.Borrowed {
+			member("net", n.Name).Lazily(n.describe)
+		}
 	}
 	if d.Interface != "" {
 		root.Dir(slot.adapterPath()).Dir("net").Dir(d.Interface).Text("dev_port", "0")

@@ -70,7 +70,7 @@ func (d *Dir) snapshot(name string, followLast bool) (fstest.MapFS, error) {
 		switch {
 		case show != nil && rest == "":
 			text, err := show()
-			return fstest.MapFS{name: {Data: []byte(text + "\n"), Mode: fileMode}}, err
+			return fstest.MapFS{name: {Data: []byte(text), Mode: fileMode}}, err
 		case target != "" && rest == "" && !followLast:
 			return fstest.MapFS{name: {Data: []byte(relative(prefix, target)), Mode: linkMode}}, nil
 		case target != "":
@@ -95,7 +95,7 @@ func (d *Dir) listing(name, prefix string) fstest.MapFS {
 	}
 	for child, show := range d.files {
 		text, _ := show() // a file that cannot be read is still listed
-		listing[path.Join(name, child)] = &fstest.MapFile{Data: []byte(text + "\n"), Mode: fileMode}
+		listing[path.Join(name, child)] = &fstest.MapFile{Data: []byte(text), Mode: fileMode}
 	}
 	return listing
 }

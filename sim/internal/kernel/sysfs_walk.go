@@ -6,7 +6,7 @@ func (d *Dir) Walk(visit func(path, text string)) {
 	d.walk("", func(prefix string, dir *Dir) {
 		for name, show := range dir.files {
 			if text, err := show(); err == nil {
-				visit(prefix+name, text+"\n")
+				visit(prefix+name, text)
 			}
 		}
 	})

@@ -8,6 +8,13 @@ import (
 // Transition is a change of a queue pair's state.
 type Transition struct{ From, To transport.State }
 
+// ignoredAttrs is what RC has and one end of XRC lacks. Linux takes them out of
+// a request (modify_qp_mask), so that a program may treat both ends as RC.
+var ignoredAttrs = map[QPType]uint32{
+	abi.QPTXRCIni: abi.QPAttrMaxDestRdAtomic | abi.QPAttrMinRNRTimer,
+	abi.QPTXRCTgt: abi.QPAttrMaxQPRdAtomic | abi.QPAttrRetryCnt | abi.QPAttrRNRRetry,
+}
+
 // masks holds an attribute mask for each transport service.
 type masks struct{ rc, uc, ud uint32 }
 
@@ -15,6 +22,8 @@ func (m masks) of(kind QPType) uint32 {
 	switch kind {
 	case abi.QPTRC:
 		return m.rc
+	case abi.QPTXRCIni, abi.QPTXRCTgt:
+		return m.rc &^ ignoredAttrs[kind]
 	case abi.QPTUC:
 		return m.uc
 	}

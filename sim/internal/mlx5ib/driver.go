@@ -70,7 +70,7 @@ func (d driver) Probe(device *kernel.Device) kernel.Identity {
 	d.PortWatchers = append(d.PortWatchers, device.PortChanged)
 	return kernel.Identity{
 		Name: "mlx5", Driver: abi.DriverMLX5, DriverABI: mlx5abi.UverbsABIVersion, Methods: methods,
-		Node: d.Node, NodeGUID: d.NodeGUID(), NodeType: "1: CA",
+		Node: d.Node, NodeGUID: d.NodeGUID(), NodeType: "1: CA", Capabilities: uint64(d.attributes().DeviceCapFlags),
 		PCIVendor: pciVendor, PCIDevice: partID, PCIDriver: "mlx5_core", PCILink: &d.PCI,
 		PageSize: uint64(d.Profile.PageSize), CompletionVectors: completionVectors,
 	}

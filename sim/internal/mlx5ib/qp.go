@@ -41,7 +41,9 @@ func (qp *queuePair) Number() ib.QPN { return qp.card.Number }
 // Destroy implements [kernel.Resource].
 func (qp *queuePair) Destroy() {
 	qp.card.Destroy()
-	qp.release()
+	if qp.kind != abi.QPTXRCTgt {
+		qp.release()
+	}
 }
 
 // Attach implements [kernel.MulticastQP].
@@ -50,7 +52,9 @@ func (qp *queuePair) Attach(c *kernel.Command, group ib.GID) { accepted(c, qp.ca
 // Detach implements [kernel.MulticastQP].
 func (qp *queuePair) Detach(group ib.GID) { qp.card.Detach(group) }
 
-var services = map[kernel.QPType]transport.Service{abi.QPTRC: transport.RC, abi.QPTUC: transport.UC, abi.QPTUD: transport.UD}
+var services = map[kernel.QPType]transport.Service{
+	abi.QPTRC: transport.RC, abi.QPTUC: transport.UC, abi.QPTUD: transport.UD, abi.QPTXRCIni: transport.XRC, abi.QPTXRCTgt: transport.XRC,
+}
 
 func (u *userContext) privateQPRequest(c *kernel.Command) mlx5abi.CreateQP {
 	const (
@@ -62,12 +66,17 @@ func (u *userContext) privateQPRequest(c *kernel.Command) mlx5abi.CreateQP {
 	c.Require(c.DriverIn.Length >= shortest && c.IsZero(c.DriverIn.From(understood)), syscall.EINVAL)
 	private := kernel.Read[mlx5abi.CreateQP](c, c.DriverIn)
 	c.Require(private.Flags&^knownFlags == 0, syscall.EINVAL)
-	if u.cqeVersion == 0 {
-		c.Require(private.Uidx == hca.NoUserIndex, syscall.EINVAL)
-	} else {
-		c.Require(private.Uidx < hca.NoUserIndex, syscall.EINVAL)
-	}
+	u.checkUserIndex(c, private.Uidx)
 	return private
+}
+
+// checkUserIndex follows verify_assign_uidx.
+func (u *userContext) checkUserIndex(c *kernel.Command, index uint32) {
+	if u.cqeVersion == 0 {
+		c.Require(index == hca.NoUserIndex, syscall.EINVAL)
+	} else {
+		c.Require(index < hca.NoUserIndex, syscall.EINVAL)
+	}
 }
 
 // uarOfQP returns the queue pair's UAR page, and its register if the kernel chose.
@@ -112,7 +121,10 @@ func (u *userContext) CreateQP(c *kernel.Command, asked *kernel.QPConfig) kernel
 	service, modelled := services[asked.Type]
 	c.Require(modelled && asked.Flags&^(abi.QPCreateSQSigAll|abi.QPCreateBlockMulticastLoopback) == 0, syscall.EOPNOTSUPP)
 	private := u.privateQPRequest(c)
-	scatter := private.Flags&mlx5abi.QPFlagScatterCQE != 0
+	if asked.Type == abi.QPTXRCTgt {
+		return u.createTarget(c, asked)
+	}
+	scatter := private.Flags&mlx5abi.QPFlagScatterCQE != 0 && service != transport.XRC
 	config := hca.QPConfig{
 		Service:          service,
 		Origin:           c.Origin,
@@ -127,7 +139,7 @@ func (u *userContext) CreateQP(c *kernel.Command, asked *kernel.QPConfig) kernel
 		Events:           eventQueue{async: asked.Events},
 	}
 	if srq, ok := asked.SRQ.(*sharedQueue); ok {
-		config.SRQ = srq.SRQ
+		config.SRQ = srq.card
 	}
 	size := u.layOutQP(c, &config, private, &asked.Capacity)
 	var response mlx5abi.CreateQPResp

@@ -24,7 +24,8 @@ func (d driver) attributes() abi.QueryDeviceResp {
 		VendorID:     vendorID,
 		VendorPartID: partID,
 		DeviceCapFlags: abi.DeviceBadPKeyCntr | abi.DeviceBadQKeyCntr | abi.DeviceChangePhyPort | abi.DevicePortActiveEvent |
-			abi.DeviceSysImageGUID | abi.DeviceRCRNRNakGen | abi.DeviceMemWindow | abi.DeviceMemMgtExtensions | abi.DeviceMemWindowType2b,
+			abi.DeviceSysImageGUID | abi.DeviceRCRNRNakGen | abi.DeviceMemWindow | abi.DeviceMemMgtExtensions | abi.DeviceMemWindowType2b |
+			abi.DeviceXRC,
 		MaxMRSize:   math.MaxUint64,
 		PageSizeCap: math.MaxUint64 &^ (memory.PageSize - 1),
 

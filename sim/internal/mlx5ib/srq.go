@@ -11,16 +11,19 @@ import (
 )
 
 type sharedQueue struct {
-	*hca.SRQ
+	card *hca.SRQ
 	queueMemory
 	maxSGEs uint32
 }
 
-func (srq *sharedQueue) String() string { return fmt.Sprintf("SRQ %#06x", srq.Number) }
+func (srq *sharedQueue) String() string { return fmt.Sprintf("SRQ %#06x", srq.card.Number) }
+
+// Number implements [kernel.SRQ].
+func (srq *sharedQueue) Number() uint32 { return srq.card.Number }
 
 // Destroy implements [kernel.Resource].
 func (srq *sharedQueue) Destroy() {
-	srq.SRQ.Destroy()
+	srq.card.Destroy()
 	srq.release()
 }
 
@@ -37,34 +40,39 @@ func (u *userContext) CreateSRQ(c *kernel.Command, config kernel.SRQConfig) kern
 
 	ring := pinRing(c, private.BufAddr, entries*stride, false)
 	srq := &sharedQueue{queueMemory: u.pinQueue(c, ring, private.DbAddr), maxSGEs: config.SGEs}
-	if c.Failed() {
-		return nil
-	}
-	var status error
-	srq.SRQ, status = u.adapter.CreateSRQ(hca.SRQConfig{
+	card := hca.SRQConfig{
 		PD:     numberOf(config.PD),
 		Ring:   hca.RecvRing{Memory: ring.Region, Entries: uint32(entries), Stride: uint32(stride)},
 		Record: srq.record,
 		Events: eventQueue{async: config.Events},
-	})
+	}
+	if config.XRCD != nil {
+		u.checkUserIndex(c, private.Uidx)
+		card.XRCD, card.CQ, card.UserIndex = hca.XRCD(config.XRCD.(xrcDomain)), config.CQ.(*completionQueue).CQ, private.Uidx
+	}
+	if c.Failed() {
+		return nil
+	}
+	var status error
+	srq.card, status = u.adapter.CreateSRQ(card)
 	if !accepted(c, status) {
 		return nil
 	}
 	srq.hold()
-	c.WriteCut(c.DriverOut, abi.Bytes(&mlx5abi.CreateSRQResp{SRQN: srq.Number}))
+	c.WriteCut(c.DriverOut, abi.Bytes(&mlx5abi.CreateSRQResp{SRQN: srq.card.Number}))
 	return srq
 }
 
 // Modify can set the limit, but not resize.
 func (srq *sharedQueue) Modify(c *kernel.Command, req abi.ModifySRQ) {
 	setsLimit := req.AttrMask&abi.SRQLimit != 0
-	c.Require(req.AttrMask&abi.SRQMaxWR == 0 && (!setsLimit || req.SRQLimit < srq.Ring.Entries), syscall.EINVAL)
+	c.Require(req.AttrMask&abi.SRQMaxWR == 0 && (!setsLimit || req.SRQLimit < srq.card.Ring.Entries), syscall.EINVAL)
 	if setsLimit && !c.Failed() {
-		srq.Limit = req.SRQLimit
+		srq.card.Limit = req.SRQLimit
 	}
 }
 
 // Query implements [kernel.SRQ].
 func (srq *sharedQueue) Query() abi.QuerySRQResp {
-	return abi.QuerySRQResp{MaxWR: srq.Ring.Entries - 1, MaxSGE: srq.maxSGEs, SRQLimit: srq.Limit}
+	return abi.QuerySRQResp{MaxWR: srq.card.Ring.Entries - 1, MaxSGE: srq.maxSGEs, SRQLimit: srq.card.Limit}
 }

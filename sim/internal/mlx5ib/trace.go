@@ -11,7 +11,7 @@ var (
 	eventKinds = map[hca.RingEventKind]mlx.EventKind{
 		hca.SendWQERead: mlx.EventSendWQE, hca.RecvWQERead: mlx.EventRecvWQE, hca.SRQWQERead: mlx.EventSRQWQE, hca.CQEWritten: mlx.EventCQE,
 	}
-	transports = map[transport.Service]mlx.Transport{transport.RC: mlx.RC, transport.UC: mlx.UC, transport.UD: mlx.UD}
+	transports = map[transport.Service]mlx.Transport{transport.RC: mlx.RC, transport.UC: mlx.UC, transport.UD: mlx.UD, transport.XRC: mlx.XRCSend}
 )
 
 // TraceRings has watch see each WQE and CQE as the adapter does, until stop is called.

@@ -66,7 +66,7 @@ func (i *id) connect(request *abi.CMConnect) (err error) {
 		i.conn, err = i.cm.Connect(i.path, i.serviceID(), ours, i.handle)
 	}
 	if err == nil {
-		i.state = connecting
+		i.state, i.qpn = connecting, ours.QPN
 	}
 	return err
 }
@@ -170,7 +170,7 @@ func (i *id) accept(request *abi.CMAccept) (err error) {
 	if err != nil {
 		_ = i.conn.Reject(mad.RejectConsumer, nil) // if there is still anything to reject
 	} else if request.ConnParam.Valid != 0 {
-		i.uid = request.UID
+		i.uid, i.qpn = request.UID, ib.QPN(request.ConnParam.QPNum)&ib.MulticastQPN
 	}
 	return err
 }

@@ -13,6 +13,7 @@ import (
 type file struct {
 	kernel.BaseFile
 	stack  *Stack
+	opener *kernel.Process
 	ids    []*id
 	events []*event
 }
@@ -24,11 +25,11 @@ type event struct {
 	member  *member // of a multicast event
 }
 
-func (s *Stack) open(*kernel.Process) (kernel.File, error) {
+func (s *Stack) open(p *kernel.Process) (kernel.File, error) {
 	if err := s.refusal(); err != nil {
 		return nil, err
 	}
-	f := &file{stack: s}
+	f := &file{stack: s, opener: p}
 	f.Readiness().Background = true // a connection's file is watched for as long as it lives
 	return f, nil
 }

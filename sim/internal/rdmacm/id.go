@@ -54,6 +54,7 @@ type id struct {
 
 	backlog int // requests that may yet be queued
 	psn     ib.PSN
+	qpn     ib.QPN // as the program gave it, to connect or accept
 	conn    *ibcm.Conn
 	members []*member
 }

@@ -35,7 +35,7 @@ var refusals = map[uint8]Status{nakInvalidRequest: RemoteInvalidRequest, nakAcce
 // receiveResponse takes an ACK, a NAK, or the data of a read or atomic. Each
 // also acknowledges everything before it.
 func (q *QP) receiveResponse(p *wire.Packet) {
-	if q.Service != RC || q.state != RTS || p.PSN.Sub(q.unacked) < 0 || p.PSN.Sub(q.sent) >= 0 {
+	if !q.Service.Reliable() || q.state != RTS || p.PSN.Sub(q.unacked) < 0 || p.PSN.Sub(q.sent) >= 0 {
 		q.card.Drop(p, fabric.OutOfSequence)
 		return
 	}

@@ -20,12 +20,18 @@ type Service wire.Opcode
 
 // The services.
 const (
-	RC = Service(wire.RC)
-	UC = Service(wire.UC)
-	UD = Service(wire.UD)
+	RC  = Service(wire.RC)
+	UC  = Service(wire.UC)
+	UD  = Service(wire.UD)
+	XRC = Service(wire.XRC)
 )
 
-func (s Service) String() string { return map[Service]string{RC: "RC", UC: "UC", UD: "UD"}[s] }
+func (s Service) String() string {
+	return map[Service]string{RC: "RC", UC: "UC", UD: "UD", XRC: "XRC"}[s]
+}
+
+// Reliable reports whether the service acknowledges and retries.
+func (s Service) Reliable() bool { return s == RC || s == XRC }
 
 // State is a queue pair's state.
 type State uint8
@@ -100,6 +106,9 @@ type Card interface {
 	// Complete ends a request, whether or not it is signalled.
 	Complete(*Request, Status)
 
+	// SelectSRQ has receives and the peer's keys looked for through an XRC SRQ from
+	// now on. It reports whether the queue pair may use that SRQ.
+	SelectSRQ(number uint32) bool
 	// NextReceive fills in the next receive work request, if there is one.
 	NextReceive(*Receive) bool
 	// Deliver completes a receive. last is the message's last packet; with

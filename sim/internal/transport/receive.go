@@ -21,8 +21,9 @@ type responder struct {
 	placed  uint32
 	target  Segment  // of a write
 	receive *Receive // taken from the card, and not complete
+	srq     uint32   // with XRC
 
-	// RC only.
+	// RC and XRC only.
 	responses []response
 	ack       acknowledgement // follows the responses
 	nakSent   bool            // for the expected PSN, so later ones get no answer
@@ -114,7 +115,7 @@ func (q *QP) refuse(v verdict, psn ib.PSN) {
 	} else {
 		q.card.Notify(event)
 	}
-	if q.Service == RC {
+	if q.Service.Reliable() {
 		q.acknowledge(syndrome, psn)
 	}
 	q.enterError()
@@ -130,12 +131,14 @@ func (q *QP) execute(p *wire.Packet) verdict {
 	op, length, mtu := p.Opcode, len(p.Payload), q.attrs.MTU.Bytes()
 	first, last := op.Has(wire.First), op.Has(wire.Last)
 	switch {
-	case first && q.message != 0, !first && !op.Has(q.message):
+	case first && q.message != 0, !first && (!op.Has(q.message) || p.SRQ != q.srq):
 		return q.invalid(incident.BadOpcodeSequence, p, uint64(op), 0)
 	case length > mtu, !last && length != mtu:
 		return q.invalid(incident.OtherPathMTU, p, uint64(length), uint64(mtu))
+	case !q.selectSRQ(p.SRQ, p.PSN):
+		return invalid
 	case first:
-		q.placed = 0
+		q.placed, q.srq = 0, p.SRQ
 	}
 
 	var v verdict
@@ -145,7 +148,7 @@ func (q *QP) execute(p *wire.Packet) verdict {
 		v, kind = q.executeSend(p), wire.Send
 	case op.Has(wire.Write):
 		v, kind = q.executeWrite(p), wire.Write
-	case q.Service == RC:
+	case q.Service.Reliable():
 		return q.executeRead(p)
 	default:
 		return q.invalid(incident.BadOpcodeSequence, p, uint64(op), 0)
@@ -160,6 +163,15 @@ func (q *QP) execute(p *wire.Packet) verdict {
 		q.messages++
 	}
 	return accepted
+}
+
+// selectSRQ has the card work for the SRQ that an XRC request names.
+func (q *QP) selectSRQ(number uint32, psn ib.PSN) bool {
+	if q.Service != XRC || q.card.SelectSRQ(number) {
+		return true
+	}
+	q.report(incident.Incident{Cause: incident.ForeignSRQ, Responder: true, PSN: psn, Queue: number})
+	return false
 }
 
 func (q *QP) takeReceive() bool {

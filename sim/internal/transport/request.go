@@ -154,6 +154,7 @@ func (q *QP) nextRequest() *wire.Packet {
 	last := index == r.packets-1 || r.Operation.awaitsData()
 
 	p := q.newPacket(q.requestPath(), r.opcode(index == 0, last), q.next)
+	p.SRQ = r.SRQ
 	if r.Operation != Send {
 		p.VA, p.RKey, p.DMALength = r.Remote.Address+offset, r.Remote.Key, uint32(r.Length-offset)
 		p.SwapAdd, p.Compare = r.SwapAdd, r.Compare
@@ -172,7 +173,7 @@ func (q *QP) nextRequest() *wire.Packet {
 		q.sent = q.next
 	}
 	switch {
-	case q.Service != RC:
+	case !q.Service.Reliable():
 		q.retire(q.next)
 	case last || index%ackInterval == ackInterval-1:
 		p.AckReq, q.awaited = true, q.next
@@ -278,7 +279,7 @@ func (q *QP) complete(status Status) {
 // failHead ends the oldest request with an error, and flushes the rest.
 func (q *QP) failHead(status Status) {
 	q.complete(status)
-	if q.Service == RC {
+	if q.Service.Reliable() {
 		q.Modify(Error, q.attrs)
 		return
 	}

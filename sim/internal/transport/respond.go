@@ -15,6 +15,7 @@ type response struct {
 	psn, end ib.PSN
 	messages uint32
 	source   Segment // of a read
+	srq      uint32  // whose PD the source is in, with XRC
 	original uint64  // of an atomic
 	atomic   bool
 	started  bool
@@ -56,7 +57,7 @@ func (h *atomicHistory) find(psn ib.PSN) (original uint64, found bool) {
 }
 
 func (q *QP) responseTo(p *wire.Packet) response {
-	r := response{psn: p.PSN, end: p.PSN.Add(1), messages: q.messages, atomic: p.Opcode.Has(wire.AtomicETH)}
+	r := response{psn: p.PSN, end: p.PSN.Add(1), messages: q.messages, srq: p.SRQ, atomic: p.Opcode.Has(wire.AtomicETH)}
 	if !r.atomic {
 		r.source = Segment{Address: p.VA, Length: p.DMALength, Key: p.RKey}
 		r.end = p.PSN.Add(q.packetsFor(uint64(p.DMALength)))
@@ -195,7 +196,7 @@ func (q *QP) nextResponse() *wire.Packet {
 	p := q.newResponse(r.opcode(last), r.psn, plainACK, r.messages)
 	p.Original = r.original
 	length := min(r.source.Length, uint32(q.attrs.MTU.Bytes()))
-	if length > 0 && !q.access(r.source, RemoteRead, p.Resize(int(length)), true) {
+	if length > 0 && (!q.selectSRQ(r.srq, r.psn) || !q.access(r.source, RemoteRead, p.Resize(int(length)), true)) {
 		q.fabric.Packets.Put(p)
 		psn := r.psn
 		q.responses = nil

@@ -110,6 +110,8 @@ type Work struct {
 	Remote           Segment // without a length
 	SwapAdd, Compare uint64
 
+	SRQ uint32 // at the peer, with XRC
+
 	// A datagram's destination.
 	Path    Path
 	DestQPN ib.QPN

@@ -5,9 +5,10 @@ type Opcode uint8
 
 // The transports.
 const (
-	RC Opcode = 0x00
-	UC Opcode = 0x20
-	UD Opcode = 0x60
+	RC  Opcode = 0x00
+	UC  Opcode = 0x20
+	UD  Opcode = 0x60
+	XRC Opcode = 0xa0
 )
 
 // The operations.
@@ -47,6 +48,7 @@ type Trait uint16
 // The extension headers in wire order, and then the other traits.
 const (
 	DETH Trait = 1 << iota
+	XRCETH
 	RETH
 	AtomicETH
 	AETH
@@ -90,7 +92,7 @@ var traits = [operationMask + 1]Trait{
 }
 
 var extensionSizes = func() (sizes [256]uint8) {
-	for header, size := range map[Trait]uint8{DETH: 8, RETH: 16, AtomicETH: 28, AETH: 4, AtomicAckETH: 8, ImmDt: 4, IETH: 4} {
+	for header, size := range map[Trait]uint8{DETH: 8, XRCETH: 4, RETH: 16, AtomicETH: 28, AETH: 4, AtomicAckETH: 8, ImmDt: 4, IETH: 4} {
 		for op := range sizes {
 			if Opcode(op).Has(header) {
 				sizes[op] += size
@@ -100,7 +102,7 @@ var extensionSizes = func() (sizes [256]uint8) {
 	return sizes
 }()
 
-// Transport returns RC, UC or UD.
+// Transport returns RC, UC, UD or XRC.
 func (o Opcode) Transport() Opcode { return o &^ operationMask }
 
 // Operation returns o without its transport.
@@ -108,8 +110,12 @@ func (o Opcode) Operation() Opcode { return o & operationMask }
 
 // Has reports whether o has any of the traits in t.
 func (o Opcode) Has(t Trait) bool {
-	return traits[o.Operation()]&t != 0 || t&DETH != 0 && o.Transport() == UD
+	own := traits[o.Operation()]
+	return own&t != 0 || t&DETH != 0 && o.Transport() == UD || t&XRCETH != 0 && o.Transport() == XRC && own&Response == 0
 }
+
+// Reliable reports whether o's transport acknowledges and retries.
+func (o Opcode) Reliable() bool { return o.Transport() == RC || o.Transport() == XRC }
 
 // ExtensionSize returns the bytes of extension headers that follow the BTH.
 func (o Opcode) ExtensionSize() int { return int(extensionSizes[o]) }

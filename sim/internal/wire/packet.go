@@ -53,6 +53,8 @@ type Packet struct {
 	QKey  ib.QKey
 	SrcQP ib.QPN
 
+	SRQ uint32 // XRCETH
+
 	// RETH and AtomicETH.
 	VA               uint64
 	RKey             uint32

@@ -19,7 +19,6 @@ var excuses = []excuse{
 	{"on-demand paging", "", "ODP is not supported"},
 	{"on-demand paging", "test_odp_dc_traffic", "access flags 64 is not supported"},
 	{"device memory", "", "Device memory is not supported"},
-	{"XRC", "", "Create XRCD is not supported"},
 	{"DC", "", "Create DC QP is not supported|DCI caps is not supported"},
 	{"DC", "test_rdmacm_async_traffic_dc_external_qp", "SkipTest occurred on"},
 	{"tag matching", "", "Tag matching is not supported"},
@@ -45,7 +44,7 @@ func (e excuse) covers(test, reason string) bool {
 
 func TestJudgePyverbs(t *testing.T) {
 	const total = 273
-	for topology, leastPassed := range map[string]int{"pair": 116, "roce:2": 117} {
+	for topology, leastPassed := range map[string]int{"pair": 123, "roce:2": 124} {
 		t.Run(topology, func(t *testing.T) {
 			t.Parallel() // one test waits 15 s for a peer that has skipped
 			p := newPlace(t)

@@ -51,21 +51,30 @@ type SRQ struct {
 	Tag           Tag
 	PD            Handle
 	MaxWR, MaxSGE uint32
+	XRCD, CQ      *Handle // both nil, unless the queue is for XRC
 }
 
 // CreateSRQ creates a shared receive queue, and updates the request's sizes.
 func (c *Conn) CreateSRQ(r *SRQ, p Private) (Handle, error) {
-	return c.Method(abi.ObjectSRQ, abi.MethodSRQCreate).New(abi.AttrCreateSRQHandle).
+	kind := uint64(abi.SRQTBasic)
+	if r.XRCD != nil {
+		kind = abi.SRQTXRC
+	}
+	call := c.Method(abi.ObjectSRQ, abi.MethodSRQCreate).New(abi.AttrCreateSRQHandle).
 		Object(abi.AttrCreateSRQPDHandle, r.PD).
-		In64(abi.AttrCreateSRQType, abi.SRQTBasic).
+		In64(abi.AttrCreateSRQType, kind).
 		In64(abi.AttrCreateSRQUserHandle, uint64(r.Tag)).
 		In32(abi.AttrCreateSRQMaxWR, r.MaxWR).
 		In32(abi.AttrCreateSRQMaxSGE, r.MaxSGE).
 		In32(abi.AttrCreateSRQLimit, 0).
 		File(abi.AttrCreateSRQEventFD, c.Events).Optional().
 		Out(abi.AttrCreateSRQRespMaxWR, abi.Bytes(&r.MaxWR)).
-		Out(abi.AttrCreateSRQRespMaxSGE, abi.Bytes(&r.MaxSGE)).
-		Private(p).Create()
+		Out(abi.AttrCreateSRQRespMaxSGE, abi.Bytes(&r.MaxSGE))
+	if r.XRCD != nil {
+		call.Object(abi.AttrCreateSRQXRCDHandle, *r.XRCD).Object(abi.AttrCreateSRQCQHandle, *r.CQ).
+			Out(abi.AttrCreateSRQRespSRQNum, abi.Bytes(new(uint32))) // which the driver's response repeats
+	}
+	return call.Private(p).Create()
 }
 
 // SetSRQLimit arms a shared receive queue's limit event.
@@ -90,6 +99,7 @@ type QP struct {
 	Tag                Tag
 	PD, SendCQ, RecvCQ Handle
 	SRQ                *Handle
+	XRCD               Handle
 	Type               uint8
 	Cap                abi.QPCap
 }
@@ -97,11 +107,16 @@ type QP struct {
 // CreateQP creates a queue pair, and updates the request's capacity.
 func (c *Conn) CreateQP(r *QP, p Private) (h Handle, number ib.QPN, err error) {
 	asked := r.Cap
-	call := c.Method(abi.ObjectQP, abi.MethodQPCreate).New(abi.AttrCreateQPHandle).
-		Object(abi.AttrCreateQPPDHandle, r.PD).
-		Object(abi.AttrCreateQPSendCQHandle, r.SendCQ).
-		Object(abi.AttrCreateQPRecvCQHandle, r.RecvCQ).
-		In64(abi.AttrCreateQPUserHandle, uint64(r.Tag)).
+	call := c.Method(abi.ObjectQP, abi.MethodQPCreate).New(abi.AttrCreateQPHandle)
+	switch r.Type {
+	case abi.QPTXRCTgt:
+		call.Object(abi.AttrCreateQPXRCDHandle, r.XRCD)
+	case abi.QPTXRCIni:
+		call.Object(abi.AttrCreateQPPDHandle, r.PD).Object(abi.AttrCreateQPSendCQHandle, r.SendCQ)
+	default:
+		call.Object(abi.AttrCreateQPPDHandle, r.PD).Object(abi.AttrCreateQPSendCQHandle, r.SendCQ).Object(abi.AttrCreateQPRecvCQHandle, r.RecvCQ)
+	}
+	call.In64(abi.AttrCreateQPUserHandle, uint64(r.Tag)).
 		In(abi.AttrCreateQPCap, abi.Bytes(&asked)).
 		In64(abi.AttrCreateQPType, uint64(r.Type)).
 		File(abi.AttrCreateQPEventFD, c.Events).Optional().

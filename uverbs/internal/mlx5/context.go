@@ -17,8 +17,9 @@ import (
 
 // Driver is the provider's entry in the registry.
 var Driver = provider.Driver{
-	ID: abi.DriverMLX5, ABI: mlx5abi.UverbsABIVersion, Services: []provider.Service{provider.RC, provider.UC, provider.UD},
-	Usable: usable, Open: open,
+	ID: abi.DriverMLX5, ABI: mlx5abi.UverbsABIVersion,
+	Services: []provider.Service{provider.RC, provider.UC, provider.UD, provider.XRCSend},
+	Usable:   usable, Open: open,
 }
 
 func usable(h host.Host) error {

@@ -60,6 +60,7 @@ func Post(q *mlx.SendQueue, r *provider.Request) error {
 	w.To = mlx.Datagram{AV: (*mlx.AV)(r.Path), QPN: uint32(r.QPN), QKey: uint32(r.QKey)}
 	w.Imm, w.Compare, w.Operand = r.Imm, r.Compare, r.Operand
 	w.Key, w.NewKey, w.Access = r.Key, r.NewKey, mlx.Access(r.Access)
+	w.SRQ = r.SRQ
 	return Neutral(q.Post(&w))
 }
 

@@ -17,9 +17,9 @@ func TestTwinsHaveTheSameNumbers(t *testing.T) {
 		}
 	}
 	ours := fmt.Sprintf("%d", []any{work.More, work.Solicited, work.Unsignaled, work.Fence, work.HasGRH, work.HasImm, work.HasInvalidated,
-		work.LocalWrite, work.RemoteWrite, work.RemoteRead, work.RemoteAtomic, work.RC, work.UC, work.UD})
+		work.LocalWrite, work.RemoteWrite, work.RemoteRead, work.RemoteAtomic, work.RC, work.UC, work.UD, work.XRCSend})
 	theirs := fmt.Sprintf("%d", []any{mlx.More, mlx.Solicited, mlx.Unsignaled, mlx.Fence, mlx.HasGRH, mlx.HasImm, mlx.HasInvalidated,
-		mlx.LocalWrite, mlx.RemoteWrite, mlx.RemoteRead, mlx.RemoteAtomic, mlx.RC, mlx.UC, mlx.UD})
+		mlx.LocalWrite, mlx.RemoteWrite, mlx.RemoteRead, mlx.RemoteAtomic, mlx.RC, mlx.UC, mlx.UD, mlx.XRCSend})
 	if ours != theirs {
 		t.Errorf("the flags, rights and transports are %s here and %s in mlx", ours, theirs)
 	}
@@ -32,12 +32,16 @@ func TestRefusalsAreThoseOfEveryProvider(t *testing.T) {
 		{}, {Path: new(provider.Path)}, {Buffers: []work.Buffer{{Len: 7}}}, {Buffers: []work.Buffer{{Len: 8}}}, {Buffers: make([]work.Buffer, 3)},
 		{Buffers: []work.Buffer{{Len: 1 << 31}}}, {Inline: [][]byte{{1}}}, {Inline: [][]byte{{1, 2, 3}, {4, 5}}}, {Inline: [][]byte{}, Buffers: make([]work.Buffer, 1)},
 	}
+	for _, r := range bodies {
+		r.SRQ = 1
+		bodies = append(bodies, r)
+	}
 	for _, service := range Driver.Services {
 		layout := mlx.QPLayout{Transport: mlx.Transport(service.Type), Capacity: mlx.Capacity(capacity)}
 		for _, r := range bodies {
 			for r.Op = range work.OpRecvWrite + 1 {
 				want := service.Check(&r, &capacity)
-				got := Neutral(layout.Check(&mlx.Work{Op: mlx.Op(r.Op), Buffers: Buffers(r.Buffers), Inline: r.Inline, To: mlx.Datagram{AV: (*mlx.AV)(r.Path)}}))
+				got := Neutral(layout.Check(&mlx.Work{Op: mlx.Op(r.Op), Buffers: Buffers(r.Buffers), Inline: r.Inline, SRQ: r.SRQ, To: mlx.Datagram{AV: (*mlx.AV)(r.Path)}}))
 				gotLimit, _ := errors.AsType[*work.LimitError](got)
 				wantLimit, _ := errors.AsType[*work.LimitError](want)
 				same := fmt.Sprint(got, gotLimit) == fmt.Sprint(want, wantLimit)

@@ -26,6 +26,11 @@ type QP struct {
 
 // CreateQP creates a queue pair.
 func (c *Context) CreateQP(r provider.QPRequest) (provider.QP, error) {
+	if r.Transport == work.XRCRecv { // mlx5_ib wants driver data, and takes no memory from it
+		private := command.Private{In: abi.Bytes(new(mlx5abi.CreateQP)), Out: abi.Bytes(new(mlx5abi.CreateQPResp))}
+		handle, number, err := c.conn.CreateQP(r.Command(work.Capacity{}), private)
+		return provider.NewTarget(handle, number), err
+	}
 	layout, err := c.limits.QP(mlx.Transport(r.Transport), mlx.Capacity(r.Capacity))
 	if err != nil {
 		return nil, Neutral(err)

@@ -13,14 +13,14 @@ import (
 type SRQ struct {
 	Ring *mlx.SRQ
 
-	conn   *command.Conn
-	handle command.Handle
-	layout mlx.SRQLayout
-	memory *queueMemory
+	context *Context
+	handle  command.Handle
+	layout  mlx.SRQLayout
+	memory  *queueMemory
 }
 
 // CreateSRQ creates a shared receive queue.
-func (c *Context) CreateSRQ(r command.SRQ) (provider.SRQ, error) {
+func (c *Context) CreateSRQ(r provider.SRQRequest) (provider.SRQ, error) {
 	layout, err := c.limits.SRQ(int(r.MaxWR), int(r.MaxSGE))
 	if err != nil {
 		return nil, Neutral(err)
@@ -29,18 +29,26 @@ func (c *Context) CreateSRQ(r command.SRQ) (provider.SRQ, error) {
 	layout.Format(m.ring)
 	r.MaxWR, r.MaxSGE = uint32(layout.Entries-1), uint32(layout.Buffers) // the kernel derives the layout from these
 
-	var in mlx5abi.CreateSRQ
+	config := mlx.SRQConfig{Layout: layout, Memory: m.ring, Record: m.record, Trace: c.trace(), RecvPosted: c.recvPosted(0)}
+	if r.Completions != nil {
+		config.CQ, config.UserIndex = r.Completions.(*CQ).Ring, c.directory.Reserve()
+	}
+	in := mlx5abi.CreateSRQ{Uidx: config.UserIndex}
 	in.BufAddr, in.DbAddr = m.addresses()
 	var out mlx5abi.CreateSRQResp
-	handle, err := c.conn.CreateSRQ(&r, command.Private{In: abi.Bytes(&in), Out: abi.Bytes(&out), Lent: m.lent()})
+	handle, err := c.conn.CreateSRQ(&r.SRQ, command.Private{In: abi.Bytes(&in), Out: abi.Bytes(&out), Lent: m.lent()})
 	if err := m.pin(err); err != nil {
+		c.releaseIndex(config)
 		return nil, err
 	}
-	ring := mlx.NewSRQ(mlx.SRQConfig{
-		Layout: layout, Memory: m.ring, Record: m.record, Number: out.SRQN,
-		Trace: c.trace(), RecvPosted: c.recvPosted(0),
-	})
-	return &SRQ{Ring: ring, conn: c.conn, handle: handle, layout: layout, memory: m}, nil
+	config.Number = out.SRQN
+	return &SRQ{Ring: mlx.NewSRQ(config), context: c, handle: handle, layout: layout, memory: m}, nil
+}
+
+func (c *Context) releaseIndex(srq mlx.SRQConfig) {
+	if srq.CQ != nil {
+		c.directory.Release(srq.UserIndex)
+	}
 }
 
 // Handle returns the kernel's name for the queue.
@@ -59,12 +67,13 @@ func (s *SRQ) Recv(id uint64, buffers []work.Buffer) error {
 
 // SetLimit arms the limit event.
 func (s *SRQ) SetLimit(recvs int) error {
-	return s.conn.SetSRQLimit(s.handle, uint32(recvs), command.Private{})
+	return s.context.conn.SetSRQLimit(s.handle, uint32(recvs), command.Private{})
 }
 
 // Release lets go of the ring.
 func (s *SRQ) Release() error {
 	s.Ring.Retire()
 	s.memory.pinner.Unpin()
+	s.context.releaseIndex(s.Ring.Config())
 	return nil
 }

@@ -27,7 +27,7 @@ type Driver struct {
 // Context creates the objects that differ between devices. It is safe for concurrent use.
 type Context interface {
 	CreateCQ(command.CQ) (CQ, error)
-	CreateSRQ(command.SRQ) (SRQ, error)
+	CreateSRQ(SRQRequest) (SRQ, error)
 	CreateQP(QPRequest) (QP, error)
 	CreateAH(AHRequest) (AH, error)
 	// Close releases the context's own mappings. All objects are gone by then.
@@ -68,12 +68,19 @@ type SRQ interface {
 	SetLimit(recvs int) error
 }
 
+// SRQRequest is a request for a shared receive queue.
+type SRQRequest struct {
+	command.SRQ
+	Completions CQ // of an XRC SRQ: the queue that the command names
+}
+
 // QPRequest is a request for a queue pair.
 type QPRequest struct {
 	Tag            command.Tag
 	PD             command.Handle
 	SendCQ, RecvCQ CQ
-	SRQ            SRQ // may be nil
+	SRQ            SRQ            // may be nil
+	XRCD           command.Handle // which an XRC target has in place of the four above
 	Transport      work.Transport
 	Capacity       work.Capacity
 }
@@ -81,11 +88,14 @@ type QPRequest struct {
 // Command returns the core's part of the request, with the given capacity.
 func (r *QPRequest) Command(c work.Capacity) *command.QP {
 	request := &command.QP{
-		Tag: r.Tag, PD: r.PD, SendCQ: r.SendCQ.Handle(), RecvCQ: r.RecvCQ.Handle(), Type: uint8(r.Transport),
+		Tag: r.Tag, PD: r.PD, XRCD: r.XRCD, Type: uint8(r.Transport),
 		Cap: abi.QPCap{
 			MaxSendWR: uint32(c.Sends), MaxRecvWR: uint32(c.Recvs),
 			MaxSendSGE: uint32(c.SendBuffers), MaxRecvSGE: uint32(c.RecvBuffers), MaxInlineData: uint32(c.Inline),
 		},
+	}
+	if r.Transport != work.XRCRecv {
+		request.SendCQ, request.RecvCQ = r.SendCQ.Handle(), r.RecvCQ.Handle()
 	}
 	if r.SRQ != nil {
 		request.SRQ = new(r.SRQ.Handle())

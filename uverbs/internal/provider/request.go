@@ -34,6 +34,7 @@ type Operands struct {
 	Key    uint32      // the key to invalidate, or the present key of the window to bind
 	NewKey uint32      // OpBind
 	Access work.Access // OpBind
+	SRQ    uint32      // XRC
 }
 
 // Path is how a request names an address handle. Only the provider that made it can read it.
@@ -65,6 +66,10 @@ var (
 	UD = Service{Type: work.UD, Ops: []work.Op{work.OpSend, work.OpSendImm}, Datagram: true}
 	UC = Service{Type: work.UC, Ops: slices.Concat(UD.Ops, []work.Op{work.OpWrite, work.OpWriteImm, work.OpBind, work.OpInvalidate})}
 	RC = Service{Type: work.RC, Ops: slices.Concat(UC.Ops, []work.Op{work.OpSendInv, work.OpRead, work.OpCompareSwap, work.OpFetchAdd})}
+
+	// A window is bound to one queue pair, and none can serve both ends of XRC.
+	XRCSend = Service{Type: work.XRCSend, Ops: slices.DeleteFunc(slices.Clone(RC.Ops), func(op work.Op) bool { return op == work.OpBind || op == work.OpInvalidate })}
+	XRCRecv = Service{Type: work.XRCRecv}
 )
 
 // maxBufferLen is the longest buffer that any provider takes.
@@ -81,6 +86,8 @@ func (s *Service) Check(r *Request, capacity *work.Capacity) error {
 		return Invalid("a datagram needs a destination")
 	case !s.Datagram && r.Path != nil:
 		return Invalid("%v sends to its peer, and takes no destination", s.Type)
+	case (s.Type == work.XRCSend) != (r.SRQ != 0):
+		return Invalid("a request names one of the peer's SRQs on XRC, and only there; this one on %v has %#x", s.Type, r.SRQ)
 	case r.Op == work.OpBind && (len(r.Buffers) != 1 || r.Buffers[0].Len == 0 || r.Buffers[0].Len > maxBufferLen):
 		return Invalid("a window is bound to one buffer of 1 byte to 2 GiB")
 	case r.Op == work.OpBind, r.Op == work.OpInvalidate:

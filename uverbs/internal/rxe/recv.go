@@ -54,9 +54,9 @@ type SRQ struct {
 }
 
 // CreateSRQ creates a shared receive queue.
-func (c *Context) CreateSRQ(r command.SRQ) (provider.SRQ, error) {
+func (c *Context) CreateSRQ(r provider.SRQRequest) (provider.SRQ, error) {
 	var out rxeabi.CreateSRQResp
-	handle, err := c.conn.CreateSRQ(&r, command.Private{Out: abi.Bytes(&out)})
+	handle, err := c.conn.CreateSRQ(&r.SRQ, command.Private{Out: abi.Bytes(&out)})
 	if err != nil {
 		return nil, err
 	}
