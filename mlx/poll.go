@@ -142,8 +142,10 @@ func (qp *QP) complete(cqe *block, out *Completion) bool {
 	imm := be.Uint32(cqe[cqeImm:])
 	if qp.datagram {
 		source := be.Uint32(cqe[cqeSource:])
-		out.SourceQPN, out.SL = source&mask24, uint8(source>>24&0xf)
-		out.SourceLID, out.PathBits = be.Uint16(cqe[cqeSourceLID:]), cqe[cqePathBits]&0x7f
+		out.SourceQPN = source & mask24
+		if !qp.config.Ethernet { // there the SL's bits are the kind of IP header (handle_responder in Linux)
+			out.SL, out.SourceLID, out.PathBits = uint8(source>>24&0xf), be.Uint16(cqe[cqeSourceLID:]), cqe[cqePathBits]&0x7f
+		}
 		if source>>28&3 != 0 {
 			out.Flags = HasGRH
 		}

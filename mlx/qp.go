@@ -10,6 +10,7 @@ type QPConfig struct {
 	Register  Register
 	Number    uint32
 	UserIndex uint32 // from Directory.Reserve
+	Ethernet  bool   // its CQEs hold no LID or SL
 
 	SendCQ, RecvCQ *CQ
 	SRQ            *SRQ // may be nil

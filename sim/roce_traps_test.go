@@ -244,11 +244,12 @@ func TestHeaderBeforeADatagram(t *testing.T) {
 				a, b := f.pair(uverbs.QPConfig{Type: uverbs.UD, GIDIndex: &index})
 				to := got(a.qp.Destination(b.qp.Endpoint(), uverbs.ConnectConfig{TrafficClass: 0x68}))
 				c := sendDatagram(a, to, b)[0]
-				if c.Len != 140 || c.Flags&uverbs.HasGRH == 0 || !bytes.Equal(b.buf[40:140], a.buf[1000:1100]) {
+				if c.Len != 140 || c.SL != 0 || c.Flags&uverbs.HasGRH == 0 || !bytes.Equal(b.buf[40:140], a.buf[1000:1100]) {
 					t.Errorf("received %+v, or the wrong bytes", c)
 				}
-				if index == ipv4V2 && (b.buf[0] != 0x60 || b.buf[20] != 0x45 || c.SL != 2) {
-					t.Errorf("the header is %x and its kind %d, want IPv4 (2) after junk", b.buf[:40], c.SL)
+				kind := b.cq.MLX().Config().Memory[24] & 0xf // where the first CQE would have its SL
+				if index == ipv4V2 && (b.buf[0] != 0x60 || b.buf[20] != 0x45 || kind != 2) {
+					t.Errorf("the header is %x and its kind %d, want IPv4 (2) after junk", b.buf[:40], kind)
 				}
 				back := got(b.qp.ReplyAddress(c, b.buf))
 				if want := (uverbs.Address{Port: 1, GID: a.qp.Endpoint().GID, GIDIndex: index, HopLimit: 64, TrafficClass: 0x68}); back != want {

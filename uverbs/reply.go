@@ -51,9 +51,6 @@ func (d *Device) reverse(a *Address, header [GRHSize]byte) error {
 			kind = ib.GIDRoCEv1
 		}
 	}
-	if port.LinkLayer == ib.Ethernet {
-		a.LID, a.SL, a.PathBits = 0, 0, 0 // the completion holds other things there
-	}
 	var source GIDEntry
 	if ours.IsMulticast() {
 		source, err = d.sourceFor(&port, a.GID, kind)

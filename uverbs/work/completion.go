@@ -13,7 +13,7 @@ type Completion struct {
 	SourceQPN ib.QPN // this and the next four describe a received datagram
 	SourceLID ib.LID
 	PKeyIndex uint16
-	SL        ib.SL // means nothing on RoCE, where mlx5 puts the kind of IP header here
+	SL        ib.SL // zero on RoCE, as are SourceLID and PathBits
 	PathBits  uint8
 	Op        Op // rxe reports OpSendInv as OpSend
 	Status    Status

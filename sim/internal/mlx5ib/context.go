@@ -98,6 +98,9 @@ func (u *userContext) describe() mlx5abi.AllocUcontextResp {
 	if u.adapter.Profile.WriteCombining {
 		response.BFRegSize = hca.RegisterSize
 	}
+	if u.adapter.Ports[0].Ethernet != nil {
+		response.EthMinInline = 1 // MLX5_USER_INLINE_MODE_NONE
+	}
 	return response
 }
 

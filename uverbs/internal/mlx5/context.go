@@ -36,6 +36,7 @@ type Context struct {
 	limits    mlx.Limits
 	directory mlx.Directory
 	kernelAH  bool // the kernel resolves Ethernet addresses for an AH
+	ethernet  bool
 
 	mu        sync.Mutex
 	records   []byte // what is left of the current page of doorbell records
@@ -62,6 +63,7 @@ func open(conn *command.Conn) (provider.Context, int, error) {
 		conn:     conn,
 		hooks:    conn.File.Hooks(),
 		kernelAH: r.CmdsSuppUHW&mlx5abi.UserCmdsSuppUHWCreateAH != 0,
+		ethernet: r.EthMinInline != 0, // see set_ucontext_resp in Linux
 		limits: mlx.Limits{
 			SendWQE: int(r.MaxSQDescSz), RecvWQE: int(r.MaxRQDescSz),
 			SendBlocks: int(r.MaxSendWqebb), Recvs: int(r.MaxRecvWR), SRQRecvs: int(r.MaxSRQRecvWR),

@@ -59,7 +59,7 @@ func (c *Context) CreateQP(r provider.QPRequest) (provider.QP, error) {
 	config := mlx.QPConfig{
 		Layout: layout, Memory: qp.memory.ring, Record: qp.memory.record, Register: qp.register.Register,
 		Number: uint32(number), UserIndex: qp.userIndex, SendCQ: r.SendCQ.(*CQ).Ring, RecvCQ: r.RecvCQ.(*CQ).Ring,
-		Trace: c.trace(), RecvPosted: c.recvPosted(number),
+		Trace: c.trace(), RecvPosted: c.recvPosted(number), Ethernet: c.ethernet,
 	}
 	if r.SRQ != nil {
 		config.SRQ = r.SRQ.(*SRQ).Ring
