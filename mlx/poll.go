@@ -130,6 +130,7 @@ func (qp *QP) complete(cqe *block, out *Completion) bool {
 
 	if opcode >= CQERequesterError {
 		out.Status, out.Vendor = Syndrome(cqe[cqeSyndrome]).Status(), cqe[cqeVendor]
+		qp.noteFailure(opcode == CQERequesterError, uint16(index), out.Status)
 		return true
 	}
 	out.Timestamp = be.Uint64(cqe[cqeTimestamp:])

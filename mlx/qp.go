@@ -30,6 +30,8 @@ type QP struct {
 	ofSRQ    bool        // it stands for an XRC SRQ in the directory, and has no queues
 	returns  *returnLane // where the poller hands back SRQ entries; nil without an SRQ
 	config   QPConfig
+
+	failedSend, failedRecv atomic.Pointer[failure] // for FlightRecord
 }
 
 // NewQP starts empty queues in the given memory, and enters them in the

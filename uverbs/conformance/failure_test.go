@@ -3,6 +3,7 @@ package conformance_test
 import (
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
@@ -68,6 +69,9 @@ func (b *bench) fails(near *uverbs.QP, work *uverbs.Work, status uverbs.Status) 
 	c := b.near.expect(failed(1, status))
 	b.near.expect(failed(2, uverbs.Flushed), failed(3, uverbs.Flushed))
 	b.refused(c.Err(), status)
+	if record := near.FlightRecord(1); len(record) != 1 || record[0].ID != 1 || !strings.HasPrefix(record[0].Text, "send WQE: ") {
+		b.Errorf("the flight record does not end with the request that failed:\n%v", record)
+	}
 	b.expectState(near, uverbs.QPError)
 	b.sameBytes(b.far.memory, before)
 	return c

@@ -74,3 +74,11 @@ func TestFaultsThatEndTheGame(t *testing.T) {
 		underFault(t, args).Fails(1, phrases...)
 	}
 }
+
+func TestFlightRecord(t *testing.T) {
+	r := underFault(t, "rc --sim -s 100 --flight-record 2 --fault drop,opcode=send-only,from=host0,skip=5")
+	r.Fails(1, "before: ID 2, send WQE: SEND, QPN 0x000100, index 4,", "failed: ID 2, send WQE: SEND, QPN 0x000100, index 5,")
+	if strings.Contains(r.Stderr, "index 3,") {
+		t.Errorf("more than two WQEs:\n%s", r.Stderr)
+	}
+}

@@ -69,6 +69,7 @@ func (e *end) completed(c *uverbs.Completion, s *tally) error {
 		return fmt.Errorf("a completion names QP %#06x, which is not ours", uint32(c.QPN))
 	case c.Status != uverbs.Success:
 		fmt.Fprintf(e.env.Stderr, "Failed status %v (%d) for wr_id %d\n", c.Status, uint8(c.Status), id)
+		fmt.Fprint(e.env.Stderr, l.qp.FlightRecord(e.flightRecord))
 		if c.Status == uverbs.RetryExceeded {
 			return fmt.Errorf("%w\nretry exceeded, with %d of %d messages received and %d sent", l.qp.Explain(*c), s.received, e.iterations, s.sent)
 		}

@@ -50,6 +50,7 @@ type options struct {
 	port                      int
 	size, mtu, iterations     int
 	receives, qps             int
+	flightRecord              int
 	sl, gidIndex              int
 	events, check, timestamps bool
 	timeout                   time.Duration
@@ -101,6 +102,7 @@ func (o *options) addFlags() {
 		set.BoolVarP(&o.timestamps, "ts", "t", false, "report the adapter's clock cycles between receives")
 	}
 	set.DurationVar(&o.timeout, "timeout", 10*time.Second, "fail when the peer is silent for this `TIME`")
+	set.IntVar(&o.flightRecord, "flight-record", 0, "when a request fails, print its WQE and those before it, `N` in all")
 	o.budget.AddFlag(set)
 	for _, name := range absent {
 		set.BoolP(name[0], name[1], false, "")
