@@ -60,6 +60,15 @@ func Claims(m mad.Message) bool {
 // Serve carries out a request that came by port in, and writes the answer's
 // attribute into it. It reports false if a wrong M_Key forbids an answer.
 func (a *Agents) Serve(in *fabric.Port, m mad.Message) (mad.Status, bool) {
+	return a.serve(in, m, false)
+}
+
+// ServeHost is Serve for the port's own host, which may be trusted without an M_Key.
+func (a *Agents) ServeHost(m mad.Message, trusted bool) (mad.Status, bool) {
+	return a.serve(a.end, m, trusted)
+}
+
+func (a *Agents) serve(in *fabric.Port, m mad.Message, trusted bool) (mad.Status, bool) {
 	r := request{Agents: a, in: in, set: m.Method() == mad.Set, modifier: m.Modifier(), data: m.Data()}
 	switch {
 	case m.ClassVersion() != 1:
@@ -69,7 +78,7 @@ func (a *Agents) Serve(in *fabric.Port, m mad.Message) (mad.Status, bool) {
 	case m.Class() == mad.ClassMellanox:
 		return r.vendor(m.AttributeID()), true
 	}
-	r.trusted = a.mKey == 0 || a.mKey == mKeyOf(m)
+	r.trusted = trusted || a.mKey == 0 || a.mKey == mKeyOf(m)
 	if !r.trusted && (r.set || a.mKeyProtection >= 2) {
 		a.mKeyViolations = min(a.mKeyViolations, math.MaxUint16-1) + 1
 		return 0, false

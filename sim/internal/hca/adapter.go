@@ -81,6 +81,9 @@ type Adapter struct {
 	// PortWatchers take the interrupt for port events.
 	PortWatchers []func(*fabric.Port, fabric.Change)
 
+	// OnFlushing, unless nil, hears that PollFlushing has a queue pair to look at.
+	OnFlushing func()
+
 	clock *clock.Clock
 	epoch time.Time // the time of day at the clock's zero
 	timed bool
@@ -96,6 +99,8 @@ type Adapter struct {
 	qps      table[QP]
 	uars     table[UAR]
 	groups   map[ib.GID][]*QP
+	// listBytes is the size of all the keys' translation lists.
+	listBytes int
 
 	// flushing is the queue pairs in the Error state that have a receive ring.
 	flushing    members[*QP]

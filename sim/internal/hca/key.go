@@ -35,6 +35,7 @@ type Key struct {
 	// target is the part of a region that a window shows. It is looked up at
 	// each access, so the window dies with the region.
 	target transport.Segment
+	list   *translations // nil unless the key is from CreateListKey
 }
 
 func (a *Adapter) addKey(k *Key) (*Key, error) {
@@ -68,6 +69,9 @@ func (k *Key) Reconfigure(config RegionConfig) { k.RegionConfig = config }
 func (k *Key) Destroy() {
 	if k.adapter.Monitor.On(misuse.MRs) && !k.window {
 		k.auditClose()
+	}
+	if k.list != nil {
+		k.adapter.listBytes -= len(k.list.entries)
 	}
 	k.adapter.keys.remove(k.index)
 }

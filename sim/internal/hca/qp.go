@@ -42,6 +42,10 @@ type QPConfig struct {
 	ScatterReceives, ScatterResponses bool
 	// BlockLoopback keeps the queue pair's own multicasts from it.
 	BlockLoopback bool
+	// Role, unless zero, makes this one of the queue pairs that only a kernel has.
+	Role Role
+	// Privileged marks a kernel's queue pair, whose UMR WQEs may name pages by their bus addresses.
+	Privileged bool
 
 	Events EventQueue
 	Origin misuse.Origin
@@ -92,7 +96,7 @@ func (a *Adapter) CreateQP(config QPConfig) (*QP, error) {
 	if config.ScatterResponses {
 		q.responseInlineLimit = config.SendCQ.inlineLimit()
 	}
-	q.Init(protocol, q, a.Node.Fabric, &a.pool)
+	q.Init(protocol, q.card(), a.Node.Fabric, &a.pool)
 	q.startAudit()
 	q.send.offset = uint64(config.Recv.Entries) * uint64(config.Recv.Stride)
 	q.send.doorbell = clock.Event{Fire: q.look, Order: protocol.Order}
@@ -205,6 +209,9 @@ func (q *QP) Failed() {
 		a.flushing.add(q)
 		a.anyFlushing.Store(true)
 		q.FlushReceives()
+		if a.OnFlushing != nil {
+			a.OnFlushing()
+		}
 	}
 }
 

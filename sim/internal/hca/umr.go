@@ -21,9 +21,10 @@ const (
 	umrLength     = umrContext + 24
 	umrTranslated = umrContext + 64
 
-	umrFlagInline    = 1 << 7
-	umrFlagCheckFree = 1 << 5
-	umrFlagCheckQPN  = 1 << 3
+	umrFlagInline     = 1 << 7
+	umrFlagCheckBound = 1 << 6
+	umrFlagCheckFree  = 1 << 5
+	umrFlagCheckQPN   = 1 << 3
 
 	umrMaskLength = 1 << 0
 	umrMaskStart  = 1 << 6
@@ -54,7 +55,7 @@ func (q *QP) parseUMR(r *transport.Request, wqe []byte) {
 	switch {
 	case len(wqe) < need:
 		q.malformed(r, "size", uint64(len(wqe)), uint64(need))
-	case wqe[umrFlags]&umrFlagInline == 0:
+	case wqe[umrFlags]&umrFlagInline == 0 && !q.config.Privileged:
 		q.malformed(r, "UMR flags", uint64(wqe[umrFlags]), umrFlagInline)
 	default:
 		r.WQE = append(r.WQE[:0], wqe...)
@@ -68,9 +69,15 @@ func (q *QP) Execute(r *transport.Request) transport.Status {
 	}
 	value := be.Uint32(r.WQE[ctrlImmediate:])
 	k, cause := q.findKey(q.config.PD, value)
+	if cause == incident.OtherPD && q.config.Role == Registration {
+		k, cause = q.adapter.Key(value), 0
+	}
 	var changed Key
 	if cause == 0 {
 		changed, cause = q.changeKey(*k, r.WQE)
+	}
+	if cause == 0 && k.list != nil {
+		cause = q.changeList(&changed, r.WQE)
 	}
 	if cause != 0 {
 		q.Report(incident.Incident{
@@ -85,10 +92,12 @@ func (q *QP) Execute(r *transport.Request) transport.Status {
 // changeKey returns k as a UMR WQE would leave it, and why it may not.
 func (q *QP) changeKey(k Key, wqe []byte) (Key, incident.Cause) {
 	switch flags := wqe[umrFlags]; {
-	case !k.window:
+	case !k.window && (k.list == nil || !q.config.Privileged):
 		return k, incident.NotAWindow
 	case flags&umrFlagCheckFree != 0 && !k.free:
 		return k, incident.WindowInUse
+	case flags&umrFlagCheckBound != 0 && k.list != nil && k.free:
+		return k, incident.UnboundWindow
 	case flags&umrFlagCheckQPN != 0 && !k.peerInvalidates:
 		return k, incident.NotAWindow
 	case flags&umrFlagCheckQPN != 0 && k.qpn != anyQP && k.qpn != q.Number:

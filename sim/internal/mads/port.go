@@ -29,6 +29,10 @@ type Port struct {
 	// Watch, unless nil, hears of each change to the port.
 	Watch func(fabric.Change)
 
+	// Driver, unless nil, is lent each MAD that is not for the firmware or for an
+	// agent here. It reports whether a guest's QP 0 or QP 1 was there to take it.
+	Driver func(*wire.Packet) bool
+
 	firmware  agents.Agents
 	agents    []*Agent
 	lastAgent uint32
@@ -73,11 +77,12 @@ func (p *Port) ReceiveMAD(in *fabric.Port, packet *wire.Packet) {
 		p.discard(in, packet, fabric.MalformedMAD)
 		return
 	}
+	hop := m[hopPointerAt]
 	if m.Class() == mad.ClassDirected && !p.followRoute(in, packet) {
 		return
 	}
 	from, reason := p.sender(packet)
-	if reason == 0 {
+	if reason == 0 && (p.Driver == nil || !p.offerToDriver(from, packet, hop)) {
 		reason = p.dispatch(in, from, m)
 	}
 	if reason != 0 {
