@@ -36,6 +36,7 @@ const (
 	CmdOpDestroyXrcSrq                  = 0x706     // MLX5_CMD_OP_DESTROY_XRC_SRQ
 	CmdOpQueryXrcSrq                    = 0x707     // MLX5_CMD_OP_QUERY_XRC_SRQ
 	CmdOpArmXrcSrq                      = 0x708     // MLX5_CMD_OP_ARM_XRC_SRQ
+	CmdOpCreateDct                      = 0x710     // MLX5_CMD_OP_CREATE_DCT
 	CmdOpQueryNicVportContext           = 0x754     // MLX5_CMD_OP_QUERY_NIC_VPORT_CONTEXT
 	CmdOpAllocQCounter                  = 0x771     // MLX5_CMD_OP_ALLOC_Q_COUNTER
 	CmdOpDeallocQCounter                = 0x772     // MLX5_CMD_OP_DEALLOC_Q_COUNTER
@@ -67,6 +68,7 @@ const (
 	ManagePagesInOpModAllocationSuccess = 0x1       // MLX5_MANAGE_PAGES_IN_OP_MOD_ALLOCATION_SUCCESS
 	ManagePagesInOpModHcaReturnPages    = 0x2       // MLX5_MANAGE_PAGES_IN_OP_MOD_HCA_RETURN_PAGES
 	AccessRegisterInOpModWrite          = 0x0       // MLX5_ACCESS_REGISTER_IN_OP_MOD_WRITE
+	UmrCheckNotFree                     = 0x20      // MLX5_UMR_CHECK_NOT_FREE
 	EventTypePortChange                 = 0x9       // MLX5_EVENT_TYPE_PORT_CHANGE
 	EventTypeCmd                        = 0xa       // MLX5_EVENT_TYPE_CMD
 	PortChangeSubtypeDown               = 0x1       // MLX5_PORT_CHANGE_SUBTYPE_DOWN
@@ -76,6 +78,8 @@ const (
 	PortChangeSubtypePkey               = 0x7       // MLX5_PORT_CHANGE_SUBTYPE_PKEY
 	PortChangeSubtypeGuid               = 0x8       // MLX5_PORT_CHANGE_SUBTYPE_GUID
 	PortChangeSubtypeClientRereg        = 0x9       // MLX5_PORT_CHANGE_SUBTYPE_CLIENT_REREG
+	OpcodeRdmaWrite                     = 0x8       // MLX5_OPCODE_RDMA_WRITE
+	OpcodeUmr                           = 0x25      // MLX5_OPCODE_UMR
 	CapGeneral                          = 0x0       // MLX5_CAP_GENERAL
 	CapAtomic                           = 0x3       // MLX5_CAP_ATOMIC
 	CmdStatIntErr                       = 0x1       // MLX5_CMD_STAT_INT_ERR
@@ -87,6 +91,7 @@ const (
 	CmdStatBadResStateErr               = 0x9       // MLX5_CMD_STAT_BAD_RES_STATE_ERR
 	CmdStatBadInpLenErr                 = 0x50      // MLX5_CMD_STAT_BAD_INP_LEN_ERR
 	CmdStatBadOutpLenErr                = 0x51      // MLX5_CMD_STAT_BAD_OUTP_LEN_ERR
+	CmdStatBadQpStateErr                = 0x10      // MLX5_CMD_STAT_BAD_QP_STATE_ERR
 	CmdStatBadPktErr                    = 0x30      // MLX5_CMD_STAT_BAD_PKT_ERR
 	RegPcap                             = 0x5001    // MLX5_REG_PCAP
 	RegNodeDesc                         = 0x6001    // MLX5_REG_NODE_DESC
@@ -126,6 +131,8 @@ const (
 	NonZeroRq                           = 0x0       // MLX5_NON_ZERO_RQ
 	SrqRq                               = 0x1       // MLX5_SRQ_RQ
 	ZeroLenRq                           = 0x3       // MLX5_ZERO_LEN_RQ
+	WqeCtrlCqUpdate                     = 0x8       // MLX5_WQE_CTRL_CQ_UPDATE
+	CqeReq                              = 0x0       // MLX5_CQE_REQ
 	CqOpmodResize                       = 0x1       // MLX5_CQ_OPMOD_RESIZE
 )
 
