@@ -22,7 +22,7 @@ type checker struct {
 	findings []Finding
 
 	explained    map[*topo.Port]bool // a finding says why the port carries no traffic, or the wrong one
-	slow         map[*topo.Port]bool
+	slow, dead   map[*topo.Port]bool // it is on a link of that kind
 	pastBadCable map[*topo.Node]bool // requests to the node may have been damaged on the way
 	unsettled    bool                // a link between switches flapped, so the tables may have been read in mid-change
 	confused     bool                // two switches share a GUID, so the graph itself is in doubt
@@ -32,7 +32,7 @@ type checker struct {
 // earlier snapshot, or a topology as [snapshot.Load] gives it. s must be a true
 // snapshot, and so have a Local port.
 func Fabric(s, plan *snapshot.Snapshot) []Finding {
-	c := &checker{Snapshot: s, routes: s.Routes(), explained: map[*topo.Port]bool{}, slow: map[*topo.Port]bool{}}
+	c := &checker{Snapshot: s, routes: s.Routes(), explained: map[*topo.Port]bool{}, slow: map[*topo.Port]bool{}, dead: map[*topo.Port]bool{}}
 	if s.State(s.Local) == ib.PortDown {
 		c.report(Error, "link-down", []*topo.Port{s.Local},
 			"The local port, %v, is %v, so nothing else can be checked. Check its cable and the switch's power.", s.Local, s.Ports[s.Local].Info.PhysState)
@@ -43,14 +43,39 @@ func Fabric(s, plan *snapshot.Snapshot) []Finding {
 		c.plan = compare(s, plan)
 	}
 	for _, rule := range []func(){
-		c.duplicateGUIDs, c.silentNodes, c.flappingLinks, c.managers, c.inactiveLinks, c.lids, c.slowLinks, c.cabling,
+		c.duplicateGUIDs, c.deadCables, c.silentNodes, c.flappingLinks, c.managers, c.inactiveLinks, c.lids, c.slowLinks, c.cabling,
 		c.partitions, c.routing, c.droppedSL, c.linkErrors, c.saturatedCounters, c.congestion, c.unreadCounters,
-		c.firmware, c.rails, c.lostLinks, c.descriptions,
+		c.firmware, c.rails, c.lostLinks, c.descriptions, c.omissions, c.administrator,
 	} {
 		rule()
 	}
 	Sort(c.findings)
 	return c.findings
+}
+
+// omissions keeps a snapshot from passing on what it does not hold, as one that was
+// read with LinksOnly or edited by hand would.
+func (c *checker) omissions() {
+	failed := map[*topo.Node]bool{}
+	for _, flaw := range c.flawsOf(topo.Unread) {
+		failed[flaw.Port.Node] = true
+	}
+	uncounted := map[*topo.Node]bool{}
+	for _, at := range c.Counted() {
+		if p := c.Ports[at]; p.Counters == nil || p.Earlier == nil {
+			uncounted[at.Node] = true
+		}
+	}
+	lacking := c.wholeNodes(func(n *topo.Node) bool {
+		return uncounted[n] || n.Type == ib.Switch && c.Nodes[n].Forwarding == nil && !failed[n]
+	})
+	if lacking != nil {
+		c.report(Error, "unread", lacking, "The snapshot lacks the counters or the forwarding table of %s. Take a whole one.", list(lacking, name))
+	}
+}
+
+func (c *checker) hasError() bool {
+	return slices.ContainsFunc(c.findings, func(f Finding) bool { return f.Severity == Error })
 }
 
 // report adds a finding, and returns it until the next is added.

@@ -76,6 +76,10 @@ func TestOneCauseGivesOneFinding(t *testing.T) {
 		{[]sim.Fault{sim.SwapCables(at("agg-1-0:3"), at("agg-1-0:4"))}, []string{`moved-link: The fabric has "core-0" port 2 <-> "agg-1-0" port 4`}},
 		{[]sim.Fault{sim.Cut(at("host-0-0-0:1"))}, []string{`link-down: The local port, "host-0-0-0" port 1, is Polling`}},
 		{[]sim.Fault{sim.Corrupt(sim.Packets{To: host}).After(500 * time.Millisecond).Count(1)}, []string{`error: link-errors: ...PortRcvErrors rose by ...at "host-2-0-1" port 1`}},
+		{[]sim.Fault{sim.Drop(sim.Packets{Link: at("edge-1-0:3")})}, []string{`error: dead-link: The link "agg-1-0" port 1 <-> "edge-1-0" port 3`}},
+		{[]sim.Fault{sim.Corrupt(sim.Packets{Link: at("edge-1-0:3")})}, []string{`error: dead-link: The link "agg-1-0" port 1 <-> "edge-1-0" port 3`}},
+		{[]sim.Fault{sim.IgnoreMADs(at("edge-0-0:0").Node, sim.MADs{Class: mad.ClassSA})}, []string{`error: silent-sa: The subnet manager on "edge-0-0"`}},
+		{[]sim.Fault{sim.Misroute(at("edge-1-0:0").Node, at("edge-0-0:1"), mad.NoPort)}, []string{`unreachable: No route leads to the subnet manager on "edge-0-0" from "host-1-0-0" port 1, "host-1-0-1" port 1,`}},
 		{ // The waiting spreads back from the host, through its switch.
 			[]sim.Fault{sim.RaiseCounter(host.Peer, inspect.XmitWait, 1.25e8), sim.RaiseCounter(at("agg-2-0:1"), inspect.XmitWait, 1e8)},
 			[]string{`congestion: "host-2-0-1" receives more than it can take: "edge-2-0" port 2 waits 50% of the time`},
@@ -100,10 +104,9 @@ func TestABadCableIsNotBlamedOnTheNodesBehindIt(t *testing.T) {
 func TestWithoutAPlan(t *testing.T) {
 	g := generate("fattree:4")
 	kill := sim.Kill(portAt(g, "core-1:0").Node)
-	findings := check.Fabric(take(t, sim.Config{Topology: g}, kill), nil)
-	if expect(t, findings); !strings.Contains(show(findings), "info: link-down: 4 ports once had a link") {
-		t.Error(show(findings))
-	}
+	expect(t, check.Fabric(take(t, sim.Config{Topology: g}, kill), nil), "warning: link-down: 4 ports once had a link")
+	expect(t, check.Fabric(take(t, sim.Config{Topology: g}, sim.Cut(portAt(g, "edge-1-0:3"))), nil), `warning: link-down: ..."agg-1-0" port 1, "edge-1-0" port 3.`)
+	expect(t, check.Fabric(take(t, sim.Config{Topology: g}, sim.Cut(portAt(g, "edge-1-0:3")).For(time.Millisecond)), nil))
 	expect(t, check.Fabric(take(t, sim.Config{Topology: g}, sim.KillSubnetManager(), kill), nil), "no-manager", "unreachable: Routes lead to ...with no active link")
 	expect(t, check.Fabric(take(t, sim.Config{Topology: g, SubnetManager: sim.SubnetManager{Off: true}}), nil), "no-manager: ...nobody activates 48 links")
 }
@@ -170,6 +173,10 @@ func TestEditedSnapshots(t *testing.T) {
 		`pkey: "host-1-0-0" port 1 has the P_Key 0x8002, which "edge-1-0" port 1 enforces and lacks`: func(_ *snapshot.Snapshot, port func(string) *snapshot.Port) {
 			port("host-1-0-0:1").PKeys, port("edge-1-0:1").PKeys = []ib.PKey{0xffff, 0x8001, 0x8002}, []ib.PKey{0x7fff, 0x0001}
 		},
+		`unread: ...of "core-0".`: func(s *snapshot.Snapshot, _ func(string) *snapshot.Port) {
+			s.Nodes[must(s.Graph.Find("core-0"))].Forwarding = nil
+		},
+		`unread: ...of "host-1-0-0".`: func(_ *snapshot.Snapshot, port func(string) *snapshot.Port) { port("host-1-0-0:1").Counters = nil },
 		"slow-link: ...switched off": func(s *snapshot.Snapshot, port func(string) *snapshot.Port) {
 			p := portAt(s.Graph, "host-1-0-0:1")
 			p.Width, p.Peer.Width, port("edge-1-0:1").Enabled.Widths = ib.Width1x, ib.Width1x, mad.Widths(ib.Width1x)
@@ -196,6 +203,12 @@ func TestEditedSnapshots(t *testing.T) {
 		change(s, func(name string) *snapshot.Port { return s.Ports[portAt(s.Graph, name)] })
 		expect(t, check.Fabric(s, nil), slices.DeleteFunc([]string{want}, func(w string) bool { return w == "" })...)
 	}
+}
+
+func TestTwoHostsThatTradedRailsAreOneFinding(t *testing.T) {
+	g := generate("rail:4x2")
+	swap := sim.SwapCables(portAt(g, "gpu1 mlx5_0:1"), portAt(g, "gpu2 mlx5_1:1"))
+	expect(t, check.Fabric(take(t, sim.Config{Topology: g}, swap), nil), `wrong-rail: The hosts "gpu2", "gpu1" are`)
 }
 
 func TestAPartitionNeedsAFullMember(t *testing.T) {

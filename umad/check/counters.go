@@ -15,7 +15,10 @@ import (
 // allowedBitErrorRate is what the specification demands of a link.
 const allowedBitErrorRate = 1e-12
 
-const badCable = "Clean and reseat the cable, and replace it if that does not help."
+const (
+	badCable      = "Clean and reseat the cable, and replace it if that does not help."
+	clearCounters = "clear the counters with doorbell counters --errors --reset" // --all would miss a port without a link
+)
 
 // symptoms says what it means if a counter grows, with causes before their effects.
 var symptoms = []struct {
@@ -45,8 +48,8 @@ func (c *checker) cables() (ports []*topo.Port) {
 }
 
 // symbolErrorsAllowed returns how many errors a sound link may have in that time.
-func symbolErrorsAllowed(p *topo.Port, d time.Duration) float64 {
-	return allowedBitErrorRate * rateOf(p).Gbps() * 1e9 * d.Seconds()
+func symbolErrorsAllowed(gbps float64, d time.Duration) float64 {
+	return allowedBitErrorRate * gbps * 1e9 * d.Seconds()
 }
 
 func (c *checker) damagesPackets(at *topo.Port) bool {
@@ -75,7 +78,7 @@ func (c *checker) nodesPastBadCables() map[*topo.Node]bool {
 // linkErrors judges by rate. A total may be years old.
 func (c *checker) linkErrors() {
 	for _, at := range c.cables() {
-		if (!c.explained[at] || c.damagesPackets(at) && !c.flapped(at)) && !c.errorsGrow(at, c.recent, "during the check") && c.plan != nil {
+		if (!c.explained[at] || c.damagesPackets(at) && !c.flapped(at) && !c.dead[at]) && !c.errorsGrow(at, c.recent, "during the check") && c.plan != nil {
 			c.errorsGrow(at, c.sincePlan, "since the plan was saved")
 		}
 	}
@@ -125,7 +128,7 @@ func (c *checker) errorsGrow(at *topo.Port, measure func(*topo.Port) (inspect.Re
 			n := moved.Values[s.counter].N
 			excess := float64(n)
 			if s.counter == inspect.SymbolErrors {
-				excess -= symbolErrorsAllowed(end, d)
+				excess -= symbolErrorsAllowed(rateOf(end).Gbps(), d)
 			}
 			if d == 0 || excess <= 0 {
 				continue
@@ -161,7 +164,7 @@ func (c *checker) saturatedCounters() {
 		}
 	}
 	if stuck != nil {
-		c.report(Warning, "saturated-counter", ends(stuck...), "A counter at its maximum hides new errors: %s. Clear it with doorbell counters --all --reset, and check again.",
+		c.report(Warning, "saturated-counter", ends(stuck...), "A counter at its maximum hides new errors: %s. To see them, "+clearCounters+", and check again.",
 			list(stuck, func(p *topo.Port) string { return strings.Join(names[p], " and ") + " of " + name(p) }))
 	}
 }
@@ -219,7 +222,7 @@ func (c *checker) busiestExit(n *topo.Node) (busiest *topo.Port) {
 func (c *checker) unreadCounters() {
 	var unread, cutOff []*topo.Port
 	var reason error
-	broken := slices.ContainsFunc(c.findings, func(f Finding) bool { return f.Severity == Error })
+	broken := c.hasError()
 	seen := map[*topo.Node]bool{}
 	for at, p := range c.All() {
 		if p.Counters == nil || p.Earlier == nil || c.measured(at) || seen[at.Node] || c.explained[at.Addressed()] {
@@ -227,7 +230,7 @@ func (c *checker) unreadCounters() {
 		}
 		seen[at.Node] = true
 		routed := c.routes.Trace(c.Local, at) == snapshot.Reached && c.routes.Trace(at, c.Local) == snapshot.Reached
-		if c.unsettled || c.confused || c.explained[c.Local] || c.pastBadCable[at.Node] || broken && !routed {
+		if c.unsettled || c.confused || c.explained[c.Local] || c.pastBadCable[at.Node] || broken && (!routed || len(c.dead) > 0) {
 			cutOff = append(cutOff, &at.Node.Ports[0])
 			continue
 		}

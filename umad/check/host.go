@@ -123,7 +123,7 @@ func (c *hostChecker) portStates() {
 			c.report(Error, "host-port", at, "%v is up, but stuck in %v. Start a subnet manager on its subnet, or read the log of the one that runs.", p, now.State)
 		case p.IsEthernet() && slices.ContainsFunc(p.GIDs, isRoutable):
 			c.report(Error, "host-port", at, "%v has an IP address, but is down (%v). %s", p, now.Phys, checkCable)
-		case now.Standard["link_downed"] > 0 || p.Earlier.State > ib.PortDown:
+		case hasLostLink(p.Port):
 			c.report(Error, "host-port", at, "%v has lost its link, and is down (%v). %s", p, now.Phys, checkCable)
 		default:
 			unused = append(unused, p)
@@ -136,6 +136,11 @@ func (c *hostChecker) portStates() {
 	default:
 		c.report(Error, "host-port", unused, "no port has a link: %s. %s", list(unused, hostPort.String), checkCable)
 	}
+}
+
+// hasLostLink reports whether a port that is down was up before.
+func hasLostLink(p *hoststate.Port) bool {
+	return p.Latest.Standard["link_downed"] > 0 || p.Earlier.State > ib.PortDown
 }
 
 func (c *hostChecker) closedDevices() {

@@ -72,7 +72,7 @@ func standardErrors(moved *hoststate.Sample, d time.Duration, note func(string, 
 	for _, s := range symptoms {
 		allowed := 0.0
 		if s.counter == inspect.SymbolErrors {
-			allowed = allowedBitErrorRate * moved.Gbps * 1e9 * d.Seconds()
+			allowed = symbolErrorsAllowed(moved.Gbps, d)
 		}
 		if n := values[s.counter].N; n > 0 && float64(n) > allowed {
 			note(s.counter.String(), n, verdict{s.severity, s.cure})

@@ -56,7 +56,8 @@ func (c *checker) behind(at *topo.Port) Port {
 
 func (c *checker) silentNodes() {
 	const cure = "Check the M_Key and the cables on the way; if those are right, restart the node."
-	for _, flaws := range groupBy(c.flawsOf(topo.LeftOut), func(f topo.Flaw) ib.GUID { return c.behind(f.Port).GUID }) {
+	leftOut := slices.DeleteFunc(c.flawsOf(topo.LeftOut), func(f topo.Flaw) bool { return c.dead[f.Port] })
+	for _, flaws := range groupBy(leftOut, func(f topo.Flaw) ib.GUID { return c.behind(f.Port).GUID }) {
 		before, who := portsOf(flaws), "The node"
 		if far := c.behind(before[0]); far.GUID != 0 {
 			who = Port{far.Description, far.GUID, 0}.String()

@@ -91,19 +91,7 @@ func (c *checker) flappingLinks() {
 			loose = append(loose, at)
 		}
 	}
-	// Both ends of a link between switches are loose, and each names the other.
-	cable := func(at *topo.Port) [2]Port {
-		near, far := Port{GUID: at.Node.GUID, Port: at.Number}, c.behind(at)
-		far.Description = ""
-		switch {
-		case far.GUID == 0:
-			return [2]Port{}
-		case far.GUID < near.GUID:
-			return [2]Port{far, near}
-		}
-		return [2]Port{near, far}
-	}
-	for _, group := range groupBy(loose, cable) {
+	for _, group := range groupBy(loose, c.uncrossedCable) { // a link between switches has two loose ends
 		p, far := group[0], c.behind(group[0])
 		if far.GUID == 0 {
 			c.report(Error, "flapping-link", group, "The link at %s came up and went down %s during the check. %s", list(group, name), times(p), cure)
@@ -113,6 +101,35 @@ func (c *checker) flappingLinks() {
 		}
 		c.explain(group...)
 		c.unsettled = c.unsettled || len(group) > 1
+	}
+}
+
+// uncrossedCable identifies a link that the walk did not cross, alike from both
+// its ends. It is zero if the far end is not known.
+func (c *checker) uncrossedCable(at *topo.Port) [2]Port {
+	near, far := Port{GUID: at.Node.GUID, Port: at.Number}, c.behind(at)
+	far.Description = ""
+	switch {
+	case far.GUID == 0:
+		return [2]Port{}
+	case far.GUID < near.GUID:
+		return [2]Port{far, near}
+	}
+	return [2]Port{near, far}
+}
+
+// deadCables reports each link that is up and passes no request either way, while
+// the nodes at both ends answer by other ways.
+func (c *checker) deadCables() {
+	for _, both := range groupBy(portsOf(c.flawsOf(topo.LeftOut)), c.uncrossedCable) {
+		if len(both) == 2 && c.behind(both[0]).GUID != 0 {
+			f := c.report(Error, "dead-link", both, "The link %v <-> %v is up, but passes no request in either direction. %s", both[0], both[1], badCable)
+			if c.pastBadCable[both[0].Node] && c.pastBadCable[both[1].Node] {
+				f.blameCable()
+			}
+			c.explain(both...)
+			c.dead[both[0]], c.dead[both[1]] = true, true
+		}
 	}
 }
 
@@ -171,7 +188,9 @@ func (c *checker) slowLinks() {
 	}
 }
 
-// lostLinks lists the ports that once had a link. Only a plan can tell whether they still should.
+// lostLinks reports the ports that once had a link, which is all that a dead switch
+// or a cut cable leaves behind. They are one finding, since only a plan can tell
+// which belong together.
 func (c *checker) lostLinks() {
 	var lost []*topo.Port
 	for at, p := range c.All() {
@@ -179,8 +198,27 @@ func (c *checker) lostLinks() {
 			lost = append(lost, at)
 		}
 	}
-	if lost != nil && c.plan == nil {
-		c.report(Info, "link-down", lost, "%s once had a link and now none: %s. To learn whether anything is missing, check against a plan.",
-			count(len(lost), "port"), list(lost, name))
+	if lost == nil || c.plan != nil {
+		return
 	}
+	severity := Warning
+	mayShareCause := func(f Finding) bool { return f.Check == "flapping-link" || f.Check == "unreachable" }
+	if slices.ContainsFunc(c.findings, mayShareCause) || len(lost) <= c.ownLostLinks() {
+		severity = Info
+	}
+	c.report(severity, "link-down", lost, "%s once had a link and now none: %s. Check the cables and the power of what was there; a plan would name it. "+
+		"If it is meant to be gone, %s.", count(len(lost), "port"), list(lost, name), clearCounters)
+}
+
+// ownLostLinks counts the InfiniBand ports that [Host] reports as lost. Their far ends need no second finding.
+func (c *checker) ownLostLinks() (n int) {
+	if c.Host == nil {
+		return 0
+	}
+	for _, p := range c.Host.Ports() {
+		if !p.IsEthernet() && p.Latest.State == ib.PortDown && hasLostLink(p) {
+			n++
+		}
+	}
+	return n
 }

@@ -4,7 +4,9 @@ import (
 	"slices"
 
 	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/umad/snapshot"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 func (c *checker) managers() {
@@ -83,6 +85,31 @@ func (c *checker) priorities(master *topo.Port, standbys []*topo.Port) {
 				"The master on %s has priority %d, and should have handed over to the standby on %s, which has %d. Give the one that should rule the highest sm_priority.",
 				name(master), ruling.Priority, name(at), m.Priority)
 			return
+		}
+	}
+}
+
+// administrator reports hosts that cannot ask the SA for a path, and so cannot connect.
+// Almost any other error can cause that too, so it speaks only if there is none.
+func (c *checker) administrator() {
+	if c.hasError() {
+		return
+	}
+	for master, p := range c.All() {
+		if p.Manager == nil || p.Manager.State != mad.SMMaster {
+			continue
+		}
+		var cutOff []*topo.Port
+		for at := range c.All() {
+			if at.Node.Type != ib.Switch && c.hasActiveLink(at) && c.routes.Trace(at, master) != snapshot.Reached {
+				cutOff = append(cutOff, at)
+			}
+		}
+		switch {
+		case cutOff != nil:
+			c.report(Error, "unreachable", append(cutOff, master), "No route leads to the subnet manager on %s from %s, so new connections fail there. %s", name(master), list(cutOff, name), sweepAgain)
+		case p.SAError != "":
+			c.report(Error, "silent-sa", []*topo.Port{master}, "The subnet manager on %s does not serve SA requests (%s), so new connections fail. Read its log, and restart it.", name(master), p.SAError)
 		}
 	}
 }

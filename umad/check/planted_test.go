@@ -123,7 +123,7 @@ func (t *trial) remoteSwitch(also ...any) (p *topo.Port, ok bool) {
 	if p = t.trunk(); p == nil {
 		return nil, false
 	}
-	things := append(also, "a trunk or a switch", p.Node)
+	things := append([]any{"a trunk or a switch", p.Node}, also...)
 	for own := range p.Node.Linked() {
 		if isHost(own.Peer) {
 			things = append(things, own.Peer.Node)
@@ -229,7 +229,10 @@ var planters = []func(*trial) (plant, bool){
 		if p == nil {
 			return plant{}, false
 		}
-		return plant{sim.Cut(p), "missing-link", both(p)}, t.planned && t.claim("a trunk or a switch")
+		if !t.planned { // beside a flap, or a manager that is dead or held up, the finding is another
+			return plant{sim.Cut(p), "link-down", both(p)}, t.claim("a trunk or a switch", "flapping", "manager", "silence")
+		}
+		return plant{sim.Cut(p), "missing-link", both(p)}, t.claim("a trunk or a switch")
 	},
 	func(t *trial) (plant, bool) {
 		p := t.host()

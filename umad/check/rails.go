@@ -3,6 +3,7 @@ package check
 import (
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -42,14 +43,38 @@ func (c *checker) rails() {
 		return !isRail || l.device == usual.device || leafOf[l.device] == nil || c.explained[l.port] || 2*len(l.host.Adapters) <= len(usual.host.Adapters) ||
 			!slices.ContainsFunc(l.host.Adapters, func(a topo.Adapter) bool { return a.Device == usual.device })
 	})
-	for _, ofHost := range groupBy(strays, func(l railLink) *topo.Host { return l.host }) {
+	for _, group := range bySwap(strays, func(l railLink) string { return typical[l.port.Peer.Node].device }) {
 		var at []*topo.Port
-		for _, l := range ofHost {
+		for _, l := range group {
 			at = append(at, l.port)
 		}
-		c.report(Warning, "wrong-rail", ends(at...), "The host %q is cabled to the wrong rail: %s. Its traffic crosses the spines; move or swap those cables.",
-			ofHost[0].host.Name, list(ofHost, func(l railLink) string {
+		who := fmt.Sprintf("The host %q is", group[0].host.Name)
+		if hosts := groupBy(group, func(l railLink) *topo.Host { return l.host }); len(hosts) > 1 {
+			who = fmt.Sprintf("The hosts %s are", list(hosts, func(own []railLink) string { return strconv.Quote(own[0].host.Name) }))
+		}
+		c.report(Warning, "wrong-rail", ends(at...), "%s cabled to the wrong rail: %s. That traffic crosses the spines; move or swap those cables.",
+			who, list(group, func(l railLink) string {
 				return fmt.Sprintf("%v is on %v, among adapters like %v", l.port, l.port.Peer, typical[l.port.Peer.Node].port.Node)
 			}))
 	}
+}
+
+// bySwap groups stray links by host. Two hosts that each have one stray, on the
+// other's rail, have traded cables, and so are one group.
+func bySwap(strays []railLink, railOf func(railLink) string) (groups [][]railLink) {
+	type mistake struct{ device, rail string }
+	unmatched := map[mistake]int{}
+	for _, own := range groupBy(strays, func(l railLink) *topo.Host { return l.host }) {
+		if len(own) == 1 {
+			mirror := mistake{railOf(own[0]), own[0].device}
+			if i, found := unmatched[mirror]; found {
+				groups[i] = append(groups[i], own[0])
+				delete(unmatched, mirror)
+				continue
+			}
+			unmatched[mistake{own[0].device, railOf(own[0])}] = len(groups)
+		}
+		groups = append(groups, own)
+	}
+	return groups
 }

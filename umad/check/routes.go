@@ -62,8 +62,9 @@ func (c *checker) routing() {
 	}
 }
 
+const sweepAgain = "Have the subnet manager sweep (kill -HUP for opensm), and read its log."
+
 func (c *checker) brokenRoutes(cause []*breakage) {
-	const cure = "Have the subnet manager sweep (kill -HUP for opensm), and read its log."
 	var at []*topo.Port
 	paths, b := 0, cause[0].first
 	for _, each := range cause {
@@ -73,14 +74,14 @@ func (c *checker) brokenRoutes(cause []*breakage) {
 	to := fmt.Sprintf("LID %d of %v", b.LID, b.To)
 	switch b.Kind {
 	case snapshot.NoRoute:
-		c.report(Error, "unreachable", append(at, b.To), "The table of %s has no route to %s. %s %s", list(at, name), to, lost, cure)
+		c.report(Error, "unreachable", append(at, b.To), "The table of %s has no route to %s. %s %s", list(at, name), to, lost, sweepAgain)
 	case snapshot.DeadPort:
-		c.report(Error, "unreachable", ends(at...), "Routes lead to %s, with no active link; one is that to %s. %s %s", list(at, link), to, lost, cure)
+		c.report(Error, "unreachable", ends(at...), "Routes lead to %s, with no active link; one is that to %s. %s %s", list(at, link), to, lost, sweepAgain)
 		c.explain(at...)
 	case snapshot.WrongHost:
-		c.report(Error, "unreachable", append(ends(at...), b.To), "%v sends %s to the wrong host, %v. %s %s", b.At[0], to, b.At[0].Peer, lost, cure)
+		c.report(Error, "unreachable", append(ends(at...), b.To), "%v sends %s to the wrong host, %v. %s %s", b.At[0], to, b.At[0].Peer, lost, sweepAgain)
 	default:
-		c.report(Error, "routing-loop", append(at, b.To), "The route to %s runs in a loop: %s. %s %s", to, circle(b.At, name), lost, cure)
+		c.report(Error, "routing-loop", append(at, b.To), "The route to %s runs in a loop: %s. %s %s", to, circle(b.At, name), lost, sweepAgain)
 	}
 }
 

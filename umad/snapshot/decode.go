@@ -30,7 +30,7 @@ var errNewer = errors.New("upgrade doorbell to read it")
 
 // Decode reads what [Snapshot.Write] wrote. Errors start with name.
 func Decode(r io.Reader, name string) (*Snapshot, error) {
-	source := &io.LimitedReader{R: withoutBOM(r)}
+	source := &io.LimitedReader{R: withoutTitle(withoutBOM(r))}
 	d := &decoder{
 		Snapshot: newSnapshot(&topo.Graph{}), source: source, json: json.NewDecoder(source),
 		byGUID: map[ib.GUID]*topo.Node{}, links: map[*topo.Port]*fileLink{},
@@ -244,7 +244,7 @@ func (d *decoder) addPort(n *topo.Node, from *filePort) error {
 
 func (f *filePort) decode() (*Port, error) {
 	p := &Port{
-		Supported: f.Supported, Enabled: f.Enabled, PKeys: f.PKeys, Tick: f.Tick, Behind: f.Behind,
+		Supported: f.Supported, Enabled: f.Enabled, PKeys: f.PKeys, Tick: f.Tick, Behind: f.Behind, SAError: f.SAError,
 		Counters: f.Counters.decode(), Earlier: f.Earlier.decode(),
 	}
 	if f.SMInfo != nil {

@@ -54,6 +54,7 @@ func TestVersion1OpensHoweverItWasKept(t *testing.T) {
 	for name, content := range map[string][]byte{
 		"as saved": original, "indented": indented.Bytes(), "CRLF": bytes.ReplaceAll(original, []byte("\n"), []byte("\r\n")),
 		"UTF-16":        must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes(original)),
+		"a title":       append([]byte("$ cat good.json\r\n\r\n"), original...),
 		"a later field": bytes.Replace(original, []byte(`"taken"`), []byte(`"later": [{}], "taken"`), 1),
 	} {
 		path := filepath.Join(t.TempDir(), "snapshot")

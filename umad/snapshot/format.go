@@ -46,6 +46,7 @@ type filePort struct {
 	PKeys     []ib.PKey     `json:"pkeys,omitzero"`
 	SLtoVL    []byte        `json:"sl_to_vl,omitzero"` // an in-port and its table, and so on
 	SMInfo    []byte        `json:"sm_info,omitzero"`
+	SAError   string        `json:"sa_error,omitzero"`
 	Counters  *fileReading  `json:"counters,omitzero"`
 	Earlier   *fileReading  `json:"earlier,omitzero"`
 	Tick      float64       `json:"tick_ns,omitzero"`

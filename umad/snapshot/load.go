@@ -13,6 +13,9 @@ import (
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
+// headSize is how far into a file a snapshot may begin.
+const headSize = 4096
+
 // Load opens a snapshot's file, or else whatever [topo.Load] takes. A topology
 // gives a snapshot that holds only its Graph, and whose Local is nil.
 func Load(specOrFile string) (*Snapshot, []topo.Warning, error) {
@@ -21,7 +24,6 @@ func Load(specOrFile string) (*Snapshot, []topo.Warning, error) {
 		return fromTopology(topo.Load(specOrFile)) // a generator, or else the better error
 	}
 	defer file.Close()
-	const headSize = 4096
 	text := bufio.NewReaderSize(withoutBOM(file), headSize) // the file may be a pipe
 	head, err := text.Peek(headSize)
 	switch {
@@ -43,4 +45,19 @@ func fromTopology(g *topo.Graph, warnings []topo.Warning, err error) (*Snapshot,
 
 func withoutBOM(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
+
+// withoutTitle skips the lines above the first that opens a JSON object.
+func withoutTitle(r io.Reader) io.Reader {
+	text := bufio.NewReaderSize(r, headSize)
+	head, _ := text.Peek(headSize) // the next read meets the error again
+	title := 0
+	for line := range bytes.Lines(head) {
+		if bytes.HasPrefix(bytes.TrimSpace(line), []byte("{")) {
+			_, _ = text.Discard(title) // it is in the buffer
+			break
+		}
+		title += len(line)
+	}
+	return text
 }

@@ -66,7 +66,7 @@ func Read(ctx context.Context, local *umad.Port, config Config) (*Snapshot, erro
 			r.failed[flaw.Port.Node] = true
 		}
 	}
-	for _, phase := range []func(context.Context) error{r.readTables, r.readLoopLanes, r.readRates, r.readTicks, r.readFirmware, r.nameSilentNodes, r.nameFlappingPeers} {
+	for _, phase := range []func(context.Context) error{r.readTables, r.readLoopLanes, r.readRates, r.readTicks, r.readFirmware, r.trySA, r.nameSilentNodes, r.nameFlappingPeers} {
 		if err := phase(ctx); err != nil {
 			return nil, err
 		}

@@ -10,6 +10,19 @@ import (
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
+// trySA asks for the local port's own record. A manager can answer SMInfo, and still serve no host.
+func (r *reader) trySA(ctx context.Context) error {
+	local := r.Ports[r.Local.Addressed()]
+	for at, p := range r.All() {
+		if p.Manager != nil && p.Manager.State == mad.SMMaster && local != nil && at.LID == local.Info.SMLID {
+			if _, err := sa.Get(ctx, &sa.Client{Port: r.local}, mad.NodeRecord{LID: local.Info.LID}); err != nil {
+				p.SAError = err.Error()
+			}
+		}
+	}
+	return nil
+}
+
 // nameSilentNodes asks the SA what it last saw behind each port that led to no answer.
 func (r *reader) nameSilentNodes(ctx context.Context) error {
 	client := &sa.Client{Port: r.local}
@@ -20,7 +33,7 @@ func (r *reader) nameSilentNodes(ctx context.Context) error {
 		}
 		links, err := sa.Table(ctx, client, mad.LinkRecord{FromLID: at.Addressed().LID, FromPort: at.Number})
 		if err != nil {
-			break // the names are not worth a timeout each
+			return context.Cause(ctx) // the names are not worth a timeout each
 		}
 		if len(links) != 1 || links[0].ToLID == 0 {
 			continue

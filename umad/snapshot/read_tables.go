@@ -120,7 +120,7 @@ func (r *reader) readLoopLanes(ctx context.Context) error {
 	for _, leaf := range routes.leaves {
 		paths, err := sa.Table(ctx, client, mad.PathRecord{SLID: leaf.hosts[0].LID})
 		if err != nil {
-			break // without an SA every path counts as SL 0
+			return context.Cause(ctx) // without an SA every path counts as SL 0
 		}
 		var levels []ib.SL
 		for _, path := range paths {

@@ -72,6 +72,8 @@ type Port struct {
 	SLtoVL map[ib.Port]mad.SLtoVLMappingTable
 	// Manager is the subnet manager that answered on this port, or nil.
 	Manager *mad.SMInfo
+	// SAError is set on a master whose SA failed a request from the local port.
+	SAError string
 
 	// Counters is the latest reading and Earlier the one before it. Each is nil
 	// until it has been tried, and has Err if it failed.

@@ -76,7 +76,7 @@ func TestEachBlockIsReadOnce(t *testing.T) {
 	}
 	delete(counts, "NodeInfo")
 	want := map[string]int{
-		"NodeDescription": hosts + switches, "SwitchInfo": switches, "PortInfo": hosts + switches + switchPorts, "SMInfo": 1,
+		"NodeDescription": hosts + switches, "SwitchInfo": switches, "PortInfo": hosts + switches + switchPorts, "SMInfo": 1, "NodeRecord": 1,
 		"LinearForwardingTable": 2 * switches, "PKeyTable": 4 * hosts, "SLtoVLMappingTable": 2 * links,
 		"ClassPortInfo": hosts + switches, "MellanoxGeneralInfo": hosts + switches,
 		"PortCounters": 2 * 2 * links, "PortCountersExtended": 2 * 2 * links, // two readings of both ends

@@ -83,7 +83,7 @@ func (f *filePort) fill(p *Port) {
 		f.SLtoVL = append(append(f.SLtoVL, byte(in)), encode(&table)...)
 	}
 	if p.Manager != nil {
-		f.SMInfo = encode(p.Manager)
+		f.SMInfo, f.SAError = encode(p.Manager), p.SAError
 	}
 }
 

@@ -39,8 +39,8 @@ func Command() *cobra.Command {
 work of ibdiagnet, ibqueryerrors, iblinkinfo and ibdmchk, and only reads.
 
 It checks links, addresses, managers, firmware, partitions and the routes between
-all hosts. Errors count by their rate between two readings. A cable that is
-missing looks like a port that was never used, so give the plan with --against.
+all hosts. Errors count by their rate between two readings. A port that has
+lost its link is a warning; to learn what was there, give the plan with --against.
 
 It also checks this host: ports, PCIe links, the limit on pinned memory, GIDs,
 MTUs and the driver's error counters. On RoCE it checks only those.

@@ -65,6 +65,8 @@ func TestEachFaultFlagIsFound(t *testing.T) {
 		"stray-master=host-1-0-0":                 "error two-masters edge-0-0:0 host-1-0-0:1",
 		"old-firmware=core-0":                     "warning mixed-firmware core-0:0",
 		"ignore-mads=host-1-0-0":                  "error silent-node edge-1-0:1 host-1-0-0:1",
+		"cut=edge-1-0:3":                          "warning link-down agg-1-0:1 edge-1-0:3",
+		"refuse-mads=edge-0-0,class=sa":           "error silent-sa edge-0-0:0",
 		"kill-sm":                                 "error no-manager",
 	} {
 		if got := complaints(t, runCheck(t, "--json --topology fattree:4 --fault "+fault)); len(got) != 1 || got[0] != want {
@@ -82,6 +84,11 @@ func TestSaveFromAndAgainst(t *testing.T) {
 		if offline.Fails(1); strings.Count(offline.Stdout, "moved-link") != 1 || plan == good && offline.Stdout != live.Stdout {
 			t.Errorf("live:\n%soffline:\n%s", live.Stdout, offline.Stdout)
 		}
+	}
+
+	runCheck(t, "--sim --fault ignore-mads=switch0,class=sa --save "+bad).Fails(1)
+	if got := complaints(t, runCheck(t, "--json --from "+bad)); fmt.Sprint(got) != "[error silent-sa switch0:0]" {
+		t.Errorf("a saved failure of the SA gives %q", got)
 	}
 
 	// The plan is read before the file is replaced.

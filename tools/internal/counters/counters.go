@@ -45,8 +45,8 @@ func Command() *cobra.Command {
 
 The default is the local port; of a switch, all its ports. Counters have 64 bits
 where the port keeps such. A smaller one stops at its maximum, and is then marked.
-PortXmitWait shows congestion, and does not count as an error. With --errors the
-exit code is 1 if a port is listed.
+PortXmitWait shows congestion, and counts as an error only at its maximum. With
+--errors the exit code is 1 if a port is listed.
 
 On RoCE it shows this host's ports, with their driver's own counters.
 

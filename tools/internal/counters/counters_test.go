@@ -84,6 +84,7 @@ func TestASaturatedCounterIsNeverClean(t *testing.T) {
 			t.Errorf("%q prints\n%s", args, r.Stdout)
 		}
 	}
+	clitest.Run(t, counters.Command(), "--sim", "--errors", "--fault=saturate-counter=host1,counter=xmit-wait").Fails(1, "1 of ")
 	clitest.Run(t, counters.Command(), "--sim", "host1", "-w", "1s", "-n", "1", "--fault=saturate-counter=host1,counter=xmit-wait").Prints("unknown(max)")
 }
 

@@ -25,17 +25,14 @@ func (o *options) fabricPorts(ctx context.Context, m *meter) (ports []port, err 
 	if _, err := m.Port.Active(); err != nil {
 		return nil, err
 	}
-	g, flaws, err := m.Discover(ctx)
+	subnet, err := m.Discover(ctx)
 	if err != nil {
 		return nil, err
 	}
-	m.incomplete = flaws > 0
-	for _, n := range g.Nodes {
-		for i := 1; i <= n.NumPorts(); i++ {
-			// A link that has died leaves its errors on the switch.
-			if p := &n.Ports[i]; p.Peer != nil || o.errors && n.Type == ib.Switch {
-				ports = append(ports, port{n.Name(), n.GUID, p.Addressed().LID, p.Number})
-			}
+	m.incomplete = len(subnet.Flaws) > 0
+	for _, p := range subnet.Counted() {
+		if p.Peer != nil || o.errors {
+			ports = append(ports, port{p.Node.Name(), p.Node.GUID, p.Addressed().LID, p.Number})
 		}
 	}
 	return ports, nil

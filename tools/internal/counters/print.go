@@ -61,7 +61,7 @@ const noErrors = "none"
 func (r reading) errorText() string {
 	var words []string
 	for c := range inspect.Counters() {
-		if c.IsError() && (r.Values[c].N > 0 || r.Values[c].Saturated) {
+		if v := r.Values[c]; c.IsError() && v.N > 0 || v.Saturated && (c.IsError() || c == inspect.XmitWait) {
 			words = append(words, fmt.Sprint(c, "=", r.text(c)))
 		}
 	}

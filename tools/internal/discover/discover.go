@@ -53,10 +53,11 @@ output loads in ibsim, and all but DOT load in --topology.`,
 		return nil
 	}
 	return manage.Bind(cmd, check, func(ctx context.Context, s *manage.Session) error {
-		g, flaws, err := s.Discover(ctx)
+		subnet, err := s.Discover(ctx)
 		if err != nil {
 			return err
 		}
+		g, flaws := subnet.Graph, len(subnet.Flaws)
 		if _, err := s.Port.Active(); err != nil {
 			s.Notef("note: %v", err)
 		}

@@ -61,7 +61,6 @@ func (f *fabric) collect(ctx context.Context, out sink) {
 		}
 		return
 	}
-	s.Rename(f.env.Names)
 	var flaws []string
 	for _, flaw := range s.Flaws {
 		flaws = append(flaws, flaw.String())

@@ -12,7 +12,6 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/snapshot"
-	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
 // Session is a running management command.
@@ -21,7 +20,7 @@ type Session struct {
 	Config umad.Config // what the flags ask for
 	Port   *umad.Port
 
-	graph *topo.Graph
+	subnet *snapshot.Snapshot // read when a name is first looked up
 }
 
 // Bind is [cli.Bind] for a command that works through one local port. check may be nil.
@@ -73,14 +72,14 @@ func (s *Session) Snapshot(ctx context.Context, config snapshot.Config) (*snapsh
 	return found, err
 }
 
-// Discover reads the nodes and links, and prints a warning for each flaw, which it also counts.
-func (s *Session) Discover(ctx context.Context) (g *topo.Graph, warnings int, err error) {
+// Discover reads the nodes and links, and prints a warning for each flaw.
+func (s *Session) Discover(ctx context.Context) (*snapshot.Snapshot, error) {
 	found, err := s.Snapshot(ctx, snapshot.Config{LinksOnly: true})
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	for _, flaw := range found.Flaws {
 		s.Warnf("%v", flaw)
 	}
-	return found.Graph, len(found.Flaws), nil
+	return found, nil
 }

@@ -47,17 +47,13 @@ func (s *Session) Resolve(ctx context.Context, n Node) (umad.Target, error) {
 	if err != nil {
 		return umad.Target{}, err
 	}
-	local := s.graph.Nodes[0].Port(s.Port.Number()) // discovery starts there
-	if local == nil {
-		return umad.Target{}, fmt.Errorf("%v calls itself a node without port %d", s.Port, s.Port.Number())
-	}
-	return umad.Target{Route: topo.Routes(local)[p]}, nil
+	return umad.Target{Route: topo.Routes(s.subnet.Local)[p]}, nil
 }
 
 // candidates returns the nodes that n may mean. A LID that no node has means none.
 func (s *Session) candidates(ctx context.Context, n Node) (nodes []*topo.Node, err error) {
-	if s.graph == nil {
-		if s.graph, _, err = s.Discover(ctx); err != nil {
+	if s.subnet == nil {
+		if s.subnet, err = s.Discover(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -65,11 +61,11 @@ func (s *Session) candidates(ctx context.Context, n Node) (nodes []*topo.Node, e
 	case n.chosen != nil:
 		return []*topo.Node{n.chosen}, nil
 	case n.Name != "":
-		return s.graph.Select(n.Name)
+		return s.subnet.Graph.Select(n.Name)
 	case n.Target.LID == 0:
-		return s.graph.Nodes[:1], nil // discovery starts at the local node
+		return []*topo.Node{s.subnet.Local.Node}, nil
 	}
-	for _, node := range s.graph.Nodes {
+	for _, node := range s.subnet.Graph.Nodes {
 		if slices.ContainsFunc(node.Ports, func(p topo.Port) bool { return p.LID>>p.LMC == n.Target.LID>>p.LMC }) {
 			return []*topo.Node{node}, nil
 		}

@@ -94,13 +94,14 @@ func (q attributeQuery) ask(ctx context.Context, s *manage.Session) (results []r
 	if err != nil {
 		return nil, err
 	}
+	name := mappedName(ctx, s, target)
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	batch := umad.Batch{Port: s.Port}
 	for _, part := range parts {
 		a := q.layout.New()
 		batch.Get(target, a, part.apply(a), func(err error) {
-			results = append(results, result{part, a})
+			results = append(results, result{part, name, a})
 			if err != nil {
 				stop(err)
 			}
@@ -108,6 +109,19 @@ func (q attributeQuery) ask(ctx context.Context, s *manage.Session) (results []r
 	}
 	err = batch.Run(ctx)
 	return results, err
+}
+
+// mappedName returns what the node name map calls a node, or "" if it or the node does not tell.
+func mappedName(ctx context.Context, s *manage.Session, target umad.Target) string {
+	var info mad.NodeInfo
+	if len(s.Names) == 0 || s.Port.Get(ctx, target, &info, 0) != nil {
+		return ""
+	}
+	return nameIn(s, &info)
+}
+
+func nameIn(s *manage.Session, info *mad.NodeInfo) string {
+	return cmp.Or(s.Names[info.NodeGUID], s.Names[info.PortGUID])
 }
 
 // apply returns the modifier that selects s, or for counters puts it into a.

@@ -12,6 +12,7 @@ import (
 
 type result struct {
 	Selected selection     `json:"selected,omitempty"`
+	Name     string        `json:"name,omitempty"` // of the node, in the node name map
 	Fields   mad.Attribute `json:"fields"`
 }
 
@@ -25,6 +26,9 @@ func writeResults(w io.Writer, results []result) error {
 		fmt.Fprint(out, separator, "# ", r.Fields.Layout().Name)
 		for _, name := range selectorsOf[r.Fields.Layout().Name] {
 			fmt.Fprintf(out, " %s=%d", name, r.Selected[name])
+		}
+		if r.Name != "" {
+			fmt.Fprintf(out, " of %q", r.Name)
 		}
 		fmt.Fprint(out, "\n", body)
 		separator = "\n"

@@ -2,6 +2,8 @@ package query_test
 
 import (
 	"encoding/json"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -115,4 +117,14 @@ func TestDescriptionsStayText(t *testing.T) {
 		return m
 	})
 	clitest.Process{Local: local}.Run(t, query.Command(), "nodedesc").Prints(`"a\x1b[2J\nb"`)
+}
+
+func TestShowsTheNamesOfAMap(t *testing.T) {
+	names := filepath.Join(t.TempDir(), "names")
+	if err := os.WriteFile(names, []byte(`0x0200000200000000 "rack4"`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for args, want := range map[string]string{"nodedesc 1": `# NodeDescription of "rack4"`, "nodes": `# NodeRecord of "rack4"`, "portinfo rack4 --json": `"name": "rack4"`} {
+		clitest.Run(t, query.Command(), append(strings.Fields(args), "--sim", "--node-name-map", names)...).Prints(want)
+	}
 }

@@ -95,6 +95,9 @@ func (q recordQuery) ask(ctx context.Context, s *manage.Session) ([]result, erro
 	results := make([]result, len(records))
 	for i, record := range records {
 		results[i].Fields = record
+		if node, ok := record.(*mad.NodeRecord); ok {
+			results[i].Name = nameIn(s, &node.NodeInfo)
+		}
 	}
 	return results, err
 }

@@ -41,10 +41,11 @@ func (c *checker) run(ctx context.Context) error {
 	if _, err := c.Port.Active(); err != nil {
 		return err
 	}
-	g, flaws, err := c.Discover(ctx)
+	subnet, err := c.Discover(ctx)
 	if err != nil {
 		return err
 	}
+	g, flaws := subnet.Graph, len(subnet.Flaws)
 	if flaws > 0 {
 		c.report.errorf("discovery had %d warnings, so some ports may not have been checked", flaws)
 	}
