@@ -74,6 +74,7 @@ func TestFaultsOfASimulatedHost(t *testing.T) {
 		{"star:2", inject(cut), "error: link-down"},
 		{"roce:2", inject(cut), "error: host-port: ...is down"},
 		{"rail:2x4", inject(func(h *sim.Host) sim.Fault { return cut(h.Adapters()[2]) }), `error: host-port: ..."mlx5_2" port 1 has lost its link`},
+		{"rail:2x4", inject(func(h *sim.Host) sim.Fault { return sim.Kill(h.Adapters()[2].Node().Port(1).Peer.Node) }), `error: host-port: ..."mlx5_2" port 1 has lost its link`},
 		{"roce:2", inject(func(h *sim.Host) sim.Fault { return sim.RemoveDevice(h).After(time.Second / 2) }), "error: host-port: ...has gone"},
 		{"roce:2", inject(func(h *sim.Host) sim.Fault { return cut(h).After(time.Second / 2).For(time.Millisecond) }), "error: host-errors: ...The link went down"},
 		{"roce:2", func(_ *testing.T, f *sim.Fabric) {

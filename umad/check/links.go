@@ -203,22 +203,22 @@ func (c *checker) lostLinks() {
 	}
 	severity := Warning
 	mayShareCause := func(f Finding) bool { return f.Check == "flapping-link" || f.Check == "unreachable" }
-	if slices.ContainsFunc(c.findings, mayShareCause) || len(lost) <= c.ownLostLinks() {
+	if slices.ContainsFunc(c.findings, mayShareCause) || c.hostLostALink() {
 		severity = Info
 	}
 	c.report(severity, "link-down", lost, "%s once had a link and now none: %s. Check the cables and the power of what was there; a plan would name it. "+
 		"If it is meant to be gone, %s.", count(len(lost), "port"), list(lost, name), clearCounters)
 }
 
-// ownLostLinks counts the InfiniBand ports that [Host] reports as lost. Their far ends need no second finding.
-func (c *checker) ownLostLinks() (n int) {
+// hostLostALink reports whether [Host] has an error for an InfiniBand port, whose cable or switch may be what is lost.
+func (c *checker) hostLostALink() bool {
 	if c.Host == nil {
-		return 0
+		return false
 	}
 	for _, p := range c.Host.Ports() {
 		if !p.IsEthernet() && p.Latest.State == ib.PortDown && hasLostLink(p) {
-			n++
+			return true
 		}
 	}
-	return n
+	return false
 }
