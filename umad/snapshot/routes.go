@@ -119,6 +119,17 @@ func (at *router) step(lid ib.LID, to *topo.Port) (out ib.Port, next *router, ki
 // Trace returns how the route from one port to the first LID of another ends.
 // Either may be any port of a switch.
 func (r *Routes) Trace(from, to *topo.Port) BreakKind {
+	return r.follow(from, to, func(*topo.Port) {})
+}
+
+// Exits returns the port by which each switch sends that route on, as far as the
+// tables lead. It is port 0 of a switch that sends the route nowhere.
+func (r *Routes) Exits(from, to *topo.Port) (exits []*topo.Port) {
+	r.follow(from, to, func(exit *topo.Port) { exits = append(exits, exit) })
+	return exits
+}
+
+func (r *Routes) follow(from, to *topo.Port, visit func(exit *topo.Port)) BreakKind {
 	from, to = from.Addressed(), to.Addressed()
 	at := r.byNode[from.Node]
 	switch {
@@ -130,7 +141,8 @@ func (r *Routes) Trace(from, to *topo.Port) BreakKind {
 		at = r.byNode[from.Peer.Node]
 	}
 	for hops := 0; at != nil && hops <= len(r.routers); hops++ {
-		_, next, kind := at.step(to.LID, to)
+		out, next, kind := at.step(to.LID, to)
+		visit(&at.node.Ports[out])
 		if next == nil {
 			return kind
 		}
