@@ -36,14 +36,18 @@ func open(ctx context.Context, env *cli.Env, file string, beforeWait func()) (*i
 		env.Notef("Paste a dump, then press Ctrl-D.")
 	}
 	in.Reader = bufio.NewReaderSize(watchedReader{ctx, interruptible(ctx, source), beforeWait}, 64<<10)
-	if start, _ := in.Peek(2); string(start) == "\x1f\x8b" { // a rotated log, or a capture
+	start, err := in.Peek(2)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, errors.Join(err, in.close())
+	}
+	if string(start) == "\x1f\x8b" { // a rotated log, or a capture
 		unzipped, err := gzip.NewReader(in.Reader)
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("%s: %w", in.name, err), in.close())
 		}
 		in.Reader = bufio.NewReader(unzipped)
 	}
-	start, _ := in.Peek(4)
+	start, _ = in.Peek(4)
 	in.isCapture = packet.IsCapture(start)
 	return in, nil
 }

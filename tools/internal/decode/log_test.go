@@ -146,12 +146,14 @@ func TestInterleavedDumpsAreAllKept(t *testing.T) {
 		"%3d: ":                          "rank %d",
 		"[1,%d]<stderr>:":                "rank %d",
 		"[prterun-n1-77@1,%d]<stderr>: ": "rank %d",
-		"[rank%d]: ":                     "rank %d",
-		"[pod/trainer-%d/main] ":         "trainer-%d",
+		"Sun Mar  1 10:00:00 2026[1,%d]<stderr>:":       "rank %d",
+		"(Worker pid=7) [rank%d]: ":                     "rank %d",
+		"[rank%d]: ":                                    "rank %d",
+		"[pod/trainer-%d/main] ":                        "trainer-%d",
 		"[pod/trainer-%d/main] 2026-03-01T10:00:00.1Z ": "trainer-%d",
-		"worker-%d  | ": "worker-%d",
-		"Mar  1 10:00:00 node%d kernel: [ 12.5] ":    "node%d",
-		"2026-03-01T10:00:00+01:00 node%d app[17]: ": "node%d",
+		"worker-%d  | ":                                 "worker-%d",
+		"Mar  1 10:00:00 node%d kernel: [ 12.5] ":       "node%d",
+		"2026-03-01T10:00:00+01:00 node%d app[17]: ":    "node%d",
 	} {
 		for _, kernel := range []bool{false, true} {
 			var sources [][]string
@@ -211,4 +213,13 @@ func TestALogWithNothingInItExitsWithZero(t *testing.T) {
 	records(t, "all is well\n", 0)
 	records(t, "", 0)
 	run(t, "all is well\n", "--summary").Prints("No RDMA failure")
+}
+
+func TestALogThatBeginsWithADamagedDumpExitsWithZero(t *testing.T) {
+	cut := strings.Join(strings.SplitAfter(sample(t, "libmlx5.txt"), "\n")[:3], "")
+	log := cut + strings.Repeat("step done\n", 10)
+	warns(t, run(t, log), "ends inside a CQE")
+	warns(t, run(t, cut, "--summary"), "ends inside a CQE")
+	run(t, log, "cqe").Fails(1, "ends inside a CQE")
+	run(t, cut+strings.Repeat("\n", 10)).Fails(1, "ends inside a CQE")
 }

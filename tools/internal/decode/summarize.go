@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/capture"
@@ -17,37 +16,71 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/text"
 )
 
-// summarize sums up the logs of a job, or one capture. A log that cannot be read hides no other.
+// jobSummary is the summary of the logs among several files, and that of each capture.
+type jobSummary struct {
+	*summary.Report
+	Captures []captureSummary `json:"captures,omitempty"`
+	logs     int
+}
+
+type captureSummary struct {
+	File string `json:"file"`
+	*capture.Report
+}
+
+// summarize sums up the logs and captures of a job. A file that cannot be read hides no other.
 func (o *options) summarize(ctx context.Context, env *cli.Env, names *fabric.Fabric) (failed error) {
-	collector, hosts, read := summary.NewCollector(names), hostsOfFiles(o.files), 0
+	var namer capture.Namer
+	if names != nil {
+		namer = names.Name
+	}
+	var job jobSummary
+	collector, hosts := summary.NewCollector(names), hostsOfFiles(o.files)
 	for i, file := range o.files {
 		in, err := open(ctx, env, file, func() {})
 		if err != nil {
 			failed = errors.Join(failed, err)
 			continue
 		}
-		switch {
-		case in.isCapture && len(o.files) == 1:
-			return errors.Join(summarizeCapture(env, in, names), in.close())
-		case in.isCapture:
-			err = fmt.Errorf("%s is a capture; sum it up by itself", in.name)
-		default:
+		if in.isCapture {
+			report, fault := capture.Summarize(in, namer)
+			job.Captures, err = append(job.Captures, captureSummary{in.name, report}), in.judge(env, fault)
+		} else {
 			err = o.collect(env, in, hosts[i], collector)
-			read++
+			job.logs++
 		}
 		failed = errors.Join(failed, err, in.close())
-		if ctx.Err() != nil {
+		if ctx.Err() != nil && !in.isCapture { // Ctrl-C is how a live capture ends
 			return ctx.Err()
 		}
 	}
-	switch report := collector.Report(); {
-	case read == 0:
+	job.Report = collector.Report()
+	switch {
+	case job.logs+len(job.Captures) == 0:
 		return failed
-	case env.JSON:
-		return errors.Join(failed, env.WriteJSON(report))
-	default:
-		return errors.Join(failed, report.Print(env.Stdout, o.Verbose))
+	case !env.JSON:
+		return errors.Join(failed, o.printSummary(env, job))
+	case len(o.files) == 1 && job.logs == 0:
+		return errors.Join(failed, env.WriteJSON(job.Captures[0].Report))
 	}
+	return errors.Join(failed, env.WriteJSON(job))
+}
+
+func (o *options) printSummary(env *cli.Env, job jobSummary) (err error) {
+	if job.logs > 0 {
+		err = job.Print(env.Stdout, o.Verbose)
+	}
+	out := record.NewPrinter(env)
+	for i, c := range job.Captures {
+		if job.logs+i > 0 {
+			out.Line("")
+		}
+		if len(o.files) > 1 {
+			out.Line("%s:", c.File)
+		}
+		c.Print(out)
+	}
+	return errors.Join(err, out.Close(true))
 }
 
 // collect adds the failures of one log. Those that name no host are the file's host's.
@@ -62,37 +95,31 @@ func (o *options) collect(env *cli.Env, in *input, host string, collector *summa
 	return in.judge(env, faults...)
 }
 
-// hostsOfFiles takes the names of hosts from those of several files, as in
-// node1.log and node2.log, or else from their folders. They are empty if neither tells the files apart.
+// hostsOfFiles takes the names of hosts from those of several files, as in node1.log
+// and node2.log, or from their folders if a name recurs in several, as in node1/dmesg
+// and node2/dmesg. They are empty if neither tells the files apart.
 func hostsOfFiles(files []string) []string {
-	stem := func(file string) string {
-		name, _, _ := strings.Cut(filepath.Base(file), ".")
-		return name
+	stems, folders := make([]string, len(files)), make([]string, len(files))
+	folderOf, recurs := map[string]string{}, false
+	for i, file := range files {
+		if file == "-" {
+			continue
+		}
+		stems[i], folders[i] = stem(file), stem(filepath.Dir(file))
+		other, seen := folderOf[stems[i]]
+		recurs = recurs || seen && other != folders[i]
+		folderOf[stems[i]] = folders[i]
 	}
-	folder := func(file string) string { return stem(filepath.Dir(file)) }
-	for _, hostOf := range []func(string) string{stem, folder} {
-		var hosts []string
-		for _, file := range files {
-			hosts = append(hosts, hostOf(file))
-		}
-		if slices.ContainsFunc(hosts, func(host string) bool { return host != hosts[0] }) {
-			return hosts
-		}
+	switch {
+	case recurs:
+		return folders
+	case slices.ContainsFunc(stems, func(s string) bool { return s != stems[0] }):
+		return stems
 	}
 	return make([]string, len(files))
 }
 
-func summarizeCapture(env *cli.Env, in *input, names *fabric.Fabric) error {
-	var namer capture.Namer
-	if names != nil {
-		namer = names.Name
-	}
-	report, err := capture.Summarize(in, namer)
-	err = in.judge(env, err)
-	if env.JSON {
-		return errors.Join(err, env.WriteJSON(report))
-	}
-	out := record.NewPrinter(env)
-	report.Print(out)
-	return errors.Join(err, out.Close(err == nil))
-}
+// firstName matches an IPv4 address, or else all before the first dot.
+var firstName = regexp.MustCompile(`^(?:\d+(?:\.\d+){3}|[^.]*)`)
+
+func stem(path string) string { return firstName.FindString(filepath.Base(path)) }

@@ -221,7 +221,10 @@ func TestFirstFailureOfSeveralFiles(t *testing.T) {
 	if !strings.Contains(result.Stdout, "local protection error") {
 		t.Errorf("a missing file hid the other:\n%s", result.Stdout)
 	}
-	run(t, "", "--summary", early, captureFile).Fails(1, "is a capture")
+	folder := run(t, "", "--summary", t.TempDir())
+	if folder.Code != 1 || folder.Stdout != "" {
+		t.Errorf("a folder gave exit code %d and %q", folder.Code, folder.Stdout)
+	}
 	run(t, "", "--fabric", "absent.topo", early).Fails(1, "absent.topo")
 }
 
@@ -237,4 +240,44 @@ Ca 1 "H-0002c90300000020" # "beta mlx5_0"
 	}
 	const packet = "0002000b000a00020c40ffff00000240809e782d9a195f87d879e0007001037a00000fafd492a3e18736"
 	run(t, packet, "--fabric", fabric).Prints("LID 2 (alpha mlx5_0) > 11 (beta mlx5_0)", "11 (beta mlx5_0)\n")
+}
+
+func TestLogsAndCapturesTogether(t *testing.T) {
+	var job jobSummary
+	run(t, openMPI(1, 2), "--summary", "--json", captureFile, "-", captureFile).JSON(&job)
+	if job.Failures != 1 || len(job.Captures) != 2 || job.Captures[1].File != captureFile || job.Captures[1].Frames != 102 {
+		t.Errorf("got %+v", job)
+	}
+	run(t, openMPI(1, 2), "--summary", captureFile, "-").Prints("1. node2", "\n\n"+captureFile+":\n102 frames")
+}
+
+func TestHostsOfFiles(t *testing.T) {
+	for files, want := range map[string]string{
+		"n1.log n2.log.gz -":                        "n1,n2,",
+		"job.out job.err":                           ",",
+		"n1/dmesg n1/messages n2/dmesg n2/messages": "n1,n1,n2,n2",
+		"a/n1.log b/n2.log":                         "n1,n2",
+		"192.0.2.1.log 192.0.2.2.log":               "192.0.2.1,192.0.2.2",
+	} {
+		if got := strings.Join(hostsOfFiles(strings.Fields(files)), ","); got != want {
+			t.Errorf("%s are of %q, want %q", files, got, want)
+		}
+	}
+}
+
+func TestAFailureReportedTwiceIsOneConnection(t *testing.T) {
+	var log string
+	for from := range 3 {
+		log += fmt.Sprintf("node%d: wc status 12\n", from) + openMPI(from, 9)
+	}
+	r := sumUp(t, log)
+	suspects(t, r, "node9.example.org")
+	if !strings.Contains(r.Suspects[0].Reason, "all 3 failed connections") {
+		t.Errorf("suspects are %+v", r.Suspects)
+	}
+}
+
+func TestAFailedCQIsNoCaseAgainstACable(t *testing.T) {
+	fabric := save(t, "fabric.topo", leavesAndSpines())
+	suspects(t, sumUp(t, "node3: mlx5_core 0000:3b:00.0: CQ error on CQN 0x41b, syndrome 0x1\n", "--fabric", fabric), "node3")
 }

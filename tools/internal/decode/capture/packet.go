@@ -80,6 +80,9 @@ func DecodeDump(dump hexdump.Dump) ([]record.Record, error) {
 	}
 	r := packetRecord(p, true)
 	r.Line = dump.Line
+	if p.Layers()[0].LayerType() == packet.LayerTypeGRH {
+		r.Assumed = []string{"to be RoCE v1 without its Ethernet header, since it begins with a GRH"}
+	}
 	return []record.Record{r}, nil
 }
 

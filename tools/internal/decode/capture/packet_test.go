@@ -58,7 +58,7 @@ func TestDumpWithNoLinkHeader(t *testing.T) {
 		&packet.BTH{Opcode: packet.ReadResponseOnly, DestQP: 0x2a, PSN: 77}, &packet.AETH{MSN: 3}, data(2)))
 	records, err := capture.DecodeDump(hexdump.Dump{Bytes: frame.Data})
 	const want = "192.0.2.1 > 192.0.2.2: RC READ Response Only, QP 0x00002a, PSN 77, ACK, MSN 3, 2 bytes"
-	if err != nil || !capture.IsPacket(frame.Data) || records[0].Summary != want {
+	if err != nil || !capture.IsPacket(frame.Data) || records[0].Summary != want || !strings.Contains(strings.Join(records[0].Assumed, ""), "RoCE v1") {
 		t.Errorf("%+v, %v", records, err)
 	}
 }

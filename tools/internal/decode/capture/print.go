@@ -66,6 +66,9 @@ func (e End) String() string {
 
 func (f *Flow) notes() string {
 	var notes []string
+	if f.Unanswered {
+		notes = append(notes, "no answer in the capture")
+	}
 	for _, kind := range slices.Sorted(maps.Keys(f.NAKs)) {
 		notes = append(notes, fmt.Sprintf("%s: %s", record.Counted(f.NAKs[kind], "NAK"), kind))
 	}

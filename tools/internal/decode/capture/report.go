@@ -45,6 +45,7 @@ type Flow struct {
 	Gbps      float64 `json:"gbps"`
 
 	Retransmissions int            `json:"retransmissions"`
+	Unanswered      bool           `json:"unanswered"` // it sent again, and the capture has no reply at all
 	OutOfOrder      int            `json:"out_of_order"`
 	NAKs            map[string]int `json:"naks"`
 	RNRWaits        int            `json:"rnr_waits"`
@@ -81,6 +82,11 @@ func (c *counter) finish() *Report {
 	c.bursts.closeAll()
 	for _, s := range c.streams {
 		s.findOpposite() // others may have been paired since it last looked
+	}
+	for _, s := range c.streams {
+		if s.opposite == nil && s.answered.frames > 0 {
+			s.path.strayAnswers = true
+		}
 	}
 	copies := map[*path]int{}
 	c.Flows, c.Connections, c.Pauses = []Flow{}, []Connection{}, append([]*Pauses{}, c.Pauses...)
@@ -143,6 +149,7 @@ func (c *counter) addFlow(out, back *stream, copies int) {
 			f.count(shape, n, true)
 		}
 	}
+	f.Unanswered = f.Retransmissions > 0 && back.answered.frames == 0 && !out.path.back.strayAnswers
 	switch {
 	case out.asked.frames > 0:
 		f.Transport = transportNames[out.transport]

@@ -30,6 +30,8 @@ type path struct {
 	unpaired []*stream // those with requests that a response may yet answer
 	mtu      int       // of the last packet that had to be full
 	back     *path
+	// strayAnswers says that it carried responses to requests that are not known.
+	strayAnswers bool
 }
 
 type streamID struct {

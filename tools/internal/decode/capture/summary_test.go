@@ -216,6 +216,28 @@ func TestFlows(t *testing.T) {
 	}
 }
 
+func TestUnansweredFlow(t *testing.T) {
+	for name, story := range stories {
+		var w wire
+		story.tell(&w)
+		if text := printed(summarize(w.file(1, whole))); strings.Contains(text, "no answer") != (name == "never answered") {
+			t.Errorf("%s:\n%s", name, text)
+		}
+	}
+	// The answer may be either QP's.
+	var w wire
+	for range 2 {
+		w.send(client, packet.SendOnly, 0x20, 0, data(1))
+		w.send(client, packet.SendOnly, 0x21, 0, data(2))
+		w.now += time.Second
+	}
+	w.send(client, packet.SendOnly, 0x20, 1, data(1))
+	w.answer(0x11, 0, ack)
+	if r := summarize(w.file(1, whole)); r.Flows[0].Retransmissions != 1 || r.Flows[0].Unanswered || r.Flows[1].Unanswered {
+		t.Error(printed(r))
+	}
+}
+
 func TestRatePausesAndNames(t *testing.T) {
 	w := wire{tos: 26 << 2} // priority 3
 	pause := func(c packet.MACControl) { w.add(link(9, packet.MACControlEtherType), &c) }

@@ -18,7 +18,7 @@ import (
 
 // Fabric is a snapshot with its indexes. An address that two ports have, as they may on two subnets, names neither.
 type Fabric struct {
-	snapshot *snapshot.Snapshot
+	routes   *snapshot.Routes // nil for a topology
 	byLID    map[ib.LID]*topo.Port
 	byGUID   map[ib.GUID]*topo.Port
 	byIP     map[netip.Addr]*topo.Port
@@ -32,9 +32,12 @@ type Fabric struct {
 // New indexes a snapshot, which may hold only a graph.
 func New(s *snapshot.Snapshot) *Fabric {
 	f := &Fabric{
-		snapshot: s, byLID: map[ib.LID]*topo.Port{}, byGUID: map[ib.GUID]*topo.Port{}, byIP: map[netip.Addr]*topo.Port{},
+		byLID: map[ib.LID]*topo.Port{}, byGUID: map[ib.GUID]*topo.Port{}, byIP: map[netip.Addr]*topo.Port{},
 		adapters: map[string][]topo.Adapter{}, hostOf: map[*topo.Node]string{},
 		distances: map[*topo.Node]map[*topo.Node]int{}, between: map[[2]*topo.Node][]Part{},
+	}
+	if s.Local != nil {
+		f.routes = s.Routes()
 	}
 	for _, host := range s.Graph.Hosts() {
 		if host.Name == "" {

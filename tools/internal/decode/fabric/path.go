@@ -49,7 +49,7 @@ func (p Part) Hosts() (n int) {
 }
 
 // HasRoutes reports whether the switches' forwarding tables are known.
-func (f *Fabric) HasRoutes() bool { return f.snapshot.Local != nil }
+func (f *Fabric) HasRoutes() bool { return f.routes != nil }
 
 // Path returns the switches, and the cables between switches, that a connection
 // needs, in either direction. With no forwarding tables, those are the parts that
@@ -61,30 +61,16 @@ func (f *Fabric) Path(a, b *topo.Port) (parts []Part) {
 	if !f.HasRoutes() {
 		return f.unavoidable(a.Peer.Node, b.Peer.Node)
 	}
-	return f.follow(f.follow(nil, a, b), b, a)
-}
-
-// follow adds the parts of one route, as far as the tables lead.
-func (f *Fabric) follow(parts []Part, from, to *topo.Port) []Part {
-	const mostHops = 64
 	add := func(p Part) {
 		if !slices.Contains(parts, p) {
 			parts = append(parts, p)
 		}
 	}
-	at := from.Peer.Node
-	for range mostHops {
-		add(Part{Switch: at})
-		known := f.snapshot.Nodes[at]
-		if known == nil || int(to.LID) >= len(known.Forwarding) {
-			break
+	for _, exit := range slices.Concat(f.routes.Exits(a, b), f.routes.Exits(b, a)) {
+		add(Part{Switch: exit.Node})
+		if exit.Peer != nil && exit.Peer.Node.Type == ib.Switch {
+			add(CableAt(exit))
 		}
-		out := at.Port(known.Forwarding[to.LID])
-		if out == nil || out.Peer == nil || out.Peer.Node.Type != ib.Switch {
-			break
-		}
-		add(CableAt(out))
-		at = out.Peer.Node
 	}
 	return parts
 }

@@ -30,7 +30,7 @@ var (
 	colonLabel = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9.-]*):(?:\s|$)`)
 	// What drivers, libraries and log levels put in a host's place.
 	notHost = regexp.MustCompile(`(?i)^(?:(?:mlx|hca|ib|eth|dev|bond|nvme|rxe|siw)\d+|(?:ibp|ibs|enp|ens|eno|rocep)\d\w*|0x[0-9a-f]+|` +
-		`iser|isert|ibwarn|ibpanic|nvme|nvmet|rpcrdma|svcrdma|rds|kernel|infiniband|libibverbs|librdmacm|libfabric|doorbell|srun|slurmstepd|mpirun|` +
+		`iser|isert|irdma|qedr|diagnosis|ibwarn|ibpanic|nvme|nvmet|rpcrdma|svcrdma|rds|kernel|infiniband|libibverbs|librdmacm|libfabric|doorbell|srun|slurmstepd|mpirun|` +
 		`error|err|warning|warn|fatal|panic|info|debug|notice|note|trace|stdout|stderr|status|cqe|wqe|mad|dump|data|client|server)(?:\.\d+)?$`)
 	offset = regexp.MustCompile(`^(?:0[0-9a-fA-F]*|[0-9a-fA-F]*[02468])$`)
 
@@ -39,10 +39,12 @@ var (
 		{regexp.MustCompile(`^(\[(?:rank ?|default)?(\d{1,6})\]):? ?`), true},                             // torchrun, and MPICH's -prepend-rank
 		{regexp.MustCompile(`^(\[pod/` + host + `/[^\s\]]+\]) ?`), false},                                 // kubectl logs --prefix
 		{regexp.MustCompile(`^(\[([A-Za-z][\w.-]*): ?\d+) *(?::\s*\w+)*\] ?`), false},                     // UCX and Open MPI
+		{regexp.MustCompile(`^(\[` + host + `:mpi_rank_\d+\])`), false},                                   // MVAPICH
 	}
 	wordLabels = []label{
-		{regexp.MustCompile(`^(` + host + `:\d+):\d+ \[\d+\] `), false}, // NCCL
-		{regexp.MustCompile(`^(([a-z][\w.-]*-\d+)) +\| `), false},       // docker compose
+		{regexp.MustCompile(`^(` + host + `:\d+):\d+ \[\d+\] `), false},         // NCCL
+		{regexp.MustCompile(`^(([a-z][\w.-]*-\d+)) +\| `), false},               // docker compose
+		{regexp.MustCompile(`^(\([\w.]+ pid=\d+(?:, ip=[\d.]+)?\))() `), false}, // Ray
 	}
 	// What follows the time in syslog, and in the files of a Kubernetes node.
 	syslogLabel = regexp.MustCompile(`^(` + host + `\s+[\w./()@-]+(?:\[\d+\])?):(?:\s|$)`)

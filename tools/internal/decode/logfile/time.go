@@ -19,6 +19,7 @@ var stamps = []struct {
 	{regexp.MustCompile(`^[A-Z][a-z][a-z] +\d\d? ` + clock), []string{"Jan 2 15:04:05"}, true},
 	{regexp.MustCompile(`^\[?\d{4}[-/]\d\d[-/]\d\d[ T]` + clock + `\]?`), []string{time.DateTime, "2006/01/02 15:04:05", "2006-01-02T15:04:05"}, false},
 	{regexp.MustCompile(`^\[[A-Z][a-z][a-z] [A-Z][a-z][a-z] +\d\d? ` + clock + ` \d{4}\]`), []string{"Mon Jan 2 15:04:05 2006"}, false}, // dmesg -T
+	{regexp.MustCompile(`^[A-Z][a-z][a-z] [A-Z][a-z][a-z] +\d\d? ` + clock + ` \d{4}`), []string{"Mon Jan 2 15:04:05 2006"}, false},     // mpirun --timestamp-output
 	{regexp.MustCompile(`^\[ *\d+\.\d+\]`), nil, false}, // seconds since boot, or in UCX since 1970
 }
 

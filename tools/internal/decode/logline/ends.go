@@ -31,11 +31,12 @@ var (
 	addressPair = regexp.MustCompile(`completion on <` + address + `,` + address)
 
 	libmlx5Title = regexp.MustCompile(`mlx5: ` + hostName + `: got completion`)
+	traceLine    = regexp.MustCompile(`\.\d{9} ` + hostName + ` u(?:verbs|mad)\d+ `)
 
 	devices   = compile(`hca ([a-z]\w*\d\w*)`, `infiniband (\w+):`, `(mlx\d_(?:bond_)?\d+)\b`)
 	addresses = compile(`localgid ?`+address, `from gid index \d+ \(`+address, `local gid `+address)
 	qpns      = compile(`qp(?:n|_num)?[ =:]+(0x[0-9a-f]{1,6})\b`, `qn (0x[0-9a-f]{1,6})\b`)
-	peers     = compile(`from peer ([\w.:%-]+)<`, `peer[ =:]+(\d+\.\d+\.\d+\.\d+)`, `to (\d+\.\d+\.\d+\.\d+)`)
+	peers     = compile(`from peer ([\w.:%-]+)<`, `peer(?:_nic)?[ =:]+(\d+\.\d+\.\d+\.\d+)`, `to (\d+\.\d+\.\d+\.\d+)`)
 	peerLIDs  = compile(`rlid[ =](\d{1,5})\b`, `dlid[ =:]+(0x[0-9a-f]{1,4}|\d{1,5})\b`, `at lid (\d{1,5})\b`)
 	peerGIDs  = compile(`remotegids? ?`+address, `remote gid `+address, `dgid[ =]`+address, `to qp \S+ at `+address,
 		`tx -> `+address+`@o2ib`, `from `+address+`@o2ib`, `with `+address+`@o2ib`, `completion on `+address)
@@ -57,7 +58,7 @@ func canonical(text string) string {
 func findEnds(l line) Ends {
 	qpn, _ := parseNumber(l.value(qpns...))
 	e := Ends{
-		Device: strings.ToLower(l.value(devices...)), QPN: uint32(qpn),
+		Host: l.value(traceLine), Device: strings.ToLower(l.value(devices...)), QPN: uint32(qpn),
 		Address: canonical(l.value(addresses...)), Peer: l.value(peers...),
 		PeerAddress: cmp.Or(canonical(l.value(peerGIDs...)), strings.ToLower(l.value(peerGUIDs...))),
 	}
@@ -91,5 +92,5 @@ func OwnAddress(text string) string {
 	return canonical(found[1])
 }
 
-// Host returns the host that libmlx5 names in the title of its dump, or "".
-func Host(text string) string { return newLine(text).value(libmlx5Title) }
+// Host returns the host that libmlx5 or --trace names in the title of a dump, or "".
+func Host(text string) string { return newLine(text).value(libmlx5Title, traceLine) }

@@ -4,6 +4,7 @@
 // uses, or if it gives a number and speaks of a work completion (status.go).
 // The program that printed a number decides its base (vendor.go). The line may also
 // say who failed to reach whom (ends.go), and a terminal may have broken it (wrap.go).
+// Other failures are events (event.go).
 package logline
 
 import (
@@ -30,34 +31,14 @@ type Report struct {
 	start, end int // of the text that gave the status
 }
 
-// Event is a failure that is no completion.
-type Event struct {
-	Name, Meaning string
-	// PortDown says that the reporting host lost its own link.
-	PortDown bool
-}
-
-var (
-	portDown    = &Event{"port down", "The host's own port lost its link. Check the cable and the switch's port.", true}
-	peerTimeout = &Event{"peer timed out", "Lustre gave up waiting for the peer, which is down, overloaded or cut off.", false}
-	noNeighbour = &Event{"address not resolved", "The QP could not be connected, because nobody answered for the peer's address. Check the GID index and the route.", false}
-)
-
-func findEvent(l line) *Event {
-	switch {
-	case l.has("async event") && l.has("port error", "port_err"), // NCCL and UCX
-		l.has("link down") && l.has("mlx5_core", "mlx4_en"):
-		return portDown
-	case l.has("timed out rdma with") && l.has("@o2ib"): // kiblnd_check_conns
-		return peerTimeout
-	case l.has("modify_qp") && l.has("timed out"):
-		return noNeighbour
-	}
-	return nil
-}
-
 // longest is the most bytes of a line that are read. No report is half as long.
 const longest = 4096
+
+// lookAlikes mark the lines that have the words of a status, and report no new completion.
+var lookAlikes = []string{
+	"abort requests after transport retry", // SPDK counts its own attempts, after any failure
+	"diagnosis: ",                          // the simulator explains a failure that the program has reported
+}
 
 // Parse reads a line whose words have single spaces between them.
 func Parse(text string) (r Report, ok bool) {
@@ -65,14 +46,14 @@ func Parse(text string) (r Report, ok bool) {
 	if len(text) > longest {
 		l = l.aroundCue()
 	}
-	if !MayReport(l.lower) {
+	if !MayReport(l.lower) || l.has(lookAlikes...) {
 		return r, false
 	}
-	hasVendor := r.readVendor(l)
-	if !r.readStatus(l, hasVendor) {
-		r = Report{Event: findEvent(l)}
-		if r.Event == nil {
-			return r, false
+	r.Event = findEvent(l)
+	if r.Event == nil {
+		hasVendor := r.readVendor(l)
+		if !r.readStatus(l, hasVendor) {
+			return Report{}, false
 		}
 	}
 	r.Ends = findEnds(l)

@@ -30,10 +30,13 @@ var (
 	rdmaWords      = regexp.MustCompile(`(\b|_)(qpn?|wqe|ibv?|verbs|hca\d*|roce)(\b|_)|rdma|mlx\d|infiniband`)
 )
 
+// otherStatuses mark the lines whose status is that of an event, a call or a firmware command.
+var otherStatuses = []string{"rdma_cm_event", "create_cq", "destroy_cq", "resize_cq", "modify_cq", "notify_cq", "fw status"}
+
 // speaksOfCompletion reports whether a number in the line can be taken for a completion's status.
 func (l line) speaksOfCompletion() bool {
 	return l.has("wr_id", "wrid", "work ", "completion", "wc", "cq") && workCompletion.MatchString(l.lower) ||
-		l.has("completion", "cqe", "cq ") && !l.has("rdma_cm_event") && rdmaWords.MatchString(l.lower)
+		l.has("completion", "cqe", "cq ") && !l.has(otherStatuses...) && rdmaWords.MatchString(l.lower)
 }
 
 func parseNumber(text string) (n uint64, isHex bool) {
@@ -131,6 +134,10 @@ func (r *Report) readNumber(l line) bool {
 		return false
 	}
 	n, isHex := parseNumber(m.value)
+	if n != 0 && vendorBase(l) == 0 && otherDriver.MatchString(l.lower) {
+		*r = Report{Event: foreignCode}
+		return true
+	}
 	asStatus, asSyndrome := mlx.Status(n), mlx.Syndrome(n).Status()
 	differ := isSyndrome(n) && asSyndrome != asStatus
 	switch {

@@ -48,6 +48,7 @@ type Record struct {
 	Raw      []byte `json:"-"` // the bytes of a WQE, a CQE or a MAD
 	Failed   bool   `json:"-"` // it is a WQE whose CQE reports a fault of its own
 	PortDown bool   `json:"-"` // it is an event that says that the host lost its own link
+	Silence  bool   `json:"-"` // it is an event that says that the peer did not answer
 }
 
 // Section is a header, a segment or an attribute.

@@ -50,6 +50,8 @@ type Group struct {
 	meaning  string
 	order    int // in the input
 	portDown bool
+	// silence says that nothing came back, which the fabric may be to blame for.
+	silence bool
 	// named says that Peer is a host's name, and no address.
 	named    bool
 	from, to *topo.Port // nil unless a fabric has them
@@ -93,8 +95,9 @@ func (c *Collector) Add(file string, r record.Record) {
 	switch {
 	case r.Failure != nil:
 		k.kind, g.Status, g.meaning = r.Failure.Name, r.Failure.Status, r.Failure.Meaning
+		g.silence = g.Status == uint8(mlx.RetryExceeded)
 	case r.Kind == record.Event:
-		g.meaning = r.Notes[0]
+		g.meaning, g.silence = r.Notes[0], r.Silence
 	default:
 		return
 	}

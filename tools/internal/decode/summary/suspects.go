@@ -57,11 +57,6 @@ func (g *Group) isLocal() bool {
 	return g.portDown || slices.Contains(local, mlx.Status(g.Status))
 }
 
-// isSilence reports whether nothing came back, which the fabric may be to blame for.
-func (g *Group) isSilence() bool {
-	return g.Status == uint8(mlx.RetryExceeded) || g.Status == 0 && !g.portDown
-}
-
 // inquiry holds the candidates, each list in the order of their first failures.
 type inquiry struct {
 	fabric       *fabric.Fabric
@@ -85,10 +80,17 @@ func newInquiry(failures []*Group, f *fabric.Fabric) *inquiry {
 		from, to   *topo.Port
 		portDown   bool
 	}
+	// A program and its driver may both report a failure, and only one of them name the peer.
+	withPeer := map[key]bool{}
+	for _, g := range failures {
+		if g.Peer != "" {
+			withPeer[key{kind: g.Kind, host: g.Host}] = true
+		}
+	}
 	seen := map[ends]bool{}
 	for _, g := range failures {
 		e := ends{g.Host, g.Peer, g.from, g.to, g.portDown}
-		if seen[e] || g.Host == "" && (g.Peer == "" || g.isLocal()) {
+		if seen[e] || g.Peer == "" && withPeer[key{kind: g.Kind, host: g.Host}] || g.Host == "" && (g.Peer == "" || g.isLocal()) {
 			continue
 		}
 		seen[e] = true
@@ -103,7 +105,7 @@ func newInquiry(failures []*Group, f *fabric.Fabric) *inquiry {
 			c.reported++
 			c.portDown = c.portDown || g.portDown
 		}
-		if g.from == nil || g.to == nil || !g.isSilence() {
+		if g.from == nil || g.to == nil || !g.silence {
 			continue
 		}
 		for _, part := range f.Path(g.from, g.to) {
@@ -220,7 +222,7 @@ func (c *candidate) onlyCable() (cable fabric.Part, ok bool) {
 		if conn.Host != c.name {
 			at = conn.to
 		}
-		if c.part != (fabric.Part{}) || !conn.isSilence() && !conn.portDown || at != nil && port != nil && at != port {
+		if c.part != (fabric.Part{}) || !conn.silence && !conn.portDown || at != nil && port != nil && at != port {
 			return cable, false
 		}
 		port = cmp.Or(at, port)

@@ -40,7 +40,7 @@ func (s *stream) refuse(dump hexdump.Dump, t title, cause error) {
 		return
 	}
 	s.flushReport()
-	s.warn(cause, s.Kind != "" || dump.Line <= titleReach+1)
+	s.warn(flaw{cause, dump.Line, dump.LastLine})
 }
 
 func (s *stream) Dump(dump hexdump.Dump) error {

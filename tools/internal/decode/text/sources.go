@@ -37,6 +37,9 @@ type sources struct {
 }
 
 func (d *decoder) Line(number int, line []byte) error {
+	if len(line) > 0 {
+		d.lastText = number
+	}
 	if number >= d.nextSweep {
 		if err := d.sweep(number); err != nil {
 			return err

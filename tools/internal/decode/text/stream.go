@@ -137,7 +137,8 @@ func (s *stream) flushReport() {
 	s.report = nil
 	r := record.Record{Kind: record.Status, Line: held.line, Time: logfile.Time(held.text), Summary: held.String(), Assumed: held.Assumed}
 	if held.Event != nil {
-		r.Kind, r.Notes, r.PortDown = record.Event, []string{held.Event.Meaning}, held.Event.PortDown
+		r.Kind, r.Notes = record.Event, []string{held.Event.Meaning}
+		r.PortDown, r.Silence = held.Event.PortDown, held.Event.Silence
 	} else {
 		r.Failure = record.Explain(held.Status)
 		r.Failure.Syndrome, r.Failure.Vendor = held.Syndrome, held.Vendor

@@ -61,30 +61,42 @@ type decoder struct {
 	found   int
 	queues  queues
 
-	warnings []Warning // the first few
+	lastText int    // the last line that was not empty
+	flaws    []flaw // the first few
 	warned   int
 	stray    error // of the first line that only looked like a dump
+}
+
+// flaw is a dump that cannot be read, with its lines, or else a line that was skipped.
+type flaw struct {
+	cause       error
+	first, last int
+}
+
+// isAskedAbout reports whether the user named the dump's kind, or gave little else than the dump.
+func (d *decoder) isAskedAbout(f flaw) bool {
+	alone := d.found == 0 && f.first <= titleReach+1 && d.lastText <= f.last+titleReach
+	return f.first > 0 && !d.WholeLog && (d.Kind != "" || alone)
 }
 
 // shownWarnings is how many flaws are named by line. The rest are counted.
 const shownWarnings = 10
 
 // warn keeps a flaw for the end, so that one bad dump hides no other.
-func (d *decoder) warn(cause error, fatal bool) {
+func (d *decoder) warn(f flaw) {
 	d.warned++
 	if d.warned <= shownWarnings {
-		d.warnings = append(d.warnings, Warning{cause, fatal})
+		d.flaws = append(d.flaws, f)
 	}
 }
 
 func (d *decoder) Skipped(number int) {
-	d.warn(fmt.Errorf("line %d: skipped, since it is longer than 1 MiB", number), false)
+	d.warn(flaw{cause: fmt.Errorf("line %d: skipped, since it is longer than 1 MiB", number)})
 }
 
 func (d *decoder) faults(err error) (all []error) {
-	for _, w := range d.warnings {
-		w.Fatal = w.Fatal && !d.WholeLog && (d.Kind != "" || d.found == 0)
-		all = append(all, w)
+	for _, f := range d.flaws {
+		all = append(all, Warning{f.cause, d.isAskedAbout(f)})
 	}
 	if more := d.warned - shownWarnings; more > 0 {
 		all = append(all, Warning{error: fmt.Errorf("%d more dumps or lines could not be read", more)})
