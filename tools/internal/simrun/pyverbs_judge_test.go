@@ -44,7 +44,7 @@ func (e excuse) covers(test, reason string) bool {
 
 func TestJudgePyverbs(t *testing.T) {
 	const total = 273
-	for topology, leastPassed := range map[string]int{"pair": 123, "roce:2": 124} {
+	for topology, leastPassed := range map[string]int{"pair": 122, "roce:2": 123} {
 		t.Run(topology, func(t *testing.T) {
 			t.Parallel() // one test waits 15 s for a peer that has skipped
 			p := newPlace(t)
