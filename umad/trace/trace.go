@@ -25,11 +25,12 @@ const (
 	WQE                     // WQEs and their doorbells
 	CQE                     // CQEs, and the doorbell that arms a CQ
 	MAD
+	Command // commands to the firmware, which only a simulated adapter on a PCI bus shows
 
-	All = Ioctl | WQE | CQE | MAD
+	All = Ioctl | WQE | CQE | MAD | Command
 )
 
-var kindNames = map[string]Kinds{"ioctl": Ioctl, "wqe": WQE, "cqe": CQE, "mad": MAD, "all": All}
+var kindNames = map[string]Kinds{"ioctl": Ioctl, "wqe": WQE, "cqe": CQE, "mad": MAD, "cmd": Command, "all": All}
 
 // name returns that of a single kind.
 func (k Kinds) name() string {
@@ -47,7 +48,7 @@ func ParseKinds(list string) (Kinds, error) {
 	for name := range strings.SplitSeq(list, ",") {
 		kind, ok := kindNames[strings.ToLower(strings.TrimSpace(name))]
 		if !ok {
-			return 0, fmt.Errorf("%q is none of ioctl, wqe, cqe, mad and all", name)
+			return 0, fmt.Errorf("%q is none of ioctl, wqe, cqe, mad, cmd and all", name)
 		}
 		kinds |= kind
 	}
@@ -62,7 +63,7 @@ type Event struct {
 	Host string
 	Node string // such as uverbs0, umad1 or rdma_cm
 
-	Call     Call      // for Ioctl
+	Call     Call      // for Ioctl and Command
 	Queue    mlx.Event // for WQE and CQE, on a ConnectX
 	Datagram Datagram  // for MAD
 
@@ -76,7 +77,7 @@ func (e Event) what() fmt.Stringer {
 	switch {
 	case e.described != nil:
 		return e.described
-	case e.Kind == Ioctl:
+	case e.Kind == Ioctl, e.Kind == Command:
 		return e.Call
 	case e.Kind == MAD:
 		return e.Datagram

@@ -56,6 +56,11 @@ func (s Slot) slot() Slot { return s }
 // Of returns the machine that a host's Go programs use.
 func Of(host interface{ slot() Slot }) *Machine { return host.slot().machine }
 
+// DriverOf returns the driver of a host's selected adapter.
+func DriverOf(host interface{ slot() Slot }) kernel.Driver {
+	return Of(host).Kernel.Devices[host.slot().index].Ops
+}
+
 // Check returns an error unless the hosts are of one fabric, and select different adapters.
 func Check[H interface{ slot() Slot }](hosts []H) error {
 	seen := map[Slot]bool{}

@@ -13,6 +13,9 @@ import (
 // so can unmap or protect at any time. An access to such a page gets [ErrFault].
 type Mapped struct{ bytes Bytes }
 
+// NewMapped returns b as a region. It touches no page.
+func NewMapped(b []byte) Mapped { return Mapped{b} }
+
 // Local returns the bytes of a region of this process. They are only for their address, since they may be unmapped.
 func Local(r Region) (Bytes, bool) {
 	if m, ok := r.(Mapped); ok {

@@ -65,6 +65,9 @@ type driver struct{ *hca.Adapter }
 // New returns the driver of an adapter. Several kernels may each have one for it.
 func New(adapter *hca.Adapter) kernel.Driver { return driver{adapter} }
 
+// AdapterOf returns the adapter that [New] made a driver for.
+func AdapterOf(d kernel.Driver) *hca.Adapter { return d.(driver).Adapter }
+
 // Probe implements [kernel.Driver].
 func (d driver) Probe(device *kernel.Device) kernel.Identity {
 	d.PortWatchers = append(d.PortWatchers, device.PortChanged)

@@ -15,8 +15,8 @@ var (
 )
 
 // TraceRings has watch see each WQE and CQE as the adapter does, until stop is called.
-func (d driver) TraceRings(watch func(trace.Event)) (stop func()) {
-	d.Watch = func(seen hca.RingEvent) {
+func TraceRings(a *hca.Adapter, watch func(trace.Event)) (stop func()) {
+	a.Watch = func(seen hca.RingEvent) {
 		e := trace.Event{Kind: trace.WQE, Queue: mlx.Event{Kind: eventKinds[seen.Kind], Queue: seen.Queue, Index: seen.Index, Bytes: seen.Bytes}}
 		switch seen.Kind {
 		case hca.CQEWritten:
@@ -26,5 +26,10 @@ func (d driver) TraceRings(watch func(trace.Event)) (stop func()) {
 		}
 		watch(e)
 	}
-	return func() { d.Watch = nil }
+	return func() { a.Watch = nil }
+}
+
+// TraceRings is the function [TraceRings], for those who know only the driver.
+func (d driver) TraceRings(watch func(trace.Event)) (stop func()) {
+	return TraceRings(d.Adapter, watch)
 }

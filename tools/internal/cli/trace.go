@@ -29,7 +29,7 @@ type traceFlags struct {
 }
 
 func (f *traceFlags) add(set *pflag.FlagSet) {
-	set.StringVar(&f.kindList, "trace", "", "show the driver's work on stderr; `KINDS` is all, or some of ioctl,wqe,cqe,mad")
+	set.StringVar(&f.kindList, "trace", "", "show the driver's work on stderr; `KINDS` is all, or some of ioctl,wqe,cqe,mad,cmd")
 	set.StringVar(&f.formatName, "trace-format", "text", "write the trace in this `FORMAT`: text, hex or json")
 	set.StringVar(&f.fileName, "trace-file", "", "write the trace to this `FILE`")
 	set.StringSliceVar(&f.qpList, "trace-qp", nil, "trace only the WQEs and CQEs of these `QPNS`, such as 0x100,0x101")
