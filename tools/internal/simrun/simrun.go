@@ -1,5 +1,5 @@
 // Package simrun is the commands "sim run", "sim on" and "sim fault", which run
-// unmodified RDMA programs on the simulator.
+// unmodified RDMA programs on the simulator, and "sim pci", which serves virtual machines.
 package simrun
 
 import (
@@ -35,7 +35,7 @@ const (
 // Command returns the command "sim".
 func Command() *cobra.Command {
 	group := &cobra.Command{Use: "sim", Short: "Use the simulator from other programs"}
-	group.AddCommand(runCommand(), onCommand(), faultCommand())
+	group.AddCommand(runCommand(), onCommand(), faultCommand(), pciCommand())
 	return group
 }
 
