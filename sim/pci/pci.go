@@ -10,13 +10,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"sync"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/firmware"
-	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
 	"github.com/doorbell-rdma/doorbell/sim/internal/mlx5ib"
 	"github.com/doorbell-rdma/doorbell/sim/internal/pcifn"
@@ -68,7 +66,6 @@ func Serve(ctx context.Context, listener *net.UnixListener, host *sim.Host, conf
 
 // card is an adapter with its firmware, behind a server.
 type card struct {
-	adapter   *hca.Adapter
 	server    vfiouser.Server
 	stopTrace func()
 }
@@ -87,7 +84,7 @@ func newCard(host *sim.Host, config Config) (*card, error) {
 		return nil, errors.New("the adapter is on Ethernet, and only InfiniBand is offered on a PCI bus")
 	}
 	guest, vectors := new(vfiouser.Memory), vfiouser.NewVectors(pcifn.Vectors)
-	c := &card{adapter: adapter, stopTrace: func() {}}
+	c := &card{stopTrace: func() {}}
 	bus := firmware.Bus{Memory: guest, Interrupt: vectors.Raise, Vectors: pcifn.Vectors, Log: config.Log}
 	if config.Watch != nil {
 		emit := func(e trace.Event) {
@@ -101,7 +98,11 @@ func newCard(host *sim.Host, config Config) (*card, error) {
 		}
 		if config.Trace&(trace.WQE|trace.CQE) != 0 {
 			stop := mlx5ib.TraceRings(adapter, emit)
-			c.stopTrace = func() { c.locked(stop) }
+			c.stopTrace = func() {
+				m.Clock.Lock()
+				defer m.Clock.Unlock()
+				stop()
+			}
 		}
 	}
 	function := pcifn.New(adapter, firmware.New(adapter, bus), pcifn.Bus{
@@ -119,36 +120,8 @@ func (l drivingLock) Unlock() {
 	l.Clock.Unlock()
 }
 
-func (c *card) locked(do func()) {
-	c.server.Lock.Lock()
-	defer c.server.Lock.Unlock()
-	do()
-}
-
 func (c *card) serve(ctx context.Context, conn *net.UnixConn) error {
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	helpers.Go(func() {
-		c.flushReceives(ctx)
-		conn.Close()
-	})
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	return c.server.Serve(conn)
-}
-
-// flushReceives looks for receives that the guest posts to failed queue pairs, which ring no doorbell.
-func (c *card) flushReceives(ctx context.Context) {
-	ticker := time.NewTicker(10 * time.Millisecond)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			if c.adapter.Flushing() {
-				c.locked(c.adapter.PollFlushing)
-			}
-		}
-	}
 }
