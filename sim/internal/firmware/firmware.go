@@ -28,7 +28,7 @@ const (
 	// MaxCommandSize is the longest input or output that a command needs.
 	MaxCommandSize = 16 << 20
 	// headerSize is the part of an input or output that every command has.
-	headerSize = 16
+	headerSize = 8
 
 	// flushInterval is how often the receive rings of failed queue pairs are read.
 	flushInterval = 5 * time.Millisecond
