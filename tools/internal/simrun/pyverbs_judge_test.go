@@ -29,7 +29,7 @@ var excuses = []excuse{
 	{"DEVX", "", "DevX (context|general command) is not supported|VAR allocation|schedule elements|reserved QP number|LAG affinity|UDP sport"},
 	{"CQE compression and padding", "", "CQE 128B (compression|padding)"},
 	{"e-switch", "", `mlx5dv_query_port\(\) isn't supported`},
-	{"e-switch", "test_dest_(ib_port|vport)", "Could not find the PCI device"},
+	{"e-switch", "test_dest_(ib_port|vport)", "must be in switchdev mode"},
 	{"the clock register", "", "Query device real time is not supported"},
 	{"other hardware", "test_qp_ex_rc_atomic_write", "Extended QP is not supported"}, // libmlx5 has none
 	{"other hardware", "", "non EFA device|dmabuf|cuda-python|Crypto login details|PCI device must be passed"},
