@@ -74,7 +74,7 @@ func (q *SendQueue) checkRoom() error {
 		return nil
 	case q.Pending() || len(q.ring) == 0:
 		return q.errFull
-	case q.hasRoom(): // the poller took the last signalled request just now
+	case q.hasRoom(): //nolint:gocritic // asked again, in case the poller took the last signalled request just now
 		return nil
 	}
 	return q.errStuck

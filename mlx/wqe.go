@@ -124,7 +124,7 @@ type (
 		address addressVector
 	}
 	srqWQE struct {
-		link linkSegment
+		_    linkSegment
 		data dataSegment
 	}
 )

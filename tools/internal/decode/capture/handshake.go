@@ -28,6 +28,7 @@ type handshake struct {
 
 	deferred, ready bool // by an MRA, and by the RTU
 	rejection       string
+	timedOut        bool // the rejection only says that its sender gave up waiting
 	disconnectedBy  string
 }
 
@@ -84,7 +85,9 @@ func (c *counter) manage(h *packet.Headers, now time.Duration) {
 	case mad.AttrConnectReject:
 		var reject mad.ConnectReject
 		_ = reject.Decode(m.Data())
-		found.rejection = cmp.Or(found.rejection, "the "+sender+" rejected it"+explainReject(reject.Reason))
+		if found.rejection == "" {
+			found.rejection, found.timedOut = "the "+sender+" rejected it"+explainReject(reject.Reason), reject.Reason == mad.RejectTimeout
+		}
 	case mad.AttrDisconnectRequest:
 		found.disconnectedBy = cmp.Or(found.disconnectedBy, sender)
 	}
@@ -131,16 +134,25 @@ func explainReject(reason mad.RejectReason) string {
 // outcome says whether the handshake finished, and if not, why.
 func (h *handshake) outcome() (established bool, reason string) {
 	switch {
+	case h.timedOut && !h.ready:
+		return false, h.silence() + "; then " + h.rejection
 	case h.rejection != "":
 		return false, h.rejection
 	case h.ready || h.toServer != nil && h.toServer.asked.frames > 0: // the first packet stands in for a lost RTU
 		return true, ""
-	case h.replies.n > 0:
-		return false, fmt.Sprintf("the client did not confirm the server's reply, sent %s", times(h.replies.n))
-	case h.deferred:
-		return false, "the server got the request, but its program did not accept it"
 	}
-	return false, fmt.Sprintf("the server did not answer the request, sent %s", times(h.requests.n))
+	return false, h.silence()
+}
+
+// silence says which message got no answer.
+func (h *handshake) silence() string {
+	switch {
+	case h.replies.n > 0:
+		return "the client did not confirm the server's reply, sent " + times(h.replies.n)
+	case h.deferred:
+		return "the server got the request, but its program did not accept it"
+	}
+	return "the server did not answer the request, sent " + times(h.requests.n)
 }
 
 func times(n int) string {

@@ -276,13 +276,13 @@ func TestHandshakes(t *testing.T) {
 	rep := message{server, &mad.ConnectReply{LocalCommID: 8, RemoteCommID: 7, LocalQPN: 0x20}}
 	rtu := message{client, &mad.ReadyToUse{LocalCommID: 7, RemoteCommID: 8}}
 	for want, messages := range map[string][]message{
-		"10.0.0.1 QP 0x000010  10.0.0.2 QP 0x000020  port 7000  established\n":  {req, req, rep, rtu},
-		"established, then disconnected by the server":                          {req, rep, rtu, {server, &mad.DisconnectRequest{LocalCommID: 8, RemoteCommID: 7}}},
-		"failed: the server did not answer the request, sent 3 times":           {req, req, req},
-		"failed: the client did not confirm the server's reply, sent 2 times":   {req, rep, rep},
-		"but its program did not accept it":                                     {req, {server, &mad.MessageReceiptAck{RemoteCommID: 7}}},
-		"the server rejected it: invalid service ID (8), since nothing listens": {req, {server, &mad.ConnectReject{RemoteCommID: 7, Reason: 8}}},
-		"the client rejected it: timeout (4)":                                   {req, {client, &mad.ConnectReject{LocalCommID: 7, Reason: 4}}},
+		"10.0.0.1 QP 0x000010  10.0.0.2 QP 0x000020  port 7000  established\n":            {req, req, rep, rtu},
+		"established, then disconnected by the server":                                    {req, rep, rtu, {server, &mad.DisconnectRequest{LocalCommID: 8, RemoteCommID: 7}}},
+		"failed: the server did not answer the request, sent 3 times":                     {req, req, req},
+		"failed: the client did not confirm the server's reply, sent 2 times":             {req, rep, rep},
+		"but its program did not accept it":                                               {req, {server, &mad.MessageReceiptAck{RemoteCommID: 7}}},
+		"the server rejected it: invalid service ID (8), since nothing listens":           {req, {server, &mad.ConnectReject{RemoteCommID: 7, Reason: 8}}},
+		"did not answer the request, sent once; then the client rejected it: timeout (4)": {req, {client, &mad.ConnectReject{LocalCommID: 7, Reason: 4}}},
 	} {
 		var w wire
 		for _, m := range messages {

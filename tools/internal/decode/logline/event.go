@@ -24,12 +24,15 @@ var (
 // otherDriver matches the messages of other vendors' drivers. A device's name, such as irdma0, is none.
 var otherDriver = regexp.MustCompile(`\b(bnxt_(en|re)|qplib|irdma|i40iw|(iw_)?cxgb4|hns3|qedr|ocrdma|erdma)\b|wr_id\[\d+\] = `)
 
+// atBoot matches dmesg's time in the first two minutes, when a healthy link may not be up yet.
+var atBoot = regexp.MustCompile(`\[ *(\d\d?|1[01]\d)\.\d{6}\]`)
+
 // findEvent knows the words of rdma-core's ibv_event_type_str, which NCCL, UCX and SPDK print.
 func findEvent(l line) *Event {
 	async := l.has("async event", "async fatal event")
 	switch {
 	case async && l.has("port error", "port_err"),
-		l.has("link down") && l.has("mlx5_core", "mlx4_en"):
+		l.has("link down") && l.has("mlx5_core", "mlx4_en") && !atBoot.MatchString(l.lower):
 		return portDown
 	case async && l.has("local catastrophic error"),
 		l.has("the device has failed or was removed"): // doorbell
