@@ -205,6 +205,18 @@ func TestEditedSnapshots(t *testing.T) {
 	}
 }
 
+func TestALinkThatIblinkinfoCallsSlowIsSlow(t *testing.T) {
+	const dump = `CA: a:
+      0x0000000000000020      2    1[  ] ==( 1X 10.0 Gbps Active/  LinkUp)==>       1    1[  ] "leaf" (HINT)
+Switch: 0x0000000000000010 leaf:
+           1    1[  ] ==( 1X 10.0 Gbps Active/  LinkUp)==>       2    1[  ] "a" (HINT)
+`
+	for hint, best := range map[string]string{"Could be 4X ": "4x QDR", " Could be 53.125 Gbps": "1x HDR", "Could be 4X Could be 25.78125 Gbps": "4x EDR"} {
+		g, _, err := topo.Read(strings.NewReader(strings.ReplaceAll(dump, "HINT", hint)), "dump")
+		expect(t, check.Fabric(take(t, sim.Config{Topology: must(g, err)}), planOf(g)), "slow-link: ...runs at 1x QDR (10 Gb/s), but both ends support "+best)
+	}
+}
+
 func TestTwoHostsThatTradedRailsAreOneFinding(t *testing.T) {
 	g := generate("rail:4x2")
 	swap := sim.SwapCables(portAt(g, "gpu1 mlx5_0:1"), portAt(g, "gpu2 mlx5_1:1"))

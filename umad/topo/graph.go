@@ -66,6 +66,10 @@ type Port struct {
 	// without a link.
 	Width ib.Width
 	Speed ib.Speed
+	// BestWidth and BestSpeed are what both ends support, where a file says that the
+	// link runs below that, as iblinkinfo's "Could be" does. Otherwise they are zero.
+	BestWidth ib.Width
+	BestSpeed ib.Speed
 
 	// Address is an Ethernet port's IP address and subnet, if it has one.
 	Address netip.Prefix

@@ -22,7 +22,7 @@ type linkInfoReader struct {
 type linkInfoLine struct {
 	number, section int
 	near, far       linkInfoEnd // far has no port if there is no link
-	rate            rate
+	rate, best      rate
 }
 
 type linkInfoEnd struct {
@@ -62,6 +62,7 @@ func (r *linkInfoReader) parse(text string) (known bool, err error) {
 	if line.rate, ok = parseLaneRate(state); !ok && line.far.port != 0 {
 		r.warnf("%s has no known width and speed", excerpt(strings.TrimSpace(state)))
 	}
+	line.best = parseCouldBe(far[strings.LastIndexByte(far, '"')+1:])
 	r.links = append(r.links, line)
 	return true, nil
 }
@@ -150,6 +151,19 @@ func parseLaneRate(text string) (r rate, whole bool) {
 	return r, r.width != 0 && r.speed != 0
 }
 
+// parseCouldBe reads "(Could be 4X Could be 53.125 Gbps)", of which either part may be absent.
+func parseCouldBe(text string) (best rate) {
+	for _, hint := range strings.Split(strings.Join(strings.Fields(strings.ToLower(text)), " "), "could be ")[1:] {
+		word, _, _ := strings.Cut(strings.TrimRight(hint, ")"), " ")
+		gbps, _ := strconv.ParseFloat(word, 64) // zero is no speed
+		best.width, best.speed = cmp.Or(widthNames[word], best.width), cmp.Or(laneSpeeds[gbps], best.speed)
+		if strings.Contains(hint, "fdr10") {
+			best.speed = ib.FDR10
+		}
+	}
+	return best
+}
+
 // resolve hands the lines to the reader of ibnetdiscover -p.
 func (r *linkInfoReader) resolve() error {
 	r.inferTypes()
@@ -168,7 +182,7 @@ func (r *linkInfoReader) resolve() error {
 		return err
 	}
 	for _, line := range r.links {
-		r.lines = append(r.lines, portsLine{line.number, line.near.portsEnd, line.far.portsEnd, line.rate})
+		r.lines = append(r.lines, portsLine{line.number, line.near.portsEnd, line.far.portsEnd, line.rate, line.best})
 	}
 	return nil
 }

@@ -21,9 +21,9 @@ type portsReader struct {
 }
 
 type portsLine struct {
-	number    int
-	near, far portsEnd // far has no node if there is no link
-	rate      rate
+	number     int
+	near, far  portsEnd // far has no node if there is no link
+	rate, best rate
 }
 
 type portsEnd struct {
@@ -165,6 +165,9 @@ func (r *portsReader) connectLine(line portsLine) error {
 	if conflict := r.conflict(near, far); conflict != "" {
 		r.warnf("%s; this link is dropped", conflict)
 		return nil
+	}
+	for _, p := range [...]*Port{near, far} {
+		p.BestWidth, p.BestSpeed = cmp.Or(line.best.width, p.BestWidth), cmp.Or(line.best.speed, p.BestSpeed)
 	}
 	return r.link(near, far, line.rate)
 }

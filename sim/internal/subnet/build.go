@@ -46,8 +46,14 @@ func Build(f *fabric.Fabric, g *topo.Graph) error {
 		if a.Node.LinkLayer != b.Node.LinkLayer {
 			return fmt.Errorf("%v is %v, but %v is %v", a, a.Node.LinkLayer, b, b.Node.LinkLayer)
 		}
-		if _, err := f.Connect(a, b, fabric.LinkConfig{Width: link.A.Width, Speed: link.A.Speed}); err != nil {
+		running := fabric.LinkConfig{Width: link.A.Width, Speed: link.A.Speed}
+		best := fabric.LinkConfig{Width: cmp.Or(link.A.BestWidth, running.Width), Speed: cmp.Or(link.A.BestSpeed, running.Speed)}
+		cable, err := f.Connect(a, b, best)
+		if err != nil {
 			return err
+		}
+		if link.A.BestWidth != 0 || link.A.BestSpeed != 0 {
+			cable.Limit(running.Width, running.Speed)
 		}
 	}
 	return ethernet.Build(f, g)
