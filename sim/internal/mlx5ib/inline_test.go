@@ -5,6 +5,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 )
 
@@ -50,5 +52,20 @@ func TestCompactAddressVector(t *testing.T) {
 	l.completes("the receive", 0)
 	if got := string(l.at(l.start+landing+routeHeader, 7)); got != "headabc" {
 		t.Errorf("received %q", got)
+	}
+}
+
+func TestChecksSeeAPointerAfterInlineData(t *testing.T) {
+	l := plainLoop(t)
+	l.adapter.Monitor.Set(misuse.Buffers)
+	l.recv(2048, 100)
+	wqe := l.wqe(opSend, signaled, 0, inlined("a header of two segments"), l.data(0, 8))
+	l.write(wqe)
+	copy(l.page.Pages[0x800:], wqe[:8])
+	l.page.Doorbells.Poll()
+	l.at(l.start, 1)[0]++
+	l.settle()
+	if len(l.incidents) != 1 || l.incidents[0].Cause != incident.BufferChanged {
+		t.Errorf("changing the payload was reported as %+v", l.incidents)
 	}
 }
