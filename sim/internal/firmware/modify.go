@@ -42,6 +42,13 @@ func transition(from, to transport.State) command {
 				return err
 			}
 		}
+		// The PD counts from Init on. Linux names none when it creates its queue pair for UMR.
+		if c := in.At(ifc.Rst2initQpIn.Qpc); to == transport.Init && q.State() == transport.Reset {
+			if _, err := find(f.pds, c, ifc.Qpc.Pd); err != nil {
+				return err
+			}
+			q.SetPD(hca.PD(c.Get(ifc.Qpc.Pd)))
+		}
 		if err := q.Modify(from, to, a); err != nil {
 			return err
 		}

@@ -65,15 +65,14 @@ func (f *Firmware) createQP(in, out ifc.Struct) error {
 
 // describeQueues reads what every queue pair has but the target of an XRC connection.
 func (f *Firmware) describeQueues(q *queuePair, config *hca.QPConfig, c, list ifc.Struct) error {
-	_, noPD := find(f.pds, c, ifc.Qpc.Pd)
 	_, noUAR := find(f.uars, c, ifc.Qpc.UarPage)
 	sendCQ, noSendCQ := find(f.cqs, c, ifc.Qpc.CqnSnd)
 	recvCQ, noRecvCQ := find(f.cqs, c, ifc.Qpc.CqnRcv)
-	if err := cmp.Or(noPD, noUAR, noSendCQ, noRecvCQ); err != nil {
+	if err := cmp.Or(noUAR, noSendCQ, noRecvCQ); err != nil {
 		return err
 	}
 	q.uses = []*held{&sendCQ.held, &recvCQ.held}
-	config.PD, config.UAR, config.Record = hca.PD(c.Get(ifc.Qpc.Pd)), c.Number(ifc.Qpc.UarPage), f.record(c.Get(ifc.Qpc.DbrAddr))
+	config.UAR, config.Record = c.Number(ifc.Qpc.UarPage), f.record(c.Get(ifc.Qpc.DbrAddr))
 	config.SendCQ, config.RecvCQ = sendCQ.CQ, recvCQ.CQ
 	config.Privileged, config.BlockLoopback, config.Signature = c.Has(ifc.Qpc.Rlky), c.Has(ifc.Qpc.BlockLbMc), c.Has(ifc.Qpc.WqSignature)
 	config.ScatterReceives = c.Has(ifc.Qpc.CsRes) && config.Service != transport.UD

@@ -122,7 +122,7 @@ func (g *guest) freeKey(mode uint64) uint64 {
 func (g *guest) connect(privileged bool) uint64 {
 	in := newCommand(ifc.CmdOpCreateQp, nil)
 	in.At(ifc.CreateQpIn.Qpc).Fill(ifc.Values{
-		ifc.Qpc.Pd: g.pd, ifc.Qpc.UarPage: g.uar, ifc.Qpc.CqnSnd: g.cq, ifc.Qpc.CqnRcv: g.cq, ifc.Qpc.Rlky: bit(privileged),
+		ifc.Qpc.UarPage: g.uar, ifc.Qpc.CqnSnd: g.cq, ifc.Qpc.CqnRcv: g.cq, ifc.Qpc.Rlky: bit(privileged),
 		ifc.Qpc.RqType: ifc.ZeroLenRq, ifc.Qpc.LogSqSize: logRingBlocks, ifc.Qpc.DbrAddr: qpRecordAt,
 	})
 	be.PutUint64(in.At(ifc.CreateQpIn.Pas), ringAt)
@@ -130,7 +130,7 @@ func (g *guest) connect(privileged bool) uint64 {
 	for _, opcode := range []uint64{ifc.CmdOpRst2initQp, ifc.CmdOpInit2rtrQp, ifc.CmdOpRtr2rtsQp} {
 		in = newCommand(opcode, ifc.Values{ifc.Rst2initQpIn.Qpn: number})
 		c := in.At(ifc.Rst2initQpIn.Qpc)
-		c.Fill(ifc.Values{ifc.Qpc.Rwe: 1, ifc.Qpc.Mtu: uint64(ib.MTU1024), ifc.Qpc.RemoteQpn: number})
+		c.Fill(ifc.Values{ifc.Qpc.Pd: g.pd, ifc.Qpc.Rwe: 1, ifc.Qpc.Mtu: uint64(ib.MTU1024), ifc.Qpc.RemoteQpn: number})
 		c.At(ifc.Qpc.PrimaryAddressPath).Fill(ifc.Values{ifc.Ads.VhcaPortNum: 1, ifc.Ads.Rlid: testLID})
 		g.must(in)
 	}

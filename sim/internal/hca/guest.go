@@ -72,6 +72,9 @@ func (m *managementQP) Deliver(r *transport.Receive, p *wire.Packet, length uint
 	m.push(m.config.RecvCQ, p.Solicited)
 }
 
+// SetPD moves a queue pair in the Reset state to a protection domain.
+func (q *QP) SetPD(pd PD) { q.config.PD = pd }
+
 // Ring takes a doorbell that came by a UAR. The doorbell record says what is new.
 func (q *QP) Ring(uar uint32) {
 	if q.uar != nil && q.config.UAR == uar {
