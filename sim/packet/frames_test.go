@@ -167,11 +167,11 @@ func FuzzHeaders(f *testing.F) {
 			case *packet.BTH:
 				same = l.Opcode == h.Opcode && l.DestQP == h.DestQP && l.PSN == h.PSN
 			case *packet.DETH:
-				same = l.SrcQP == h.SrcQP || h.Cut
+				same = l.SrcQP == h.SrcQP
 			case *packet.RETH:
 				same = l.Address == h.Address && l.Length == h.Length || h.Opcode.Transport() == packet.UD
 			case *packet.AETH:
-				same = l.Syndrome == h.Syndrome || h.Cut || h.Opcode.Transport() == packet.UD
+				same = l.Syndrome == h.Syndrome || h.Opcode.Transport() == packet.UD
 			}
 			if !same {
 				t.Fatalf("%v: %+v", frame, h)

@@ -213,20 +213,23 @@ func (s *scanner) transport() {
 	s.DestQP, s.PSN = ib.QPN(be.Uint32(b[4:])&low24), ib.PSN(be.Uint32(b[8:])&low24)
 	s.Marked = s.Marked || b[4]&fecn != 0
 
-	b = s.take(op.extensionSize())
+	// Each extension is taken by itself, so that a cut spares those before it.
+	payloadAt := s.at + op.extensionSize()
 	if op.hasXRCETH() {
-		b = b[new(XRCETH).size():]
+		s.take(new(XRCETH).size())
 	}
 	switch traits := wire.Opcode(op); {
-	case s.Cut || !op.Known():
+	case !op.Known():
 	case traits.Has(wire.DETH):
-		s.SrcQP = ib.QPN(be.Uint32(b[4:]) & low24)
-		if op == UD|SendOnly && s.DestQP <= 1 {
+		s.SrcQP = ib.QPN(be.Uint32(s.take(new(DETH).size())[4:]) & low24)
+		if !s.Cut && op == UD|SendOnly && s.DestQP <= 1 {
 			s.MAD = s.data[s.at:min(s.at+payload, len(s.data))]
 		}
 	case traits.Has(wire.RETH):
+		b = s.take(new(RETH).size())
 		s.Address, s.Length = be.Uint64(b), be.Uint32(b[12:])
 	case traits.Has(wire.AETH):
-		s.Syndrome = Syndrome(b[0])
+		s.Syndrome = Syndrome(s.take(new(AETH).size())[0])
 	}
+	s.take(payloadAt - s.at)
 }
