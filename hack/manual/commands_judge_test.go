@@ -44,6 +44,7 @@ func (b block) commands() []command {
 		switch last := len(all) - 1; {
 		case last >= 0 && unfinished(all[last].text):
 			all[last].text += "\n" + line
+			all[last].fails = all[last].fails || saysItFails.MatchString(line)
 		case b.language == "sh" || b.language == "console" && prompted:
 			all = append(all, command{line: b.line + i, text: text, fails: fails || saysItFails.MatchString(text)})
 		case last >= 0:
