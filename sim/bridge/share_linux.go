@@ -53,11 +53,12 @@ func namespaceOf(socket int) (uint64, error) {
 
 // steer returns errNotOurs if the call may go on.
 func (s *sharing) steer(c *call, p *process) error {
-	for _, to := range destinations(c) {
+	for i, to := range destinations(c) {
 		if c.system.rank == loginRank && !s.simulated[to.Addr()] && !s.mayBeInside(c) {
 			continue
 		}
-		if err := s.steerTo(c, p, to); err != nil {
+		// All the messages of a sendmmsg leave by one socket, so only the first may move it.
+		if err := s.steerTo(c, p, to, i == 0); err != nil {
 			return err
 		}
 	}
@@ -67,7 +68,7 @@ func (s *sharing) steer(c *call, p *process) error {
 // mayBeInside reports whether a socket of the run's network was ever made for the caller's node.
 func (s *sharing) mayBeInside(c *call) bool { return s.cookies[c.system.rank] != 0 }
 
-func (s *sharing) steerTo(c *call, p *process, to netip.AddrPort) error {
+func (s *sharing) steerTo(c *call, p *process, to netip.AddrPort, mayMove bool) error {
 	socket, err := p.borrow(c.fd(0))
 	if err != nil {
 		return err
@@ -92,7 +93,7 @@ func (s *sharing) steerTo(c *call, p *process, to netip.AddrPort) error {
 			return err // or it is of a namespace that the program made
 		}
 	}
-	if isBound(socket) {
+	if !mayMove || isBound(socket) {
 		return unix.ENETUNREACH
 	}
 	return s.replace(c, socket, isOutside)

@@ -123,6 +123,10 @@ func TestJudgeTheMachinesNetwork(t *testing.T) {
 			try here connect ::ffff:10.0.0.2 7000 => one
 			try here sendto 10.0.0.2 7000 => one
 			try here sendmsg 10.0.0.2 7000 => one
+			try here sendmmsg 10.0.0.2,10.0.0.2 7000 => one
+			try here sendmmsg 10.0.0.2,192.0.2.1 7000 => ENETUNREACH
+			try here sendmmsg 192.0.2.1,10.0.0.2 7000 => ENETUNREACH
+			try host0 sendmmsg 10.0.0.2,192.0.2.1 7000 => ENETUNREACH
 			try host0 connect host1 7000 => one
 			try host0 connect 2001:db8:a00::2 7000 => one
 			try host1 connect 127.0.0.1 7000 => one

@@ -2,9 +2,10 @@
 
   serve NAME PORT    answers TCP and UDP on every address with NAME, and notes each visit in NAME.visits
   WAY ADDRESS PORT   prints who answers by connect, sendto or sendmsg, or the error, or "silence"
+  sendmmsg A,B PORT  likewise, with a message to each IPv4 address in one call
   bind ADDRESS PORT  prints "bound", or the error
 """
-import errno, os, select, socket, sys
+import ctypes, errno, os, select, socket, struct, sys
 
 way, address, port = sys.argv[1], sys.argv[2], int(sys.argv[3])
 
@@ -22,6 +23,14 @@ if way == "serve":
             else:
                 datagram.sendto(address.encode(), datagram.recvfrom(9)[1])
 
+
+def sendmmsg(s, addresses):
+    names = [ctypes.create_string_buffer(struct.pack("H", socket.AF_INET) + struct.pack("!H", port) + socket.inet_aton(a), 16) for a in addresses]
+    headers = ctypes.create_string_buffer(b"".join(struct.pack("PI52x", ctypes.addressof(name), 16) for name in names))
+    if ctypes.CDLL(None, use_errno=True).sendmmsg(s.fileno(), headers, len(names), 0) < 0:
+        raise OSError(ctypes.get_errno(), "sendmmsg")
+
+
 s = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM if "send" in way else socket.SOCK_STREAM)
 s.settimeout(float(os.environ.get("WAIT", 20)))
 try:
@@ -32,6 +41,8 @@ try:
         s.connect((address, port))
     elif way == "sendto":
         s.sendto(b"?", (address, port))
+    elif way == "sendmmsg":
+        sendmmsg(s, address.split(","))
     else:
         s.sendmsg([b"?"], [], 0, (address, port))
     print(s.recv(99).decode())
