@@ -113,9 +113,9 @@ func countAdapters(hosts []*sim.Host) int {
 
 // On is for a program inside a run. It runs another on the host with that name,
 // address or rank, and gives it this process's environment, working directory,
-// inherited descriptors and signals. The status is a shell's: the program's own,
-// or 128 plus the signal that killed it. A program that cannot be executed gives
-// an [*exec.Error].
+// umask, inherited descriptors and signals. The status is a shell's: the program's
+// own, or 128 plus the signal that killed it. A program that cannot be executed
+// gives an [*exec.Error].
 func On(host, program string, args ...string) (status int, err error) {
 	return on(host, append([]string{program}, args...))
 }

@@ -59,7 +59,7 @@ func reach(host string) (*remote, error) {
 	return &remote{channel: c, rank: rank}, err
 }
 
-// start runs a program with this process's environment and working directory.
+// start runs a program with this process's environment, working directory and umask.
 // Its descriptor numbers[i] is this process's fds[i].
 func (r *remote) start(path string, argv []string, numbers, fds []int) error {
 	dir, err := openWorkingDir()
@@ -67,9 +67,13 @@ func (r *remote) start(path string, argv []string, numbers, fds []int) error {
 		return err
 	}
 	defer unix.Close(dir)
+	status, err := os.ReadFile("/proc/self/status") // umask(2) cannot ask without changing it
+	if err != nil {
+		return err
+	}
 	const rank = "DOORBELL_RANK="
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, rank) })
-	j := job{Path: path, Args: argv, Env: append(env, fmt.Sprint(rank, r.rank)), Files: numbers}
+	j := job{Path: path, Args: argv, Env: append(env, fmt.Sprint(rank, r.rank)), Umask: int(procField(status, "Umask", 8)), Files: numbers}
 	j.Dir, _ = os.Getwd()
 	r.path = path
 	return r.send(j, append([]int{dir}, fds...)...)
@@ -131,22 +135,4 @@ func runRemotely(host string, argv []string, fds []int) (status int, err error) 
 		}
 	}()
 	return r.wait()
-}
-
-// runRemoteShell acts as ssh does: it skips options, takes a host, and gives the
-// other words to a shell there. MPI launchers quote their words for that shell.
-func runRemoteShell(args []string) (status int) {
-	const exitUnreachable = 255
-	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
-		args = args[1:]
-	}
-	err := errors.New("give a host and a command")
-	if len(args) >= 2 {
-		status, err = runRemotely(args[0], []string{"/bin/sh", "-c", strings.Join(args[1:], " ")}, []int{0, 1, 2})
-	}
-	if err != nil {
-		fmt.Fprintf(os.Stderr, "%s: %v\n", remoteShell, err)
-		return exitUnreachable
-	}
-	return status
 }

@@ -20,6 +20,7 @@ const exitSignal = 128
 type job struct {
 	Path, Dir string
 	Args, Env []string
+	Umask     int
 	Files     []int // the number that each file has in the program
 }
 
@@ -63,6 +64,7 @@ func spawn(client channel) (pid int, err error) {
 		return 0, errors.New("the job's descriptors do not match its list")
 	}
 	changeDir(j.Dir, fds[0])
+	unix.Umask(j.Umask) // of this thread alone, like the directory
 	const closed = ^uintptr(0)
 	files := slices.Repeat([]uintptr{closed}, slices.Max(j.Files)+1)
 	for i, number := range j.Files {

@@ -80,6 +80,8 @@ func TestJudgeOnPassesStreamsSignalsAndStatus(t *testing.T) {
 		echo input | WORD=word doorbell sim on HOST1 sh -c 'cat; printenv WORD DOORBELL_RANK; hostname' | xargs => input word 1 host1
 		doorbell sim on 10.0.0.1 -- pwd -P | xargs basename => below
 		on 1 'doorbell sim on 0 hostname' => host0
+		umask 027; on 1 umask => 0027
+		/dev/.doorbell/rsh -o BatchMode=yes user@host1 hostname => host1
 		on 1 'echo error >&2; echo five >&5' 2>two 5>five; cat two five | xargs => error five
 		doorbell sim on 1 sh -c 'cat /sys/class/infiniband/*/node_desc' => host1`).split()
 	p.same(p.run("-q", script), want)
