@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/firmware/ifc"
+	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -96,6 +97,32 @@ func TestEventQueueInterruptsOnceForEachArming(t *testing.T) {
 			t.Errorf("%d interrupts with %d EQEs consumed, want %d", g.interrupts, consumed, want)
 		}
 		g.store(eqArmWord, g.eq<<24|uint64(min(consumed+1, 2)))
+	}
+}
+
+// restless is memory in which every doorbell record announces one more each time it is read.
+type restless struct {
+	memory.Region
+	reads uint32
+}
+
+func (r *restless) Load32(uint64) (uint32, error) {
+	r.reads++
+	if r.reads > 1<<20 {
+		panic("the adapter does not stop reading")
+	}
+	return memory.BigEndian(r.reads), nil
+}
+
+func TestFlushEndsThoughReceivesKeepComing(t *testing.T) {
+	g := newGuest(t)
+	ram := &restless{Region: g.ram}
+	g.bus.Memory = ram
+	in := newCommand(ifc.CmdOpCreateQp, nil)
+	in.At(ifc.CreateQpIn.Qpc).Fill(ifc.Values{ifc.Qpc.UarPage: g.uar, ifc.Qpc.CqnSnd: g.cq, ifc.Qpc.CqnRcv: g.cq})
+	g.must(newCommand(ifc.CmdOp2errQp, ifc.Values{ifc.Rst2initQpIn.Qpn: g.must(in).Get(ifc.CreateQpOut.Qpn)}))
+	if ram.reads < 2 {
+		t.Errorf("the record was read %d times", ram.reads)
 	}
 }
 

@@ -246,8 +246,9 @@ func (q *QP) enterError() {
 }
 
 // FlushReceives completes the posted receives of a queue pair in the Error state.
+// It stops after more than any ring holds, since a guest's doorbell record may never stand still.
 func (q *QP) FlushReceives() {
-	for q.takeReceive() {
+	for left := 1 << 16; left > 0 && q.takeReceive(); left-- {
 		q.failReceive(Flushed)
 	}
 }
