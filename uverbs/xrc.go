@@ -54,7 +54,7 @@ func (x *XRCDomain) CreateTarget(config QPConfig) (*QP, error) {
 }
 
 // OpenTarget opens a target of the domain that some process has created. A target
-// lives until the last process has closed it, and each gets its events. The result is Manual.
+// lives until the last process has closed it, but only its maker gets its events. The result is Manual.
 func (x *XRCDomain) OpenTarget(number ib.QPN) (*QP, error) {
 	qp, err := x.addTarget("open an XRC target", QPConfig{Manual: true}, func(tag command.Tag) (provider.QP, error) {
 		handle, err := x.dev.conn.OpenQP(x.handle, number, tag)

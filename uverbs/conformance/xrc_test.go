@@ -133,12 +133,20 @@ func xrcSharing(b *bench) {
 	_, err := second.xrcDomain(nil).OpenTarget(target.Number())
 	b.refused(err, syscall.EINVAL, "no target")
 	opened := try(theirs.OpenTarget(target.Number())).on(b)
+
+	// When a target fails, only its maker hears of it.
+	intruder, victim := b.xrc(ours)
+	shared := try(theirs.OpenTarget(victim.Number())).on(b)
+	b.ok(intruder.Post(&uverbs.Work{ID: 3, Op: uverbs.OpWrite, SRQ: srq.Number(), Remote: uverbs.Remote{Key: 0xbad00}, Inline: [][]byte{{1}}}))
+	b.near.expect(failed(3, uverbs.RemoteAccessError))
+	b.far.expectEvent(uverbs.Event{Type: uverbs.EventQPAccessError, QP: victim})
+	if event, err := second.dev.NextEvent(b.briefly()); err == nil {
+		b.Errorf("the process that opened the target got %v", event)
+	}
+	b.ok(shared.Close())
+
 	b.ok(ours.Close())
 	second.transferTo(srq, sender, 200)
-
-	b.ok(sender.Post(&uverbs.Work{ID: 3, Op: uverbs.OpWrite, SRQ: srq.Number(), Remote: uverbs.Remote{Key: 0xbad00}, Inline: [][]byte{{1}}}))
-	b.near.expect(failed(3, uverbs.RemoteAccessError))
-	second.expectEvent(uverbs.Event{Type: uverbs.EventQPAccessError, QP: opened})
 	b.ok(opened.Close())
 	_, err = theirs.OpenTarget(target.Number())
 	b.refused(err, syscall.EINVAL, "no target")

@@ -140,7 +140,7 @@ func openQP(c *Command) {
 	qp := as[*xrcDomain](domain).targets[ib.QPN(req.QPN)]
 	c.Require(qp != nil && req.QPType == abi.QPTXRCTgt, syscall.EINVAL)
 	if !c.Failed() {
-		o := c.shareTarget(qp, domain, EventSource{file: c.file.firstAsync, element: req.UserHandle})
+		o := c.shareTarget(qp, domain, EventSource{}) // Linux gives this handle no event file
 		respond(c, abi.CreateQPResp{QPHandle: o.handle, QPN: req.QPN})
 	}
 }
