@@ -41,7 +41,7 @@ type (
 		_             uint32
 		spans         memory.Address
 		spanCount     uint64
-		control       memory.Address
+		_             memory.Address // msg_control
 		controlLength uint64
 		flags, _      uint32
 	}

@@ -77,8 +77,10 @@ func cqGrowsUnderWaiter(b *bench) {
 	go func() {
 		var few [8]uverbs.Completion
 		var err error
-		for n, total := 0, 0; total < qps*each && err == nil; total += n {
+		for total := 0; total < qps*each && err == nil; {
+			var n int
 			n, err = cq.Wait(b.ctx, few[:])
+			total += n
 		}
 		counted <- err
 	}()

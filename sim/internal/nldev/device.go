@@ -104,7 +104,7 @@ func describePort(d indexed, n kernel.NetDevice) attrs {
 		}
 		return a.u32(abi.NLAttrNdevIndex, uint32(n.Index)).text(abi.NLAttrNdevName, n.Name)
 	}
-	return a.u64(abi.NLAttrCapFlags, uint64(p.PortCapFlags)).u64(abi.NLAttrSubnetPrefix, uint64(n.Port.GIDPrefix)).
+	return a.u64(abi.NLAttrCapFlags, uint64(p.PortCapFlags)).u64(abi.NLAttrSubnetPrefix, n.Port.GIDPrefix).
 		u32(abi.NLAttrLID, uint32(p.LID)).u32(abi.NLAttrSMLID, uint32(p.SMLID)).u8(abi.NLAttrLMC, p.LMC)
 }
 

@@ -93,6 +93,6 @@ func FuzzRequest(f *testing.F) {
 	s := newSocket()
 	f.Fuzz(func(t *testing.T, request []byte) {
 		_ = s.Send(request)
-		drain(t, s)
+		_, _ = drain(t, s) // any well-formed answer will do
 	})
 }

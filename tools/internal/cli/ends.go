@@ -38,12 +38,13 @@ func (e *Env) BothEnds(ctx context.Context, server, client End) error {
 
 	both, cancel := context.WithCancel(ctx)
 	defer cancel()
+	stopped := func() bool { return both.Err() != nil }
 	run := func(end End, env *Env) error {
-		if both.Err() != nil {
+		if stopped() {
 			return nil
 		}
 		err := end(both, env)
-		if err == nil || both.Err() != nil {
+		if err == nil || stopped() {
 			return nil
 		}
 		time.Sleep(time.Nanosecond) // the other end may be failing at this same instant
