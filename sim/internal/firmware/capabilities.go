@@ -12,8 +12,6 @@ const (
 	maxEQs       = 64
 	logMaxEQSize = 22
 	maxXRCDs     = 1 << 16
-	// maxKeyOctowords is what log_max_klm_list_size promises, which Linux also takes for the longest list of pages to register fast.
-	maxKeyOctowords = hca.MaxIndirectEntries
 )
 
 // log2 rounds down.
@@ -52,7 +50,7 @@ func (f *Firmware) general(logMaxQP uint64) ifc.Values {
 
 		ifc.CmdHcaCap.LogMaxPd: log2(hca.MaxPDs), ifc.CmdHcaCap.LogMaxXrcd: log2(maxXRCDs),
 		ifc.CmdHcaCap.LogMaxMkey: log2(p.MaxKeys), ifc.CmdHcaCap.LogMaxMrwSz: 64, ifc.CmdHcaCap.LogPgSz: pageShift,
-		ifc.CmdHcaCap.LogMaxKlmListSize: log2(maxKeyOctowords), ifc.CmdHcaCap.MaxIndirection: 1, ifc.CmdHcaCap.Imaicl: 1,
+		ifc.CmdHcaCap.LogMaxKlmListSize: log2(hca.MaxIndirectEntries), ifc.CmdHcaCap.MaxIndirection: 1, ifc.CmdHcaCap.Imaicl: 1,
 		ifc.CmdHcaCap.UmrExtendedTranslationOffset: 1, ifc.CmdHcaCap.UmrPtrRlky: 1, ifc.CmdHcaCap.UmrFence: noFence,
 
 		// Without bf the drivers ring with one store, but they still place the registers by this size.

@@ -5,9 +5,6 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 )
 
-// The adapter counts for each port and not for each queue pair, so there is one
-// set of counters for each port, numbered as the ports are. Linux allocates them in that order.
-
 var counterFields = map[transport.Counter]ifc.Field{
 	transport.WritesReceived:              ifc.QueryQCounterOut.RxWriteRequests,
 	transport.ReadsReceived:               ifc.QueryQCounterOut.RxReadRequests,
@@ -37,6 +34,8 @@ type counterSet struct {
 	start transport.Counters
 }
 
+// allocCounters gives out one set for each port, since the adapter does not count
+// for each queue pair. Linux allocates them in the order of the ports.
 func (f *Firmware) allocCounters(_, out ifc.Struct) error {
 	for _, p := range f.adapter.Ports {
 		if id := uint32(p.Number); f.counters[id] == nil {

@@ -12,7 +12,6 @@ package firmware
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
@@ -137,10 +136,9 @@ func (f *Firmware) Execute(in, out []byte) {
 	clear(out)
 	opcode := uint16(ifc.Struct(in).Get(ifc.NopIn.Opcode)) // every command starts as NOP does
 	c := commands[opcode]
-	// The driver polls for the commands that create and destroy the queue for these events.
-	hadEvents := f.subscribed(ifc.EventTypeCmd)
+	// The driver polls for the command that creates the queue for these events, and expects none for it.
+	f.announce = f.subscribed(ifc.EventTypeCmd)
 	err := f.run(&c, in, out)
-	f.announce = hadEvents
 	if err != nil {
 		status := hca.Status(ifc.CmdStatIntErr)
 		errors.As(err, &status)
@@ -149,11 +147,7 @@ func (f *Firmware) Execute(in, out []byte) {
 		f.bus.Log(fmt.Sprintf("refused %s: %v", commandName(opcode), err))
 	}
 	if f.bus.Trace != nil {
-		answer := "OK" + describe(c.out, out)
-		if err != nil {
-			answer = err.Error()
-		}
-		f.bus.Trace(commandName(opcode) + describe(c.in, in) + " -> " + answer)
+		f.bus.Trace(traceLine(opcode, in, out, err))
 	}
 }
 
@@ -197,25 +191,4 @@ func find[T any](objects map[uint32]T, s ifc.Struct, field ifc.Field) (T, error)
 		return object, refuse(ifc.CmdStatBadResErr, "%s %#x does not exist", field.Name, s.Number(field))
 	}
 	return object, nil
-}
-
-func commandName(opcode uint16) string {
-	if name, known := ifc.CommandNames[opcode]; known {
-		return name
-	}
-	return fmt.Sprintf("command %#x", opcode)
-}
-
-// describe prints the fields that are not zero.
-func describe(fields []ifc.Field, s ifc.Struct) string {
-	var b strings.Builder
-	for _, field := range fields {
-		switch value := s.Get(field); {
-		case value > 9 && !strings.HasPrefix(field.Name, "log_"):
-			fmt.Fprintf(&b, " %s=%#x", field.Name, value)
-		case value > 0:
-			fmt.Fprintf(&b, " %s=%d", field.Name, value)
-		}
-	}
-	return b.String()
 }

@@ -149,6 +149,10 @@ func TestTraceDecodes(t *testing.T) {
 	if want := []string{"ALLOC_PD -> OK pd=2", "DEALLOC_PD pd=0x4d -> pd 0x4d does not exist (firmware status 0x05)"}; !slices.Equal(lines, want) {
 		t.Errorf("got %q, want %q", lines, want)
 	}
+	g.must(portInfoCommand())
+	if line := lines[len(lines)-1]; !strings.HasPrefix(line, "MAD_IFC port=1 -> OK") || !strings.Contains(line, "PortInfo") {
+		t.Errorf("a MAD is traced as %q", line)
+	}
 }
 
 // misbehave follows a script of four-byte steps: it spoils a driver's commands,

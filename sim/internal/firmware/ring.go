@@ -39,7 +39,7 @@ func addresses(list ifc.Struct, count uint64) ([]uint64, error) {
 	return pages, nil
 }
 
-// newRing reads the page list of a ring. Whoever keeps the ring adds its pages to f.listed.
+// newRing reads the page list of a ring. A CQ, SRQ or QP adds its pages to f.listed; EQs are too few to count.
 func (f *Firmware) newRing(list ifc.Struct, size, logPageSize, pageOffset uint64) (ring, error) {
 	page := uint64(1) << (pageShift + min(logPageSize, 31))
 	start := pageOffset * page / offsetUnits
