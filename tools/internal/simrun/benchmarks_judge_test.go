@@ -5,14 +5,15 @@ package simrun_test
 import "testing"
 
 func TestJudgeQperf(t *testing.T) {
+	// qperf's clock ticks every 10 ms, and a transfer within one tick has a rate of 0.
 	for name, tc := range map[string]struct{ topology, options string }{
 		"by LID": {"pair", ""}, "rdma_cm": {"pair", "-cm1"}, "RoCE": {"roce:2", "-cm1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPlace(t)
-			c := p.runCounted("--topology "+tc.topology, "between qperf 'qperf host0 -to 120 -n 100 -m 65536 -vvs "+tc.options+" rc_bw quit'")
-			p.has(c.output, 1, `^ +bw += +[1-9]`, `send_msgs += +100 `, `recv_msgs += +100 `)
-			c.carried("host1", "host0", 100*65536)
+			c := p.runCounted("--topology "+tc.topology, "between qperf 'qperf host0 -to 120 -n 500 -m 262144 -vvs "+tc.options+" rc_bw quit'")
+			p.has(c.output, 1, `^ +bw += +[1-9]`, `send_msgs += +500 `, `recv_msgs += +500 `)
+			c.carried("host1", "host0", 500*262144)
 		})
 	}
 }
