@@ -160,11 +160,11 @@ func (l *launcher) copyLines(to io.Writer, from io.ReadCloser, prefix string) {
 
 func (l *launcher) write(to io.Writer, line []byte) {
 	l.writing.Lock()
-	defer l.writing.Unlock()
 	if _, err := to.Write(line); err != nil { // the output is lost, so the run has failed
 		fmt.Fprintln(os.Stderr, "doorbell sim run:", err)
 		os.Exit(1)
 	}
+	l.writing.Unlock()
 }
 
 func (l *launcher) notef(format string, args ...any) {

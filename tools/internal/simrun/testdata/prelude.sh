@@ -54,6 +54,7 @@ server_listens() {
 # counters prints each host's name, and the words that its first port has sent and received.
 counters() {
 	for host in $(echo "$DOORBELL_HOSTS" | tr , ' '); do
+		# shellcheck disable=SC2016 # the host's shell expands it
 		on "$host" 'cd /sys/class/infiniband/mlx5_0/ports/1/counters; echo $(hostname) $(cat port_xmit_data port_rcv_data)'
 	done
 }
