@@ -56,8 +56,7 @@ func TestJudgePerftest(t *testing.T) {
 			p := newPlace(t)
 			command += " -F -n 20"
 			p.run("", both(command, command))
-			// The size, the iterations and the figures. On a busy machine the MB/s of 20 atomics round to 0, and the message rate does not.
-			p.has(p.read("client.out"), 1, `^ \d+\s+(20|640)\s+[\d.]+[ \t][\d. \t]*[1-9]`)
+			p.has(p.read("client.out"), 1, `^ \d+\s+(20|640)\s+[\d.]+\s+[\d.]*[1-9]`) // size, iterations and figures
 		})
 	}
 }
