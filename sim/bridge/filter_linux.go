@@ -20,6 +20,9 @@ const (
 // rdmaIoctlType is the type byte of every uverbs and umad ioctl.
 const rdmaIoctlType = 0x1b
 
+// x32Call marks the number of a call of the x32 ABI (__X32_SYSCALL_BIT in asm/unistd.h).
+const x32Call = 0x40000000
+
 // Offsets in struct seccomp_data. An argument's low half comes first.
 const (
 	numberOffset = 0
@@ -43,13 +46,18 @@ func argHasAny(arg, bits uint32) condition {
 
 func inWindow(arg uint32) condition { return argIs(arg, ^uint32(endFD-firstFD-1), firstFD) }
 
-// rule returns the instructions that end with action if a call meets every
-// condition, and otherwise go on to the next rule.
+// rule is [when] for one call of this architecture.
 func rule(action, call uint32, conditions ...condition) []unix.SockFilter {
-	const all, perCondition = ^uint32(0), 3
-	conditions = slices.Insert(conditions, 0,
+	const all = ^uint32(0)
+	return when(action, slices.Insert(conditions, 0,
 		condition{offset: numberOffset, mask: all, value: call},
-		condition{offset: archOffset, mask: all, value: auditArch})
+		condition{offset: archOffset, mask: all, value: auditArch})...)
+}
+
+// when returns the instructions that end with action if a call meets every
+// condition, and otherwise go on to the next rule.
+func when(action uint32, conditions ...condition) []unix.SockFilter {
+	const perCondition = 3
 	var code []unix.SockFilter
 	for i, c := range conditions {
 		test := unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: c.value}
@@ -94,7 +102,10 @@ func filter(shareNetwork bool) []unix.SockFilter {
 			rule(trap, unix.SYS_CONNECT), rule(trap, unix.SYS_BIND), rule(trap, unix.SYS_SENDMSG), rule(trap, unix.SYS_SENDMMSG),
 			rule(trap, unix.SYS_SENDTO, argHasAny(5, all)),
 			// A ring's requests pass no filter.
-			rule(unix.SECCOMP_RET_ERRNO|uint32(unix.ENOSYS), unix.SYS_IO_URING_SETUP))
+			rule(unix.SECCOMP_RET_ERRNO|uint32(unix.ENOSYS), unix.SYS_IO_URING_SETUP),
+			// A 32-bit program numbers its calls differently, so its addresses would go unchecked.
+			when(unix.SECCOMP_RET_KILL_PROCESS, condition{offset: archOffset, mask: all, value: auditArch, differs: true}),
+			when(unix.SECCOMP_RET_ERRNO|uint32(unix.ENOSYS), condition{offset: numberOffset, mask: x32Call, differs: true}))
 	}
 	return append(code, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW})
 }

@@ -87,3 +87,13 @@ func TestFilterStopsAddressesOnlyOnASharedNetwork(t *testing.T) {
 		t.Errorf("a send with no address: action %#x", action)
 	}
 }
+
+func TestNoCallOfAnotherABIReachesASharedNetwork(t *testing.T) {
+	const connect32 = 362
+	if action := verdict(t, true, unix.AUDIT_ARCH_I386, connect32, 3); action != unix.SECCOMP_RET_KILL_PROCESS {
+		t.Errorf("a 32-bit connect: action %#x", action)
+	}
+	if action := verdict(t, true, auditArch, x32Call|unix.SYS_CONNECT, 3); action != unix.SECCOMP_RET_ERRNO|uint32(unix.ENOSYS) {
+		t.Errorf("an x32 connect: action %#x", action)
+	}
+}
