@@ -13,6 +13,9 @@ import (
 // linkGrace lets the answer to a Set leave before the Set takes its link down.
 const linkGrace = 10 * time.Microsecond
 
+// Capabilities2 is the second capability mask of every InfiniBand end port.
+const Capabilities2 = mad.HasWidth2x | mad.HasHDR | mad.HasNDR | mad.HasExtendedSpeeds2 | mad.HasXDR
+
 func vlCode(count uint8) mad.VLs { return mad.VLs(bits.Len8(count)) }
 
 func (r *request) portInfo() mad.Status {
@@ -69,7 +72,7 @@ func (r *request) describe(p *fabric.Port) mad.PortInfo {
 	info.GIDPrefix, info.LID, info.LMC = mad.Hex64(p.GIDPrefix), p.LID, p.LMC
 	info.SMLID, info.SMSL, info.SubnetTimeout = p.SMLID, p.SMSL, p.SubnetTimeout
 	info.CapabilityMask = mad.Capabilities(p.Capabilities) &^ mad.IsSMDisabled // which only the driver adds
-	info.CapabilityMask2 = mad.HasWidth2x | mad.HasHDR | mad.HasNDR | mad.HasExtendedSpeeds2 | mad.HasXDR
+	info.CapabilityMask2 = Capabilities2
 	info.PKeyViolations, info.QKeyViolations = p.PKeyViolations, p.QKeyViolations
 	info.GUIDCap, info.ResponseTime = fabric.GUIDCap, responseTime
 	info.MKeyLeasePeriod, info.MKeyProtectBits, info.MKeyViolations = r.mKeyLease, r.mKeyProtection, r.mKeyViolations

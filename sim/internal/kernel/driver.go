@@ -80,8 +80,9 @@ type Identity struct {
 // PortAttributes is struct ib_uverbs_query_port_resp_ex.
 type PortAttributes struct {
 	abi.QueryPortResp
-	_     [4]byte // port_cap_flags2, and padding
-	Speed uint32  // an ib.Speed; unlike ActiveSpeed it has room for those above NDR
+	Capabilities2 uint16
+	_             [2]byte
+	Speed         uint32 // an ib.Speed; unlike ActiveSpeed it has room for those above NDR
 }
 
 // Context is a driver's state for one open file: struct ib_ucontext.

@@ -4,6 +4,7 @@ import (
 	"math"
 	"syscall"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/agents"
 	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
@@ -88,5 +89,9 @@ func (driver) QueryPort(p *fabric.Port) kernel.PortAttributes {
 	if onEthernet || p.NeedsGRH {
 		a.Flags = abi.QPFGRHRequired
 	}
-	return kernel.PortAttributes{QueryPortResp: a, Speed: uint32(p.Speed)}
+	attributes := kernel.PortAttributes{QueryPortResp: a, Speed: uint32(p.Speed)}
+	if !onEthernet {
+		attributes.Capabilities2 = uint16(agents.Capabilities2)
+	}
+	return attributes
 }
