@@ -84,7 +84,8 @@ func TestDataPathAllocatesNothing(t *testing.T) {
 	for group, ops := range workloads {
 		for op, w := range ops {
 			r := newNullRig(t, op)
-			if n := testing.AllocsPerRun(3, func() { w.run(r, 1); w.run(r, maxBatch) }); n != 0 {
+			// The count covers the whole process, so the runs must outnumber what a new goroutine of the device allocates.
+			if n := testing.AllocsPerRun(20, func() { w.run(r, 1); w.run(r, maxBatch) }); n != 0 {
 				t.Errorf("%s/op=%s allocates %v times in two windows", group, op, n)
 			}
 		}
