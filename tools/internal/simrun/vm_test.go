@@ -38,7 +38,7 @@ func TestVMRealDevicesAreHidden(t *testing.T) {
 // As a container's first process, doorbell inherits the orphan and never waits for it.
 func TestVMRunEndsThoughAnOrphanIsNotReaped(t *testing.T) {
 	const script = "(while [ -e /proc/$$ ]; do sleep 0.1; done; sleep 3; ibv_devices | grep -c mlx5) & exit 3"
-	cmd := command(t, "unshare", "--pid", "--kill-child", "--mount-proc", os.Getenv("DOORBELL"), "sim", "run", "sh", "-c", script)
+	cmd := command(t, "unshare", "--pid", "--kill-child", "--mount-proc", os.Getenv("DOORBELL"), "sim", "run", "-q", "sh", "-c", script)
 	if output, err := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != 3 || string(output) != "2\n" {
 		t.Errorf("%v, want exit status 3 after the orphan's output\n%s", err, output)
 	}
