@@ -62,11 +62,11 @@ func (i *Interface) MoveGID(from, to int) error {
 	return i.change(func() error { return i.nic.MoveGID(from, to) })
 }
 
-// SetMTU sets the size of the largest IP packet, which starts at 1500. The
-// port's active MTU is the largest that fits with 96 bytes of headers.
+// SetMTU sets the size of the largest IP packet, which starts at the topology's
+// or else at 1500. The port's active MTU is the largest that fits with 96 bytes of headers.
 func (i *Interface) SetMTU(bytes int) error {
 	return i.change(func() error {
-		err := checkEthernetMTU(bytes)
+		err := ethernet.CheckMTU(bytes)
 		if err == nil {
 			i.nic.SetMTU(bytes)
 		}
@@ -108,7 +108,7 @@ func (f *Fabric) SetSwitchMTU(name string, bytes int) error {
 	graph := f.config.Topology
 	described, err := graph.Find(name)
 	if err == nil {
-		err = checkEthernetMTU(bytes)
+		err = ethernet.CheckMTU(bytes)
 	}
 	if err != nil {
 		return fmt.Errorf("sim: %w", err)
@@ -120,12 +120,5 @@ func (f *Fabric) SetSwitchMTU(name string, bytes int) error {
 		return fmt.Errorf("sim: %v is not an Ethernet switch or router: %w", described, syscall.EINVAL)
 	}
 	ethernet.SetNodeMTU(node, bytes)
-	return nil
-}
-
-func checkEthernetMTU(bytes int) error {
-	if bytes < ethernet.MinMTU || bytes > ethernet.MaxMTU {
-		return fmt.Errorf("an Ethernet MTU is from %d to %d, not %d: %w", ethernet.MinMTU, ethernet.MaxMTU, bytes, syscall.EINVAL)
-	}
 	return nil
 }

@@ -1,10 +1,7 @@
 package topo
 
 import (
-	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -27,52 +24,6 @@ const (
 	minSwitchPorts = 8
 	maxFatTree     = 56 // the next needs more than 49,151 LIDs
 )
-
-// ErrNotSpec is returned by [Generate] for text that names no generator.
-var ErrNotSpec = errors.New("not one of pair, star:N, fattree:K, rail:HxR and roce:N")
-
-// Generate builds the fabric that a spec names: pair, star:N, fattree:K,
-// rail:HxR, roce:N, or roce:N+M for subnets behind a router.
-func Generate(spec string) (*Graph, error) {
-	name, size, sized := strings.Cut(strings.ToLower(strings.TrimSpace(spec)), ":")
-	if name == "pair" && !sized {
-		return Pair(), nil
-	}
-	if strings.TrimSpace(name) == "roce" && strings.Contains(size, "+") {
-		sizes, err := readSizes(size, "+")
-		if err != nil {
-			return nil, fmt.Errorf("topology %q needs a size for each subnet, as in roce:2+2", spec)
-		}
-		return RoutedRoCE(sizes...)
-	}
-	if strings.TrimSpace(name) == "rail" {
-		sizes, err := readSizes(size, "x")
-		if err != nil || len(sizes) != 2 {
-			return nil, fmt.Errorf("topology %q needs the numbers of hosts and of rails, as in rail:4x8", spec)
-		}
-		return Rail(sizes[0], sizes[1])
-	}
-	generate := map[string]func(int) (*Graph, error){"star": Star, "fattree": FatTree, "roce": RoCE}[strings.TrimSpace(name)]
-	if generate == nil {
-		return nil, fmt.Errorf("%q is %w", spec, ErrNotSpec)
-	}
-	n, err := strconv.Atoi(strings.TrimSpace(size))
-	if err != nil {
-		return nil, fmt.Errorf("topology %q needs a size, as in %s:4", spec, name)
-	}
-	return generate(n)
-}
-
-func readSizes(list, separator string) (sizes []int, err error) {
-	for size := range strings.SplitSeq(list, separator) {
-		n, err := strconv.Atoi(strings.TrimSpace(size))
-		if err != nil {
-			return nil, err
-		}
-		sizes = append(sizes, n)
-	}
-	return sizes, nil
-}
 
 // Pair returns host0 and host1, joined by one switch.
 func Pair() *Graph { return star(2) }
@@ -97,21 +48,28 @@ func star(n int) *Graph {
 // FatTree returns a three-level fat tree of k-port switches: k pods, each of
 // k/2 edge and k/2 aggregation switches, (k/2)² core switches and k³/4 hosts.
 // They are called host-POD-EDGE-N, edge-POD-N, agg-POD-N and core-N.
-func FatTree(k int) (*Graph, error) {
+func FatTree(k int) (*Graph, error) { return fatTree(k, 1) }
+
+// fatTree is oversubscribed by having fewer aggregation and core switches.
+func fatTree(k int, ratio oversubscription) (*Graph, error) {
 	switch {
 	case k > maxFatTree:
 		return nil, fmt.Errorf("fattree:%d has more nodes than a subnet's %d LIDs; the largest is fattree:%d", k, maxNodes, maxFatTree)
 	case k < 2 || k%2 != 0:
 		return nil, fmt.Errorf("a fat tree needs an even number of ports from 2 to %d, not %d", maxFatTree, k)
 	}
-	var b generator
 	half := k / 2
-	core := make([]*Node, half*half)
+	up, err := ratio.uplinks(half)
+	if err != nil {
+		return nil, err
+	}
+	var b generator
+	core := make([]*Node, up*half)
 	for i := range core {
 		core[i] = b.addSwitch(fmt.Sprint("core-", i), k)
 	}
 	for pod := range k {
-		aggs := make([]*Node, half)
+		aggs := make([]*Node, up)
 		for a := range aggs {
 			aggs[a] = b.addSwitch(fmt.Sprintf("agg-%d-%d", pod, a), k)
 			for c := range half {
@@ -122,6 +80,8 @@ func FatTree(k int) (*Graph, error) {
 			edge := b.addSwitch(fmt.Sprintf("edge-%d-%d", pod, e), k)
 			for i, agg := range aggs {
 				cable(edge, half+i+1, agg, e+1)
+			}
+			for i := range half {
 				cable(edge, i+1, b.addHost(fmt.Sprintf("host-%d-%d-%d", pod, e, i)), 1)
 			}
 		}

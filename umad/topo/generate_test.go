@@ -2,6 +2,7 @@ package topo
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,12 +20,15 @@ func generate(t testing.TB, spec string) *Graph {
 
 func TestGeneratorSizes(t *testing.T) {
 	for spec, want := range map[string]Size{
-		"pair":          {Adapters: 2, Switches: 1, Links: 2},
-		"Star: 254":     {Adapters: 254, Switches: 1, Links: 254},
-		"roce:3":        {Adapters: 3, Switches: 1, Links: 3},
-		"roce:1+ 2+250": {Adapters: 253, Switches: 3, Routers: 1, Links: 256},
-		"fattree:2":     {Adapters: 2, Switches: 5, Links: 6},
-		"fattree:24":    {Adapters: 3456, Switches: 720, Links: 3 * 3456},
+		"pair":                                   {Adapters: 2, Switches: 1, Links: 2},
+		"Star: 254":                              {Adapters: 254, Switches: 1, Links: 254},
+		"roce:3":                                 {Adapters: 3, Switches: 1, Links: 3},
+		"roce:1+ 2+250":                          {Adapters: 253, Switches: 3, Routers: 1, Links: 256},
+		"roce-fattree:4":                         {Adapters: 16, Switches: 20, Links: 48},
+		"RoCE-Rail:4x2, Oversubscription = 4:1,": {Adapters: 8, Switches: 3, Links: 10},
+		"fattree:12,oversubscription=1.5":        {Adapters: 432, Switches: 72 + 48 + 24, Links: 432 + 2*288},
+		"fattree:2":                              {Adapters: 2, Switches: 5, Links: 6},
+		"fattree:24":                             {Adapters: 3456, Switches: 720, Links: 3 * 3456},
 	} {
 		g := generate(t, spec)
 		links := 0
@@ -44,6 +48,9 @@ func TestBadSpecs(t *testing.T) {
 	for spec, want := range map[string]string{
 		"star": "needs a size", "star:x": "needs a size", "star:0": "1 to 254", "roce:255": "1 to 254",
 		"roce:1+": "each subnet", "roce:0+1": "at least 1", "roce:200+54": "253 in all",
+		"pair,rate=7": "10, 14", "pair,rate=nan": "10, 14", "pair,speed=1": "takes rate", "pair,rate=100,rate=200": "twice", "pair,rate": "KEY=VALUE",
+		"star:4,oversubscription=2": "no uplinks", "fattree:8,oversubscription=3": "4:1, 4:2, 4:3", "fattree:8,oversubscription=0.5": "at least 1",
+		"roce:3+3,oversubscription=7": "42.86 Gb/s", "fattree:4,mtu=4200": "InfiniBand", "roce:2,mtu=0": "bytes", "roce-fattree": "as in roce-fattree:4",
 		"fattree:5": "even", "fattree:58": "LIDs", "fattree:9999999999": "LIDs",
 	} {
 		if _, err := Generate(spec); err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, ErrNotSpec) {
@@ -59,6 +66,34 @@ func TestRoCEAddresses(t *testing.T) {
 	p := generate(t, "roce:2").Nodes[1].Port(1)
 	if p.Layer != ib.Ethernet || p.Peer.Layer != ib.Ethernet || p.Address.String() != "10.0.0.2/24" {
 		t.Errorf("host1 is %v at %v, its switch %v", p.Layer, p.Address, p.Peer.Layer)
+	}
+}
+
+func TestGeneratorOptions(t *testing.T) {
+	for spec, want := range map[string][2]float64{ // the rates of the first and the last link
+		"pair,rate=400": {400, 400}, "star:3,rate=25G": {25, 25}, "fattree:4,rate=40 Gb/s": {40, 40}, "rail:2x2,rate=2xNDR": {200, 200},
+		"roce-rail:2x2,rate=hdr": {200, 200}, "roce:2,rate=56": {56, 56}, "roce:4+4,rate=50,oversubscription=2": {50, 100},
+	} {
+		links := slices.Collect(generate(t, spec).Links())
+		for i, l := range []Link{links[0], links[len(links)-1]} {
+			if got := l.B.Speed.Gbps() * float64(l.B.Width.Lanes()); got != want[i] {
+				t.Errorf("%s: %v runs at %v Gb/s, want %v", spec, l.B, got, want[i])
+			}
+		}
+	}
+}
+
+func TestRoCEClustersAreNamedLikeTheirTwins(t *testing.T) {
+	for _, spec := range []string{"fattree:12", "rail:40x8"} {
+		twin, g := generate(t, spec), generate(t, "roce-"+spec)
+		for i, n := range g.Nodes {
+			if n.Description != twin.Nodes[i].Description || n.Ports[1].Layer != ib.Ethernet {
+				t.Fatalf("node %d of roce-%s is %v on %v; its twin is %v", i, spec, n, n.Ports[1].Layer, twin.Nodes[i])
+			}
+		}
+		if p := g.Nodes[300].Ports[1]; p.Address.String() != "10.0.1.45/16" || p.MTU != 4200 {
+			t.Errorf("adapter 300 of roce-%s has %v and MTU %d", spec, p.Address, p.MTU)
+		}
 	}
 }
 

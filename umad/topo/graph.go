@@ -73,6 +73,8 @@ type Port struct {
 
 	// Address is an Ethernet port's IP address and subnet, if it has one.
 	Address netip.Prefix
+	// MTU is the size of the largest IP packet of an adapter's Ethernet port. Zero means 1500.
+	MTU int
 }
 
 // Link is one cable.

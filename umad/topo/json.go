@@ -48,6 +48,7 @@ type jsonPort struct {
 	LMC     uint8        `json:"lmc"`
 	Layer   ib.LinkLayer `json:"link_layer"`
 	Address netip.Prefix `json:"address,omitzero"`
+	MTU     int          `json:"mtu,omitzero"`
 }
 
 type jsonLink struct {
@@ -70,7 +71,7 @@ func (g *Graph) WriteJSON(w io.Writer) error {
 		node := jsonNode{n.Type, n.GUID, n.Description, n.SystemGUID, n.VendorID, n.DeviceID, n.NumPorts(), n.EnhancedPort0, []jsonPort{}}
 		for i := range n.Ports {
 			if p := &n.Ports[i]; p.needsLID() {
-				node.Ports = append(node.Ports, jsonPort{p.Number, p.GUID, p.LID, p.LMC, p.Layer, p.Address})
+				node.Ports = append(node.Ports, jsonPort{p.Number, p.GUID, p.LID, p.LMC, p.Layer, p.Address, p.MTU})
 			}
 		}
 		doc.Nodes = append(doc.Nodes, node)
@@ -213,7 +214,7 @@ func (r *jsonReader) node() error {
 		case port.LMC > 7:
 			return r.errorf("%v has LMC %d; the most is 7", p, port.LMC)
 		}
-		p.GUID, p.LID, p.LMC, p.Address = port.GUID, port.LID, port.LMC, port.Address
+		p.GUID, p.LID, p.LMC, p.Address, p.MTU = port.GUID, port.LID, port.LMC, port.Address, port.MTU
 		p.Layer = cmp.Or(port.Layer, ib.InfiniBand)
 	}
 	if n.Type == ib.Switch {

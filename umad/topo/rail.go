@@ -14,7 +14,10 @@ const (
 // A leaf takes 32 hosts, or 64 where the spines would run out of ports. Each
 // leaf has one link to each spine, and there are as many spines as a leaf has
 // hosts. The nodes start with the adapters of rail 0.
-func Rail(hosts, rails int) (*Graph, error) {
+func Rail(hosts, rails int) (*Graph, error) { return railed(hosts, rails, 1) }
+
+// railed is oversubscribed by having fewer spines.
+func railed(hosts, rails int, ratio oversubscription) (*Graph, error) {
 	if rails < 1 || rails > maxRails {
 		return nil, fmt.Errorf("a host has 1 to %d rails, not %d", maxRails, rails)
 	}
@@ -26,6 +29,10 @@ func Rail(hosts, rails int) (*Graph, error) {
 	if hosts > mostLeaves*hostsPerLeaf {
 		down *= 2
 	}
+	spines, err := ratio.uplinks(down)
+	if err != nil {
+		return nil, err
+	}
 	var b generator
 	var leaves []*Node
 	for rail := range rails {
@@ -36,7 +43,7 @@ func Rail(hosts, rails int) (*Graph, error) {
 			cable(leaves[len(leaves)-1], i%down+1, b.addHost(fmt.Sprintf("gpu%d mlx5_%d", i, rail)), 1)
 		}
 	}
-	for s := range down {
+	for s := range spines {
 		spine := b.addSwitch(fmt.Sprint("spine-", s), max(len(leaves), minSwitchPorts))
 		for i, leaf := range leaves {
 			cable(leaf, down+s+1, spine, i+1)

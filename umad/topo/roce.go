@@ -10,6 +10,9 @@ import (
 const (
 	firstRouterGUID = 0x0200000300000000
 	routerHost      = 254 // the last byte of a router's addresses
+
+	// clusterMTU carries the largest RDMA packet, as the networks of real clusters do.
+	clusterMTU = 4200
 )
 
 // RoCE returns a [Star] of Ethernet ports. Host i has the address 10.0.0.<i+1>/24.
@@ -53,6 +56,16 @@ func RoutedRoCE(sizes ...int) (*Graph, error) {
 		cable(hub, hub.NumPorts(), router, s+1)
 	}
 	return overEthernet(g), nil
+}
+
+// asCluster turns a generated fabric into one Ethernet subnet, 10.0.0.0/16, with
+// jumbo frames. Adapters have the addresses that the simulator gives them on InfiniBand.
+func asCluster(g *Graph) {
+	address := netip.AddrFrom4([4]byte{10, 0, 0, 0})
+	for adapter := range overEthernet(g).OfType(ib.CA) {
+		address = address.Next()
+		adapter.Ports[1].Address, adapter.Ports[1].MTU = netip.PrefixFrom(address, 16), clusterMTU
+	}
 }
 
 func addressIn(subnet, host int) netip.Prefix {

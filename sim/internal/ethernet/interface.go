@@ -47,11 +47,12 @@ func newInterface(p *fabric.Port, s *segment, rank int) *Interface {
 }
 
 // serveHost makes the port what mlx5_ib shows on Ethernet.
-func (i *Interface) serveHost() {
+func (i *Interface) serveHost(mtu int) error {
 	i.Port.PKeys = i.Port.PKeys[:1]
 	i.Port.Capabilities = abi.PCFCMSup | abi.PCFIPBasedGids
 	mads.Of(i.Port).Ethernet = i
-	i.SetMTU(DefaultMTU)
+	i.SetMTU(mtu)
+	return CheckMTU(mtu)
 }
 
 // configure gives the interface its link-local address, and then the

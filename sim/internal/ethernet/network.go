@@ -12,8 +12,10 @@
 package ethernet
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
+	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/mads"
@@ -35,6 +37,14 @@ const (
 	// frameOverhead is the Ethernet header and the frame check sequence.
 	frameOverhead = 14 + 4
 )
+
+// CheckMTU refuses a size that no port can be set to.
+func CheckMTU(bytes int) error {
+	if bytes < MinMTU || bytes > MaxMTU {
+		return fmt.Errorf("an Ethernet MTU is from %d to %d, not %d: %w", MinMTU, MaxMTU, bytes, syscall.EINVAL)
+	}
+	return nil
+}
 
 // segment is the interfaces and switches that hear each other's broadcasts.
 type segment struct {
@@ -96,8 +106,8 @@ func (b *builder) addNode(n *fabric.Node, described *topo.Node, rank int) error 
 		if described.Type == ib.Router {
 			gateway = append(gateway, i)
 			i.segment.gateways = append(i.segment.gateways, i)
-		} else {
-			i.serveHost()
+		} else if err := i.serveHost(cmp.Or(described.Ports[p.Number].MTU, DefaultMTU)); err != nil {
+			return fmt.Errorf("%v: %w", p, err)
 		}
 		if err := i.configure(described.Ports[p.Number].Address); err != nil {
 			return fmt.Errorf("%v: %w", p, err)
