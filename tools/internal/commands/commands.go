@@ -12,6 +12,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/export"
 	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/limits"
+	"github.com/doorbell-rdma/doorbell/tools/internal/perf"
 	"github.com/doorbell-rdma/doorbell/tools/internal/pingpong"
 	"github.com/doorbell-rdma/doorbell/tools/internal/qos"
 	"github.com/doorbell-rdma/doorbell/tools/internal/query"
@@ -26,6 +27,7 @@ import (
 func Root() *cobra.Command {
 	root := cli.Root(
 		pingpong.Command(),
+		perf.Command(),
 		stat.Command(),
 		limits.Command(),
 		fabtest.Command(),

@@ -1,0 +1,92 @@
+package traffic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// errDue says that the time which a wait was given has come.
+var errDue = errors.New("due")
+
+// waiter takes an end's completions. It reads the clock only when there are none.
+type waiter struct {
+	end      *End
+	ctx      context.Context
+	patience time.Duration
+
+	fed   bool      // something has completed since fedAt
+	fedAt time.Time // when that was last seen
+	empty uint      // polls that found nothing
+
+	nap    context.Context // ends a sleep when it is time to look
+	cancel context.CancelFunc
+}
+
+func (e *End) newWaiter(ctx context.Context, now time.Time, patience time.Duration) waiter {
+	return waiter{end: e, ctx: ctx, patience: patience, fedAt: now}
+}
+
+func (w *waiter) release() {
+	if w.cancel != nil {
+		w.cancel()
+	}
+	w.nap, w.cancel = nil, nil
+}
+
+// next moves completions to End.polled. With none it may return nil, errDue if
+// the time until has come, ErrStalled, or why there will be no more. until may be zero.
+func (w *waiter) next(until time.Time) (int, error) {
+	if w.end.config.Sleep {
+		return w.sleep(until)
+	}
+	n, err := w.end.CQ.Poll(w.end.polled[:])
+	if n > 0 || err != nil {
+		w.fed = true
+		return n, err
+	}
+	const pollsPerLook = 16
+	if w.empty++; w.empty%pollsPerLook != 0 {
+		return 0, nil
+	}
+	return 0, w.look(until)
+}
+
+func (w *waiter) sleep(until time.Time) (int, error) {
+	if w.nap == nil {
+		const looksPerPatience = 8
+		w.nap = w.ctx
+		wake := until
+		if soon := time.Now().Add(w.patience/looksPerPatience + 1); w.patience > 0 && (until.IsZero() || soon.Before(until)) {
+			wake = soon
+		}
+		if !wake.IsZero() {
+			w.nap, w.cancel = context.WithDeadline(w.ctx, wake)
+		}
+	}
+	n, err := w.end.CQ.Wait(w.nap, w.end.polled[:])
+	if n > 0 || w.nap.Err() == nil {
+		w.fed = true
+		return n, err
+	}
+	w.release()
+	return 0, w.look(until)
+}
+
+func (w *waiter) look(until time.Time) error {
+	if w.ctx.Err() != nil {
+		return context.Cause(w.ctx)
+	}
+	now := time.Now()
+	if w.fed {
+		w.fed, w.fedAt = false, now
+	}
+	switch {
+	case !until.IsZero() && !now.Before(until):
+		return errDue
+	case w.patience > 0 && now.Sub(w.fedAt) >= w.patience:
+		return fmt.Errorf("%w for %v", ErrStalled, w.patience)
+	}
+	return nil
+}
