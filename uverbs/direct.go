@@ -77,6 +77,17 @@ func (qp *QP) Read(id uint64, flags Flags, from Remote, buffers ...Buffer) error
 	})
 }
 
+// WriteTo is Write for SRD, where each request names its peer. That peer must have
+// a Destination for this end too. On a connected QP, peer is zero.
+func (qp *QP) WriteTo(id uint64, flags Flags, peer Destination, to Remote, buffer Buffer) error {
+	return qp.Post(&Work{ID: id, Op: OpWrite, Flags: flags, To: peer, Remote: to, Buffers: []Buffer{buffer}})
+}
+
+// ReadFrom is to Read as [QP.WriteTo] is to Write.
+func (qp *QP) ReadFrom(id uint64, flags Flags, peer Destination, from Remote, buffer Buffer) error {
+	return qp.Post(&Work{ID: id, Op: OpRead, Flags: flags, To: peer, Remote: from, Buffers: []Buffer{buffer}})
+}
+
 // submit gives a request to the send queue.
 func (qp *QP) submit(r *provider.Request) error {
 	if q := qp.sends.Load(); q != nil {

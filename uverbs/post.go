@@ -20,7 +20,7 @@ type Work struct {
 	// no registration, and is the caller's again at once.
 	Inline [][]byte
 	Remote Remote      // writes, reads and atomics
-	To     Destination // UD
+	To     Destination // UD and SRD
 
 	SRQ     uint32 // XRCSend: the SRQ.Number at the peer, whose PD the Remote must be of
 	Imm     uint32 // OpSendImm and OpWriteImm

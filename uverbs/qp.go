@@ -22,7 +22,7 @@ type QPConfig struct {
 
 	Sends, Recvs             int // outstanding requests; 128 each if zero
 	SendBuffers, RecvBuffers int // buffers in one request; 1 each if zero
-	Inline                   int // bytes of inline data in one request; 60 if zero
+	Inline                   int // bytes of inline data in one request; if zero, 60 or all that the device has
 
 	// Port is the first active port if zero.
 	Port ib.Port
@@ -32,11 +32,14 @@ type QPConfig struct {
 	GIDIndex *int
 	// PKey picks the partition. If zero, it is the first that the port is a full member of.
 	PKey ib.PKey
-	// QKey is what a datagram must carry to reach a UD QP; DefaultQKey if zero.
+	// QKey is what a datagram must carry to reach a UD or SRD QP; DefaultQKey if zero.
 	QKey ib.QKey
 
-	// Manual leaves the QP in RESET for Modify, and ignores the four fields above.
-	// Otherwise it takes receives at once, and a UD QP sends too.
+	// RNRRetries is how often SRD sends again to a peer that has no receive
+	// posted, from new(0) to new(6); RetryForever if nil.
+	RNRRetries *int
+	// Manual leaves the QP in RESET for Modify, and ignores the five fields above.
+	// Otherwise it takes receives at once, and a UD or SRD QP sends too.
 	Manual bool
 }
 
@@ -84,6 +87,9 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 	if config.GIDIndex != nil {
 		config.GIDIndex = new(*config.GIDIndex)
 	}
+	if config.RNRRetries != nil {
+		config.RNRRetries = new(*config.RNRRetries)
+	}
 	if config.Type == XRCRecv {
 		return nil, d.fail(op, fmt.Errorf("%w: an XRC target belongs to no PD; use XRCDomain.CreateTarget", syscall.EINVAL))
 	}
@@ -91,7 +97,7 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 	if err != nil {
 		return nil, d.fail(op, err)
 	}
-	capacity, err := config.check(&d.attrs)
+	capacity, err := config.check(service, d.limits(service))
 	if err != nil {
 		return nil, d.fail(op, err)
 	}
@@ -127,20 +133,8 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 	return qp, nil
 }
 
-// service returns what the device's provider says about a type of QP.
-func (d *Device) service(t QPType) (*provider.Service, error) {
-	if i := slices.IndexFunc(d.services, func(s provider.Service) bool { return s.Type == t }); i >= 0 {
-		return &d.services[i], nil
-	}
-	offered := make([]QPType, len(d.services))
-	for i, s := range d.services {
-		offered[i] = s.Type
-	}
-	return nil, cmp.Or(d.info.Err, fmt.Errorf("%w: the type is %v, and the device has %v", syscall.EINVAL, t, offered))
-}
-
 // check returns the capacity to ask for.
-func (c *QPConfig) check(attrs *DeviceAttrs) (Capacity, error) {
+func (c *QPConfig) check(service *provider.Service, most Capacity) (Capacity, error) {
 	if c.SendCQ == nil {
 		return Capacity{}, fmt.Errorf("%w: QPConfig.SendCQ is nil", syscall.EINVAL)
 	}
@@ -149,16 +143,21 @@ func (c *QPConfig) check(attrs *DeviceAttrs) (Capacity, error) {
 		return Capacity{}, fmt.Errorf("%w: an XRCSend QP only sends, and takes no SRQ or RecvCQ", syscall.EINVAL)
 	case c.SRQ != nil && c.SRQ.xrcCQ != nil:
 		return Capacity{}, fmt.Errorf("%w: the SRQ is for XRC, and serves only the targets of its domain", syscall.EINVAL)
+	case c.RNRRetries != nil && c.Type != SRD:
+		return Capacity{}, fmt.Errorf("%w: QPConfig.RNRRetries is for SRD; a connection has ConnectConfig.RNRRetries", syscall.EINVAL)
+	case c.RNRRetries != nil && !service.RNRRetries:
+		return Capacity{}, fmt.Errorf("%w: the device cannot set RNRRetries", errors.ErrUnsupported)
 	}
-	want := Capacity{Sends: cmp.Or(c.Sends, defaultDepth), SendBuffers: cmp.Or(c.SendBuffers, 1), Inline: cmp.Or(c.Inline, defaultInline)}
+	const maxInline = 1 << 16 // above any device's; the device has the last word
+	most.Inline = cmp.Or(most.Inline, maxInline)
+	want := Capacity{Sends: cmp.Or(c.Sends, defaultDepth), SendBuffers: cmp.Or(c.SendBuffers, 1), Inline: cmp.Or(c.Inline, min(defaultInline, most.Inline))}
 	if c.SRQ == nil && c.Type != XRCSend {
 		want.Recvs, want.RecvBuffers = cmp.Or(c.Recvs, defaultDepth), cmp.Or(c.RecvBuffers, 1)
 	}
-	const maxInline = 1 << 16 // above any device's; the device has the last word
 	return want, cmp.Or(
-		within("sends", want.Sends, attrs.MaxQPWR), within("receives", want.Recvs, attrs.MaxQPWR),
-		within("buffers in one send", want.SendBuffers, attrs.MaxSGE), within("buffers in one receive", want.RecvBuffers, attrs.MaxSGE),
-		within("bytes of inline data", want.Inline, maxInline))
+		within("sends", want.Sends, most.Sends), within("receives", want.Recvs, most.Recvs),
+		within("buffers in one send", want.SendBuffers, most.SendBuffers), within("buffers in one receive", want.RecvBuffers, most.RecvBuffers),
+		within("bytes of inline data", want.Inline, most.Inline))
 }
 
 // Number returns the QPN.

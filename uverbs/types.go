@@ -30,6 +30,8 @@ const (
 	UC = work.UC // unreliable connection
 	UD = work.UD // unreliable datagram
 
+	SRD = work.SRD // EFA's reliable datagram, which keeps no order
+
 	XRCSend = work.XRCSend // the sending end of an extended reliable connection
 	XRCRecv = work.XRCRecv // its receiving end, from XRCDomain.CreateTarget
 )
@@ -94,6 +96,8 @@ const (
 	FatalError           = work.FatalError
 	ResponseTimeout      = work.ResponseTimeout
 	GeneralError         = work.GeneralError
+
+	RemoteInvalidRDRequest = work.RemoteInvalidRDRequest // SRD: the peer has no such QP
 )
 
 // GRHSize is the room for a header at the start of every UD receive buffer.

@@ -44,7 +44,7 @@ func generate(folder string) error {
 		return err
 	}
 	for _, u := range units {
-		isUsed := func(cName string) bool { return used[u.goPackage()+"."+goName(cName)] }
+		isUsed := func(cName string) bool { return u.whole || used[u.goPackage()+"."+goName(cName)] }
 		files, err := u.translate(compiler{scratch, u.headers}, isUsed)
 		if err != nil {
 			return fmt.Errorf("%s: %w", u.name, err)

@@ -9,6 +9,7 @@ import (
 type unit struct {
 	name    string
 	vendor  bool // it is one driver's, and has a package of its own
+	whole   bool // it is small, so names that the module does not use are written too
 	headers []string
 	structs []string // with the structs that they contain
 	enums   []string // every enumerator that begins with one of these
@@ -78,6 +79,16 @@ var units = []unit{
 		headers: []string{"rdma/rdma_user_rxe.h"},
 		structs: each("rxe_", `queue_buf sge send_wqe recv_wqe create_ah_resp create_cq_resp resize_cq_resp create_qp_resp create_srq_resp`),
 		macros:  []string{"RXE_NETWORK_TYPE_IPV4", "RXE_NETWORK_TYPE_IPV6"},
+	},
+	{
+		name:    "efa",
+		vendor:  true,
+		whole:   true,
+		headers: []string{"rdma/efa-abi.h"},
+		structs: each("efa_ibv_", `alloc_ucontext_cmd alloc_ucontext_resp alloc_pd_resp create_cq create_cq_resp
+			create_qp create_qp_resp create_ah_resp ex_query_device_resp`),
+		enums:  each("EFA_", "ALLOC_UCONTEXT_CMD_ USER_CMDS_SUPP_UDATA_ CREATE_CQ_ QP_DRIVER_TYPE_ QUERY_DEVICE_CAPS_"),
+		macros: []string{"EFA_UVERBS_ABI_VERSION"},
 	},
 	{
 		name:    "umad",

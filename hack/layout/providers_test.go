@@ -14,6 +14,7 @@ import (
 // new provider's folder that is missing here may import none of them.
 var vendorPackages = map[string][]string{
 	"uverbs/internal/mlx5": {"uverbs/internal/mlx5", "uverbs/abi/mlx5abi", "mlx"},
+	"uverbs/internal/efa":  {"uverbs/internal/efa", "uverbs/abi/efaabi", "uverbs/abi/efaio"},
 	"uverbs/internal/rxe":  {"uverbs/internal/rxe", "uverbs/abi/rxeabi"},
 }
 

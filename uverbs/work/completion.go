@@ -53,6 +53,8 @@ const (
 	FatalError           Status = 19
 	ResponseTimeout      Status = 20
 	GeneralError         Status = 21
+
+	RemoteInvalidRDRequest Status = 15 // SRD: the peer has no such QP
 )
 
 // statusNames are libibverbs' words, because those are what people search for.
@@ -64,7 +66,7 @@ var statusNames = map[Status]string{
 	RemoteAccessError: "remote access error", RemoteOperationError: "remote operation error",
 	RetryExceeded: "transport retry counter exceeded", RNRRetryExceeded: "RNR retry counter exceeded",
 	RemoteAborted: "aborted error", FatalError: "fatal error", ResponseTimeout: "response timeout error",
-	GeneralError: "general error",
+	GeneralError: "general error", RemoteInvalidRDRequest: "remote invalid RD request",
 }
 
 func (s Status) String() string { return nameIn(statusNames, s) }

@@ -73,9 +73,12 @@ const (
 	// The two ends of an extended reliable connection.
 	XRCSend Transport = 9
 	XRCRecv Transport = 10
+
+	// SRD is EFA's scalable reliable datagram. Its number is that of any driver's own type.
+	SRD Transport = 0xff
 )
 
-var transportNames = map[Transport]string{RC: "RC", UC: "UC", UD: "UD", XRCSend: "XRC send", XRCRecv: "XRC receive"}
+var transportNames = map[Transport]string{RC: "RC", UC: "UC", UD: "UD", XRCSend: "XRC send", XRCRecv: "XRC receive", SRD: "SRD"}
 
 func (t Transport) String() string { return nameIn(transportNames, t) }
 

@@ -55,22 +55,26 @@ func (r *Request) Len() (n uint64) {
 }
 
 // Service is a type of queue pair that a provider offers.
+// Sizes and limits that it leaves zero are those that the kernel reports of every device.
 type Service struct {
-	Type     work.Transport
-	Ops      []work.Op
-	Datagram bool // there is no connection, and each request names its destination
+	work.Service
+	RNRRetries bool // a datagram service takes that attribute on its move to RTS
 }
 
 // The services of the InfiniBand specification.
 var (
-	UD = Service{Type: work.UD, Ops: []work.Op{work.OpSend, work.OpSendImm}, Datagram: true}
-	UC = Service{Type: work.UC, Ops: slices.Concat(UD.Ops, []work.Op{work.OpWrite, work.OpWriteImm, work.OpBind, work.OpInvalidate})}
-	RC = Service{Type: work.RC, Ops: slices.Concat(UC.Ops, []work.Op{work.OpSendInv, work.OpRead, work.OpCompareSwap, work.OpFetchAdd})}
+	UD = Service{Service: work.Service{Type: work.UD, Ops: []work.Op{work.OpSend, work.OpSendImm}, Datagram: true, Ordered: true, Header: 40}}
+	UC = connected(work.UC, slices.Concat(UD.Ops, []work.Op{work.OpWrite, work.OpWriteImm, work.OpBind, work.OpInvalidate}))
+	RC = connected(work.RC, slices.Concat(UC.Ops, []work.Op{work.OpSendInv, work.OpRead, work.OpCompareSwap, work.OpFetchAdd}))
 
 	// A window is bound to one queue pair, and none can serve both ends of XRC.
-	XRCSend = Service{Type: work.XRCSend, Ops: slices.DeleteFunc(slices.Clone(RC.Ops), func(op work.Op) bool { return op == work.OpBind || op == work.OpInvalidate })}
-	XRCRecv = Service{Type: work.XRCRecv}
+	XRCSend = connected(work.XRCSend, slices.DeleteFunc(slices.Clone(RC.Ops), func(op work.Op) bool { return op == work.OpBind || op == work.OpInvalidate }))
+	XRCRecv = connected(work.XRCRecv, nil)
 )
+
+func connected(t work.Transport, ops []work.Op) Service {
+	return Service{Service: work.Service{Type: t, Ops: ops, Reliable: t != work.UC, Ordered: true}}
+}
 
 // maxBufferLen is the longest buffer that any provider takes.
 const maxBufferLen = 1<<31 - 1
