@@ -58,6 +58,10 @@ const (
 	cqeLastWord  = 60 // WQE index, signature, opcode and owner
 	cqeOwner     = 63
 
+	// Parts of the owner's byte.
+	cqeOpcodeBits = 0xf0
+	cqeHoldsData  = 0x04 // MLX5_INLINE_SCATTER_32
+
 	mask24 = 0xffffff
 )
 

@@ -7,8 +7,9 @@
 //
 // One goroutine at a time owns a send queue, a receive queue or a CQ, and the
 // three owners may differ: the poster publishes the head, the poller the tail.
-// Posting and polling take no lock, allocate nothing and make no system call.
+// Posting and polling allocate nothing and make no system call. They take no lock,
+// unless queues share a BlueFlame [Register].
 // A posted buffer belongs to the adapter until its completion is polled.
 //
-// Queues use 64-byte CQEs of version 1, without scatter-to-CQE.
+// Queues use 64-byte CQEs of version 1. A short message may arrive inside its CQE: see [Locator].
 package mlx

@@ -20,28 +20,35 @@ func (q *SendQueue) Ring() {
 			wqe = &unwrapped[0]
 		}
 	}
+	if shared := q.config.Register.Shared; shared != nil {
+		shared.mu.Lock()
+		defer shared.mu.Unlock()
+		q.register = uint32(q.config.Register.Offset) + shared.half
+		shared.half ^= q.half
+	}
 	register := q.nextRegister()
 	showRelease(q.record, q.recordValue())
 	ringRegister(q.record, at(q.page, register), wqe, q.recordValue(), size)
 	if q.config.Trace != nil {
 		q.trace(EventDoorbell, size)
 	}
-	if q.onDoorbell != nil {
-		q.onDoorbell(int(register), int(size), q.lastControl().doorbell())
+	if rung := q.config.Register.Rung; rung != nil {
+		rung(int(register), int(size), q.lastControl().doorbell())
 	}
 }
 
 // ringShort is Ring for a short path, which has just written a WQE of that size
 // that does not wrap.
 func (q *SendQueue) ringShort(wqe *controlSegment, size uint32) {
+	if !q.plainRegister {
+		q.Ring()
+		return
+	}
 	if q.head-q.rung != 1 || q.half == 0 {
 		size = doorbellSize
 	}
 	showRelease(q.record, q.recordValue())
 	ringRegister(q.record, at(q.page, q.nextRegister()), &wqe.modifier, q.recordValue(), size)
-	if q.onDoorbell != nil {
-		q.onDoorbell(int(q.register^q.half), int(size), wqe.doorbell())
-	}
 }
 
 func (q *SendQueue) recordValue() uint32 { return swap32(q.index & counterMask) }

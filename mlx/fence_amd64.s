@@ -44,8 +44,3 @@ head:
 	MOVQ AX, (DI)
 	SFENCE
 	RET
-
-// func fenceFromDevice()
-TEXT ·fenceFromDevice(SB), NOSPLIT|NOFRAME, $0-0
-	LFENCE
-	RET

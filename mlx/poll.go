@@ -14,37 +14,27 @@ func (c *CQ) Poll(out []Completion) int {
 
 // Take is the rest of Poll. Ready must have reported true, and out must not be empty.
 func (c *CQ) Take(out []Completion) int {
-	// Counting first lets one fence serve the whole batch.
-	room := len(out)
-	for i := 1; i < len(out); i++ {
-		if !c.written(c.index + uint32(i)) {
-			out = out[:i]
-			break
-		}
-	}
-	fenceFromDevice()
-
-	// This loop takes the commonest completions, as long as they are of one QP.
-	index, qp := c.index, c.recent
-	n, user := 0, atomic.LoadUint32(&qp.user)
 	if c.slowPoll.Load() {
-		return c.pollAny(out[:room], 0, len(out))
+		return c.pollAny(out, 0)
 	}
-	for ; n < len(out); n, index = n+1, index+1 {
-		cqe, done := c.entry(index), &out[n]
-		if be.Uint32(cqe[cqeUserIndex:])&mask24 != user {
+	// This loop takes the commonest completions, as long as they are of one QP.
+	index, qp, n := c.index, c.recent, 0
+	for cqe := c.entry(index); ; cqe = c.entry(index) {
+		fenceFromDevice()
+		last, done := be.Uint32(cqe[cqeLastWord:]), &out[n]
+		kind := uint8(last) & (cqeOpcodeBits | cqeHoldsData)
+		if be.Uint32(cqe[cqeUserIndex:])&mask24 != atomic.LoadUint32(&qp.user) { // loaded after the CQE, which may be of the index's next holder
 			break
 		}
 		*done = Completion{} // a literal with fields would be built on the stack, and copied slowly
 		done.Timestamp, done.QPN = be.Uint64(cqe[cqeTimestamp:]), qp.number
-		last := be.Uint32(cqe[cqeLastWord:])
-		if opcode := CQEOpcode(last >> 4 & 0xf); opcode == CQERequester {
+		if kind == uint8(CQERequester)<<4 {
 			id, op := qp.Send.complete(last >> 16)
 			done.ID, done.Op = id, op
 			if op >= OpRead {
 				done.Len = fetched(op, cqe)
 			}
-		} else if opcode == CQERecv && !qp.datagram {
+		} else if kind == uint8(CQERecv)<<4 && !qp.datagram {
 			done.Len, done.PKeyIndex, done.Op = be.Uint32(cqe[cqeLen:]), be.Uint16(cqe[cqeImm+2:]), OpRecv
 			if qp.returns != nil {
 				done.ID = qp.returns.complete(last >> 16)
@@ -54,13 +44,14 @@ func (c *CQ) Take(out []Completion) int {
 		} else {
 			break
 		}
+		if n, index = n+1, index+1; n == len(out) || !c.written(index) {
+			c.index = index
+			storeRelease(c.record, swap32(index&mask24))
+			return n
+		}
 	}
 	c.index = index
-	if n < len(out) {
-		return c.pollAny(out[:room], n, len(out)-n)
-	}
-	storeRelease(c.record, swap32(index&mask24))
-	return n
+	return c.pollAny(out, n)
 }
 
 // nobody is the recent QP of a CQ that has had none.
@@ -68,13 +59,11 @@ var nobody = QP{user: noUser}
 
 const noUser = ^uint32(0)
 
-// pollAny goes on from out[n], with that many CQEs behind the fence. A short count
-// must mean that the CQ is empty, so it makes up for the CQEs that it skips.
-func (c *CQ) pollAny(out []Completion, n, fenced int) int {
-	for ; n < len(out) && (fenced > 0 || c.Ready()); fenced-- {
-		if fenced <= 0 {
-			fenceFromDevice()
-		}
+// pollAny goes on from out[n]. A short count must mean that the CQ is empty, so
+// it makes up for the CQEs that it skips.
+func (c *CQ) pollAny(out []Completion, n int) int {
+	for n < len(out) && c.Ready() {
+		fenceFromDevice()
 		cqe := c.entry(c.index)
 		if CQEOpcode(cqe[cqeOwner]>>4) == CQEResize {
 			c.changeRing()
@@ -117,6 +106,9 @@ func (qp *QP) complete(cqe *block, out *Completion) bool {
 		out.QPN = be.Uint32(cqe[cqeQPNWord:]) & mask24
 	}
 
+	if last&cqeHoldsData != 0 && opcode != CQERequester && opcode <= CQERecvInv {
+		out.Status = qp.scatter(cqe, index) // first, since the poster may write over a WQE once it is freed
+	}
 	switch {
 	case opcode == CQERequester || opcode == CQERequesterError:
 		out.ID, out.Op = qp.Send.complete(index)
@@ -132,6 +124,9 @@ func (qp *QP) complete(cqe *block, out *Completion) bool {
 		out.Status, out.Vendor = Syndrome(cqe[cqeSyndrome]).Status(), cqe[cqeVendor]
 		qp.noteFailure(opcode == CQERequesterError, uint16(index), out.Status)
 		return true
+	}
+	if out.Status != Success {
+		qp.noteFailure(false, uint16(index), out.Status)
 	}
 	out.Timestamp = be.Uint64(cqe[cqeTimestamp:])
 	if opcode == CQERequester {

@@ -15,6 +15,7 @@ type QPConfig struct {
 	SendCQ, RecvCQ *CQ
 	SRQ            *SRQ // may be nil
 
+	Locate     Locator     // needed if the QP was created with scatter-to-CQE
 	Trace      func(Event) // may be nil
 	RecvPosted func()      // may be nil; called after the receive record has moved
 }

@@ -267,3 +267,32 @@ func TestBatchWritesWhatSingleReceivesDo(t *testing.T) {
 		}
 	}
 }
+
+func TestQueuesTakeTurnsAtASharedRegister(t *testing.T) {
+	const queues, posts = 4, 64
+	r, shared := newRig(t, 7), new(SharedRegister)
+	var offsets []int // which only the register's lock guards
+	var group sync.WaitGroup
+	for number := range uint32(queues) {
+		c := r.qpConfig(RC, Capacity{Sends: posts, SendBuffers: 1})
+		c.Number, c.Register.Shared = number, shared
+		c.Register.Rung = func(offset, length int, head [8]byte) {
+			runtime.Gosched()
+			if offsets = append(offsets, offset); length != blockSize || [8]byte(r.page[offset:]) != head {
+				t.Errorf("%d bytes of % x went to the register, which holds % x", length, head, r.page[offset:][:8])
+			}
+		}
+		qp := NewQP(c)
+		group.Go(func() {
+			for range posts {
+				if err := qp.Send.Send(0, 0, Buffer{Len: 1}); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	group.Wait()
+	if want := slices.Repeat([]int{0x800, 0x900}, queues*posts/2); !slices.Equal(offsets, want) {
+		t.Errorf("the halves do not alternate: %#x", offsets)
+	}
+}

@@ -106,8 +106,9 @@ func (r *rig) cycle(qp *QP, queue string, n int) {
 			r.write(qp, CQERecv, qp.Recv.head-1)
 		default:
 			s := qp.config.SRQ
+			entry := s.nextEntry()
 			r.must(s.Recv(0, Buffer{Len: 64}))
-			r.write(qp, CQERecv, uint32(s.free[(s.count-1)&s.mask]))
+			r.write(qp, CQERecv, entry)
 		}
 		if r.cq.Poll(out[:]) != 1 {
 			r.tb.Fatal("a completion is missing")

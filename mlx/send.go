@@ -27,12 +27,12 @@ type SendQueue struct {
 	// at head sends them all to Post, so tracing and fences cost them no test.
 	connectedLimit, datagramLimit uint32
 
-	record     *uint32
-	page       []byte
-	register   uint32 // offset in the page of the half to ring next
-	half       uint32 // bytes in each half of the register; zero without BlueFlame
-	onDoorbell func(offset, length int, head [doorbellSize]byte)
-	fence      uint8 // control flags that the next WQE must have
+	record        *uint32
+	page          []byte
+	register      uint32 // offset in the page of the half to ring next
+	half          uint32 // bytes in each half of the register; zero without BlueFlame
+	plainRegister bool   // it has no lock and no hook
+	fence         uint8  // control flags that the next WQE must have
 
 	config            *QPConfig
 	errFull, errStuck error
@@ -59,7 +59,7 @@ func (q *SendQueue) init(c *QPConfig) {
 	q.qpn = uint64(c.Number) << qpnShift
 	q.record = word(c.Record[sendRecord:])
 	q.page, q.register, q.half = c.Register.Page, uint32(c.Register.Offset), uint32(c.Register.BlueFlame)
-	q.onDoorbell = c.Register.Rung
+	q.plainRegister = c.Register.Shared == nil && c.Register.Rung == nil
 
 	full := queueFull("sends", layout.Capacity.Sends)
 	stuck := *full

@@ -13,6 +13,7 @@ type SRQConfig struct {
 	CQ        *CQ    // nil for any other
 	UserIndex uint32 // from Directory.Reserve
 
+	Locate     Locator     // needed if a QP that uses it was created with scatter-to-CQE
 	Trace      func(Event) // may be nil
 	RecvPosted func()      // may be nil; called after the record has moved
 }
@@ -25,13 +26,15 @@ type SRQ struct {
 	ids    []uint64
 	record *uint32
 
-	// free is the list again, as a ring of indexes, so that a post need not wait
-	// for a link to load. Its last entry is never posted.
-	free   []uint16
+	// The free list is one run of neighbouring entries, which wraps round the
+	// ring. Its last entry is posted only once it has been linked to the next run.
 	mask   uint32
-	count  uint32 // requests posted, and the place in free of the next
-	linked uint32 // the place in free of the last entry
+	count  uint32 // requests posted
+	shift  uint32 // the next entry is count plus this
+	linked uint32 // the count at which the next entry is the run's last
 	limit  uint32 // the short path may post until count is here; recvAny sets it
+	jumps  int    // entries that are linked to another than their neighbour
+	spare  bitmap // entries that have come back, and are in no list
 
 	config  SRQConfig
 	errFull error
@@ -54,15 +57,11 @@ func (l SRQLayout) Format(memory []byte) {
 
 // NewSRQ starts an empty queue. It panics if the memory does not fit the layout.
 func NewSRQ(c SRQConfig) *SRQ {
-	free := make([]uint16, c.Layout.Recvs+1)
-	for i := range free {
-		free[i] = uint16(i)
-	}
 	s := &SRQ{
 		ring:    c.Memory[:c.Layout.Size()],
 		stride:  uint32(c.Layout.Stride),
 		ids:     make([]uint64, c.Layout.Recvs+1),
-		free:    free,
+		spare:   make(bitmap, c.Layout.Recvs/64+1),
 		mask:    uint32(c.Layout.Recvs),
 		linked:  uint32(c.Layout.Recvs),
 		record:  word(c.Record[recvRecord:]),
@@ -83,7 +82,7 @@ func (s *SRQ) Recv(id uint64, buffers ...Buffer) error {
 		if len(buffers) != 1 || !buffers[0].plain() || count == s.limit {
 			return s.recvAny(id, buffers)
 		}
-		entry := uint32(*at(s.free, count&s.mask))
+		entry := (count + s.shift) & s.mask
 		*at(s.ids, entry) = id
 		view[srqWQE](s.ring, entry*shortStride).data.set(&buffers[0])
 		s.publish(count + 1)
@@ -106,14 +105,14 @@ func (s *SRQ) RecvBatch(batch []Receive) (n int, err error) {
 
 // recvShort, publish and recvAny are as those of a [RecvQueue].
 func (s *SRQ) recvShort(batch []Receive) int {
-	count, mask, free, ids, ring := s.count, s.mask, s.free, s.ids, s.ring
+	count, mask, shift, ids, ring := s.count, s.mask, s.shift, s.ids, s.ring
 	batch = batch[:min(len(batch), int(s.limit-count))]
 	for i := range batch {
 		r := &batch[i]
 		if !r.Buffer.plain() {
 			break
 		}
-		entry := uint32(*at(free, count&mask))
+		entry := (count + shift) & mask
 		view[srqWQE](ring, entry*shortStride).data.set(&r.Buffer)
 		*at(ids, entry) = r.ID
 		count++
@@ -122,6 +121,8 @@ func (s *SRQ) recvShort(batch []Receive) int {
 	s.publish(count)
 	return n
 }
+
+func (s *SRQ) nextEntry() uint32 { return (s.count + s.shift) & s.mask }
 
 func (s *SRQ) publish(count uint32) {
 	s.count = count
@@ -133,6 +134,7 @@ func (s *SRQ) recvAny(id uint64, buffers []Buffer) error {
 	if err := checkBuffers(buffers, c.Layout.Buffers); err != nil {
 		return err
 	}
+	entry := s.nextEntry()
 	if s.count == s.linked && !s.reclaim() {
 		return s.errFull
 	}
@@ -140,7 +142,6 @@ func (s *SRQ) recvAny(id uint64, buffers []Buffer) error {
 	if s.stride != shortStride || c.Trace != nil || c.RecvPosted != nil {
 		s.limit = s.count + 1
 	}
-	entry := uint32(s.free[s.count&s.mask])
 	s.ids[entry] = id
 	wqe := s.ring[entry*s.stride:][:s.stride]
 	size := segmentSize + putReceiveList(wqe[segmentSize:], buffers) // after the link

@@ -17,8 +17,10 @@ func irrelevant(v *vector) string {
 		return "describes the null device"
 	case v.CQ.Size == 128 || v.Asked.CQESize == 128:
 		return "CQEs are always 64 bytes"
-	case v.Buffers != nil:
-		return "scatter-to-CQE is off"
+	case v.Buffers != nil && v.Queue == "sq":
+		return "only receives use scatter-to-CQE"
+	case v.Kind == "srq" && v.Name == "reuse/out-of-order":
+		return "an SRQ links neighbours, as later releases do"
 	case v.API == "ex" && v.Errno != 0:
 		return "a refusal rings the requests before it, as ibv_post_send does"
 	case v.Kind == "create_cq" && v.Asked.CQE == 0:
@@ -45,7 +47,8 @@ func TestVectors(t *testing.T) {
 		}
 	}
 	want := map[string]int{
-		"": 303, "an SRQ leaves an empty buffer out, as a QP does": 1, "describes the null device": 1, "CQEs are always 64 bytes": 17, "scatter-to-CQE is off": 11, "quirk": 5,
+		"": 307, "an SRQ leaves an empty buffer out, as a QP does": 1, "describes the null device": 1, "CQEs are always 64 bytes": 17, "quirk": 7,
+		"only receives use scatter-to-CQE": 4, "an SRQ links neighbours, as later releases do": 1,
 		"a refusal rings the requests before it, as ibv_post_send does": 2, "a depth of zero means the default": 1,
 	}
 	if !maps.Equal(counts, want) {
@@ -204,6 +207,14 @@ func TestSRQLeavesEmptyBuffersOut(t *testing.T) {
 	equalBytes(t, "list", srq.ring[segmentSize:blockSize], v.WQE[:blockSize-segmentSize], nil)
 }
 
+// Entries that come back in any order are linked as if they had come back in order.
+func TestSRQRelinksNeighbours(t *testing.T) {
+	vectors := readVectors(t)
+	v := *vectors[slices.IndexFunc(vectors, func(v *vector) bool { return v.Kind == "srq" && v.Name == "reuse/in-order" })]
+	v.Repost = []uint32{2, 0, 1}
+	checkSRQ(t, &v)
+}
+
 func checkArm(t *testing.T, v *vector) {
 	r := newRig(t, 7)
 	if v.CI > 0 {
@@ -226,16 +237,19 @@ func checkArm(t *testing.T, v *vector) {
 func checkCQE(t *testing.T, v *vector) {
 	r := newRig(t, 7)
 	c := r.qpConfig(vectorTransports[v.QP.Type], v.QP.Cap.ofQP())
-	c.UserIndex = v.QP.UIdx
+	var buffers [][]byte // by their keys
+	c.UserIndex, c.Locate = v.QP.UIdx, func(b Buffer) []byte { return buffers[b.Key][:b.Len] }
 	if v.Queue == "srq" {
 		c.SRQ = r.newSRQ(7, 3)
+		c.SRQ.config.Locate = c.Locate
 	}
 	qp := NewQP(c)
 	r.cycle(qp, v.Queue, v.CQ.CI)
 	for _, p := range v.Posted {
 		w := &Work{ID: uint64(p.ID), Op: vectorOps[p.Op]}
 		for _, n := range p.Lens {
-			w.Buffers = append(w.Buffers, Buffer{Len: n})
+			w.Buffers = append(w.Buffers, Buffer{Len: n, Key: uint32(len(buffers))})
+			buffers = append(buffers, bytes.Repeat([]byte{ringFill}, int(min(n, 4096))))
 		}
 		if qp.datagram {
 			w.To.AV = new(AV)
@@ -254,6 +268,9 @@ func checkCQE(t *testing.T, v *vector) {
 	equalBytes(t, "record", r.cq.config.Record[:], v.DBRec, nil)
 	if len(got) != max(v.Polled, 0) { // libmlx5 fails on a CQE of no QP; we skip it
 		t.Fatalf("polled %d, want %d", len(got), v.Polled)
+	}
+	for i, want := range v.Buffers {
+		equalBytes(t, "buffer", buffers[i], want, nil)
 	}
 	for _, c := range got {
 		fields := asWC(c)

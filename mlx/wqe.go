@@ -60,6 +60,10 @@ func (s *dataSegment) set(b *Buffer) {
 	s.address = toBE64(b.Addr)
 }
 
+func (s *dataSegment) buffer() Buffer {
+	return Buffer{Addr: uint64(toBE64(uint64(s.address))), Len: s.length.value(), Key: s.key.value()}
+}
+
 // inlineHeader takes the place of data segments, and the data follows it at
 // once. It is struct mlx5_wqe_inl_data_seg.
 type inlineHeader struct{ length be32 }

@@ -50,7 +50,7 @@ type resolvedAddress struct {
 }
 
 func (d *Device) resolve(a Address) (resolvedAddress, error) {
-	port, err := d.queryPort(a.Port)
+	port, err := d.knownPort(a.Port)
 	if err != nil {
 		return resolvedAddress{}, err
 	}

@@ -51,7 +51,7 @@ const (
 // start takes a QP from RESET as far as it can go without a peer.
 func (qp *QP) start() error {
 	d, c := qp.dev, &qp.config
-	port, err := d.queryPort(c.Port)
+	port, err := d.portWithMTU(c.Port)
 	if err != nil {
 		return err
 	}
@@ -163,7 +163,7 @@ func (qp *QP) pathTo(peer *Endpoint, c *ConnectConfig) (PortAttrs, Address, erro
 	qp.mu.Lock()
 	number, chosen := qp.attrs.Port, qp.chosen
 	qp.mu.Unlock()
-	port, err := qp.dev.queryPort(number)
+	port, err := qp.dev.portWithMTU(number)
 	if err = cmp.Or(err, port.whyInactive()); err != nil {
 		return port, Address{}, err
 	}

@@ -21,7 +21,7 @@ type Device struct {
 	provider provider.Context // nil if the device only answers queries
 	services []provider.Service
 	events   eventQueue
-	pkeys    pkeyChoices
+	known    portCache
 	closeErr error
 
 	closed   atomic.Bool

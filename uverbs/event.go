@@ -80,6 +80,9 @@ const recentEvents = 4096
 // eventQueue holds what a goroutine of the device's has read. It reads events as
 // they come, because a waiter must hear of a CQ's overrun even if nobody asks.
 type eventQueue struct {
+	reading sync.Mutex // held from the read of an event until it has taken effect
+	raw     abi.AsyncEventDesc
+
 	mu      sync.Mutex
 	pending []Event
 	kept    int // the length of pending after the last thin
@@ -183,25 +186,35 @@ func (q *eventQueue) start(d *Device) {
 	go func() {
 		defer close(q.ended)
 		q.err = closedError{kindDevice}
-		if err := d.readEvents(); !errors.Is(err, ErrClosed) {
+		if err := d.watchEvents(); !errors.Is(err, ErrClosed) {
 			q.err = fmt.Errorf("%w: %w", ErrDeviceFailed, err)
 		}
 		d.failCQs(q.err)
 	}()
 }
 
-func (d *Device) readEvents() error {
-	var raw abi.AsyncEventDesc
-	for {
-		_, err := d.conn.Events.Read(abi.Bytes(&raw))
-		if err == nil {
-			d.dispatch(EventType(raw.EventType), raw.Element)
-		} else if errors.Is(err, syscall.EAGAIN) {
+func (d *Device) watchEvents() (err error) {
+	for err == nil {
+		if err = d.readEvents(); err == nil {
 			err = d.conn.Events.Wait(context.Background())
 		}
-		if err != nil {
+	}
+	return err
+}
+
+// readEvents dispatches all the events that the kernel holds.
+func (d *Device) readEvents() error {
+	q := &d.events
+	q.reading.Lock()
+	defer q.reading.Unlock()
+	for {
+		switch _, err := d.conn.Events.Read(abi.Bytes(&q.raw)); {
+		case errors.Is(err, syscall.EAGAIN):
+			return nil
+		case err != nil:
 			return err
 		}
+		d.dispatch(EventType(q.raw.EventType), q.raw.Element)
 	}
 }
 
@@ -212,7 +225,7 @@ func (d *Device) dispatch(t EventType, element uint64) {
 		d.failCQs(ErrDeviceFailed)
 	case t >= EventPortActive && t <= EventSMChange, t == EventClientReregister, t == EventGIDChange:
 		event.Port = ib.Port(element)
-		d.pkeys.forget()
+		d.known.forget()
 		if t == EventPortActive || t == EventPortError {
 			for _, qp := range allTagged[*QP](d) {
 				qp.portChanged(event.Port, t == EventPortActive)

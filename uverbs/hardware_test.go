@@ -129,7 +129,7 @@ func (h eventfulHost) Open(string) (host.File, error) {
 type eventfulFile struct {
 	nullFile
 	host eventfulHost
-	next *abi.AsyncEventDesc
+	next atomic.Pointer[abi.AsyncEventDesc]
 }
 
 func (f *eventfulFile) Adopt(host.FD) (host.File, error) { return f.host.Open("") }
@@ -137,7 +137,7 @@ func (f *eventfulFile) Adopt(host.FD) (host.File, error) { return f.host.Open(""
 func (f *eventfulFile) Wait(context.Context) error {
 	select {
 	case event := <-f.host.events:
-		f.next = &event
+		f.next.Store(&event)
 		return nil
 	case <-f.closed:
 		return fs.ErrClosed
@@ -145,8 +145,8 @@ func (f *eventfulFile) Wait(context.Context) error {
 }
 
 func (f *eventfulFile) Read(p []byte) (int, error) {
-	event := f.next
-	if f.next = nil; event == nil {
+	event := f.next.Swap(nil)
+	if event == nil {
 		return 0, syscall.EAGAIN
 	}
 	return copy(p, abi.Bytes(event)), nil

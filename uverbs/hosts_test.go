@@ -193,13 +193,12 @@ func TestPKeyTableIsSearchedOnce(t *testing.T) {
 			check(t, create().Connect(full.QP.Endpoint(), uverbs.ConnectConfig{}))
 		}
 		// One search is for any partition, and one for the partition that both ends agree on.
-		if reads := counter.reads.Load(); reads > 2*table+2*qps {
+		if reads := counter.reads.Load(); reads > 2*table {
 			t.Errorf("%d QPs read %d slots of a table of %d", qps, reads, table)
 		}
 
 		partitions = append(partitions, sim.Partition{Key: 5, Full: []string{"ALL"}})
 		check(t, fabric.SetSubnetManager(sim.SubnetManager{Partitions: partitions}))
-		synctest.Wait()
 		if key := create().Endpoint().PKey; key != 0x8005 {
 			t.Errorf("after the table changed, a QP took P_Key %v, want the new full membership", key)
 		}

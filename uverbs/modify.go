@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"syscall"
 
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
 
 // Modify sets the attributes in mask: the raw state machine, beneath
@@ -29,7 +31,7 @@ func (qp *QP) modify(a QPAttrs, mask QPMask) error {
 	if err != nil {
 		return qp.fail(op, err)
 	}
-	if err := qp.dev.conn.ModifyQP(qp.queue.Handle(), a.request(mask)); err != nil {
+	if err := qp.command(a.request(mask)); err != nil {
 		cause := cmp.Or(qp.dev.removal(err), address.cause(err))
 		if errors.Is(err, syscall.EINVAL) {
 			cause = qp.transitionCause(a.State, mask)
@@ -44,6 +46,13 @@ func (qp *QP) modify(a QPAttrs, mask QPMask) error {
 	}
 	defer qp.watch.clear()
 	return qp.discardCompletions()
+}
+
+func (qp *QP) command(request abi.ModifyQP) error {
+	if n, ok := qp.queue.(provider.Negotiator); ok {
+		return n.Modify(request)
+	}
+	return qp.dev.conn.ModifyQP(qp.queue.Handle(), request)
 }
 
 // remember brings our side into line with a change that the kernel has made.

@@ -102,6 +102,7 @@ func (mr *MR) release() error {
 	mr.pinner.Unpin()
 	mr.pd.mu.Lock()
 	defer mr.pd.mu.Unlock()
+	mr.pd.located.CompareAndSwap(mr, nil)
 	if mr.pd.regions[mr.lkey] == mr { // a new region may have the key already
 		delete(mr.pd.regions, mr.lkey)
 	}

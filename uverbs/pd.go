@@ -17,7 +17,8 @@ type PD struct {
 	id uint64
 
 	mu      sync.Mutex
-	regions map[uint32]*MR // by local key
+	regions map[uint32]*MR     // by local key
+	located atomic.Pointer[MR] // what locate found last; changed under the lock
 }
 
 var lastPD atomic.Uint64

@@ -3,7 +3,6 @@ package uverbs
 import (
 	"fmt"
 	"io/fs"
-	"sync"
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -37,13 +36,6 @@ func (d *Device) readPKey(port ib.Port, index int) (ib.PKey, error) {
 	return ib.ParsePKey(string(text))
 }
 
-// pkeyChoices remembers what choosePKey found, so that each QP of many need not
-// search the table. The device forgets the choices when a table changes.
-type pkeyChoices struct {
-	mu    sync.Mutex // held during a search, so that forget comes before or after all of it
-	slots map[pkeyQuery]pkeySlot
-}
-
 type pkeyQuery struct {
 	port      ib.Port
 	partition ib.PKey
@@ -54,22 +46,14 @@ type pkeySlot struct {
 	key   ib.PKey
 }
 
-func (c *pkeyChoices) forget() {
+// choosePKey finds the port's best key of a partition, or of any for zero. The
+// port is from knownPort, which has read the events that outdate an earlier choice.
+func (d *Device) choosePKey(port *PortAttrs, partition ib.PKey) (int, ib.PKey, error) {
+	c, query := &d.known, pkeyQuery{port.Port, partition}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.slots = nil
-}
-
-// choosePKey finds the port's best key of a partition, or of any for zero.
-func (d *Device) choosePKey(port *PortAttrs, partition ib.PKey) (int, ib.PKey, error) {
-	choices, query := &d.pkeys, pkeyQuery{port.Port, partition}
-	choices.mu.Lock()
-	defer choices.mu.Unlock()
-	if slot, known := choices.slots[query]; known {
-		// The event of a change may still be on its way, so the slot is read again.
-		if key, err := d.readPKey(port.Port, slot.index); err != nil || key == slot.key {
-			return slot.index, key, err
-		}
+	if slot, known := c.pkeys[query]; known {
+		return slot.index, slot.key, nil
 	}
 	slot, err := d.searchPKeys(port, partition)
 	switch {
@@ -79,10 +63,10 @@ func (d *Device) choosePKey(port *PortAttrs, partition ib.PKey) (int, ib.PKey, e
 		return 0, 0, nil // no subnet manager has filled the table yet
 	case slot.key == 0:
 		return 0, 0, fmt.Errorf("%w: port %d is no member of partition %v", syscall.EINVAL, port.Port, partition.Partition())
-	case choices.slots == nil:
-		choices.slots = map[pkeyQuery]pkeySlot{}
+	case c.pkeys == nil:
+		c.pkeys = map[pkeyQuery]pkeySlot{}
 	}
-	choices.slots[query] = slot
+	c.pkeys[query] = slot
 	return slot.index, slot.key, nil
 }
 

@@ -23,6 +23,10 @@ type QPConfig struct {
 	Sends, Recvs             int // outstanding requests; 128 each if zero
 	SendBuffers, RecvBuffers int // buffers in one request; 1 each if zero
 	Inline                   int // bytes of inline data in one request; if zero, 60 or all that the device has
+	// NoScatterToCQE makes the adapter write every message to its buffers. Otherwise
+	// a ConnectX hands one of up to 32 bytes over in its CQE, which is faster, and
+	// the poll copies it. Set it if you parse CQEs yourself.
+	NoScatterToCQE bool
 
 	// Port is the first active port if zero.
 	Port ib.Port
@@ -106,6 +110,9 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 		qp.transport = UD
 	}
 	request := provider.QPRequest{PD: pd.handle, SendCQ: config.SendCQ.queue, RecvCQ: config.RecvCQ.queue, Transport: config.Type, Capacity: capacity}
+	if qp.scatters() {
+		request.Locate = pd.locate
+	}
 	uses := []*object{&pd.object, &config.SendCQ.object, &config.RecvCQ.object}
 	if config.SRQ != nil {
 		request.SRQ, uses = config.SRQ.queue, append(uses, &config.SRQ.object)

@@ -33,7 +33,7 @@ func (qp *QP) ReplyAddress(c Completion, received []byte) (a Address, err error)
 // reverse turns a received header round.
 func (d *Device) reverse(a *Address, header [GRHSize]byte) error {
 	const nextHeaderUDP = 17
-	port, err := d.queryPort(a.Port)
+	port, err := d.knownPort(a.Port)
 	if err != nil {
 		return err
 	}

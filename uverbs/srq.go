@@ -42,7 +42,7 @@ func (pd *PD) CreateSRQ(config SRQConfig) (*SRQ, error) {
 		return nil, d.fail(op, fmt.Errorf("%w: an SRQ for XRC needs both a Domain and a CQ", syscall.EINVAL))
 	}
 	recvs, buffers := cmp.Or(config.Recvs, defaultDepth), cmp.Or(config.Buffers, 1)
-	request := provider.SRQRequest{SRQ: command.SRQ{PD: pd.handle, MaxWR: uint32(recvs), MaxSGE: uint32(buffers)}}
+	request := provider.SRQRequest{SRQ: command.SRQ{PD: pd.handle, MaxWR: uint32(recvs), MaxSGE: uint32(buffers)}, Locate: pd.locate}
 	uses := []*object{&pd.object}
 	if cq := config.CQ; cq != nil {
 		request.XRCD, request.CQ, request.Completions = &config.Domain.handle, new(cq.queue.Handle()), cq.queue

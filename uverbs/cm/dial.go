@@ -35,7 +35,7 @@ func (c *Conn) connect(ctx context.Context, config *Config, data []byte) error {
 		return invalid("a multicast group takes Join, not a connection")
 	}
 	offered := reads{maxReads, maxReads}.within(c.qp)
-	if err := tell(c.id, abi.CMCmdConnect, &abi.CMConnect{ID: c.id.number, ConnParam: parameters(c.qp, offered, data)}); err != nil {
+	if err := tell(c.id, abi.CMCmdConnect, &abi.CMConnect{ID: c.id.number, ConnParam: parameters(c.qp, offered, data), ECE: eceOf(c.qp)}); err != nil {
 		return &UnreachableError{Step: StepConnect, Err: err}
 	}
 	reply, err := c.id.await(ctx, StepConnect, abi.CMEventConnectResponse)
@@ -43,6 +43,7 @@ func (c *Conn) connect(ctx context.Context, config *Config, data []byte) error {
 		return err
 	}
 	c.PrivateData = reply.connData()
+	c.qp.AcceptECE(reply.ece())
 	if err = c.id.ready(c.qp, config, reply.reads().within(c.qp)); err == nil {
 		// With no parameters, ACCEPT sends the RTU.
 		if err = tell(c.id, abi.CMCmdAccept, &abi.CMAccept{ID: c.id.number}); err != nil {

@@ -143,7 +143,7 @@ func (l *Listener) request(e *event) (*Request, error) {
 	if l.config.Type == uverbs.UD {
 		r.PrivateData = e.lookupData()
 	} else {
-		r.PrivateData, r.reads = e.connData(), e.reads()
+		r.PrivateData, r.reads, r.ece = e.connData(), e.reads(), e.ece()
 	}
 	if r.Path, err = i.path(&l.config); err != nil {
 		return nil, errors.Join(err, i.close())

@@ -70,6 +70,13 @@ func (r reads) within(qp *uverbs.QP) reads {
 // reads returns what the peer's message allows. The kernel has already turned it to this end's view.
 func (e *event) reads() reads { return reads{e.Conn().InitiatorDepth, e.Conn().ResponderResources} }
 
+func (e *event) ece() uverbs.ECE { return uverbs.ECE{Vendor: e.ECE.VendorID, Options: e.ECE.AttrMod} }
+
+func eceOf(qp *uverbs.QP) abi.CMECE {
+	ece := qp.ECE()
+	return abi.CMECE{VendorID: ece.Vendor, AttrMod: ece.Options}
+}
+
 // parameters returns what a REQ or REP says of this end. The retry counts are for the peer's QP.
 func parameters(qp *uverbs.QP, reads reads, data []byte) abi.CMConnParam {
 	p := abi.CMConnParam{

@@ -18,6 +18,7 @@ type Request struct {
 
 	pending
 	reads reads
+	ece   uverbs.ECE
 }
 
 // Accept connects an RC QP of the request's device, sends the peer up to
@@ -35,10 +36,15 @@ func (r *Request) Accept(ctx context.Context, qp *uverbs.QP, data []byte) (*Conn
 
 func (c *Conn) accept(ctx context.Context, r *Request, data []byte) error {
 	agreed := r.reads.within(c.qp)
+	c.qp.AcceptECE(r.ece)
 	if err := c.id.ready(c.qp, &r.config, agreed); err != nil {
 		return withdrawn(err)
 	}
-	if err := tell(c.id, abi.CMCmdAccept, &abi.CMAccept{UID: anyUID, ID: c.id.number, ConnParam: parameters(c.qp, agreed, data)}); err != nil {
+	reply := abi.CMAccept{UID: anyUID, ID: c.id.number, ConnParam: parameters(c.qp, agreed, data)}
+	if ours := eceOf(c.qp); ours.VendorID == r.ece.Vendor { // a peer that offered nothing that we know gets nothing
+		reply.ECE = ours
+	}
+	if err := tell(c.id, abi.CMCmdAccept, &reply); err != nil {
 		return withdrawn(&staleError{err})
 	}
 	e, err := c.id.await(ctx, StepConnect, abi.CMEventEstablished, abi.CMEventDisconnected)

@@ -137,8 +137,11 @@ func (s *side) expectLocalFailure(id uint64, status uverbs.Status) {
 
 func failReceiveProtection(b *bench) {
 	near, far := b.rc()
-	b.ok(far.Recv(9, b.far.register(b.far.memory, 0).Slice(0, 8)))
-	b.fails(near, b.work(uverbs.OpSend, uverbs.Remote{}), uverbs.RemoteOperationError)
+	const length = 100 // of a message that fits a CQE, only the receiver may hear
+	b.ok(far.Recv(9, b.far.register(b.far.memory, 0).Slice(0, length)))
+	send := b.work(uverbs.OpSend, uverbs.Remote{})
+	send.Buffers = []uverbs.Buffer{b.near.slice(0, length)}
+	b.fails(near, send, uverbs.RemoteOperationError)
 	if b.onRXE("reports any receive buffer that it cannot write as a malformed request") {
 		b.far.expect(failed(9, uverbs.LocalQPError))
 	} else {

@@ -222,7 +222,7 @@ func (q *QP) executeSend(p *wire.Packet) verdict {
 		q.report(incident.Incident{Cause: incident.ReceiveTooShort, Responder: true, PSN: p.PSN, Got: total, Want: q.receive.Length})
 		return tooLong
 	}
-	inline := last && q.placed == 0 && total > 0 && total <= uint64(q.InlineLimit)
+	inline := last && q.placed == 0 && total > 0 && total <= uint64(q.InlineLimit) && q.writable(q.receive.Segments, uint32(total))
 	if !inline && !q.transfer(q.receive.Segments, uint64(q.placed), LocalWrite, p.Payload, true) {
 		return unplaceable
 	}

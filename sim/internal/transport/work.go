@@ -201,6 +201,22 @@ func (q *QP) access(s Segment, need Access, data []byte, responder bool) bool {
 	return err == nil
 }
 
+// writable reports whether a receive's first bytes pass the checks of their keys.
+// A card may check none for a message that it hands over in the completion. Here
+// a bad buffer fails whatever the message's length, so that a test finds it.
+func (q *QP) writable(segments []Segment, length uint32) bool {
+	for _, s := range segments {
+		s.Length = min(s.Length, length)
+		if _, cause := q.card.Translate(s, LocalWrite, true); cause != 0 {
+			return false
+		}
+		if length -= s.Length; length == 0 {
+			break
+		}
+	}
+	return true
+}
+
 // transfer gathers data from, or with LocalWrite scatters it to, a list of
 // segments, starting at an offset into their concatenation.
 func (q *QP) transfer(segments []Segment, offset uint64, need Access, data []byte, responder bool) bool {

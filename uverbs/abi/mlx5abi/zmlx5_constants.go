@@ -17,6 +17,11 @@ const (
 	LibCapDynUAR = 2 // MLX5_LIB_CAP_DYN_UAR
 )
 
+// Of the enumerators MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_*.
+const (
+	AllocUcontextRespMaskECE = 4 // MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_ECE
+)
+
 // Of the enumerators MLX5_USER_CMDS_SUPP_UHW_*.
 const (
 	UserCmdsSuppUHWQueryDevice = 1 // MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE

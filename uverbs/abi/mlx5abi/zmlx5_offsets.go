@@ -144,6 +144,11 @@ var (
 	_ [4]byte   = [unsafe.Offsetof(ModifyQP{}.BurstInfo)]byte{}
 	_ [12]byte  = [unsafe.Offsetof(ModifyQP{}.ECEOptions)]byte{}
 	_ [16]byte  = [unsafe.Sizeof(ModifyQP{})]byte{}
+	_ [0]byte   = [unsafe.Offsetof(ModifyQPResp{}.ResponseLength)]byte{}
+	_ [4]byte   = [unsafe.Offsetof(ModifyQPResp{}.Dctn)]byte{}
+	_ [8]byte   = [unsafe.Offsetof(ModifyQPResp{}.ECEOptions)]byte{}
+	_ [12]byte  = [unsafe.Offsetof(ModifyQPResp{}.Reserved)]byte{}
+	_ [16]byte  = [unsafe.Sizeof(ModifyQPResp{})]byte{}
 	_ [0]byte   = [unsafe.Offsetof(AllocMW{}.CompMask)]byte{}
 	_ [4]byte   = [unsafe.Offsetof(AllocMW{}.NumKlms)]byte{}
 	_ [5]byte   = [unsafe.Offsetof(AllocMW{}.Reserved1)]byte{}

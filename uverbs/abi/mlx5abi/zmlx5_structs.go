@@ -224,6 +224,15 @@ type ModifyQP struct {
 	ECEOptions uint32
 }
 
+// ModifyQPResp mirrors struct mlx5_ib_modify_qp_resp.
+type ModifyQPResp struct {
+	_              structs.HostLayout
+	ResponseLength uint32
+	Dctn           uint32
+	ECEOptions     uint32
+	Reserved       uint32
+}
+
 // AllocMW mirrors struct mlx5_ib_alloc_mw.
 type AllocMW struct {
 	_         structs.HostLayout

@@ -135,6 +135,13 @@ func (c *Conn) ModifyQP(h Handle, request abi.ModifyQP) error {
 	return c.Write(abi.CmdModifyQP, abi.Bytes(&request), nil).Run()
 }
 
+// ModifyQPExtended is ModifyQP with the driver's own data.
+func (c *Conn) ModifyQPExtended(h Handle, request abi.ModifyQP, p Private) error {
+	request.QPHandle = uint32(h)
+	_, err := invoke[abi.ExModifyQPResp](c, abi.CmdFlagExtended|abi.CmdModifyQP, abi.ExModifyQP{Base: request}, p)
+	return err
+}
+
 // QueryQP asks for a queue pair's attributes.
 func (c *Conn) QueryQP(h Handle, mask uint32) (abi.QueryQPResp, error) {
 	return invoke[abi.QueryQPResp](c, abi.CmdQueryQP, abi.QueryQP{QPHandle: uint32(h), AttrMask: mask}, Private{})

@@ -37,6 +37,7 @@ type Context struct {
 	directory mlx.Directory
 	kernelAH  bool // the kernel resolves Ethernet addresses for an AH
 	ethernet  bool
+	ece       bool // the firmware has enhanced connection establishment
 
 	mu        sync.Mutex
 	records   []byte // what is left of the current page of doorbell records
@@ -63,6 +64,7 @@ func open(conn *command.Conn) (provider.Context, int, error) {
 		conn:     conn,
 		hooks:    conn.File.Hooks(),
 		kernelAH: r.CmdsSuppUHW&mlx5abi.UserCmdsSuppUHWCreateAH != 0,
+		ece:      r.CompMask&mlx5abi.AllocUcontextRespMaskECE != 0,
 		ethernet: r.EthMinInline != 0, // see set_ucontext_resp in Linux
 		limits: mlx.Limits{
 			SendWQE: int(r.MaxSQDescSz), RecvWQE: int(r.MaxRQDescSz),

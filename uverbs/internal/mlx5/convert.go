@@ -14,8 +14,13 @@ import (
 // other at no cost. A test holds their constants equal.
 
 // Buffers views buffers as package mlx takes them.
-func Buffers(b []work.Buffer) []mlx.Buffer {
-	return unsafe.Slice((*mlx.Buffer)(unsafe.SliceData(b)), len(b))
+func Buffers(b []work.Buffer) []mlx.Buffer { return *(*[]mlx.Buffer)(unsafe.Pointer(&b)) }
+
+func locator(locate provider.Locator) mlx.Locator {
+	if locate == nil {
+		return nil
+	}
+	return func(b mlx.Buffer) []byte { return locate(work.Buffer(b)) }
 }
 
 // Receives views a batch as package mlx takes it.

@@ -28,9 +28,9 @@ func (c *Context) CreateCQ(r command.CQ) (provider.CQ, error) {
 	m := c.allocate(size)
 	mlx.FormatCQ(m.ring[:size])
 
-	shared := c.registers.shared
+	uncached := &c.registers.uncached
 	in := mlx5abi.CreateCQ{CQESize: cqeSize}
-	more := shared.nameInCQ(&in)
+	more := uncached.nameInCQ(&in)
 	in.BufAddr, in.DbAddr = m.addresses()
 	var out mlx5abi.CreateCQResp
 	handle, _, err := c.conn.CreateCQ(r, command.Private{In: abi.Bytes(&in), Out: abi.Bytes(&out), Lent: m.lent(), More: more})
@@ -38,7 +38,7 @@ func (c *Context) CreateCQ(r command.CQ) (provider.CQ, error) {
 		return nil, err
 	}
 	ring := mlx.NewCQ(mlx.CQConfig{
-		Memory: m.ring[:size], Record: m.record, Register: shared.Register,
+		Memory: m.ring[:size], Record: m.record, Register: uncached.Register,
 		Number: out.CQN, Directory: &c.directory, Trace: c.trace(),
 	})
 	return &CQ{Ring: ring, context: c, conn: c.conn, handle: handle, memory: m}, nil

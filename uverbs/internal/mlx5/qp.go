@@ -20,8 +20,10 @@ type QP struct {
 	context   *Context
 	handle    command.Handle
 	memory    *queueMemory
-	register  register
+	register  *register
 	userIndex uint32
+
+	ece, peerECE atomic.Uint32 // the adapter's last answer, and what the next Modify asks for
 }
 
 // CreateQP creates a queue pair.
@@ -45,21 +47,29 @@ func (c *Context) CreateQP(r provider.QPRequest) (provider.QP, error) {
 		RQWQEShift: uint32(bits.Len(uint(layout.RecvStride >> 1))),
 		Flags:      mlx5abi.QPFlagUARPageIndex, Uidx: qp.userIndex, BfregIndex: qp.register.uar,
 	}
+	if r.Locate != nil {
+		in.Flags |= mlx5abi.QPFlagScatterCQE
+	}
+	if c.ece {
+		in.ECEOptions = eceVersion1
+	}
+	var out mlx5abi.CreateQPResp
 	in.BufAddr, in.DbAddr = qp.memory.addresses()
 	asked := r.Capacity
 	asked.Inline = layout.Capacity.Inline
-	private := command.Private{In: abi.Bytes(&in), Out: abi.Bytes(new(mlx5abi.CreateQPResp)), Lent: qp.memory.lent()}
+	private := command.Private{In: abi.Bytes(&in), Out: abi.Bytes(&out), Lent: qp.memory.lent()}
 	handle, number, err := c.conn.CreateQP(r.Command(asked), private)
 	if err := qp.memory.pin(err); err != nil {
 		qp.giveBack()
 		return nil, err
 	}
 	qp.handle = handle
+	qp.ece.Store(out.ECEOptions)
 
 	config := mlx.QPConfig{
 		Layout: layout, Memory: qp.memory.ring, Record: qp.memory.record, Register: qp.register.Register,
 		Number: uint32(number), UserIndex: qp.userIndex, SendCQ: r.SendCQ.(*CQ).Ring, RecvCQ: r.RecvCQ.(*CQ).Ring,
-		Trace: c.trace(), RecvPosted: c.recvPosted(number), Ethernet: c.ethernet,
+		Locate: locator(r.Locate), Trace: c.trace(), RecvPosted: c.recvPosted(number), Ethernet: c.ethernet,
 	}
 	if r.SRQ != nil {
 		config.SRQ = r.SRQ.(*SRQ).Ring

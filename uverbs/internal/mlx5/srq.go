@@ -29,7 +29,7 @@ func (c *Context) CreateSRQ(r provider.SRQRequest) (provider.SRQ, error) {
 	layout.Format(m.ring)
 	r.MaxWR, r.MaxSGE = uint32(layout.Entries-1), uint32(layout.Buffers) // the kernel derives the layout from these
 
-	config := mlx.SRQConfig{Layout: layout, Memory: m.ring, Record: m.record, Trace: c.trace(), RecvPosted: c.recvPosted(0)}
+	config := mlx.SRQConfig{Layout: layout, Memory: m.ring, Record: m.record, Locate: locator(r.Locate), Trace: c.trace(), RecvPosted: c.recvPosted(0)}
 	if r.Completions != nil {
 		config.CQ, config.UserIndex = r.Completions.(*CQ).Ring, c.directory.Reserve()
 	}

@@ -72,6 +72,7 @@ type SRQ interface {
 type SRQRequest struct {
 	command.SRQ
 	Completions CQ // of an XRC SRQ: the queue that the command names
+	Locate      Locator
 }
 
 // QPRequest is a request for a queue pair.
@@ -83,7 +84,12 @@ type QPRequest struct {
 	XRCD           command.Handle // which an XRC target has in place of the four above
 	Transport      work.Transport
 	Capacity       work.Capacity
+	Locate         Locator // if nil, the adapter must write every message to its buffers itself
 }
+
+// Locator returns the bytes that a receive buffer names, or nil if they may not be
+// written. It is for an adapter that hands short messages over in their completions.
+type Locator func(work.Buffer) []byte
 
 // Command returns the core's part of the request, with the given capacity.
 func (r *QPRequest) Command(c work.Capacity) *command.QP {
