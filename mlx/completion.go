@@ -50,6 +50,8 @@ const (
 	FatalError           Status = 19
 	ResponseTimeout      Status = 20
 	GeneralError         Status = 21
+
+	remoteInvalidRDRequest Status = 15 // no ConnectX reports it, but a dump of a work completion may
 )
 
 // statusNames are libibverbs' words, because those are what people search for.
@@ -61,7 +63,7 @@ var statusNames = map[Status]string{
 	RemoteAccessError: "remote access error", RemoteOperationError: "remote operation error",
 	RetryExceeded: "transport retry counter exceeded", RNRRetryExceeded: "RNR retry counter exceeded",
 	RemoteAborted: "aborted error", FatalError: "fatal error", ResponseTimeout: "response timeout error",
-	GeneralError: "general error",
+	GeneralError: "general error", remoteInvalidRDRequest: "remote invalid RD request",
 }
 
 func (s Status) String() string { return nameIn(statusNames, s) }
