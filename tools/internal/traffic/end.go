@@ -77,18 +77,28 @@ func (e *End) Usable() error {
 }
 
 // Reliable returns the device's reliable transport, which is a flow's by default.
-func (e *End) Reliable() uverbs.QPType { return uverbs.RC }
+func (e *End) Reliable() uverbs.QPType {
+	if e.Device.Can(uverbs.SRD) && !e.Device.Can(uverbs.RC) {
+		return uverbs.SRD
+	}
+	return uverbs.RC
+}
 
 // addressed reports whether each request of a transport names its destination.
-func addressed(t uverbs.QPType) bool { return t == uverbs.UD }
+func addressed(t uverbs.QPType) bool { return t == uverbs.UD || t == uverbs.SRD }
 
-// ordered reports whether a completion of a transport stands for the requests before it too.
-func ordered(uverbs.QPType) bool { return true }
-
-// MaxMessage returns the size of the longest message that a transport sends from this port.
-func (e *End) MaxMessage(t uverbs.QPType) int64 {
-	if t == uverbs.UD {
-		return int64(e.Port.ActiveMTU.Bytes())
+// MaxMessage returns the size of the longest message of a transport and an operation, or why there is none.
+func (e *End) MaxMessage(t uverbs.QPType, op uverbs.Op) (int64, error) {
+	service, err := e.Device.Service(t)
+	switch {
+	case err != nil:
+		return 0, err
+	case !service.Has(op):
+		return 0, fmt.Errorf("%s has no %v over %v: %w", e.Device.Name(), op, t, errors.ErrUnsupported)
+	case op.HasRemote():
+		return service.MaxRDMA, nil
+	case t == uverbs.UD:
+		return int64(e.Port.ActiveMTU.Bytes()), nil
 	}
-	return e.Port.MaxMessage
+	return service.MaxSend, nil
 }

@@ -24,6 +24,7 @@ type Flow struct {
 	Err error
 
 	end      *End
+	ordered  bool   // a completion stands for the requests before it too
 	id       uint64 // the flow's bits of a request's ID
 	running  bool   // it is part of the present run
 	busy     bool   // and has work left
@@ -61,6 +62,7 @@ func (e *End) NewFlow(config uverbs.QPConfig) (f *Flow, err error) {
 	if err != nil {
 		return nil, err
 	}
+	f.ordered = config.Type != uverbs.SRD && (config.Type != uverbs.UD || f.QP.Service().Ordered)
 	number := slices.Index(e.flows, nil)
 	if number < 0 {
 		number, e.flows = len(e.flows), append(e.flows, nil)

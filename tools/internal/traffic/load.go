@@ -25,6 +25,8 @@ type Load struct {
 
 	// Expect is how many messages to receive, or Endless. See [Flow.Listen].
 	Expect int64
+	// Arrived, unless nil, sees each message that is received. Its error fails the flow.
+	Arrived func(payload []byte) error
 
 	// Watch, unless nil, is called whenever the flow reads the clock: once in
 	// Every messages, and at the last. It sees sends if there are any, and else receives.

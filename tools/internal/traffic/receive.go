@@ -6,6 +6,7 @@ import "github.com/doorbell-rdma/doorbell/uverbs"
 // expects them, so its count starts with what the run before left over.
 type receiver struct {
 	meter
+	slots   Slots
 	buffers []uverbs.Buffer // of each receive that is kept posted
 }
 
@@ -20,7 +21,7 @@ func Header(t uverbs.QPType) int {
 // Listen posts depth receives, each for a [Header] and size bytes. From then on, runs
 // post each again as it completes. Call it once, before the peer sends.
 func (f *Flow) Listen(into Slots, size, depth int) error {
-	f.receiver.buffers = make([]uverbs.Buffer, depth)
+	f.receiver.slots, f.receiver.buffers = into, make([]uverbs.Buffer, depth)
 	for i := range f.receiver.buffers {
 		f.receiver.buffers[i] = into.Buffer(int64(i), Header(f.QP.Type())+size)
 		if err := f.repost(f.id | idReceive | uint64(i)); err != nil {
@@ -28,6 +29,17 @@ func (f *Flow) Listen(into Slots, size, depth int) error {
 		}
 	}
 	return nil
+}
+
+// receive counts a message, and posts its buffer again.
+func (f *Flow) receive(c *uverbs.Completion) error {
+	f.receiver.completed++
+	if f.Load.Arrived != nil {
+		if err := f.Load.Arrived(f.receiver.slots.Bytes(int64(c.ID&idCount), int(c.Len))[Header(f.QP.Type()):]); err != nil {
+			return err
+		}
+	}
+	return f.repost(c.ID)
 }
 
 func (f *Flow) repost(id uint64) error {

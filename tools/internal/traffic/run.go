@@ -22,12 +22,23 @@ type Plan struct {
 	Abandon bool
 	// Patience is how long to wait when nothing completes; for ever if zero.
 	Patience time.Duration
+	// PeerDone, unless nil, reports that the peer has sent all that it will. Patience is then short.
+	PeerDone func() bool
+}
+
+// from returns the window and the end of a timed run, or zeros.
+func (p Plan) from(start time.Time) (window Result, stop time.Time) {
+	if p.Window <= 0 {
+		return window, stop
+	}
+	window.Start = start.Add(p.WarmUp)
+	window.End = window.Start.Add(p.Window)
+	return window, window.End.Add(p.CoolDown)
 }
 
 // run is one call of [End.Run].
 type run struct {
 	waiter
-	plan  Plan
 	flows []*Flow
 	busy  int       // flows that are running and have work left
 	stop  time.Time // when the loads of a timed run end; zero once they have
@@ -39,14 +50,10 @@ type run struct {
 // if ctx ends or the CQ fails, and the results then hold what was done so far.
 func (e *End) Run(ctx context.Context, plan Plan, flows ...*Flow) error {
 	start := time.Now()
-	r := run{waiter: e.newWaiter(ctx, start, plan.Patience), plan: plan, flows: flows}
+	r := run{waiter: e.newWaiter(ctx, start, plan), flows: flows}
 	defer r.release()
-	window := Result{}
-	if plan.Window > 0 {
-		window.Start = start.Add(plan.WarmUp)
-		window.End = window.Start.Add(plan.Window)
-		r.stop = window.End.Add(plan.CoolDown)
-	}
+	var window Result
+	window, r.stop = plan.from(start)
 	for _, f := range flows {
 		f.Sent, f.Received = window, window
 		f.prepare()
@@ -87,8 +94,7 @@ func (r *run) loop() error {
 			case c.Status != uverbs.Success:
 				r.check(f, f.QP.Explain(*c))
 			case c.ID&idReceive != 0:
-				f.receiver.completed++
-				if err := f.repost(c.ID); err != nil {
+				if err := f.receive(c); err != nil {
 					r.check(f, err)
 				} else if f.receiver.completed >= f.receiver.due {
 					r.mark(f, &f.receiver.meter, &f.Received)

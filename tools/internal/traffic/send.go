@@ -46,7 +46,7 @@ func (f *Flow) prepare() {
 	room := f.QP.Capacity().Sends
 	depth := min(cmp.Or(load.Depth, room), room)
 	s.depth, s.signal, s.batch = int64(depth), uint64(min(max(load.Signal, 1), depth)), uint64(max(load.Batch, 1))
-	if !ordered(transport) {
+	if !f.ordered {
 		s.signal = 1
 	}
 	s.first, s.bytes = load.From.Buffer(0, load.Size), load.From.MR.Bytes()[load.From.Offset:]
@@ -130,6 +130,9 @@ func (f *Flow) refill() (err error) {
 func (f *Flow) target(offset uint64) uverbs.Remote {
 	return uverbs.Remote{Addr: f.Peer.Memory.Addr + offset, Key: f.Peer.Memory.Key}
 }
+
+// Progress returns how many messages of the present run are posted and completed.
+func (f *Flow) Progress() (posted, completed int64) { return f.sender.posted, f.sender.completed }
 
 // stop lowers the goal to what is posted, and one more if that is needed to hear of the rest.
 func (s *sender) stop() {

@@ -12,9 +12,9 @@ var errDue = errors.New("due")
 
 // waiter takes an end's completions. It reads the clock only when there are none.
 type waiter struct {
-	end      *End
-	ctx      context.Context
-	patience time.Duration
+	end  *End
+	ctx  context.Context
+	plan Plan
 
 	fed   bool      // something has completed since fedAt
 	fedAt time.Time // when that was last seen
@@ -24,8 +24,8 @@ type waiter struct {
 	cancel context.CancelFunc
 }
 
-func (e *End) newWaiter(ctx context.Context, now time.Time, patience time.Duration) waiter {
-	return waiter{end: e, ctx: ctx, patience: patience, fedAt: now}
+func (e *End) newWaiter(ctx context.Context, now time.Time, plan Plan) waiter {
+	return waiter{end: e, ctx: ctx, plan: plan, fedAt: now}
 }
 
 func (w *waiter) release() {
@@ -58,7 +58,7 @@ func (w *waiter) sleep(until time.Time) (int, error) {
 		const looksPerPatience = 8
 		w.nap = w.ctx
 		wake := until
-		if soon := time.Now().Add(w.patience/looksPerPatience + 1); w.patience > 0 && (until.IsZero() || soon.Before(until)) {
+		if soon := time.Now().Add(w.plan.Patience/looksPerPatience + 1); w.plan.Patience > 0 && (until.IsZero() || soon.Before(until)) {
 			wake = soon
 		}
 		if !wake.IsZero() {
@@ -82,11 +82,15 @@ func (w *waiter) look(until time.Time) error {
 	if w.fed {
 		w.fed, w.fedAt = false, now
 	}
+	if w.plan.PeerDone != nil && w.plan.PeerDone() {
+		const stragglers = 100 * time.Millisecond
+		w.plan.PeerDone, w.plan.Patience, w.fedAt = nil, stragglers, now
+	}
 	switch {
 	case !until.IsZero() && !now.Before(until):
 		return errDue
-	case w.patience > 0 && now.Sub(w.fedAt) >= w.patience:
-		return fmt.Errorf("%w for %v", ErrStalled, w.patience)
+	case w.plan.Patience > 0 && now.Sub(w.fedAt) >= w.plan.Patience:
+		return fmt.Errorf("%w for %v", ErrStalled, w.plan.Patience)
 	}
 	return nil
 }
