@@ -14,6 +14,7 @@ package clock
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 )
@@ -40,7 +41,7 @@ type Clock struct {
 	lead     time.Duration // how far Settle has run ahead of a virtual Go clock
 	sequence uint64
 	events   queue // by the fabric's time
-	timers   queue // by Go's time: protocol timers that it has not reached
+	timers   heap  // by Go's time: protocol timers that it has not reached
 	settling bool
 	closed   bool
 
@@ -118,7 +119,7 @@ func (c *Clock) Unlock() {
 		c.ringBy(max(c.events.next(), c.now+c.latency))
 	case c.virtual:
 		c.ringBy(c.events.next())
-	case len(c.events) == 0:
+	case c.events.empty():
 		c.ringBy(c.timers.next())
 	default:
 		if c.drivers > 0 {
@@ -137,7 +138,7 @@ func (c *Clock) Unlock() {
 func (c *Clock) Settle(done func() bool) {
 	began := c.now
 	c.settling = true
-	for len(c.events) > 0 && !done() {
+	for !c.events.empty() && !done() {
 		c.step()
 	}
 	c.settling = false
@@ -145,7 +146,7 @@ func (c *Clock) Settle(done func() bool) {
 		c.lead += c.now - began
 		return
 	}
-	for _, left := range append(queue(nil), c.events...) {
+	for _, left := range slices.Clone(c.events.rest) {
 		if e := left.event; e.protocol {
 			c.Timeout(e, e.at-c.now)
 		}
@@ -155,10 +156,11 @@ func (c *Clock) Settle(done func() bool) {
 // Close drops every event and wakes every waiter.
 func (c *Clock) Close() {
 	c.closed = true
-	for _, q := range []*queue{&c.events, &c.timers} {
-		for len(*q) > 0 {
-			q.remove(len(*q) - 1)
-		}
+	for !c.events.empty() {
+		c.events.pop()
+	}
+	for len(c.timers) > 0 {
+		c.timers.remove(len(c.timers) - 1)
 	}
 	if c.alarm != nil {
 		c.alarm.Stop()
@@ -214,7 +216,7 @@ func (c *Clock) ring() {
 	}
 	var nobody Signal
 	c.run(&nobody)
-	if len(c.events) > 0 {
+	if !c.events.empty() {
 		c.ringBy(c.goNow())
 	}
 }
@@ -227,20 +229,21 @@ func (c *Clock) admitTimers() {
 	for due := c.goNow(); c.timers.next() <= due; {
 		e := c.timers.remove(0)
 		e.at, e.protocol = max(e.at, c.now), false
-		c.events.push(e, e.at)
+		e.place = inEvents
+		c.events.rest.push(e, e.at)
 	}
 }
 
 // run runs one batch of events, or fewer if s is raised.
 func (c *Clock) run(s *Signal) {
 	raised := s.raised
-	for n := 0; n < batch && len(c.events) > 0 && s.raised == raised; n++ {
+	for n := 0; n < batch && !c.events.empty() && s.raised == raised; n++ {
 		c.step()
 	}
 }
 
 func (c *Clock) step() {
-	e := c.events.remove(0)
+	e := c.events.pop()
 	c.now = e.at
 	e.Fire()
 }

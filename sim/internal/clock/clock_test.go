@@ -42,25 +42,36 @@ func (f *flag) wait(t *testing.T, c *Clock) {
 	}
 }
 
+// Events move, cancel and schedule each other, near and far, for many turns of the wheel.
 func TestOrderIsTimeThenRankThenSequence(t *testing.T) {
 	c := locked(t)
-	events := make([]Event, 500)
-	var got []*Event
-	for range 3 * len(events) {
+	events, left := make([]Event, 2*busy), 5000
+	disturb := func() {
 		e := &events[c.Rand().IntN(len(events))]
 		c.Cancel(e)
-		e.Order, e.Fire = c.Rand().Uint64N(3), func() { got = append(got, e) }
-		if c.Rand().IntN(4) > 0 {
-			c.After(e, time.Duration(c.Rand().IntN(20)))
+		e.Order = c.Rand().Uint64N(20) / 18
+		if reach := []int{0, 1, 20, horizon + 2, 5 * horizon}[c.Rand().IntN(5)]; reach > 0 {
+			c.After(e, time.Duration(c.Rand().IntN(reach)))
 		}
 	}
-	pending := len(c.events)
+	for i := range events {
+		e := &events[i]
+		e.Fire = func() {
+			for j := range events {
+				if o := &events[j]; o.Pending() && cmp.Or(cmp.Compare(o.at, e.at), cmp.Compare(o.Order, e.Order), cmp.Compare(o.sequence, e.sequence)) < 0 {
+					t.Fatalf("%+v ran before %+v", *e, *o)
+				}
+			}
+			if left--; left > 0 {
+				c.After(e, time.Duration(c.Rand().IntN(horizon)))
+				disturb()
+			}
+		}
+		c.After(e, time.Duration(c.Rand().IntN(3)))
+	}
 	c.Settle(func() bool { return false })
-	sorted := slices.IsSortedFunc(got, func(a, b *Event) int {
-		return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.Order, b.Order), cmp.Compare(a.sequence, b.sequence))
-	})
-	if len(got) != pending || !sorted {
-		t.Errorf("%d of %d events ran; in order: %v", len(got), pending, sorted)
+	if left > 0 || c.Now() < 4*horizon || slices.ContainsFunc(events, func(e Event) bool { return e.Pending() }) {
+		t.Errorf("the clock stopped at %v with %d events to go, or with one pending", c.Now(), left)
 	}
 }
 

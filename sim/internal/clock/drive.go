@@ -5,5 +5,5 @@ package clock
 func (c *Clock) Drive() bool {
 	var nobody Signal
 	c.drive(&nobody)
-	return len(c.events) > 0
+	return !c.events.empty()
 }

@@ -11,22 +11,42 @@ type Event struct {
 	// Order ranks events of one instant, lowest first. Equal ones run in the
 	// order in which they were scheduled. Set it only while none is pending.
 	Order uint64
+	// Owner, unless nil, is told a little before Fire on a busy fabric.
+	Owner Prefetcher
 
 	at       time.Duration
 	sequence uint64
-	queue    *queue
-	index    int32
+	index    int32 // in its heap or slot
+	place    place
 	protocol bool
 }
 
+// Prefetcher brings what an event will touch into the processor's caches.
+type Prefetcher interface {
+	// Prefetch is called with steps 0, 1 and so on while it reports that there is more.
+	// Each step reads only what those before it have fetched; the first has the 128
+	// bytes that begin with the Event. It changes nothing, and may never be called.
+	Prefetch(step int) (more bool)
+}
+
+// place is where an event waits.
+type place uint8
+
+const (
+	nowhere place = iota
+	inWheel
+	inEvents
+	inTimers
+)
+
 // Pending reports whether e is scheduled and has not fired.
-func (e *Event) Pending() bool { return e.queue != nil }
+func (e *Event) Pending() bool { return e.place != nowhere }
 
 // After schedules e for when the modelled hardware has worked for d. If e is
 // pending, it moves.
 func (c *Clock) After(e *Event, d time.Duration) {
 	if c.prepare(e, d, false) {
-		c.events.push(e, e.at)
+		c.events.push(e, c.now)
 	}
 }
 
@@ -36,8 +56,9 @@ func (c *Clock) Timeout(e *Event, d time.Duration) {
 	switch {
 	case !c.prepare(e, d, true):
 	case c.virtual || c.settling:
-		c.events.push(e, e.at)
+		c.events.push(e, c.now)
 	default:
+		e.place = inTimers
 		c.timers.push(e, c.goNow()+d)
 	}
 }
@@ -54,8 +75,19 @@ func (c *Clock) Pause(e *Event, d time.Duration) {
 
 // Cancel unschedules e, if it is pending.
 func (c *Clock) Cancel(e *Event) {
-	if e.queue != nil {
-		e.queue.remove(int(e.index))
+	if e.place != nowhere {
+		c.remove(e)
+	}
+}
+
+func (c *Clock) remove(e *Event) {
+	switch e.place {
+	case inWheel:
+		c.events.near.remove(e)
+	case inEvents:
+		c.events.rest.remove(int(e.index))
+	default:
+		c.timers.remove(int(e.index))
 	}
 }
 
@@ -65,70 +97,3 @@ func (c *Clock) prepare(e *Event, d time.Duration, protocol bool) bool {
 	e.at, e.sequence, e.protocol = c.now+max(d, 0), c.sequence, protocol
 	return !c.closed
 }
-
-// queue is a binary heap. It is written out because container/heap's calls
-// through an interface would double the cost of an event.
-type queue []entry
-
-type entry struct {
-	key   time.Duration
-	event *Event
-}
-
-func (a entry) before(b entry) bool {
-	switch {
-	case a.key != b.key:
-		return a.key < b.key
-	case a.event.Order != b.event.Order:
-		return a.event.Order < b.event.Order
-	}
-	return a.event.sequence < b.event.sequence
-}
-
-func (q *queue) next() time.Duration {
-	if len(*q) == 0 {
-		return never
-	}
-	return (*q)[0].key
-}
-
-func (q *queue) push(e *Event, key time.Duration) {
-	e.queue = q
-	*q = append(*q, entry{})
-	q.rise(len(*q)-1, entry{key, e})
-}
-
-func (q *queue) remove(i int) *Event {
-	heap := *q
-	e, end := heap[i].event, len(heap)-1
-	e.queue = nil
-	last := heap[end]
-	heap[end] = entry{}
-	*q = heap[:end]
-	if i == end {
-		return e
-	}
-	for child := 2*i + 1; child < end; child = 2*i + 1 {
-		if child+1 < end && heap[child+1].before(heap[child]) {
-			child++
-		}
-		if !heap[child].before(last) {
-			break
-		}
-		q.place(i, heap[child])
-		i = child
-	}
-	q.rise(i, last)
-	return e
-}
-
-// rise puts x in the hole at i, or above it.
-func (q *queue) rise(i int, x entry) {
-	for parent := (i - 1) / 2; i > 0 && x.before((*q)[parent]); parent = (i - 1) / 2 {
-		q.place(i, (*q)[parent])
-		i = parent
-	}
-	q.place(i, x)
-}
-
-func (q *queue) place(i int, x entry) { (*q)[i], x.event.index = x, int32(i) }

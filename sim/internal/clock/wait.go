@@ -90,7 +90,7 @@ func (c *Clock) Wait(ctx context.Context, s *Signal, ready func() bool) error {
 		}
 		switch {
 		case s.raised != raised:
-		case !drives || len(c.events) == 0:
+		case !drives || c.events.empty():
 			c.park(ctx.Done(), s, never)
 		default: // a whole batch has run
 			c.Unlock()
@@ -102,10 +102,10 @@ func (c *Clock) Wait(ctx context.Context, s *Signal, ready func() bool) error {
 
 // drive runs events until s is raised, and reports whether there were any.
 func (c *Clock) drive(s *Signal) bool {
-	if len(c.events) == 0 {
+	if c.events.empty() {
 		c.admitTimers()
 	}
-	if len(c.events) == 0 {
+	if c.events.empty() {
 		return false
 	}
 	c.driven = true
