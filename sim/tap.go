@@ -3,7 +3,6 @@ package sim
 import (
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
@@ -30,18 +29,23 @@ func (f *Fabric) crossing(c fabric.Crossing) Crossing {
 
 // Tap shows each packet to see, once for every link that it enters and before
 // any fault strikes it there, until stop is called. If ports are given, it shows
-// only what they send and receive.
+// only what they send and receive, and costs the other links nothing.
 //
 // The fabric stands still while see runs, so see must not call it or its hosts.
 // It may keep the Crossing.
 func (f *Fabric) Tap(see func(Crossing), ports ...*topo.Port) (stop func()) {
 	f.clock.Lock()
 	defer f.clock.Unlock()
-	remove := f.network.AddTap(func(c fabric.Crossing) {
-		if len(ports) == 0 || slices.Contains(ports, f.graphPort(c.From)) || slices.Contains(ports, f.graphPort(c.To)) {
-			see(f.crossing(c))
+	var at []*fabric.Port
+	for _, port := range ports {
+		if p, err := f.cabledPort(port); err == nil {
+			at = append(at, p)
 		}
-	})
+	}
+	if len(at) == 0 && len(ports) > 0 {
+		return func() {} // no packet passes there
+	}
+	remove := f.network.AddTap(func(c fabric.Crossing) { see(f.crossing(c)) }, at...)
 	return func() {
 		f.clock.Lock()
 		defer f.clock.Unlock()

@@ -67,23 +67,30 @@ func seal(packet []byte, m mask) {
 	}
 }
 
-var vcrcTable = func() (table [256]uint16) {
+// vcrcTables[n] has the CRC of each byte when n zeros follow it, so that eight bytes take one step.
+var vcrcTables = func() (tables [8][256]uint16) {
 	const polynomial = 0xd008 // x^16 + x^12 + x^3 + x + 1, low bit first
-	for i := range table {
-		crc := uint16(i)
-		for range 8 {
-			crc = crc>>1 ^ (crc&1)*polynomial
+	for b := range 256 {
+		crc := uint16(b)
+		for n := range tables {
+			for range 8 {
+				crc = crc>>1 ^ (crc&1)*polynomial
+			}
+			tables[n][b] = crc
 		}
-		table[i] = crc
 	}
-	return table
+	return tables
 }()
 
 // vcrc returns the variant CRC of a packet, from its LRH through its ICRC (7.8.2).
 func vcrc(packet []byte) uint16 {
-	crc := uint16(0xffff)
+	crc, t := uint16(0xffff), &vcrcTables
+	for ; len(packet) >= len(t); packet = packet[len(t):] {
+		b := (*[len(t)]byte)(packet)
+		crc = t[5][b[2]] ^ t[4][b[3]] ^ t[3][b[4]] ^ t[2][b[5]] ^ t[1][b[6]] ^ t[0][b[7]] ^ (t[7][b[0]^byte(crc)] ^ t[6][b[1]^byte(crc>>8)])
+	}
 	for _, b := range packet {
-		crc = crc>>8 ^ vcrcTable[byte(crc)^b]
+		crc = crc>>8 ^ t[0][byte(crc)^b]
 	}
 	return bits.ReverseBytes16(^crc)
 }

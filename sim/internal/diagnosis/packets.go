@@ -16,11 +16,7 @@ type header struct {
 	length int
 }
 
-func headerOf(p *wire.Packet) header {
-	h := header{*p, len(p.Payload)}
-	h.Payload = nil
-	return h
-}
+func headerOf(p *wire.Packet) header { return header{p.Header(), len(p.Payload)} }
 
 const packetsKept = 16
 
@@ -39,8 +35,7 @@ type recentPackets struct {
 func (t *recentPackets) add(now time.Duration, port *fabric.Port, p *wire.Packet, dropped fabric.Reason) {
 	s := &t.steps[t.count%packetsKept]
 	t.count++
-	s.Packet, s.length = *p, len(p.Payload) // in place, since every packet comes here
-	s.Payload = nil
+	s.Packet, s.length = p.Header(), len(p.Payload)
 	s.time, s.port, s.dropped = now, port, dropped
 	if isManagement(p.DestQP) {
 		copy(s.mad[:], p.Payload)

@@ -85,11 +85,7 @@ func Start(config Config) *Recorder {
 	network := config.Network
 	r := &Recorder{Config: config, byNode: make([]*Adapter, len(network.Nodes)), start: network.Clock.Now(), errors: map[inspect.QP]*qpErrors{}}
 	network.OnDrop, network.OnMAD = r.onDrop, r.onMAD
-	network.AddTap(func(c fabric.Crossing) {
-		if c.First {
-			r.packets.add(c.Time, c.From, c.Packet, 0)
-		}
-	})
+	network.OnSend = func(from *fabric.Port, p *wire.Packet) { r.packets.add(network.Clock.Now(), from, p, 0) }
 	for _, a := range config.Adapters {
 		r.byNode[a.Node().Index] = a
 		*a.Events() = inspect.Events{

@@ -127,13 +127,13 @@ func (p *Port) Drop(packet *wire.Packet, reason Reason) {
 	case BadQKey:
 		p.QKeyViolations = min(p.QKeyViolations, math.MaxUint16-1) + 1
 	}
-	if f := p.Node.Fabric; f.OnDrop != nil {
+	if f := p.fabric; f.OnDrop != nil {
 		f.OnDrop(Drop{f.Clock.Now(), p, reason, packet})
 	}
 }
 
 func (p *Port) discard(t *transit, reason Reason) {
-	f := p.Node.Fabric
+	f := p.fabric
 	p.Drop(t.packet, reason)
 	f.Packets.Put(f.finish(t))
 }

@@ -1,8 +1,8 @@
 // Package fabric is the simulated network: nodes, ports, links and switches.
 //
 // A packet's route is transmit.go (a port asks arbiter.go for a VL, takes a
-// packet from its queue or its adapter, and spends credits), link.go (tap,
-// fault and delay), and then switch.go or, at the end, receive.go.
+// packet from its queue or its adapter, and spends credits), link.go (the cable,
+// with tap.go and fault.go), and then switch.go or, at the end, receive.go.
 //
 // A switch stores a whole packet and queues it at the output, but the packet
 // keeps its credits in the input's buffer until it leaves. That is how
@@ -29,25 +29,24 @@ type Fabric struct {
 	// Fault, unless nil, decides the fate of each packet that enters a link,
 	// after the taps have seen it.
 	Fault func(Crossing) Verdict
+	// OnSend, unless nil, hears of every packet that enters its first link.
+	OnSend func(*Port, *wire.Packet)
 	// OnDrop, unless nil, hears of every packet that is discarded.
 	OnDrop func(Drop)
 	// OnMAD, unless nil, hears of every MAD as it is sent.
 	OnMAD func(*wire.Packet)
 
-	taps         []*func(Crossing)
+	taps         []*tap
 	linkWatchers []*func()
 	spare        *transit
+	patrol       patrol
 }
 
 // New returns a fabric with no nodes.
-func New(c *clock.Clock) *Fabric { return &Fabric{Clock: c} }
-
-// AddTap shows tap every packet that enters a link, until remove is called.
-func (f *Fabric) AddTap(tap func(Crossing)) (remove func()) {
-	f.taps = append(f.taps, &tap)
-	return func() {
-		f.taps = slices.DeleteFunc(slices.Clone(f.taps), func(t *func(Crossing)) bool { return t == &tap })
-	}
+func New(c *clock.Clock) *Fabric {
+	f := &Fabric{Clock: c}
+	f.patrol.Fire = f.patrol.visit
+	return f
 }
 
 // WatchLinks calls changed whenever a link goes up or down, until remove is called.
@@ -89,11 +88,10 @@ type Node struct {
 	Fabric *Fabric
 	Index  int     // in Fabric.Nodes
 	Switch *Switch // nil unless the node is one
+	ports  []Port
 	Health Health
 	// Firmware is the version that the node runs.
 	Firmware Version
-
-	ports []Port
 }
 
 // AddNode adds a node with no links. An adapter's port n has the node's GUID

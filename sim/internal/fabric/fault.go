@@ -18,12 +18,8 @@ type Verdict struct {
 }
 
 // disturb is the rest of cross on a fabric with faults or jitter.
-func (p *Port) disturb(t *transit, crossing Crossing, sending, flight time.Duration) {
-	f := p.Node.Fabric
-	var v Verdict
-	if f.Fault != nil {
-		v = f.Fault(crossing)
-	}
+func (p *Port) disturb(t *transit, v Verdict, sending time.Duration) {
+	f, flight := p.fabric, sending+p.flight
 	if v.Drop {
 		p.discard(t, Injected)
 		return
@@ -48,7 +44,7 @@ type lateLine struct {
 }
 
 func (p *Port) fly(t *transit, flight time.Duration, v Verdict) {
-	c := p.Node.Fabric.Clock
+	c := p.fabric.Clock
 	switch {
 	case v.Delay != 0:
 		c.Pause(&t.arrival, flight+v.Hold+v.Delay)
@@ -70,7 +66,7 @@ func (p *Port) fly(t *transit, flight time.Duration, v Verdict) {
 func (p *Port) holding() bool { return p.late != nil && p.late.head != nil }
 
 func (p *Port) releaseLate() {
-	t, c := p.late.pop(), p.Node.Fabric.Clock
+	t, c := p.late.pop(), p.fabric.Clock
 	if next := p.late.head; next != nil {
 		c.Pause(&p.late.release, next.due-c.Now())
 	}
@@ -80,7 +76,7 @@ func (p *Port) releaseLate() {
 // loseLate empties the line, so that it does not hold up the link's next life.
 func (p *Port) loseLate() {
 	for p.holding() {
-		p.Node.Fabric.Clock.Cancel(&p.late.release)
+		p.fabric.Clock.Cancel(&p.late.release)
 		p.Peer.discard(p.late.pop(), LostWithLink)
 	}
 }
@@ -100,8 +96,9 @@ func Swap(a, b *Port) {
 	one, other := a.Link, b.Link
 	restoreOne, restoreOther := one.Cut(), other.Cut()
 	// A packet that is still on its way must not belong to the other link's next life.
-	one.epoch = max(one.epoch, other.epoch)
-	other.epoch = one.epoch
+	epoch := max(a.epoch, b.epoch)
+	one.setEpoch(epoch)
+	other.setEpoch(epoch)
 	one.Ends[slices.Index(one.Ends[:], a)], other.Ends[slices.Index(other.Ends[:], b)] = b, a
 	for _, l := range []*Link{one, other} {
 		for i, p := range l.Ends {

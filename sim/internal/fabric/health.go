@@ -102,7 +102,7 @@ func (n *Node) reset() {
 		if n.LinkLayer == ib.Ethernet {
 			continue
 		}
-		p.MTU, p.OperationalVLs, p.HeadOfQueue, p.Arbiter, p.slToVL = MaxMTU, DataVLs, forever, defaultArbiter, nil
+		p.MTU, p.OperationalVLs, p.HeadOfQueue, p.Arbiter, p.mapping = MaxMTU, DataVLs, forever, defaultArbiter, dealtOut
 		if !p.IsEndPort() {
 			continue
 		}

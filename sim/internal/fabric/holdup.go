@@ -64,18 +64,18 @@ func (l Lane) blocked(known map[Lane]blockage) (root Lane, blocked bool) {
 	if !p.Arbiter.Serves(l.VL) {
 		return l, true
 	}
-	if p.lanes == nil || p.Peer == nil {
+	if p.Peer == nil {
 		return root, false
 	}
 	needed := blocks(wire.MaxSize)
-	if head := p.lanes.queues[l.VL].head; head != nil {
+	if head := p.lanes[l.VL].head; head != nil {
 		needed = blocks(head.size)
 	}
-	if p.Link.buffer-p.lanes.spent[l.VL] >= needed {
+	if p.credits(l.VL) >= needed {
 		return root, false
 	}
 	known[l] = blockage{blocked: true} // whoever comes back here has found a loop
-	attainable := p.Link.buffer
+	attainable := p.buffer
 	for out := range p.Peer.Node.AllPorts {
 		for vl := range ib.VL(DataVLs) {
 			next := Lane{out, vl}
@@ -94,11 +94,8 @@ func (l Lane) blocked(known map[Lane]blockage) (root Lane, blocked bool) {
 
 // creditsOf returns how many of another lane's credits wait in this one's queue.
 func (l Lane) creditsOf(from Lane) (credits int) {
-	if l.Port.lanes == nil {
-		return 0
-	}
-	for t := l.Port.lanes.queues[l.VL].head; t != nil; t = t.next {
-		if t.to == from.Port.Peer && t.vl == from.VL && t.epoch == from.Port.Link.epoch {
+	for t := l.Port.lanes[l.VL].head; t != nil; t = t.next {
+		if t.from == from.Port && t.vl == from.VL && t.epoch == from.Port.epoch {
 			credits += t.credits
 		}
 	}

@@ -38,13 +38,17 @@ type LinkConfig struct {
 type Link struct {
 	Ends [2]*Port
 
-	config   LinkConfig
-	cuts     int
-	limits   []*LinkConfig
-	up       bool
-	epoch    uint32 // counts trainings; a packet of an earlier one is lost
-	byteTime int64  // in femtoseconds
-	buffer   int    // credits per VL
+	config LinkConfig
+	cuts   int
+	limits []*LinkConfig
+	up     bool
+}
+
+// cable is what each end keeps of its link, so that a packet need not look there.
+type cable struct {
+	byteTime int64         // in femtoseconds
+	flight   time.Duration // from a packet's last byte leaving until the peer acts on it
+	buffer   int           // credits per VL
 }
 
 // Connect cables two free ports together, and the link comes up.
@@ -79,10 +83,13 @@ func (l *Link) Configure(config LinkConfig) {
 	l.config = config
 	config = l.limited()
 	gbps := float64(config.Width.Lanes()) * config.Speed.DataGbps()
-	l.byteTime = int64(8e6 / gbps)
-	l.buffer = blocks(bufferSize + int(gbps/8*float64(config.Delay+switchLatency)))
+	buffer := blocks(bufferSize + int(gbps/8*float64(config.Delay+switchLatency)))
 	for _, p := range l.Ends {
-		p.Width, p.Speed = config.Width, config.Speed
+		p.Width, p.Speed, p.cable = config.Width, config.Speed, cable{int64(8e6 / gbps), config.Delay, buffer}
+		if p.Peer.relays {
+			p.flight += switchLatency
+		}
+		p.markTapped()
 		p.Changed(0)
 	}
 }
@@ -113,18 +120,20 @@ func (l *Link) train() {
 	l.setUp(l.cuts == 0 && l.Ends[0].Phys != ib.PhysDisabled && l.Ends[1].Phys != ib.PhysDisabled)
 }
 
+func (l *Link) setEpoch(epoch uint32) { l.Ends[0].epoch, l.Ends[1].epoch = epoch, epoch }
+
 func (l *Link) setUp(up bool) {
 	if l.up == up {
 		return
 	}
 	l.up = up
-	l.epoch++
+	l.setEpoch(l.Ends[0].epoch + 1)
 	for _, changed := range l.Ends[0].Node.Fabric.linkWatchers {
 		(*changed)()
 	}
 	for _, p := range l.Ends {
-		if p.lanes != nil {
-			p.lanes.spent = [DataVLs]int{}
+		for vl := range p.lanes {
+			p.lanes[vl].spent = 0
 		}
 		if up {
 			p.Phys = ib.PhysLinkUp
@@ -152,23 +161,14 @@ func (l *Link) setUp(up bool) {
 	}
 }
 
-// Crossing is a packet entering a link. The packet is only lent.
-type Crossing struct {
-	Time     time.Duration
-	From, To *Port
-	Packet   *wire.Packet
-	First    bool // it has crossed no link before
-}
-
 // transit is a packet on a cable or in a queue.
 type transit struct {
-	arrival clock.Event
-	packet  *wire.Packet
-	next    *transit
-	to      *Port
-	queued  time.Duration
-	due     time.Duration // when it arrives, if it is in a lateLine
-	size    int
+	arrival  clock.Event
+	packet   *wire.Packet
+	next     *transit
+	from, to *Port
+	due      time.Duration // when it arrives, if it is in a lateLine
+	size     int
 
 	// The credits that the packet holds in to's buffer, of a link in that epoch.
 	credits int
@@ -182,7 +182,7 @@ func (f *Fabric) newTransit(p *wire.Packet) *transit {
 	t := f.spare
 	if t == nil {
 		t = new(transit)
-		t.arrival.Fire = t.arrive
+		t.arrival.Fire, t.arrival.Owner = t.arrive, t
 	}
 	f.spare, t.next = t.next, nil
 	t.packet, t.size, t.looped, t.crossed = p, p.Size(), false, false
@@ -197,10 +197,9 @@ func (f *Fabric) finish(t *transit) *wire.Packet {
 }
 
 func (t *transit) returnCredits() {
-	if t.credits != 0 && t.epoch == t.to.Link.epoch {
-		from := t.to.Peer
-		from.lanes.spent[t.vl] -= t.credits
-		if from.lanes.stalled {
+	if from := t.from; t.credits != 0 && t.epoch == from.epoch {
+		from.lanes[t.vl].spent -= int32(t.credits)
+		if from.stalled {
 			from.wake()
 		}
 	}
@@ -209,11 +208,11 @@ func (t *transit) returnCredits() {
 
 // cross puts a packet on the cable, whose last byte leaves after sending.
 func (p *Port) cross(t *transit, sending time.Duration) {
-	f, link, packet := p.Node.Fabric, p.Link, t.packet
-	t.to, t.vl, t.epoch = p.Peer, packet.VL, link.epoch
+	c, packet := p.fabric.Clock, t.packet
+	t.from, t.to, t.vl, t.epoch = p, p.Peer, packet.VL, p.epoch
 	if t.vl != ib.ManagementVL {
 		t.credits = blocks(t.size)
-		p.lanes.spent[t.vl] += t.credits
+		p.lanes[t.vl].spent += int32(t.credits)
 	}
 	p.Counters.XmitPackets++
 	p.Counters.XmitBytes += uint64(t.size - vcrcSize)
@@ -223,19 +222,15 @@ func (p *Port) cross(t *transit, sending time.Duration) {
 	if packet.IsMulticast() {
 		p.Counters.XmitMulticast++
 	}
-	flight := sending + link.config.Delay
-	if p.Peer.Node.Switch != nil {
-		flight += switchLatency
-	}
 
-	crossing := Crossing{f.Clock.Now(), p, p.Peer, packet, !t.crossed}
-	t.crossed = true
-	for _, tap := range f.taps {
-		(*tap)(crossing)
+	var v Verdict
+	if !t.crossed || p.Watched() {
+		v = p.Show(packet, !t.crossed)
+		t.crossed = true
 	}
-	if f.Fault != nil || p.holding() || f.Clock.Jitters() {
-		p.disturb(t, crossing, sending, flight)
+	if v != (Verdict{}) || p.holding() || c.Jitters() {
+		p.disturb(t, v, sending)
 		return
 	}
-	f.Clock.After(&t.arrival, flight)
+	c.After(&t.arrival, sending+p.flight)
 }

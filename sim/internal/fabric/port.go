@@ -3,7 +3,6 @@ package fabric
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
@@ -60,65 +59,71 @@ const (
 )
 
 // Address is what only an end port has: an adapter's port, or port 0 of a
-// switch, whose other ports share it.
+// switch, whose other ports share it. What every packet needs comes first, up to NeedsGRH.
 type Address struct {
-	LID, SMLID    ib.LID
+	Adapter    Adapter
+	PKeys      []ib.PKey
+	LID, SMLID ib.LID
+	LMC        uint8
+	// NeedsGRH marks a virtual function, which shares its LID and is found by GID.
+	NeedsGRH bool
+
 	FormerLID     ib.LID // before the node was last reset, for a diagnosis
-	LMC           uint8
 	SMSL          ib.SL
 	SubnetTimeout ib.Timeout
 	GIDPrefix     uint64
 	GUIDs         [GUIDCap]ib.GUID
-	PKeys         []ib.PKey
 	Capabilities  uint32 // PortInfo's CapabilityMask
-	// NeedsGRH marks a virtual function, which shares its LID and is found by GID.
-	NeedsGRH bool
 	// Subnet is the same for ports that cables and switches join, and 0 without a
 	// cable. LIDs repeat from one subnet to the next.
 	Subnet int32
 
 	PKeyViolations, QKeyViolations uint16
 
-	Adapter Adapter
 	Manager Manager
 }
 
 // Port is one port of a node. Whoever changes an attribute calls Changed.
+//
+// What a packet touches lies together, from the end of Counters to the first of
+// the lanes, and prefetch.go fetches ranges of it.
 type Port struct {
-	*Address
-	Node   *Node
-	Number ib.Port
-
-	State ib.PortState // set with SetState
-	Phys  ib.PhysState
-	Width ib.Width
-	Speed ib.Speed
-	MTU   ib.MTU // the neighbour's, and so the active one
-	// FrameLimit is the size of the largest frame that an Ethernet port sends or takes.
-	FrameLimit int
-
-	OperationalVLs uint8 // how many, not PortInfo's code
-	HeadOfQueue    uint8 // lifetime on a switch: 4.096 µs × 2^n; above 19 for ever
-	Arbiter        Arbiter
-	Counters       Counters
-	Traffic        Traffic
+	Link *Link // nil without a cable
 	// BeforeRead holds what faults do to the counters before each reading.
 	BeforeRead []*func()
 	// ArmingFaults counts the faults that make the port refuse to leave Init.
 	ArmingFaults int
 
-	Link *Link // nil without a cable
-	Peer *Port
+	slToVLByInput []SLToVL     // nil while all inputs have one table
+	expiry        *clock.Event // nil until a packet waits long
 
-	slToVL []SLToVL // none until one is set; then one for all inputs, or one for each
+	Counters Counters
+	Traffic  Traffic
+	*Address
+	Node   *Node
+	fabric *Fabric
+	// FrameLimit is the size of the largest frame that an Ethernet port sends or takes.
+	FrameLimit int
+	epoch      uint32 // counts the link's trainings; a packet of an earlier one is lost
 
-	sender     clock.Event
-	freeAt     time.Duration // when the last packet has left
-	carry      int64         // femtoseconds past freeAt
-	ready      uint16        // SLs for which the adapter has packets
-	management queue         // VL 15
-	lanes      *lanes        // nil until there is data to send
-	late       *lateLine     // nil until a packet is held up
+	Number         ib.Port
+	State          ib.PortState // set with SetState
+	Phys           ib.PhysState
+	Width          ib.Width
+	Speed          ib.Speed
+	MTU            ib.MTU // the neighbour's, and so the active one
+	OperationalVLs uint8  // how many, not PortInfo's code
+	HeadOfQueue    uint8  // lifetime on a switch: 4.096 µs × 2^n; above 19 for ever
+	relays         bool   // it is a switch's
+	tapped         bool   // a tap hears what it sends
+
+	mapping mapping
+	Peer    *Port
+	late    *lateLine // nil until a packet is held up
+	slToVL  SLToVL
+	Arbiter Arbiter
+	cable
+	output
 }
 
 // Traffic is the bytes that have crossed a port's link, less management datagrams. Nothing resets it.
@@ -127,17 +132,17 @@ type Traffic struct{ Sent, Received uint64 }
 // Counters are a port's performance counters. They do not saturate; whoever
 // reports them does that.
 type Counters struct {
-	XmitBytes, RcvBytes         uint64 // from LRH to ICRC
-	XmitPackets, RcvPackets     uint64
-	XmitMulticast, RcvMulticast uint64
-	XmitWait                    uint64 // ticks with data to send but no credit or no weight
-
 	XmitDiscards         uint64
 	RcvErrors            uint64
 	RcvSwitchRelayErrors uint64
 	VL15Dropped          uint64
 	SymbolErrors         uint64
 	LinkDowned           uint64
+
+	XmitMulticast, RcvMulticast uint64
+	XmitBytes, XmitPackets      uint64 // bytes are from LRH to ICRC
+	XmitWait                    uint64 // ticks with data to send but no credit or no weight
+	RcvBytes, RcvPackets        uint64
 }
 
 // Bits of Capabilities that the fabric's own parts use.
@@ -151,11 +156,11 @@ const (
 
 func (p *Port) init(n *Node, number ib.Port) {
 	*p = Port{
-		Node: n, Number: number,
+		Node: n, fabric: n.Fabric, Number: number, relays: n.Switch != nil,
 		State: ib.PortDown, Phys: ib.PhysPolling, Width: defaultWidth, Speed: defaultSpeed, MTU: MaxMTU,
 		OperationalVLs: DataVLs, HeadOfQueue: forever, Arbiter: defaultArbiter,
 	}
-	p.sender.Fire = p.transmit
+	p.sender.Fire, p.sender.Owner = p.transmit, (*sender)(p)
 	if !p.IsEndPort() {
 		p.Address = n.ports[0].Address
 		return
@@ -178,7 +183,7 @@ func (p *Port) init(n *Node, number ib.Port) {
 func (p *Port) String() string { return fmt.Sprintf("%v port %d", p.Node, p.Number) }
 
 // IsEndPort reports whether the port has an address of its own.
-func (p *Port) IsEndPort() bool { return p.Node.Switch == nil || p.Number == 0 }
+func (p *Port) IsEndPort() bool { return !p.relays || p.Number == 0 }
 
 // GUID returns the port's permanent GUID.
 func (a *Address) GUID() ib.GUID { return a.GUIDs[0] }
@@ -218,7 +223,7 @@ func (p *Port) SetState(state ib.PortState) {
 // Changed tells the port's adapter and manager of a change, and has the port
 // look again at what it can send. The change may be none.
 func (p *Port) Changed(change Change) {
-	if p.lanes != nil {
+	if p.ready|p.queued != 0 {
 		p.wake()
 	}
 	if change == 0 {
@@ -244,30 +249,39 @@ func (p *Port) SLToVL(in ib.Port) (table SLToVL) {
 	return table
 }
 
+// mapping is where a port finds its table.
+type mapping uint8
+
+const (
+	dealtOut mapping = iota
+	oneTable
+	tableByInput
+)
+
 // SetSLToVL replaces the table that SLToVL returns.
 func (p *Port) SetSLToVL(in ib.Port, table SLToVL) {
-	if p.Node.Switch == nil {
+	if !p.relays {
 		p.SetEverySLToVL(table)
 		return
 	}
-	if len(p.slToVL) <= 1 {
-		p.slToVL = slices.Repeat([]SLToVL{p.SLToVL(0)}, p.Node.Ports+1)
+	if p.mapping != tableByInput {
+		p.slToVLByInput = slices.Repeat([]SLToVL{p.SLToVL(0)}, p.Node.Ports+1)
 	}
-	p.slToVL[in] = table
+	p.mapping, p.slToVLByInput[in] = tableByInput, table
 }
 
 // SetEverySLToVL gives one table to packets from every input.
 func (p *Port) SetEverySLToVL(table SLToVL) {
-	p.slToVL = append(p.slToVL[:0], table)
+	p.mapping, p.slToVL, p.slToVLByInput = oneTable, table, nil
 	p.Changed(0)
 }
 
 func (p *Port) vl(in ib.Port, sl ib.SL) ib.VL {
-	switch len(p.slToVL) {
-	case 0:
+	switch p.mapping {
+	case dealtOut:
 		return ib.VL(uint8(sl) % p.OperationalVLs)
-	case 1:
-		in = 0
+	case oneTable:
+		return p.slToVL[sl&ib.MaxSL]
 	}
-	return p.slToVL[in][sl&ib.MaxSL]
+	return p.slToVLByInput[in][sl&ib.MaxSL]
 }

@@ -14,7 +14,7 @@ func (t *transit) arrive() {
 			return
 		}
 	}
-	if p.Node.Switch != nil {
+	if p.relays {
 		p.relay(t)
 	} else {
 		p.deliver(t)
@@ -24,7 +24,7 @@ func (t *transit) arrive() {
 // admit makes the link layer's checks, and returns why a packet fails them.
 func (p *Port) admit(t *transit) Reason {
 	switch {
-	case t.epoch != p.Link.epoch:
+	case t.epoch != p.epoch:
 		return LostWithLink
 	case t.packet.Corrupt:
 		return BadCRC
@@ -47,7 +47,7 @@ func (p *Port) admit(t *transit) Reason {
 
 // deliver hands a packet that came by p to its end port.
 func (p *Port) deliver(t *transit) {
-	f, packet := p.Node.Fabric, t.packet
+	f, packet := p.fabric, t.packet
 	addressed := packet.Framing != wire.InfiniBand || p.Owns(packet.DLID) || packet.DLID.IsMulticast() ||
 		packet.DLID == ib.PermissiveLID && isSMP(packet)
 	switch {

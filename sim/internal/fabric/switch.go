@@ -1,9 +1,6 @@
 package fabric
 
 import (
-	"math/bits"
-	"time"
-
 	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -69,7 +66,7 @@ func (p *Port) relay(t *transit) {
 // replicate forwards a packet to each port of a set. The last one gets the
 // original, and with it the credits.
 func (p *Port) replicate(t *transit, set *PortSet) {
-	f := p.Node.Fabric
+	f := p.fabric
 	var last *Port
 	for out := range p.Node.AllPorts {
 		if !set.Has(out.Number) {
@@ -100,7 +97,7 @@ func (p *Port) forward(t *transit, out *Port) {
 
 // sendNow is wake without the event, where it is known that no adapter is called.
 func (p *Port) sendNow() {
-	if !p.sender.Pending() && p.freeAt <= p.Node.Fabric.Clock.Now() {
+	if !p.sender.Pending() && p.freeAt <= p.fabric.Clock.Now() {
 		p.transmit()
 	} else {
 		p.wake()
@@ -109,47 +106,9 @@ func (p *Port) sendNow() {
 
 // Forward sends a directed-route SMP on from a switch, by port p.
 func (p *Port) Forward(in *Port, packet *wire.Packet) {
-	t := p.Node.Fabric.newTransit(packet)
+	t := p.fabric.newTransit(packet)
 	t.crossed = in.Number != 0
 	if p.enqueue(in.Number, t) {
 		p.sendNow()
 	}
-}
-
-// watchHeads sets the timer for the packet that has been first in its queue
-// the longest.
-func (p *Port) watchHeads() {
-	l, c := p.lanes, p.Node.Fabric.Clock
-	if p.HeadOfQueue > longestLifetime || l.queued == 0 {
-		return
-	}
-	oldest := c.Now()
-	for queued := l.queued; queued != 0; queued &= queued - 1 {
-		oldest = min(oldest, l.queues[bits.TrailingZeros16(queued)].head.queued)
-	}
-	c.Timeout(&l.expiry, oldest+p.lifetime()-c.Now())
-}
-
-func (p *Port) lifetime() time.Duration { return ib.Timeout(p.HeadOfQueue).Duration() }
-
-// expire discards the packets that have been first in their queue for too
-// long. The rest of such a queue goes with them, as on a stalled VL, so that a
-// credit loop clears in one lifetime.
-func (p *Port) expire() {
-	now := p.Node.Fabric.Clock.Now()
-	for vl := range ib.VL(DataVLs) {
-		q := &p.lanes.queues[vl]
-		if q.head == nil || p.HeadOfQueue > longestLifetime || now-q.head.queued < p.lifetime() {
-			continue
-		}
-		reason := HeadOfQueueExpired
-		if !p.Arbiter.Serves(vl) {
-			reason = NoWeight
-		}
-		for q.head != nil {
-			p.discard(p.dequeue(vl), reason)
-		}
-	}
-	p.watchHeads()
-	p.wake()
 }

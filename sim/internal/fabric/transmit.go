@@ -13,8 +13,6 @@ const (
 	// managementBuffer is how many SMPs may wait at a switch's output. VL 15
 	// has no flow control, so more are dropped.
 	managementBuffer = 256
-	// longestLifetime is the highest HeadOfQueue that sets a limit.
-	longestLifetime = 19
 	// WaitTick is the unit of the XmitWait counter.
 	WaitTick = 4 * time.Nanosecond
 	// discardTime paces an adapter whose packets go nowhere.
@@ -22,10 +20,7 @@ const (
 )
 
 // queue is a FIFO of packets.
-type queue struct {
-	head, tail *transit
-	length     int
-}
+type queue struct{ head, tail *transit }
 
 func (q *queue) push(t *transit) {
 	if q.head == nil {
@@ -34,41 +29,47 @@ func (q *queue) push(t *transit) {
 		q.tail.next = t
 	}
 	q.tail = t
-	q.length++
 }
 
 func (q *queue) pop() *transit {
 	t := q.head
 	if t != nil {
 		q.head, t.next = t.next, nil
-		q.length--
 	}
 	return t
 }
 
-// lanes is the sending state of a port's data VLs.
-type lanes struct {
-	queues [DataVLs]queue
-	spent  [DataVLs]int   // credits that the peer has not returned
-	lastSL [DataVLs]ib.SL // SLs that share a VL take turns
-	queued uint16         // VLs whose queue holds a packet
+// output is the sending state of a port.
+type output struct {
+	management       queue // VL 15
+	managementLength int32
 
+	carry  int32  // femtoseconds past freeAt
+	ready  uint16 // SLs for which the adapter has packets
+	queued uint16 // VLs whose queue holds a packet
+
+	watch     headWatch
+	patrolled bool // it is in the patrol's list
 	stalled   bool // there is data, and none of it can go
 	stalledAt time.Duration
-	expiry    clock.Event // of the oldest head of a queue
+
+	freeAt time.Duration // when the last packet has left
+	sender clock.Event
+	lanes  [DataVLs]lane
 }
 
-func (p *Port) dataLanes() *lanes {
-	if p.lanes == nil {
-		p.lanes = new(lanes)
-		p.lanes.expiry.Fire = p.expire
-	}
-	return p.lanes
+// lane is the sending state of a data VL.
+type lane struct {
+	queue
+	headSince time.Duration
+	spent     int32 // credits that the peer has not returned
+	lastSL    ib.SL // SLs that share a VL take turns
 }
+
+func (p *Port) credits(vl ib.VL) int { return p.buffer - int(p.lanes[vl].spent) }
 
 // Ready says that the adapter has packets of one SL to be pulled.
 func (p *Port) Ready(sl ib.SL) {
-	p.dataLanes()
 	p.ready |= 1 << (sl & ib.MaxSL)
 	p.wake()
 }
@@ -77,7 +78,7 @@ func (p *Port) Ready(sl ib.SL) {
 // for QP 0 go on VL 15. A switch's port 0 routes it by its DLID; any other port
 // of a switch sends it straight out.
 func (p *Port) Send(packet *wire.Packet) {
-	t := p.Node.Fabric.newTransit(packet)
+	t := p.fabric.newTransit(packet)
 	switch {
 	case p.Number == 0, p.IsEndPort() && p.isForSelf(packet):
 		p.loop(t)
@@ -94,11 +95,11 @@ func (p *Port) isForSelf(packet *wire.Packet) bool {
 }
 
 // Loop has an end port receive its own packet, even if its link is down.
-func (p *Port) Loop(packet *wire.Packet) { p.loop(p.Node.Fabric.newTransit(packet)) }
+func (p *Port) Loop(packet *wire.Packet) { p.loop(p.fabric.newTransit(packet)) }
 
 func (p *Port) loop(t *transit) {
 	t.to, t.looped = p, true
-	p.Node.Fabric.Clock.After(&t.arrival, loopbackLatency)
+	p.fabric.Clock.After(&t.arrival, loopbackLatency)
 }
 
 func isSMP(p *wire.Packet) bool {
@@ -126,11 +127,12 @@ func (p *Port) enqueue(in ib.Port, t *transit) bool {
 		switch {
 		case p.State == ib.PortDown:
 			p.discard(t, LinkDown)
-		case p.management.length >= managementBuffer && in != 0:
+		case p.managementLength >= managementBuffer && in != 0:
 			p.discard(t, VL15Overflow)
 		default:
 			t.packet.VL = ib.ManagementVL
 			p.management.push(t)
+			p.managementLength++
 			return true
 		}
 		return false
@@ -145,11 +147,13 @@ func (p *Port) enqueue(in ib.Port, t *transit) bool {
 		p.discard(t, reason)
 		return false
 	}
-	l := p.dataLanes()
-	t.queued = p.Node.Fabric.Clock.Now()
-	l.queues[vl].push(t)
-	l.queued |= 1 << vl
-	if p.Node.Switch != nil && !l.expiry.Pending() && (l.stalled || p.freeAt > t.queued) {
+	l, now := &p.lanes[vl], p.fabric.Clock.Now()
+	if l.head == nil {
+		l.headSince = now
+	}
+	l.push(t)
+	p.queued |= 1 << vl
+	if p.relays && (p.stalled || p.freeAt > now) {
 		p.watchHeads()
 	}
 	return true
@@ -157,7 +161,7 @@ func (p *Port) enqueue(in ib.Port, t *transit) bool {
 
 // wake has the port transmit as soon as it is free.
 func (p *Port) wake() {
-	if c := p.Node.Fabric.Clock; !p.sender.Pending() {
+	if c := p.fabric.Clock; !p.sender.Pending() {
 		c.After(&p.sender, p.freeAt-c.Now())
 	}
 }
@@ -165,40 +169,38 @@ func (p *Port) wake() {
 // transmit sends one packet, if one can go. The port is free.
 func (p *Port) transmit() {
 	t := p.management.pop()
-	if t == nil && p.lanes != nil {
-		t = p.nextData()
-	}
-	if t == nil {
+	if t != nil {
+		p.managementLength--
+	} else if t = p.nextData(); t == nil {
 		return
 	}
-	f := p.Node.Fabric
 	t.returnCredits()
 	sending := p.occupy(t.size)
 	if !p.IsEndPort() || t.packet.VL == ib.ManagementVL || p.launch(t) {
 		p.cross(t, sending)
 	}
-	if p.management.head != nil || p.lanes != nil && p.ready|p.lanes.queued != 0 {
-		f.Clock.After(&p.sender, sending)
+	if p.management.head != nil || p.ready|p.queued != 0 {
+		p.fabric.Clock.After(&p.sender, sending)
 	}
 }
 
 // occupy keeps the port busy with a packet, and returns for how long.
 func (p *Port) occupy(size int) time.Duration {
-	now := p.Node.Fabric.Clock.Now()
+	now := p.fabric.Clock.Now()
 	if now > p.freeAt {
 		p.carry = 0
 	}
 	const femtosecondsPerNanosecond = 1e6
-	total := p.carry + int64(size)*p.Link.byteTime
+	total := int64(p.carry) + int64(size)*p.byteTime
 	sending := time.Duration(total / femtosecondsPerNanosecond)
-	p.freeAt, p.carry = now+sending, total%femtosecondsPerNanosecond
+	p.freeAt, p.carry = now+sending, int32(total%femtosecondsPerNanosecond)
 	return sending
 }
 
 // launch does what an adapter does with its own packets, and reports whether
 // the packet is for the cable.
 func (p *Port) launch(t *transit) bool {
-	f := p.Node.Fabric
+	f := p.fabric
 	switch {
 	case t.packet.Framing != wire.InfiniBand && t.packet.SGID.IsZero():
 		p.discard(t, NoSourceGID)
@@ -216,8 +218,8 @@ func (p *Port) launch(t *transit) bool {
 }
 
 func (p *Port) nextData() *transit {
-	l, c := p.lanes, p.Node.Fabric.Clock
-	candidates, discarded := l.queued, false
+	c := p.fabric.Clock
+	candidates, discarded := p.queued, false
 	for ready := p.ready; ready != 0; ready &= ready - 1 {
 		sl := ib.SL(bits.TrailingZeros16(ready))
 		vl := p.vl(0, sl)
@@ -229,15 +231,16 @@ func (p *Port) nextData() *transit {
 		}
 	}
 	t := p.Arbiter.next(p, candidates)
-	p.ReadCounters()
-	if !l.stalled {
-		l.stalledAt = c.Now()
+	if p.stalled {
+		p.countWait()
+	} else {
+		p.stalledAt = c.Now()
 	}
-	l.stalled = t == nil && p.ready|l.queued != 0
+	p.stalled = t == nil && p.ready|p.queued != 0
 	if t == nil && discarded {
 		c.After(&p.sender, discardTime)
 	}
-	if p.Node.Switch != nil && l.queued != 0 && !l.expiry.Pending() {
+	if p.relays && p.queued != 0 {
 		p.watchHeads()
 	}
 	return t
@@ -248,19 +251,22 @@ func (p *Port) ReadCounters() *Counters {
 	for _, update := range p.BeforeRead {
 		(*update)()
 	}
-	if l := p.lanes; l != nil && l.stalled {
-		ticks := (p.Node.Fabric.Clock.Now() - l.stalledAt) / WaitTick
-		p.Counters.XmitWait += uint64(ticks)
-		l.stalledAt += ticks * WaitTick
+	if p.stalled {
+		p.countWait()
 	}
 	return &p.Counters
 }
 
+func (p *Port) countWait() {
+	ticks := (p.fabric.Clock.Now() - p.stalledAt) / WaitTick
+	p.Counters.XmitWait += uint64(ticks)
+	p.stalledAt += ticks * WaitTick
+}
+
 // take returns the next packet of a VL, if there is one and credit for it.
 func (p *Port) take(vl ib.VL) *transit {
-	l := p.lanes
-	credits := p.Link.buffer - l.spent[vl]
-	if head := l.queues[vl].head; head != nil {
+	l, credits := &p.lanes[vl], p.credits(vl)
+	if head := l.head; head != nil {
 		if credits < blocks(head.size) {
 			return nil
 		}
@@ -270,13 +276,14 @@ func (p *Port) take(vl ib.VL) *transit {
 	if credits < blocks(wire.MaxSize) {
 		return nil
 	}
-	for i := ib.SL(1); i <= ib.MaxSL+1; i++ {
-		sl := (l.lastSL[vl] + i) & ib.MaxSL
-		if p.ready>>sl&1 == 0 || p.vl(0, sl) != vl {
+	first := l.lastSL + 1
+	for turns := bits.RotateLeft16(p.ready, -int(first)); turns != 0; turns &= turns - 1 {
+		sl := (first + ib.SL(bits.TrailingZeros16(turns))) & ib.MaxSL
+		if p.vl(0, sl) != vl {
 			continue
 		}
 		if t := p.pull(sl, vl); t != nil {
-			l.lastSL[vl] = sl
+			l.lastSL = sl
 			return t
 		}
 	}
@@ -291,19 +298,16 @@ func (p *Port) pull(sl ib.SL, vl ib.VL) *transit {
 	}
 	p.ready |= 1 << sl
 	packet.SL, packet.VL = sl, vl
-	return p.Node.Fabric.newTransit(packet)
+	return p.fabric.newTransit(packet)
 }
 
 func (p *Port) dequeue(vl ib.VL) *transit {
-	l := p.lanes
-	t := l.queues[vl].pop()
-	if head := l.queues[vl].head; head != nil {
-		head.queued = p.Node.Fabric.Clock.Now()
-		return t
-	}
-	l.queued &^= 1 << vl
-	if l.queued == 0 {
-		p.Node.Fabric.Clock.Cancel(&l.expiry)
+	l := &p.lanes[vl]
+	t := l.pop()
+	if l.head != nil {
+		l.headSince = p.fabric.Clock.Now()
+	} else if p.queued &^= 1 << vl; p.queued == 0 && p.watch != byNobody {
+		p.unwatchHeads()
 	}
 	return t
 }
@@ -313,7 +317,8 @@ func (p *Port) flush() {
 	for t := p.management.pop(); t != nil; t = p.management.pop() {
 		p.discard(t, LinkDown)
 	}
-	for p.lanes != nil && p.lanes.queued != 0 {
-		p.discard(p.dequeue(ib.VL(bits.TrailingZeros16(p.lanes.queued))), LinkDown)
+	p.managementLength = 0
+	for p.queued != 0 {
+		p.discard(p.dequeue(ib.VL(bits.TrailingZeros16(p.queued))), LinkDown)
 	}
 }

@@ -92,11 +92,11 @@ type Adapter struct {
 
 	lastPD   PD
 	lastXRCD XRCD
-	keys     table[Key]
 	lastTag  uint8
+	keys     table[Key]
+	qps      table[QP]
 	cqs      table[CQ]
 	srqs     table[SRQ]
-	qps      table[QP]
 	uars     table[UAR]
 	groups   map[ib.GID][]*QP
 	// listBytes is the size of all the keys' translation lists.

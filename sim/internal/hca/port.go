@@ -13,13 +13,14 @@ import (
 // Port is the adapter's side of a fabric port.
 type Port struct {
 	*fabric.Port
-	Transport transport.Counters
-	Ethernet  *ethernet.Interface // nil on InfiniBand
+	Ethernet *ethernet.Interface // nil on InfiniBand
 
 	adapter *Adapter
 	// turns is, for each SL, the queue pair that sends next. Those with
 	// something to send form a ring, and take one packet each.
 	turns [ib.MaxSL + 1]*QP
+
+	Transport transport.Counters
 }
 
 // LinkLayer returns what the port is cabled to.
@@ -84,7 +85,7 @@ func (p *Port) Pull(sl ib.SL) *wire.Packet {
 func (q *QP) NewPacket(path *transport.Path) *wire.Packet {
 	packet := q.port.Node.Fabric.Packets.Get()
 	packet.PKey, packet.SL = q.port.PKeys[q.PKeyIndex()], path.SL
-	packet.Requester = q.adapter.Node.Requester(q.Number)
+	packet.Requester = q.port.Node.Requester(q.Number)
 	q.pace.rate = path.Rate
 	q.port.address(packet, path)
 	return packet

@@ -54,12 +54,12 @@ type QPConfig struct {
 // QP is a queue pair: the rings round a [transport.QP], whose [transport.Card] it is.
 type QP struct {
 	transport.QP
-	config  QPConfig
 	adapter *Adapter
 	port    *Port
-	uar     *UAR
 	turn    turn
 	pace    pace
+	config  QPConfig
+	uar     *UAR
 
 	send struct {
 		counter

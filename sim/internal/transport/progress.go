@@ -36,3 +36,6 @@ func (q *QP) Serving() Served { return q.serving }
 
 // Receiving returns the receive that a message has begun to fill, or nil. It is only lent.
 func (q *QP) Receiving() *Receive { return q.receive }
+
+// Sending returns the request whose packet comes next, or nil. It is only lent.
+func (q *QP) Sending() *Request { return q.cursor }

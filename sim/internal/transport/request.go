@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -48,6 +49,7 @@ func (r *requester) startAt(psn ib.PSN) {
 
 func (r *requester) pop() *Request {
 	head := r.head
+	head.Loan.End()
 	r.head = head.next
 	if r.cursor == head {
 		r.cursor = head.next
@@ -203,10 +205,36 @@ func (q *QP) fill(p *wire.Packet, r *Request, offset uint64, last bool) bool {
 			p.QKey = q.attrs.QKey
 		}
 	}
+	if q.lend(p, r, offset, length) {
+		return true
+	}
 	payload := p.Resize(length)
 	inline := min(offset, uint64(len(r.Data)))
 	copied := copy(payload, r.Data[inline:])
 	return q.transfer(r.Segments, offset-inline, 0, payload[copied:], false)
+}
+
+// lend spares a packet of a long message its copy, if its bytes lie together in Go's memory.
+// An unreliable request is complete before its packets arrive, and would gain nothing.
+func (q *QP) lend(p *wire.Packet, r *Request, offset uint64, length int) bool {
+	if r.packets == 1 || !q.Service.Reliable() || len(r.Data) > 0 {
+		return false
+	}
+	for _, s := range r.Segments {
+		if offset >= uint64(s.Length) {
+			offset -= uint64(s.Length)
+			continue
+		}
+		span, _ := q.card.Translate(Segment{s.Address + offset, uint32(length), s.Key}, 0, false)
+		bytes, isGos := span.Memory.(memory.Bytes)
+		end := span.Offset + uint64(length)
+		if !isGos || offset+uint64(length) > uint64(s.Length) || end > uint64(len(bytes)) {
+			break
+		}
+		r.Loan.Lend(p, bytes[span.Offset:end])
+		return true
+	}
+	return false
 }
 
 func (r *Request) opcode(first, last bool) wire.Opcode {

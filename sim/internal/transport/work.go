@@ -3,6 +3,7 @@ package transport
 import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -87,6 +88,10 @@ type Request struct {
 	Data     []byte
 	// WQE is the card's own copy of a Local request.
 	WQE []byte
+	// Loan is the packets that carry the memory of Segments itself.
+	Loan wire.Loan
+
+	oneSegment [1]Segment // spares most requests a second object
 }
 
 // Work is the part of a [Request] that starts afresh when it is reused.
@@ -144,7 +149,9 @@ type Pool struct {
 func (p *Pool) request() *Request {
 	r := p.requests
 	if r == nil {
-		return new(Request)
+		r = new(Request)
+		r.Segments = r.oneSegment[:0]
+		return r
 	}
 	p.requests = r.next
 	r.Work, r.Segments, r.Data = Work{}, r.Segments[:0], r.Data[:0]

@@ -1,5 +1,5 @@
 // Package wire is a packet as the simulator carries it: header fields in a
-// struct, and a copy of the payload. Only a tap turns it into bytes.
+// struct, and the payload. Only a tap turns it into bytes.
 package wire
 
 import "github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -18,26 +18,18 @@ const (
 type MAC [6]byte
 
 // Packet holds every header field. Framing, Global and Opcode say which of
-// them are on the wire.
+// them are on the wire. What an InfiniBand switch reads comes first, up to SrcQP.
 type Packet struct {
+	// Payload is without padding. It comes from Resize, or from a [Loan] and is then only to be read.
+	Payload []byte
 	Framing Framing
+	// Corrupt marks a packet whose CRCs no longer match.
+	Corrupt bool
 
 	// Local route header. On Ethernet, SL is the priority.
 	VL         ib.VL
 	SL         ib.SL
 	DLID, SLID ib.LID
-
-	// Ethernet and UDP.
-	DstMAC, SrcMAC MAC
-	VLAN           uint16 // zero if untagged
-	SrcPort        uint16
-
-	// Global route header, or IP header.
-	Global       bool
-	TrafficClass uint8
-	HopLimit     uint8
-	FlowLabel    uint32
-	SGID, DGID   ib.GID
 
 	// Base transport header.
 	Opcode    Opcode
@@ -52,6 +44,18 @@ type Packet struct {
 	// may look at it only in a datagram.
 	QKey  ib.QKey
 	SrcQP ib.QPN
+
+	// Ethernet and UDP.
+	DstMAC, SrcMAC MAC
+	VLAN           uint16 // zero if untagged
+	SrcPort        uint16
+
+	// Global route header, or IP header.
+	Global       bool
+	TrafficClass uint8
+	HopLimit     uint8
+	FlowLabel    uint32
+	SGID, DGID   ib.GID
 
 	SRQ uint32 // XRCETH
 
@@ -69,13 +73,11 @@ type Packet struct {
 	Immediate     uint32 // ImmDt, read as a big-endian number
 	InvalidateKey uint32 // IETH
 
-	// Payload is without padding. It belongs to the packet: size it with Resize.
-	Payload []byte
-
-	// Corrupt marks a packet whose CRCs no longer match.
-	Corrupt bool
 	// Requester is not on the wire. Only a diagnosis reads it.
 	Requester Requester
+
+	buffer   []byte
+	borrowed **Packet // its place in a Loan, or nil
 }
 
 // Requester is the queue pair whose request a packet carries or answers.
@@ -100,8 +102,6 @@ const (
 	MaxPayload = 4096
 	// MaxSize is at least the Size of any packet.
 	MaxSize = MaxPayload + 128
-
-	smallPayload = 256
 )
 
 // Pad returns how many bytes follow the payload to fill its last word.
@@ -134,45 +134,4 @@ func (p *Packet) IsMulticast() bool {
 		return p.DLID.IsMulticast()
 	}
 	return p.DGID.IsMulticast()
-}
-
-// Resize makes the payload n bytes long and returns it, for the caller to fill.
-func (p *Packet) Resize(n int) []byte {
-	if n > cap(p.Payload) {
-		room := smallPayload
-		if n > room {
-			room = max(n, MaxPayload)
-		}
-		p.Payload = make([]byte, room)
-	}
-	p.Payload = p.Payload[:n]
-	return p.Payload
-}
-
-// Pool recycles the packets of one fabric, under the fabric's lock.
-type Pool struct{ free []*Packet }
-
-// Get returns a packet with every field zero and an empty payload.
-func (pool *Pool) Get() *Packet {
-	last := len(pool.free) - 1
-	if last < 0 {
-		return new(Packet)
-	}
-	p := pool.free[last]
-	pool.free = pool.free[:last]
-	*p = Packet{Payload: p.Payload[:0]}
-	return p
-}
-
-// Put takes back a packet that nobody uses any more.
-func (pool *Pool) Put(p *Packet) { pool.free = append(pool.free, p) }
-
-// Clone returns a copy of p that shares nothing with it.
-func (pool *Pool) Clone(p *Packet) *Packet {
-	clone := pool.Get()
-	payload := clone.Resize(len(p.Payload))
-	copy(payload, p.Payload)
-	*clone = *p
-	clone.Payload = payload
-	return clone
 }
