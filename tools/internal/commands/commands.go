@@ -23,26 +23,29 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/watch"
 )
 
-// Root returns a new command tree.
+// Root returns a new command tree, whose help lists the commands by task.
 func Root() *cobra.Command {
-	root := cli.Root(
-		pingpong.Command(),
-		perf.Command(),
-		stat.Command(),
-		limits.Command(),
-		fabtest.Command(),
-		decode.Command(),
-		watch.Command(),
-		export.Command(),
-		check.Command(),
-		discover.Command(),
-		query.Command(),
-		route.Command(),
-		counters.Command(),
-		qos.Command(),
-		simrun.Command(),
-		version.Command(),
-	)
+	tasks := []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Test hosts:", []*cobra.Command{stat.Command(), limits.Command(), pingpong.Command(), perf.Command(), fabtest.Command()}},
+		{"Look after a fabric:", []*cobra.Command{
+			check.Command(), discover.Command(), route.Command(), query.Command(), counters.Command(), qos.Command(), export.Command(),
+		}},
+		{"Debug a program:", []*cobra.Command{decode.Command(), watch.Command(), simrun.Command()}},
+	}
+	all := []*cobra.Command{version.Command()}
+	var groups []*cobra.Group
+	for _, task := range tasks {
+		groups = append(groups, &cobra.Group{ID: task.title, Title: task.title})
+		for _, cmd := range task.commands {
+			cmd.GroupID = task.title
+		}
+		all = append(all, task.commands...)
+	}
+	root := cli.Root(all...)
+	root.AddGroup(groups...)
 	root.Version = version.Current().String()
 	root.SetVersionTemplate("{{.Version}}\n")
 	return root

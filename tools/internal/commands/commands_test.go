@@ -38,6 +38,19 @@ func TestEveryCommandExplainsItself(t *testing.T) {
 	visit(commands.Root())
 }
 
+func TestHelpListsCommandsByTask(t *testing.T) {
+	out, _, _ := run(t, "doorbell --help")
+	_, rest, _ := strings.Cut(out, "Additional Commands:\n")
+	rest, _, _ = strings.Cut(rest, "\n\n")
+	var withoutTask []string
+	for line := range strings.Lines(rest) {
+		withoutTask = append(withoutTask, strings.Fields(line)[0])
+	}
+	if !slices.Equal(withoutTask, []string{"completion", "help", "version"}) {
+		t.Errorf("%v have no task:\n%s", withoutTask, out)
+	}
+}
+
 func TestLinkNames(t *testing.T) {
 	want := []string{"ib_limits", "ibv_rc_pingpong", "ibv_srq_pingpong", "ibv_uc_pingpong", "ibv_ud_pingpong", "vstat"}
 	if got := slices.Sorted(maps.Keys(cli.Links(commands.Root()))); !slices.Equal(got, want) {
