@@ -20,13 +20,14 @@ func (q *SendQueue) Ring() {
 			wqe = &unwrapped[0]
 		}
 	}
-	if shared := q.config.Register.Shared; shared != nil {
-		shared.mu.Lock()
-		defer shared.mu.Unlock()
-		q.register = uint32(q.config.Register.Offset) + shared.half
-		shared.half ^= q.half
+	var register uint32
+	if q.shared != nil {
+		q.shared.mu.Lock()
+		defer q.shared.mu.Unlock()
+		register = q.nextShared()
+	} else {
+		register = q.nextRegister()
 	}
-	register := q.nextRegister()
 	showRelease(q.record, q.recordValue())
 	ringRegister(q.record, at(q.page, register), wqe, q.recordValue(), size)
 	if q.config.Trace != nil {
@@ -40,15 +41,28 @@ func (q *SendQueue) Ring() {
 // ringShort is Ring for a short path, which has just written a WQE of that size
 // that does not wrap.
 func (q *SendQueue) ringShort(wqe *controlSegment, size uint32) {
-	if !q.plainRegister {
-		q.Ring()
-		return
-	}
 	if q.head-q.rung != 1 || q.half == 0 {
 		size = doorbellSize
 	}
+	if !q.plainRegister {
+		q.ringShared(wqe, size)
+		return
+	}
 	showRelease(q.record, q.recordValue())
 	ringRegister(q.record, at(q.page, q.nextRegister()), &wqe.modifier, q.recordValue(), size)
+}
+
+// ringShared is the rest of ringShort for a register with a lock or a hook. Most of
+// many queues come here, so it reads nothing of the configuration, which would miss the cache.
+func (q *SendQueue) ringShared(wqe *controlSegment, size uint32) {
+	if q.hooked {
+		q.Ring()
+		return
+	}
+	showRelease(q.record, q.recordValue())
+	q.shared.mu.Lock()
+	ringRegister(q.record, at(q.page, q.nextShared()), &wqe.modifier, q.recordValue(), size)
+	q.shared.mu.Unlock()
 }
 
 func (q *SendQueue) recordValue() uint32 { return swap32(q.index & counterMask) }
@@ -57,6 +71,13 @@ func (q *SendQueue) recordValue() uint32 { return swap32(q.index & counterMask) 
 func (q *SendQueue) nextRegister() uint32 {
 	register := q.register
 	q.register, q.rung = register^q.half, q.head
+	return register
+}
+
+// nextShared is nextRegister for a shared register, whose lock the caller holds.
+func (q *SendQueue) nextShared() uint32 {
+	register := q.register + q.shared.half
+	q.shared.half, q.rung = q.shared.half^q.half, q.head
 	return register
 }
 

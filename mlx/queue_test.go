@@ -296,3 +296,21 @@ func TestQueuesTakeTurnsAtASharedRegister(t *testing.T) {
 		t.Errorf("the halves do not alternate: %#x", offsets)
 	}
 }
+
+// A real adapter has no hook, and its shared registers take a shorter path.
+func TestSharedRegisterWithoutAHook(t *testing.T) {
+	r, shared := newRig(t, 7), new(SharedRegister)
+	var queues [3]*QP
+	for i := range queues {
+		c := r.qpConfig(RC, Capacity{Sends: 8, SendBuffers: 1})
+		c.Number, c.Register.Shared = uint32(i), shared
+		queues[i] = NewQP(c)
+	}
+	for i := range 4 * len(queues) {
+		q := &queues[i%len(queues)].Send
+		r.must(q.Send(0, 0, Buffer{Addr: uint64(i), Len: 1}))
+		if got, want := r.page[0x800+i%2*0x100:][:blockSize], q.ring[q.last:][:blockSize]; !slices.Equal(got, want) || *q.record != q.recordValue() {
+			t.Fatalf("post %d: the half holds % x, and the WQE is % x", i, got, want)
+		}
+	}
+}

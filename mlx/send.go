@@ -29,10 +29,12 @@ type SendQueue struct {
 
 	record        *uint32
 	page          []byte
-	register      uint32 // offset in the page of the half to ring next
+	register      uint32 // offset in the page of the half to ring next; of the first half if it is shared
 	half          uint32 // bytes in each half of the register; zero without BlueFlame
 	plainRegister bool   // it has no lock and no hook
-	fence         uint8  // control flags that the next WQE must have
+	hooked        bool
+	fence         uint8 // control flags that the next WQE must have
+	shared        *SharedRegister
 
 	config            *QPConfig
 	errFull, errStuck error
@@ -59,7 +61,8 @@ func (q *SendQueue) init(c *QPConfig) {
 	q.qpn = uint64(c.Number) << qpnShift
 	q.record = word(c.Record[sendRecord:])
 	q.page, q.register, q.half = c.Register.Page, uint32(c.Register.Offset), uint32(c.Register.BlueFlame)
-	q.plainRegister = c.Register.Shared == nil && c.Register.Rung == nil
+	q.shared, q.hooked = c.Register.Shared, c.Register.Rung != nil
+	q.plainRegister = q.shared == nil && !q.hooked
 
 	full := queueFull("sends", layout.Capacity.Sends)
 	stuck := *full

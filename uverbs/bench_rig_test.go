@@ -48,7 +48,7 @@ func newNullRig(tb testing.TB, op string) *nullRig {
 	return r
 }
 
-func (r *nullRig) putCQE(opcode mlx.CQEOpcode, index, length uint32) {
+func (r *nullRig) putCQE(opcode mlx.CQEOpcode, index, length uint32) []byte {
 	ring := r.cq.MLX().Config().Memory
 	entries := uint32(len(ring) / 64)
 	cqe := ring[r.produced%entries*64:][:64]
@@ -57,6 +57,7 @@ func (r *nullRig) putCQE(opcode mlx.CQEOpcode, index, length uint32) {
 	binary.BigEndian.PutUint32(cqe[56:], uint32(r.qp.Number()))
 	binary.BigEndian.PutUint32(cqe[60:], index<<16|uint32(opcode)<<4|r.produced/entries&1)
 	r.produced++
+	return cqe
 }
 
 // posted reads the receive (0) or send (1) word of the QP's doorbell record.

@@ -5,6 +5,7 @@
 //
 //   mlx5base bench [-c count] [-w windows] [-t] [substring]
 //                      data path timings, in Go benchmark format
+//   mlx5base cold      the same for 10,000 QPs with cold caches
 //   mlx5base vectors   what libmlx5 writes and reads, one JSON object a line
 //
 // device.h stands in for the kernel and the adapter inside this process, and
@@ -15,12 +16,17 @@
 #include "rig.h"
 
 #include "bench.h"
+#include "cold.h"
 #include "vectors.h"
 
 int main(int argc, char **argv)
 {
 	if (argc == 2 && !strcmp(argv[1], "vectors")) {
 		vectors();
+		return 0;
+	}
+	if (argc == 2 && !strcmp(argv[1], "cold")) {
+		cold(20);
 		return 0;
 	}
 	if (argc >= 2 && !strcmp(argv[1], "bench")) {
@@ -42,7 +48,7 @@ int main(int argc, char **argv)
 		}
 	}
 	fprintf(stderr, "usage: mlx5base bench [-c count] [-w windows] [-t] [substring]\n"
-			"       mlx5base vectors\n"
+			"       mlx5base cold|vectors\n"
 			"  -t  time with the thread's CPU clock instead of the monotonic clock\n");
 	return 2;
 }
