@@ -2,15 +2,18 @@
 // one of the tables of docs/performance.md. Each figure is the least of its
 // rounds. hack/bench feeds it.
 //
-//	ratios datapath|simulator
+//	ratios TABLE
 package main
 
 import (
 	"bufio"
 	"log"
+	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
+	"time"
 )
 
 var benchmarkLine = regexp.MustCompile(`^Benchmark(\S+?)(?:-\d+)?\s+\d+\s+([\d.]+) ns/op`)
@@ -23,9 +26,14 @@ type results struct {
 
 func main() {
 	log.SetFlags(0)
-	tables := map[string]func(results){"datapath": printDataPath, "simulator": printSimulator}
+	tables := map[string]func(results){
+		"datapath":    printDataPath,
+		"cold":        compare(time.Nanosecond, cold),
+		"simulator":   compare(time.Microsecond, simulator),
+		"connections": compare(time.Microsecond, connections),
+	}
 	if len(os.Args) != 2 || tables[os.Args[1]] == nil {
-		log.Fatal("usage: ratios datapath|simulator")
+		log.Fatal("usage: ratios TABLE, which is one of ", slices.Sorted(maps.Keys(tables)))
 	}
 	tables[os.Args[1]](read())
 }
