@@ -50,7 +50,9 @@ func onEachNetwork(b *testing.B, serve func(net.Conn), bench func(b *testing.B, 
 	b.Run("impl=stream", func(b *testing.B) {
 		_, r := simulated(b, "pair")
 		l := must(cm.ListenStream(b.Context(), r.server, r.at(0), cm.StreamConfig{}))
-		run(b, l, func() net.Conn { return must(cm.DialStream(b.Context(), r.client, l.Addr().String(), cm.StreamConfig{})) })
+		run(b, l, func() net.Conn {
+			return must(cm.DialStream(b.Context(), r.client, l.Addr().String(), cm.StreamConfig{}))
+		})
 	})
 }
 
