@@ -27,6 +27,8 @@ type Config struct {
 	Jitter time.Duration
 	// SubnetManager sets LMC, QoS and partitions, or turns the manager off.
 	SubnetManager SubnetManager
+	// RoCE sets up PFC, ECN and DCQCN on Ethernet.
+	RoCE RoCE
 	// Limits applies to each host.
 	Limits Limits
 	// NoWriteCombining makes hosts that cannot use BlueFlame, as many virtual

@@ -14,9 +14,9 @@ import (
 // Diagnosis is what the fabric knows of its programs' troubles. The programs
 // themselves see only what hardware would show them.
 type Diagnosis struct {
-	// Findings has what has happened, oldest first; then what is stuck now; and
-	// then misuse. A loss that a retry made good is not among them, and nor is a
-	// request that was only flushed.
+	// Findings has what has happened, oldest first; then what is stuck now; then
+	// misuse; and last congestion on RoCE. Apart from that, a loss that a retry made good is
+	// not among them, and nor is a request that was only flushed.
 	Findings []Finding
 	// Omitted counts the findings that there was no room for. The earliest and
 	// the latest are kept.
@@ -50,6 +50,15 @@ type Finding struct {
 	Count int
 
 	sentence string
+	cycle    *[]*topo.Port // a pointer keeps findings comparable
+}
+
+// Cycle returns the ports of a [CausePFCDeadlock]. Each waits for the next, and the last for the first.
+func (f Finding) Cycle() []*topo.Port {
+	if f.cycle == nil {
+		return nil
+	}
+	return slices.Clone(*f.cycle)
 }
 
 // Outcome is what became of an operation.
@@ -61,6 +70,7 @@ const (
 	Stuck   Outcome = Outcome(diagnosis.Stuck)   // it is waiting, or was when its QP was closed or flushed; or a wait got nothing
 	Lost    Outcome = Outcome(diagnosis.Lost)    // a UC or UD message or a MAD did not arrive, and its sender was not told
 	Misused Outcome = Outcome(diagnosis.Misused) // one of the [Checks] caught the program breaking a rule
+	Slowed  Outcome = Outcome(diagnosis.Slowed)  // congestion struck all who used a port; the finding names no operation
 )
 
 // String says what happened, in one sentence.
@@ -108,7 +118,7 @@ func (f *Fabric) Diagnose() (d Diagnosis) {
 	for _, found := range findings {
 		d.Findings = append(d.Findings, Finding{
 			Outcome(found.Outcome), Cause(found.Cause), found.Host, found.Device, found.QPN, found.Op, found.Status,
-			found.CreatedAt, found.Port, found.Key, found.Got, found.Want, found.Count, found.Sentence,
+			found.CreatedAt, found.Port, found.Key, found.Got, found.Want, found.Count, found.Sentence, found.Cycle,
 		})
 	}
 	return d

@@ -5,9 +5,9 @@ import "github.com/doorbell-rdma/doorbell/sim/internal/diagnosis"
 // Cause is why an operation went wrong. Later versions may add causes. The
 // comments say what a [Finding]'s Got and Want hold.
 //
-// The causes come in five groups, and the documentation of any member shows its
-// group: the network ([CauseLinkDown]), a queue pair ([CauseNoReceive]), a memory
-// key ([CauseStaleKey]), a wait ([CauseWrongCQ]) and misuse ([CauseBufferChanged]).
+// The causes come in six groups, and the documentation of any member shows its
+// group: the network ([CauseLinkDown]), congestion ([CausePauseStorm]), a queue pair ([CauseNoReceive]),
+// a memory key ([CauseStaleKey]), a wait ([CauseWrongCQ]) and misuse ([CauseBufferChanged]).
 type Cause string
 
 // Causes in the network.
@@ -28,6 +28,14 @@ const (
 	CauseNoCredit        Cause = Cause(diagnosis.NoCredit) // Got is the VL
 	CausePortMTU         Cause = Cause(diagnosis.PortMTU)  // the payload's size, or on Ethernet the frame's; the limit
 	CauseTimeout         Cause = Cause(diagnosis.Timeout)  // nothing was dropped, but no answer came in time
+)
+
+// Causes in the congestion of a RoCE network.
+const (
+	CauseBufferFull    Cause = Cause(diagnosis.BufferFull)    // the bytes that the packet would have made; the limit
+	CausePauseStorm    Cause = Cause(diagnosis.PauseStorm)    // Got is the priority, and Port the one that sends the pauses
+	CausePFCDeadlock   Cause = Cause(diagnosis.PFCDeadlock)   // Got is the priority, and Port the first of [Finding.Cycle]
+	CauseECMPCollision Cause = Cause(diagnosis.ECMPCollision) // Got counts the flows that share Port while an equal one is idle
 )
 
 // Causes at a queue pair.

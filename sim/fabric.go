@@ -8,6 +8,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/diagnosis"
+	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fault"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
@@ -25,6 +26,7 @@ type Fabric struct {
 	config   Config
 	clock    *clock.Clock // its lock guards everything in the fabric
 	network  *fabric.Fabric
+	ethernet *ethernet.Network // nil if there is none
 	managers *subnet.Managers
 
 	computers []*computer
@@ -74,6 +76,9 @@ func New(config Config) (*Fabric, error) {
 
 func (f *Fabric) build(profile hca.Profile) error {
 	if err := subnet.Build(f.network, f.config.Topology); err != nil {
+		return err
+	}
+	if err := f.configureEthernet(); err != nil {
 		return err
 	}
 	if err := f.addHosts(profile); err != nil {

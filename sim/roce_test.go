@@ -135,7 +135,10 @@ func ringOfSwitches() *topo.Graph {
 
 func TestFlowsSpreadOverEqualPaths(t *testing.T) {
 	onEthernetGraph(t, ringOfSwitches(), func(t *testing.T, f ethernet) {
-		for label, via := range map[uint32]string{2: "switch1", 3: "switch3"} {
+		used := map[string]bool{}
+		for label := uint32(1); label <= 8; label++ {
+			via := f.Route(f.Host(0), f.Host(2), label)[2].Node.Description
+			used[via] = true
 			a, b := f.peer(0, uverbs.QPConfig{}), f.peer(2, uverbs.QPConfig{})
 			connect(t, a.qp, b.qp, uverbs.ConnectConfig{FlowLabel: label})
 			taken := map[string]int{}
@@ -148,6 +151,9 @@ func TestFlowsSpreadOverEqualPaths(t *testing.T) {
 			if stop(); taken[via] != 8 || len(taken) != 1 {
 				t.Errorf("flow %d went by %v, want 8 packets by %s", label, taken, via)
 			}
+		}
+		if !used["switch1"] || !used["switch3"] {
+			t.Errorf("eight flows went by %v", used)
 		}
 	})
 }
@@ -228,9 +234,16 @@ func TestMulticastReachesEachMemberOnce(t *testing.T) {
 	}
 }
 
+// DCQCN overshoots at the start, and an incast this short is over before it has recovered.
 func TestIncastLosesNothing(t *testing.T) {
+	incastAtLeast(t, sim.RoCE{NoECN: true}, 90)
+	incastAtLeast(t, sim.RoCE{}, 40)
+}
+
+func incastAtLeast(t *testing.T, roce sim.RoCE, least float64) {
 	const senders, size = 6, 1 << 20
-	onEthernet(t, "roce:1+6", func(t *testing.T, f ethernet) {
+	underLoad(t, specified("roce:1+6", roce), func(f *loaded) {
+		t := f.t
 		var from, to [senders]*peer
 		for i := range senders {
 			from[i], to[i] = newPeer(t, f.Host(i+1), uverbs.QPConfig{}, size), newPeer(t, f.Host(0), uverbs.QPConfig{}, size)
@@ -243,7 +256,7 @@ func TestIncastLosesNothing(t *testing.T) {
 				t.Errorf("sender %d's bytes arrived changed", i)
 			}
 		}
-		if gbps := senders * size * 8 / float64(time.Since(start)); len(f.losses()) > 0 || gbps < 90 || gbps > 100 {
+		if gbps := senders * size * 8 / float64(time.Since(start)); len(f.losses()) > 0 || gbps < least || gbps > 100 {
 			t.Errorf("a 100 Gb/s link carried %.1f, and lost %v", gbps, f.losses())
 		}
 	})

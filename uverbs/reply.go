@@ -32,7 +32,7 @@ func (qp *QP) ReplyAddress(c Completion, received []byte) (a Address, err error)
 
 // reverse turns a received header round.
 func (d *Device) reverse(a *Address, header [GRHSize]byte) error {
-	const nextHeaderUDP = 17
+	const nextHeaderUDP, ecnBits = 17, 3
 	port, err := d.knownPort(a.Port)
 	if err != nil {
 		return err
@@ -50,6 +50,9 @@ func (d *Device) reverse(a *Address, header [GRHSize]byte) error {
 		} else if port.LinkLayer == ib.Ethernet {
 			kind = ib.GIDRoCEv1
 		}
+	}
+	if kind == ib.GIDRoCEv2 {
+		a.TrafficClass &^= ecnBits // they tell of the way here, and a mark must not be sent back
 	}
 	var source GIDEntry
 	if ours.IsMulticast() {

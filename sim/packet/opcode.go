@@ -18,7 +18,7 @@ const (
 )
 
 // CNP is RoCE v2's congestion notification, which is an opcode by itself.
-const CNP Opcode = 0x81
+const CNP = Opcode(wire.CNP)
 
 const infiniBandCNP Opcode = 0x80 // IB_OPCODE_CNP in Linux
 

@@ -25,6 +25,10 @@ const (
 	NoWeight        Cause = "VL has no weight"
 	NoCredit        Cause = "VL has no credit"
 	PortMTU         Cause = "too big for port"
+	BufferFull      Cause = "full buffer"
+	PauseStorm      Cause = "pause storm"
+	PFCDeadlock     Cause = "PFC deadlock"
+	ECMPCollision   Cause = "ECMP collision"
 	Timeout         Cause = "timeout"
 	NoDoorbell      Cause = "no doorbell"
 	NoSuchQP        Cause = "no such QP"
@@ -85,6 +89,12 @@ func causeOfDrop(reason fabric.Reason) Cause {
 		return NoCredit
 	case fabric.ExceedsMTU, fabric.FrameTooLong:
 		return PortMTU
+	case fabric.BufferFull:
+		return BufferFull
+	case fabric.PauseStorm:
+		return PauseStorm
+	case fabric.PFCDeadlock:
+		return PFCDeadlock
 	case fabric.NoSuchQP, fabric.WrongTransport:
 		return NoSuchQP
 	case fabric.WrongQPState:

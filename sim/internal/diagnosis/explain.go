@@ -9,6 +9,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -20,18 +21,32 @@ type explanation struct {
 	key       uint32
 	got, want uint64
 	text      string
+	cycle     *[]*fabric.Port // of a PFC deadlock; a pointer keeps explanations comparable
 }
 
 func (e explanation) found() bool { return e.cause != "" }
 
 // finding joins what happened to why. q may be nil.
 func (r *Recorder) finding(a *Adapter, q inspect.QP, what string, why explanation) Finding {
-	f := Finding{Key: why.key, Got: why.got, Want: why.want, Sentence: a.Name + ": " + what + ": " + why.text}
+	f := r.because(why)
+	f.Sentence = a.Name + ": " + what + ": " + why.text
+	if q != nil {
+		f.QPN, f.CreatedAt = q.Info().Number, misuse.ProgramLine(q.Info().Origin)
+	}
+	return f
+}
+
+// because returns the fields that an explanation gives a finding.
+func (r *Recorder) because(why explanation) Finding {
+	f := Finding{Key: why.key, Got: why.got, Want: why.want}
 	if why.port != nil {
 		f.Port = r.GraphPort(why.port)
 	}
-	if q != nil {
-		f.QPN, f.CreatedAt = q.Info().Number, misuse.ProgramLine(q.Info().Origin)
+	if why.cycle != nil {
+		f.Cycle = new([]*topo.Port)
+		for _, p := range *why.cycle {
+			*f.Cycle = append(*f.Cycle, r.GraphPort(p))
+		}
 	}
 	return f
 }
@@ -54,6 +69,10 @@ func (r *Recorder) explainDrop(d *drop) explanation {
 	}
 	if e.cause == NoRoute && d.Framing == wire.InfiniBand {
 		why += r.whyUnreachable(d)
+	}
+	if d.congested != nil {
+		e = r.explainCongestedDrop(d.congested)
+		why = e.text
 	}
 	if d.reason == fabric.NoSuchQP {
 		why += r.whoseQP(d)

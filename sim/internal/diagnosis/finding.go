@@ -9,6 +9,8 @@
 //     is found stuck.
 //   - explain.go, explain_keys.go, names.go and misuse.go put that into words.
 //
+// congestion.go does all three for PFC, full buffers and ECMP.
+//
 // Everything needs the clock's lock.
 package diagnosis
 
@@ -32,6 +34,7 @@ type Finding struct {
 	Got, Want    uint64
 	Count        int
 	Sentence     string
+	Cycle        *[]*topo.Port
 }
 
 // Outcome is what became of an operation.
@@ -43,12 +46,13 @@ const (
 	Stuck   Outcome = "stuck"
 	Lost    Outcome = "lost"
 	Misused Outcome = "misused"
+	Slowed  Outcome = "slowed"
 )
 
-// Findings returns what has happened, then what is stuck now, and then misuse.
+// Findings returns what has happened, then what is stuck now, misuse, and congestion.
 // It also counts the findings that there was no room for.
 func (r *Recorder) Findings() (findings []Finding, omitted int) {
-	for _, j := range []*journal{&r.past, r.present(), &r.misuse} {
+	for _, j := range []*journal{&r.past, r.present(), &r.misuse, &r.trouble, &r.collisions} {
 		for _, e := range j.entries {
 			findings = append(findings, e.Finding)
 		}

@@ -49,6 +49,8 @@ func (j *journal) add(t topic, write func() Finding) {
 	}
 	e := &entry{write(), t}
 	e.Outcome, e.Cause, e.Op, e.Count = t.outcome, t.cause, t.op, 1
-	e.Host, e.Device = t.adapter.Host, t.adapter.Device
+	if t.adapter != nil {
+		e.Host, e.Device = t.adapter.Host, t.adapter.Device
+	}
 	j.entries, j.byTopic[t] = append(j.entries, e), e
 }

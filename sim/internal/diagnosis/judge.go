@@ -81,6 +81,9 @@ func (r *Recorder) obstacle(q inspect.QP, path transport.Path) explanation {
 		return why
 	}
 	info := q.Info()
+	if info.Port.Node.LinkLayer == ib.Ethernet {
+		return r.pausedOnPath(q, path)
+	}
 	held, end := info.Port.Follow(path.DLID, path.SL)
 	if held != nil {
 		return r.explainHoldUp(held, path.SL, "its packets")

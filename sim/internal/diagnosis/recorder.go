@@ -3,6 +3,7 @@ package diagnosis
 import (
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/inspect"
@@ -39,6 +40,7 @@ type Recorder struct {
 	lostMADs     []*lostMAD
 	past, misuse journal
 	packets      recentPackets
+	congestion
 }
 
 // qpErrors is the latest that has gone wrong for one queue pair.
@@ -72,6 +74,7 @@ type drop struct {
 	reason    fabric.Reason
 	port      *fabric.Port
 	got, want uint64
+	congested *congestedDrop // nil unless a full buffer or a watchdog dropped it
 
 	// Of its destination queue pair, if it got that far.
 	state   transport.State
@@ -86,6 +89,9 @@ func Start(config Config) *Recorder {
 	r := &Recorder{Config: config, byNode: make([]*Adapter, len(network.Nodes)), start: network.Clock.Now(), errors: map[inspect.QP]*qpErrors{}}
 	network.OnDrop, network.OnMAD = r.onDrop, r.onMAD
 	network.OnSend = func(from *fabric.Port, p *wire.Packet) { r.packets.add(network.Clock.Now(), from, p, 0) }
+	if n := ethernet.NetworkOf(network); n != nil {
+		n.Observer, r.stalls = r, map[*fabric.Port]*ethernet.Stall{}
+	}
 	for _, a := range config.Adapters {
 		r.byNode[a.Node().Index] = a
 		*a.Events() = inspect.Events{
@@ -157,6 +163,10 @@ func (r *Recorder) keep(d fabric.Drop) drop {
 		kept.got, kept.want = uint64(len(p.Payload)), uint64(d.Port.MTU.Bytes())
 	case fabric.FrameTooLong:
 		kept.got, kept.want = uint64(p.Size()), uint64(d.Port.FrameLimit)
+	case fabric.BufferFull:
+		kept.congested = &congestedDrop{overflow: r.overflow}
+	case fabric.PauseStorm, fabric.PFCDeadlock:
+		kept.congested = &congestedDrop{stall: r.stalls[d.Port]}
 	case fabric.BadQKey:
 		kept.got, kept.want = uint64(p.QKey), uint64(attrs.QKey)
 	case fabric.OutOfSequence:

@@ -1,6 +1,7 @@
 package ethernet
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/mads"
 	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -22,10 +24,16 @@ type Interface struct {
 	// HopLimit is that of every route, as net.ipv4.ip_default_ttl sets it.
 	HopLimit uint8
 
+	exit       ib.Port // the port of a switch that it is cabled to
+	edge       int32   // that switch's index in the segment, or noEdge
+	network    *Network
+	port       *port
 	segment    *segment
 	addresses  []netip.Prefix
 	gids       []slot
 	neighbours map[netip.Addr]wire.MAC // next hops that have answered
+
+	marked, cnpsSent, cnpsHandled, cnpsIgnored uint64
 }
 
 // Of returns the interface of a host's port, or nil if that is not Ethernet.
@@ -34,16 +42,22 @@ func Of(p *fabric.Port) *Interface {
 	return i
 }
 
-func newInterface(p *fabric.Port, s *segment, rank int) *Interface {
-	const locallyAdministered, usualHopLimit = 0x02, 64
-	rank++
-	i := &Interface{
-		Port: p, Name: fmt.Sprint("eth", p.Number-1), Index: int(p.Number) + 1, // the first is lo
-		MAC:      wire.MAC{locallyAdministered, 0, byte(p.Number - 1), byte(rank >> 16), byte(rank >> 8), byte(rank)},
-		HopLimit: usualHopLimit, segment: s, neighbours: map[netip.Addr]wire.MAC{},
+func newInterface(p *port) *Interface {
+	const usualHopLimit = 64
+	return &Interface{
+		Port: p.Port, Name: fmt.Sprint("eth", p.Number-1), Index: int(p.Number) + 1, // the first is lo
+		MAC: macOf(p.Port), HopLimit: usualHopLimit, network: p.network, port: p, edge: noEdge, neighbours: map[netip.Addr]wire.MAC{},
 	}
-	s.byMAC[i.MAC] = i
-	return i
+}
+
+// setUp gives the interface what the topology says of its port.
+func (i *Interface) setUp(described *topo.Port) error {
+	if i.port.bridge == nil {
+		if err := i.serveHost(cmp.Or(described.MTU, DefaultMTU)); err != nil {
+			return err
+		}
+	}
+	return i.configure(described.Address)
 }
 
 // serveHost makes the port what mlx5_ib shows on Ethernet.
@@ -96,7 +110,8 @@ func Companion(v4 netip.Prefix) netip.Prefix {
 // port's active MTU follows it.
 func (i *Interface) SetMTU(mtu int) {
 	p := i.Port
-	p.FrameLimit, p.MTU = mtu+frameOverhead, fabric.MaxMTU
+	i.port.setFrameLimit(mtu + frameOverhead)
+	p.MTU = fabric.MaxMTU
 	for p.MTU > ib.MTU256 && p.MTU.Bytes() > mtu-roceOverhead {
 		p.MTU--
 	}

@@ -1,24 +1,26 @@
-// Package ethernet is what RoCE has in place of a subnet manager: network
-// interfaces with their addresses and GID tables, switches and routers.
+// Package ethernet is the network under RoCE: interfaces with their addresses
+// and GID tables, switches and routers, and what they do about congestion.
 //
 // An address goes from interface.go to the GID table (gids.go). The kernel
-// turns a GID into a MAC address (resolve.go), the adapter frames packets with
-// both (frame.go), and switch.go and router.go carry them. The links are the
-// fabric's, whose credits stand for priority flow control: nothing is lost to
-// congestion. ARP, neighbour discovery and spanning tree send no frames; their
-// results are worked out from the topology.
+// turns a GID into a MAC address (resolve.go), and the adapter frames packets
+// with both (frame.go). ARP, neighbour discovery and spanning tree send no
+// frames; their results are worked out from the topology.
+//
+// A frame's route is host.go, port.go and then at each switch routes.go (ECMP)
+// and switch.go (the shared buffer, and ECN). A full buffer leads to pause.go,
+// and a mark to dcqcn.go. A hop takes one event, and one more if the frame has
+// to queue. trouble.go finds what the diagnosis tells.
 //
 // Everything runs under the clock's lock.
 package ethernet
 
 import (
-	"cmp"
 	"fmt"
-	"net/netip"
+	"math/rand/v2"
 	"syscall"
 
+	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
-	"github.com/doorbell-rdma/doorbell/sim/internal/mads"
 	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -46,116 +48,117 @@ func CheckMTU(bytes int) error {
 	return nil
 }
 
-// segment is the interfaces and switches that hear each other's broadcasts.
-type segment struct {
-	byMAC    map[wire.MAC]*Interface
-	holders  map[netip.Addr][]*Interface
-	gateways []*Interface
-	switches map[*fabric.Node]bool
-	// distances gives, for a switch, how many working links away each other is.
-	distances map[*fabric.Node]map[*fabric.Node]int
+// Network is the Ethernet part of a fabric.
+type Network struct {
+	clock  *clock.Clock
+	fabric *fabric.Fabric
+	spare  *frame
+	Settings
+	Observer Observer // or nil
+
+	nodes    [][]port // by the node's index and the port's number; none for InfiniBand
+	bridges  []*bridge
+	frames   []*frame // in use or spare
+	lives    uint32   // how often links have gone up or down
+	recabled bool     // since the segments were found
+	cnps     uint64
+
+	random      rand.PCG // its own, so that marks change no other draw
+	sparePauses []*pauseFrame
+	tuple       [40]byte
 }
 
-// Build sets up the Ethernet nodes of a fabric that was made from g. In the
-// fabric, a router is a switch.
-func Build(f *fabric.Fabric, g *topo.Graph) error {
-	b := builder{switches: map[*fabric.Node]*segment{}, interfaces: map[*fabric.Port]*Interface{}}
-	for i, n := range f.Nodes {
-		if n.LinkLayer == ib.Ethernet && g.Nodes[i].Type == ib.Switch {
-			b.switches[n] = nil
-		}
-	}
-	for i, n := range f.Nodes {
-		if n.LinkLayer != ib.Ethernet {
-			continue
-		}
-		if err := b.addNode(n, g.Nodes[i], i); err != nil {
-			return err
+// NetworkOf returns a fabric's Ethernet, or nil if it has none.
+func NetworkOf(f *fabric.Fabric) *Network {
+	for _, n := range f.Nodes {
+		if n.LinkLayer == ib.Ethernet && n.Ports > 0 {
+			return portOf(n.Port(1)).network
 		}
 	}
 	return nil
+}
+
+func (n *Network) allPorts(yield func(*port) bool) {
+	for _, ports := range n.nodes {
+		for i := 1; i < len(ports); i++ {
+			if !yield(&ports[i]) {
+				return
+			}
+		}
+	}
+}
+
+// macOf makes a port's address from its node's index and its number.
+func macOf(p *fabric.Port) wire.MAC {
+	const locallyAdministered = 0x02
+	rank := p.Node.Index + 1
+	return wire.MAC{locallyAdministered, 0, byte(p.Number - 1), byte(rank >> 16), byte(rank >> 8), byte(rank)}
+}
+
+// station undoes macOf. It returns nil if no host or router has the address.
+func (n *Network) station(m wire.MAC) *Interface {
+	index, number := (int(m[3])<<16|int(m[4])<<8|int(m[5]))-1, int(m[2])+1
+	if index < 0 || index >= len(n.nodes) || number >= len(n.nodes[index]) {
+		return nil
+	}
+	if i := n.nodes[index][number].station; i != nil && i.MAC == m {
+		return i
+	}
+	return nil
+}
+
+// Build sets up the Ethernet nodes of a fabric that was made from g. In the
+// fabric, a router is a switch. The network needs [Network.Configure] before it carries anything.
+func Build(f *fabric.Fabric, g *topo.Graph) error {
+	n := &Network{clock: f.Clock, fabric: f, nodes: make([][]port, len(f.Nodes))}
+	for _, node := range f.Nodes {
+		if node.LinkLayer == ib.Ethernet {
+			n.addNode(node, g.Nodes[node.Index].Type)
+		}
+	}
+	for p := range n.allPorts {
+		if p.Link != nil {
+			p.peer, p.up = portOf(p.Peer), p.Link.Up()
+			p.LinkChanged()
+		}
+	}
+	n.findSegments()
+	for p := range n.allPorts {
+		if p.station == nil {
+			continue
+		}
+		if err := p.station.setUp(&g.Nodes[p.Node.Index].Ports[p.Number]); err != nil {
+			return fmt.Errorf("%v: %w", p.Port, err)
+		}
+	}
+	return nil
+}
+
+func (n *Network) addNode(node *fabric.Node, kind ib.NodeType) {
+	ports := make([]port, node.Ports+1)
+	var b *bridge
+	if node.Switch != nil {
+		b = &bridge{ports: ports, network: n, node: node}
+		n.bridges = append(n.bridges, b)
+	}
+	for i := 1; i < len(ports); i++ {
+		p := &ports[i]
+		if p.init(n, node.Port(ib.Port(i)), b); kind != ib.Switch {
+			p.station = newInterface(p)
+		}
+		if kind == ib.Router {
+			b.router = append(b.router, p.station)
+		}
+	}
+	n.nodes[node.Index] = ports
+	SetNodeMTU(node, SwitchMTU)
 }
 
 // SetNodeMTU sets the frame limit of every port of a switch or router.
 func SetNodeMTU(n *fabric.Node, mtu int) {
 	for p := range n.AllPorts {
-		p.FrameLimit = mtu + frameOverhead
-	}
-}
-
-type builder struct {
-	switches   map[*fabric.Node]*segment
-	interfaces map[*fabric.Port]*Interface
-}
-
-func (b *builder) addNode(n *fabric.Node, described *topo.Node, rank int) error {
-	SetNodeMTU(n, SwitchMTU)
-	if described.Type == ib.Switch {
-		s := b.segmentOf(n)
-		n.Switch.Route = s.forward
-		mads.Of(n.Port(0)).Watch = func(fabric.Change) { clear(s.distances) }
-		return nil
-	}
-	var gateway router
-	for p := range n.AllPorts {
-		if p.Number == 0 {
-			continue
-		}
-		i := newInterface(p, b.segmentAt(p), rank)
-		b.interfaces[p] = i
-		if described.Type == ib.Router {
-			gateway = append(gateway, i)
-			i.segment.gateways = append(i.segment.gateways, i)
-		} else if err := i.serveHost(cmp.Or(described.Ports[p.Number].MTU, DefaultMTU)); err != nil {
-			return fmt.Errorf("%v: %w", p, err)
-		}
-		if err := i.configure(described.Ports[p.Number].Address); err != nil {
-			return fmt.Errorf("%v: %w", p, err)
+		if p.Number != 0 {
+			portOf(p).setFrameLimit(mtu + frameOverhead)
 		}
 	}
-	if described.Type == ib.Router {
-		n.Switch.Route = gateway.forward
-	}
-	return nil
-}
-
-func newSegment() *segment {
-	return &segment{
-		byMAC: map[wire.MAC]*Interface{}, holders: map[netip.Addr][]*Interface{},
-		switches: map[*fabric.Node]bool{}, distances: map[*fabric.Node]map[*fabric.Node]int{},
-	}
-}
-
-// segmentAt returns the segment of a host's or router's port.
-func (b *builder) segmentAt(p *fabric.Port) *segment {
-	if other := b.interfaces[p.Peer]; other != nil {
-		return other.segment
-	}
-	if p.Peer != nil {
-		if _, isSwitch := b.switches[p.Peer.Node]; isSwitch {
-			return b.segmentOf(p.Peer.Node)
-		}
-	}
-	return newSegment()
-}
-
-// segmentOf returns the segment that a switch shares with those cabled to it.
-func (b *builder) segmentOf(n *fabric.Node) *segment {
-	if b.switches[n] != nil {
-		return b.switches[n]
-	}
-	s := newSegment()
-	b.switches[n], s.switches[n] = s, true
-	for queue := []*fabric.Node{n}; len(queue) > 0; queue = queue[1:] {
-		for p := range queue[0].AllPorts {
-			if p.Peer == nil {
-				continue
-			}
-			if known, isSwitch := b.switches[p.Peer.Node]; isSwitch && known == nil {
-				b.switches[p.Peer.Node], s.switches[p.Peer.Node] = s, true
-				queue = append(queue, p.Peer.Node)
-			}
-		}
-	}
-	return s
 }

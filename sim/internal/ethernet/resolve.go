@@ -67,7 +67,7 @@ func (i *Interface) gateway(to netip.Addr) (netip.Addr, bool) {
 // neighbour returns who answers when the interface asks for an address.
 func (i *Interface) neighbour(a netip.Addr) *Interface {
 	for _, other := range i.segment.holders[a] {
-		if i.segment.connects(i.Port, other.Port) {
+		if i.reaches(other) {
 			return other
 		}
 	}

@@ -9,19 +9,21 @@ import (
 // that it has an address in, and no others.
 type router []*Interface
 
-func (r router) forward(in *fabric.Port, p *wire.Packet) (out fabric.PortSet, _ fabric.Reason) {
+// forward is nextHop for a router, which rewrites the frame.
+func (r router) forward(f *frame) (*port, fabric.Reason) {
+	p := f.packet
 	to := p.DGID.Addr()
 	switch {
 	case isGroup(p.DstMAC):
-		return out, 0 // a group ends at its subnet's edge
-	case p.DstMAC != r[in.Number-1].MAC:
-		return out, fabric.WrongDestination
+		return nil, 0
+	case p.DstMAC != f.at.station.MAC:
+		return nil, fabric.WrongDestination
 	case p.Framing == wire.RoCEv1:
-		return out, fabric.RoCEv1AtRouter
+		return nil, fabric.RoCEv1AtRouter
 	case to.IsLinkLocalUnicast() || p.SGID.Addr().IsLinkLocalUnicast():
-		return out, fabric.LinkLocalAtRouter
+		return nil, fabric.LinkLocalAtRouter
 	case p.HopLimit <= 1:
-		return out, fabric.HopLimitReached
+		return nil, fabric.HopLimitReached
 	}
 	for _, i := range r {
 		if _, direct := i.onLink(to); !direct {
@@ -30,14 +32,14 @@ func (r router) forward(in *fabric.Port, p *wire.Packet) (out fabric.PortSet, _ 
 		next := i.neighbour(to)
 		switch next {
 		case nil:
-			return out, fabric.NoNeighbour
+			return nil, fabric.NoNeighbour
 		case i:
-			return out, fabric.NoSuchQP
+			return nil, fabric.NoSuchQP
 		}
 		p.SrcMAC, p.DstMAC = i.MAC, next.MAC
 		p.HopLimit--
-		out.Add(i.Port.Number)
-		return out, 0
+		f.address(i)
+		return i.port, 0
 	}
-	return out, fabric.Unroutable
+	return nil, fabric.Unroutable
 }

@@ -33,6 +33,9 @@ const (
 	RoCEv1AtRouter
 	LinkLocalAtRouter
 	NoNeighbour
+	BufferFull
+	PauseStorm
+	PFCDeadlock
 
 	NoSuchQP
 	MissingGRH
@@ -69,6 +72,9 @@ var reasons = [...]string{
 	RoCEv1AtRouter:     "RoCE v1 does not cross a router",
 	LinkLocalAtRouter:  "a link-local address does not cross a router",
 	NoNeighbour:        "no port in the subnet answers for its IP address",
+	BufferFull:         "the switch's buffer is full",
+	PauseStorm:         "its queue was paused for longer than the PFC watchdog allows",
+	PFCDeadlock:        "the PFC watchdog broke a deadlock",
 	NoSuchQP:           "its destination QP does not exist",
 	MissingGRH:         "it has no GRH, and its destination is a virtual function that is found by GID",
 	WrongQPState:       "its destination QP is not ready to receive",

@@ -95,7 +95,7 @@ func (n *Node) enter(c Condition) {
 // reset forgets the counters, and what a subnet manager has set.
 func (n *Node) reset() {
 	if s := n.Switch; s != nil {
-		*s = Switch{Route: s.Route}
+		*s = Switch{}
 	}
 	for p := range n.AllPorts {
 		p.Counters = Counters{}

@@ -38,7 +38,7 @@ func (p *Port) Follow(dlid ib.LID, sl ib.SL) (*HoldUp, *Port) {
 		if s == nil {
 			return nil, p.Peer
 		}
-		if s.Route != nil || int(dlid) >= len(s.Linear) {
+		if int(dlid) >= len(s.Linear) {
 			break
 		}
 		in, p = p.Peer.Number, p.Peer.Node.Port(s.Linear[dlid])

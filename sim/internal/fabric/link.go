@@ -92,6 +92,7 @@ func (l *Link) Configure(config LinkConfig) {
 		p.markTapped()
 		p.Changed(0)
 	}
+	l.tellCarriers()
 }
 
 // Up reports whether the link carries packets.
@@ -128,6 +129,7 @@ func (l *Link) setUp(up bool) {
 	}
 	l.up = up
 	l.setEpoch(l.Ends[0].epoch + 1)
+	l.tellCarriers()
 	for _, changed := range l.Ends[0].Node.Fabric.linkWatchers {
 		(*changed)()
 	}

@@ -89,6 +89,8 @@ type Address struct {
 // the lanes, and prefetch.go fetches ranges of it.
 type Port struct {
 	Link *Link // nil without a cable
+	// FrameLimit is the size of the largest frame that an Ethernet port takes.
+	FrameLimit int
 	// BeforeRead holds what faults do to the counters before each reading.
 	BeforeRead []*func()
 	// ArmingFaults counts the faults that make the port refuse to leave Init.
@@ -100,11 +102,10 @@ type Port struct {
 	Counters Counters
 	Traffic  Traffic
 	*Address
-	Node   *Node
-	fabric *Fabric
-	// FrameLimit is the size of the largest frame that an Ethernet port sends or takes.
-	FrameLimit int
-	epoch      uint32 // counts the link's trainings; a packet of an earlier one is lost
+	Node    *Node
+	fabric  *Fabric
+	Carrier Carrier // nil on InfiniBand
+	epoch   uint32  // counts the link's trainings; a packet of an earlier one is lost
 
 	Number         ib.Port
 	State          ib.PortState // set with SetState

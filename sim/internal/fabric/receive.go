@@ -28,8 +28,6 @@ func (p *Port) admit(t *transit) Reason {
 		return LostWithLink
 	case t.packet.Corrupt:
 		return BadCRC
-	case p.FrameLimit != 0 && t.size > p.FrameLimit:
-		return FrameTooLong
 	}
 	p.Counters.RcvPackets++
 	p.Counters.RcvBytes += uint64(t.size - vcrcSize)

@@ -27,22 +27,12 @@ type Switch struct {
 	// PortStateChange is set when a link comes or goes, until the subnet
 	// manager clears it.
 	PortStateChange bool
-
-	// Route, unless nil, replaces the tables, as on an Ethernet switch. It may
-	// rewrite the packet. It returns the ports that get it, or why none does.
-	Route func(in *Port, p *wire.Packet) (PortSet, Reason)
 }
 
 // relay forwards a packet that came by p.
 func (p *Port) relay(t *transit) {
 	s, dlid := p.Node.Switch, t.packet.DLID
 	switch {
-	case s.Route != nil:
-		if set, reason := s.Route(p, t.packet); reason != 0 {
-			p.discard(t, reason)
-		} else {
-			p.replicate(t, &set)
-		}
 	case dlid == ib.PermissiveLID || p.Owns(dlid):
 		p.deliver(t)
 	case dlid.IsMulticast():

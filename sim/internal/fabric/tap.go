@@ -47,6 +47,9 @@ func (f *Fabric) markTapped() {
 
 func (p *Port) markTapped() {
 	p.tapped = slices.ContainsFunc(p.fabric.taps, func(t *tap) bool { return t.hears(p) })
+	if p.Carrier != nil {
+		p.Carrier.SetTapped(p.tapped)
+	}
 }
 
 // Watched reports whether a tap or a fault has to see what the port sends.
@@ -61,14 +64,18 @@ func (p *Port) Show(packet *wire.Packet, first bool) (v Verdict) {
 	}
 	crossing := Crossing{f.Clock.Now(), p, p.Peer, packet, first}
 	if p.tapped {
-		for _, t := range f.taps {
-			if t.hears(p) {
-				t.see(crossing)
-			}
-		}
+		crossing.showTaps()
 	}
 	if f.Fault != nil {
 		v = f.Fault(crossing)
 	}
 	return v
+}
+
+func (c Crossing) showTaps() {
+	for _, t := range c.From.fabric.taps {
+		if t.hears(c.From) {
+			t.see(c)
+		}
+	}
 }

@@ -70,6 +70,10 @@ func (p *Port) credits(vl ib.VL) int { return p.buffer - int(p.lanes[vl].spent) 
 
 // Ready says that the adapter has packets of one SL to be pulled.
 func (p *Port) Ready(sl ib.SL) {
+	if p.Carrier != nil {
+		p.Carrier.Ready(sl)
+		return
+	}
 	p.ready |= 1 << (sl & ib.MaxSL)
 	p.wake()
 }
@@ -78,20 +82,17 @@ func (p *Port) Ready(sl ib.SL) {
 // for QP 0 go on VL 15. A switch's port 0 routes it by its DLID; any other port
 // of a switch sends it straight out.
 func (p *Port) Send(packet *wire.Packet) {
+	if p.Carrier != nil {
+		p.Carrier.Send(packet)
+		return
+	}
 	t := p.fabric.newTransit(packet)
 	switch {
-	case p.Number == 0, p.IsEndPort() && p.isForSelf(packet):
+	case p.Number == 0, p.IsEndPort() && p.Owns(packet.DLID):
 		p.loop(t)
 	case p.enqueue(0, t):
 		p.wake()
 	}
-}
-
-func (p *Port) isForSelf(packet *wire.Packet) bool {
-	if packet.Framing != wire.InfiniBand {
-		return packet.DstMAC == packet.SrcMAC
-	}
-	return p.Owns(packet.DLID)
 }
 
 // Loop has an end port receive its own packet, even if its link is down.
@@ -202,10 +203,7 @@ func (p *Port) occupy(size int) time.Duration {
 func (p *Port) launch(t *transit) bool {
 	f := p.fabric
 	switch {
-	case t.packet.Framing != wire.InfiniBand && t.packet.SGID.IsZero():
-		p.discard(t, NoSourceGID)
-		return false
-	case p.isForSelf(t.packet):
+	case p.Owns(t.packet.DLID):
 		p.loop(t)
 		return false
 	case len(t.packet.Payload) > p.MTU.Bytes():

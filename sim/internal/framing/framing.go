@@ -17,7 +17,7 @@ type stack = []gopacket.SerializableLayer
 // Frame returns p on the wire. Like the wire, it keeps only the low bits of a
 // value that is too wide for its field.
 func Frame(p *wire.Packet) packet.Frame {
-	frame, err := packet.Serialize(append(route(p), transport(p)...)...)
+	frame, err := packet.Serialize(layersOf(p)...)
 	if err != nil {
 		panic("framing: " + err.Error())
 	}
@@ -39,6 +39,18 @@ const (
 	low20       = 1<<20 - 1
 	low24       = 1<<24 - 1
 )
+
+func layersOf(p *wire.Packet) stack {
+	if p.Framing != wire.PFC {
+		return append(route(p), transport(p)...)
+	}
+	pause := &packet.MACControl{Opcode: packet.PFC, Enabled: p.PauseNamed}
+	for priority := range pause.Quanta {
+		pause.Quanta[priority] = wire.LongestPause * uint16(p.Paused>>priority&1)
+	}
+	neighbour := []byte{0x01, 0x80, 0xc2, 0, 0, 1} // which no switch forwards
+	return stack{&layers.Ethernet{DstMAC: neighbour, SrcMAC: p.SrcMAC[:], EthernetType: packet.MACControlEtherType}, pause}
+}
 
 func route(p *wire.Packet) stack {
 	grh := &packet.GRH{TrafficClass: p.TrafficClass, FlowLabel: p.FlowLabel & low20, HopLimit: p.HopLimit, SGID: p.SGID, DGID: p.DGID}
@@ -80,7 +92,7 @@ func ip(p *wire.Packet) stack {
 
 func transport(p *wire.Packet) stack {
 	all := stack{&packet.BTH{
-		Opcode: packet.Opcode(p.Opcode), Solicited: p.Solicited, MigReq: p.MigReq, AckReq: p.AckReq,
+		Opcode: packet.Opcode(p.Opcode), Solicited: p.Solicited, MigReq: p.MigReq, AckReq: p.AckReq, BECN: p.Opcode == wire.CNP,
 		PKey: p.PKey, DestQP: p.DestQP & low24, PSN: p.PSN & low24,
 	}}
 	if p.Opcode.Has(wire.DETH) {

@@ -16,7 +16,7 @@ type Port struct {
 	Ethernet *ethernet.Interface // nil on InfiniBand
 
 	adapter *Adapter
-	// turns is, for each SL, the queue pair that sends next. Those with
+	// turns is, for each SL or Ethernet priority, the queue pair that sends next. Those with
 	// something to send form a ring, and take one packet each.
 	turns [ib.MaxSL + 1]*QP
 
@@ -41,8 +41,15 @@ type turn struct {
 
 // Schedule implements [transport.Card].
 func (q *QP) Schedule(sl ib.SL) {
-	if q.turn.ring != nil || q.pace.holding() {
+	if q.turn.ring != nil {
 		return
+	}
+	if q.pace.holding() {
+		q.acknowledgeMeanwhile()
+		return
+	}
+	if nic := q.port.Ethernet; nic != nil {
+		q.pace.sl, sl = sl, nic.Priority(q.TrafficClass())
 	}
 	ring := &q.port.turns[sl]
 	if first := *ring; first == nil {
@@ -73,7 +80,7 @@ func (q *QP) unschedule() {
 func (p *Port) Pull(sl ib.SL) *wire.Packet {
 	for q := p.turns[sl]; q != nil; q = p.turns[sl] {
 		q.unschedule()
-		if packet := q.Transmit(sl); packet != nil {
+		if packet := q.Transmit(q.slFor(sl)); packet != nil {
 			q.holdBack(packet)
 			return packet
 		}
@@ -99,6 +106,7 @@ func (p *Port) address(packet *wire.Packet, path *transport.Path) {
 	}
 	if p.Ethernet != nil {
 		p.Ethernet.Address(packet, path.SGIDIndex, path.DMAC, path.UDPPort)
+		p.Ethernet.Capable(packet)
 		return
 	}
 	packet.DLID, packet.SLID = path.DLID, p.LID|ib.LID(path.SourceBits)&p.pathBits()
@@ -135,6 +143,8 @@ func (p *Port) Receive(packet *wire.Packet) {
 		p.Drop(packet, fabric.MissingGRH)
 	case packet.Global && !p.isDestination(packet):
 		p.Drop(packet, fabric.WrongDestination)
+	case packet.Opcode == wire.CNP:
+		p.congested(q)
 	case q == nil || q.port != p:
 		p.Drop(packet, fabric.NoSuchQP)
 	default:
@@ -144,6 +154,7 @@ func (p *Port) Receive(packet *wire.Packet) {
 
 func (q *QP) admit(packet *wire.Packet) {
 	if packet.PKey.Matches(q.port.PKeys[q.PKeyIndex()]) {
+		q.noteMark(packet)
 		q.Receive(packet)
 	} else {
 		q.port.Drop(packet, fabric.BadPKey)

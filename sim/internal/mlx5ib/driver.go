@@ -90,6 +90,11 @@ func (d driver) Describe(dir *kernel.Dir) {
 			for c := range p.Transport {
 				dir.Show(transport.Counter(c).String(), func() string { return fmt.Sprint(p.Transport[c]) })
 			}
+			if p.Ethernet != nil {
+				for name, read := range p.Ethernet.Counters {
+					dir.Show(name, func() string { return fmt.Sprint(read()) })
+				}
+			}
 		})
 	}
 }
@@ -99,6 +104,11 @@ func (d driver) Counters(port ib.Port) map[string]uint64 {
 	counters := map[string]uint64{}
 	for c, value := range d.Ports[port-1].Transport {
 		counters[transport.Counter(c).String()] = value
+	}
+	if nic := d.Ports[port-1].Ethernet; nic != nil {
+		for name, read := range nic.Counters {
+			counters[name] = read()
+		}
 	}
 	return counters
 }

@@ -11,6 +11,9 @@ const (
 	XRC Opcode = 0xa0
 )
 
+// CNP is RoCE v2's congestion notification, which is an opcode by itself.
+const CNP Opcode = 0x81
+
 // The operations.
 const (
 	SendFirst Opcode = iota

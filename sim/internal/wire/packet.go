@@ -12,7 +12,11 @@ const (
 	InfiniBand Framing = iota // LRH, and a GRH if Global
 	RoCEv1                    // Ethernet and GRH
 	RoCEv2                    // Ethernet, IP and UDP; the GIDs are the IP addresses
+	PFC                       // Ethernet and a pause, with no transport headers; only taps see one
 )
+
+// LongestPause is the time in a PFC frame, in units of 512 bit times.
+const LongestPause = 0xffff
 
 // MAC is an Ethernet address.
 type MAC [6]byte
@@ -49,6 +53,8 @@ type Packet struct {
 	DstMAC, SrcMAC MAC
 	VLAN           uint16 // zero if untagged
 	SrcPort        uint16
+	// A PFC frame names priorities, one bit each. It pauses some and resumes the rest.
+	PauseNamed, Paused uint8
 
 	// Global route header, or IP header.
 	Global       bool

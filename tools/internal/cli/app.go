@@ -129,15 +129,14 @@ func (a App) Run(ctx context.Context, root *cobra.Command, argv []string) int {
 	root.SetOut(a.Stdout)
 	root.SetErr(a.Stderr)
 	cmd, err := root.ExecuteContextC(context.WithValue(ctx, invocationKey{}, call))
-	if err == nil {
-		return 0
-	}
-
 	defer func() {
 		for _, line := range call.diagnosis {
 			fmt.Fprintln(a.Stderr, Safe(line))
 		}
 	}()
+	if err == nil {
+		return 0
+	}
 	code := exitFailure
 	var exit *exitError
 	switch {

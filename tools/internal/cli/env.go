@@ -38,7 +38,7 @@ type Env struct {
 	Trace trace.Kinds
 	Watch func(trace.Event) // writes the events of those kinds as the flags ask
 
-	diagnosis []string // of a failure on the simulator
+	diagnosis []string // of a failure or of congestion, on the simulator
 }
 
 // Simulated reports whether the tool runs on the simulator.

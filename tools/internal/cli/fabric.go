@@ -13,6 +13,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/budget"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/faultflag"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 // onFabric builds the fabric that the flags describe, calls built, and then run on it.
@@ -21,7 +22,9 @@ func onFabric(ctx context.Context, flags *sharedFlags, env *Env, built func() bo
 	if err != nil {
 		return err
 	}
-	if env.Fabric, err = sim.New(config); err != nil {
+	if env.Fabric, err = sim.New(config); errors.Is(err, sim.ErrRoCESettings) {
+		return Usagef("--roce: %w", errors.Unwrap(err))
+	} else if err != nil {
 		return err
 	}
 	defer env.Fabric.Close()
@@ -66,9 +69,21 @@ func (f *sharedFlags) simConfig(env *Env) (sim.Config, error) {
 	if err := budget.CheckFabric(graph); err != nil {
 		return sim.Config{}, err
 	}
+	if f.roceTexts != nil && !hasEthernet(graph) {
+		return sim.Config{}, Usagef("--roce applies only to Ethernet, and this fabric has none; try --topology roce:2 or roce-fattree:4")
+	}
 	env.Names.Apply(graph)
 	manager, err := f.subnetManager(env, len(graph.Nodes))
-	return sim.Config{Topology: graph, Seed: f.seed, SubnetManager: manager}, err
+	return sim.Config{Topology: graph, Seed: f.seed, SubnetManager: manager, RoCE: f.roce}, err
+}
+
+func hasEthernet(g *topo.Graph) bool {
+	for link := range g.Links() {
+		if link.A.Layer == ib.Ethernet {
+			return true
+		}
+	}
+	return false
 }
 
 // placeHosts sets env.Host, and for a two-sided tool env.Peer and both ports.

@@ -52,16 +52,23 @@ func (f *sharedFlags) reaction() time.Duration {
 	return realReaction
 }
 
-// diagnose returns what the fabric knows of a command's failure, in lines.
+// diagnose returns what the fabric knows of a command's failure, or else of what slowed it, in lines.
 func diagnose(ctx context.Context, fabric *sim.Fabric, failure error) (lines []string) {
-	if exit, ok := errors.AsType[*exitError](failure); failure == nil || ctx.Err() != nil || ok && exit.usage {
+	if exit, ok := errors.AsType[*exitError](failure); ctx.Err() != nil || ok && exit.usage {
 		return nil
 	}
-	findings := fabric.Diagnose().Findings
+	if failure == nil && !hasEthernet(fabric.Topology()) {
+		return nil
+	}
+	diagnosis := fabric.Diagnose()
+	findings := diagnosis.Findings
+	if failure == nil {
+		findings = slices.DeleteFunc(findings, func(f sim.Finding) bool { return f.Outcome != sim.Slowed })
+	}
 	for _, finding := range findings[:min(len(findings), mostFindings)] {
 		lines = append(lines, fmt.Sprint("diagnosis: ", finding))
 	}
-	if more := len(findings) - mostFindings; more > 0 {
+	if more := len(findings) + diagnosis.Omitted - mostFindings; more > 0 {
 		lines = append(lines, fmt.Sprintf("diagnosis: and %d more", more))
 	}
 	return lines

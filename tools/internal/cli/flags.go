@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/faultflag"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
@@ -37,6 +39,8 @@ type sharedFlags struct {
 	capture    string
 	faultTexts []string
 	faults     []faultflag.Flag
+	roceTexts  []string
+	roce       sim.RoCE
 	trace      traceFlags
 	json       bool
 	virtual    bool // the fabric keeps virtual time
@@ -84,6 +88,7 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	only.Uint64Var(&f.seed, "seed", 0, "simulator: draw everything random from seed `N`")
 	only.StringVar(&f.capture, "capture", "", "simulator: write every packet to a pcap `FILE`")
 	only.StringArrayVar(&f.faultTexts, "fault", nil, faultflag.Usage)
+	only.StringArrayVar(&f.roceTexts, "roce", nil, faultflag.RoCEUsage)
 	set.AddFlagSet(only)
 	return f
 }
@@ -109,6 +114,9 @@ func (f *sharedFlags) check(all *pflag.FlagSet) error {
 	for _, text := range f.faultTexts {
 		fault, wrong := faultflag.Parse(text)
 		f.faults, err = append(f.faults, fault), cmp.Or(err, wrong)
+	}
+	if err == nil && f.roceTexts != nil {
+		f.roce, err = faultflag.ParseRoCE(strings.Join(f.roceTexts, ","))
 	}
 	return err
 }

@@ -19,7 +19,7 @@ func TestEverySizeTakesUnits(t *testing.T) {
 	var visit func(*cobra.Command)
 	visit = func(cmd *cobra.Command) {
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-			if flag.Name == "fault" || flag.Value.Type() == "bool" || !aboutSize.MatchString(flag.Name+" "+flag.Usage) {
+			if flag.Name == "fault" || flag.Name == "roce" || flag.Value.Type() == "bool" || !aboutSize.MatchString(flag.Name+" "+flag.Usage) {
 				return
 			}
 			found++

@@ -1,4 +1,5 @@
-// Package faultflag reads the text of --fault: KIND[=VALUE][,KEY=VALUE]...
+// Package faultflag reads the text of --fault: KIND[=VALUE][,KEY=VALUE]..., and
+// with the same parts that of --roce.
 package faultflag
 
 import (
@@ -26,6 +27,7 @@ const Usage = "simulator: inject a `FAULT` after bring-up, such as drop=0.02; ma
   duplicate-lid=PORT,of=PORT  duplicate-guid=PORT,of=PORT  stray-master=PORT
   misroute=NODE,to=PORT[,out=NUMBER]  old-firmware=NODE
   kill=NODE  kill-sm  remove-device=HOST  fatal-event=HOST
+  pause-storm=HOST  pfc-off=NODE
   ignore-mads=NODE  refuse-mads=NODE[,status=N]
     with ,class=NAME ,method=NAME ,attribute=NAME
   fail-calls=HOST[,errno=NAME]  slow-slot=HOST[,lanes=N][,generation=N]
@@ -89,11 +91,15 @@ func (s *spec) read(text string) (sim.Fault, error) {
 		fault = s.choose(fault)
 	}
 	fault = s.schedule(fault)
+	s.refuseUnread()
+	return fault, s.err
+}
+
+func (s *spec) refuseUnread() {
 	if unread := slices.Sorted(maps.Keys(s.values)); len(unread) > 0 {
 		// A misspelt key may be why another seemed to be missing.
 		s.err = fmt.Errorf("%s takes no %q; it takes %s", s.kind, unread[0], strings.Join(s.asked, ", "))
 	}
-	return fault, s.err
 }
 
 func (s *spec) split(text string) (*kind, error) {
@@ -112,20 +118,24 @@ func (s *spec) split(text string) (*kind, error) {
 	default:
 		fields = fields[1:]
 	}
+	return k, s.addFields(fields)
+}
+
+func (s *spec) addFields(fields []string) error {
 	for _, field := range fields {
 		key, value, _ := strings.Cut(field, "=")
 		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
 		switch _, repeated := s.values[fold(key)]; {
 		case key == "" && value == "": // a stray comma
 		case value == "":
-			return nil, fmt.Errorf("%q has no value; write KEY=VALUE, with commas between", key)
+			return fmt.Errorf("%q has no value; write KEY=VALUE, with commas between", key)
 		case repeated:
-			return nil, fmt.Errorf("%s is given twice", key)
+			return fmt.Errorf("%s is given twice", key)
 		default:
 			s.values[fold(key)] = value
 		}
 	}
-	return k, nil
+	return nil
 }
 
 // fold makes names equal that differ in case, spaces, hyphens and underscores.

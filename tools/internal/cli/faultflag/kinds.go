@@ -86,6 +86,12 @@ var kinds = []kind{
 		return sim.FailCalls(required(s, "host", s.findHost), valueOr(s, "errno", syscall.ENOMEM, named(errnos)))
 	}},
 
+	{"pause-storm", "host", false, func(s *spec) sim.Fault {
+		s.standing = false // or the watchdog would have ended it before the command begins
+		return sim.PauseStorm(required(s, "host", s.findHost))
+	}},
+	{"pfc-off", "node", false, func(s *spec) sim.Fault { return sim.PFCOff(required(s, "node", s.findNode)) }},
+
 	{"ignore-mads", "node", true, func(s *spec) sim.Fault { return sim.IgnoreMADs(required(s, "node", s.findNode), s.mads()) }},
 	{"refuse-mads", "node", true, func(s *spec) sim.Fault {
 		return sim.RefuseMADs(required(s, "node", s.findNode), s.mads(), valueOr(s, "status", mad.StatusUnsupportedAttribute, namedOrNumber(statuses)))
