@@ -19,7 +19,7 @@ type Address struct {
 	Rate     ib.Rate
 
 	// GID, unless zero, makes packets carry a global header with the fields
-	// below. RoCE always needs one.
+	// below. RoCE and EFA always need one.
 	GID          ib.GID
 	GIDIndex     int // of the source GID
 	HopLimit     uint8
@@ -65,7 +65,7 @@ func (d *Device) resolve(a Address) (resolvedAddress, error) {
 		err = fmt.Errorf("%w: Ethernet ports need a GID, and the peer's is missing", syscall.EINVAL)
 	case a.GID.IsZero() && port.NeedsGRH:
 		err = fmt.Errorf("%w: port %d needs a GID, and the peer's is missing", syscall.EINVAL, a.Port)
-	case a.LID == 0 && !r.ethernet:
+	case a.LID == 0 && port.LinkLayer == ib.InfiniBand:
 		err = fmt.Errorf("%w: the peer has no LID: it is a RoCE port, or has no subnet manager", syscall.EINVAL)
 	case !a.GID.IsZero():
 		r.source, err = d.chooseGID(&port, &a.GIDIndex)

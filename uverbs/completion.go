@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 	"github.com/doorbell-rdma/doorbell/uverbs/work"
 )
 
@@ -32,6 +33,7 @@ type CompletionError struct {
 	Budget time.Duration // how long the QP tries, at least, before RetryExceeded
 
 	roceBudget time.Duration // zero on InfiniBand
+	cause      string        // the provider's, if it knows more than the status says
 }
 
 var usualCauses = map[Status]string{
@@ -46,6 +48,19 @@ var usualCauses = map[Status]string{
 	RemoteOperationError: "the peer's receive buffer could not be written",
 	RetryExceeded:        "the peer did not answer",
 	RNRRetryExceeded:     "the peer had no receive posted",
+	ResponseTimeout:      "the peer did not answer",
+
+	RemoteInvalidRDRequest: "the peer has no such QP, or that QP has another Q_Key",
+}
+
+func usualCause(c *Completion) string {
+	switch {
+	case c.Status == RemoteInvalidRequest && c.Op.IsAtomic():
+		return "the remote address is not a multiple of 8, or the peer's QP does not allow atomics"
+	case c.Status == RemoteOperationError && (c.Op == OpRead || c.Op == OpWrite || c.Op == OpWriteImm):
+		return "the peer could not carry it out; on EFA it needs a Destination for this end"
+	}
+	return usualCauses[c.Status]
 }
 
 func (e *CompletionError) Error() string {
@@ -63,9 +78,7 @@ func (e *CompletionError) Error() string {
 		fmt.Fprintf(&text, ", vendor %#x", c.Vendor)
 	}
 	text.WriteString(")")
-	if c.Status == RemoteInvalidRequest && c.Op.IsAtomic() {
-		text.WriteString(": the remote address is not a multiple of 8, or the peer's QP does not allow atomics")
-	} else if cause := usualCauses[c.Status]; cause != "" {
+	if cause := cmp.Or(e.cause, usualCause(c)); cause != "" {
 		text.WriteString(": " + cause)
 	}
 	if c.Status == RetryExceeded && e.Budget > 0 {
@@ -90,6 +103,9 @@ func (qp *QP) Explain(c Completion) error {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
 	e, a := &CompletionError{Completion: c}, &qp.attrs
+	if queue, ok := qp.queue.(provider.Explainer); ok {
+		e.cause = queue.Cause(c.Vendor)
+	}
 	if qp.transport != UD && a.PeerQPN != 0 {
 		e.Peer = Endpoint{LID: a.Address.LID, GID: a.Address.GID, QPN: a.PeerQPN}
 		e.Source = qp.source

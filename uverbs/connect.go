@@ -64,7 +64,7 @@ func (qp *QP) start() error {
 		return err
 	}
 	local := Endpoint{LID: port.LID, GID: source.GID, QPN: qp.Number(), PSN: d.nextPSN(), MTU: port.ActiveMTU, PKey: key}
-	local.NeedsGRH = port.NeedsGRH && port.LinkLayer != ib.Ethernet
+	local.NeedsGRH = port.NeedsGRH && port.LinkLayer == ib.InfiniBand
 	if c.GIDIndex == nil && source.Type == ib.GIDRoCEv2 && source.GID.Addr().Is4() {
 		second, err := d.routableIPv6(&port, source)
 		if err != nil {
@@ -77,7 +77,7 @@ func (qp *QP) start() error {
 	switch qp.transport {
 	case UD:
 		local.QKey = cmp.Or(c.QKey, DefaultQKey)
-		attrs.QKey, last = local.QKey, QPReadyToSend
+		attrs.QKey, attrs.RNRRetries, last = local.QKey, *cmp.Or(c.RNRRetries, new(RetryForever)), QPReadyToSend
 	case RC, XRCRecv:
 		local.Reads = uint8(min(d.attrs.MaxResponderReads, maxReads))
 		attrs.Access |= RemoteRead
@@ -98,6 +98,9 @@ func (qp *QP) advance(attrs QPAttrs, first, last QPState) error {
 		if attrs.State == QPReadyToRecv && qp.transport != UD {
 			mask |= SetPKeyIndex
 		}
+		if attrs.State == QPReadyToSend && qp.service.RNRRetries {
+			mask |= SetRNRRetries
+		}
 		if err := qp.modify(attrs, mask); err != nil {
 			return err
 		}
@@ -111,7 +114,7 @@ func (qp *QP) Connect(peer Endpoint, config ConnectConfig) error {
 	return qp.do("connect", func() error {
 		switch state := QPState(qp.state.Load()); {
 		case qp.transport == UD:
-			return fmt.Errorf("%w: a UD QP has no one peer; use Destination and SendTo", syscall.EINVAL)
+			return fmt.Errorf("%w: a %v QP has no one peer; use Destination and SendTo", syscall.EINVAL, qp.Type())
 		case qp.config.Manual:
 			return fmt.Errorf("%w: the QP is Manual; use Modify", syscall.EINVAL)
 		case state != QPInit:
@@ -135,15 +138,15 @@ func (qp *QP) Connect(peer Endpoint, config ConnectConfig) error {
 	})
 }
 
-// Destination creates an address handle for the UD QP whose [QP.Endpoint] is
+// Destination creates an address handle for the UD or SRD QP whose [QP.Endpoint] is
 // given. The handle closes with the PD, or by its own Close.
 func (qp *QP) Destination(peer Endpoint, config ConnectConfig) (to Destination, err error) {
 	err = qp.do("find a destination", func() error {
 		if qp.transport != UD || qp.config.Manual {
-			return fmt.Errorf("%w: it takes a UD QP that is not Manual", syscall.EINVAL)
+			return fmt.Errorf("%w: it takes a UD or SRD QP that is not Manual", syscall.EINVAL)
 		}
 		if peer.Reads != 0 {
-			return fmt.Errorf("%w: the peer's endpoint serves reads, so it is of an RC QP, and this one is UD", syscall.EINVAL)
+			return fmt.Errorf("%w: the peer's endpoint serves reads, so it is of an RC QP, and this one is %v", syscall.EINVAL, qp.Type())
 		}
 		_, address, err := qp.pathTo(&peer, &config)
 		if err != nil {
@@ -174,7 +177,7 @@ func (qp *QP) pathTo(peer *Endpoint, c *ConnectConfig) (PortAttrs, Address, erro
 		return port, Address{}, fmt.Errorf("%w: the peer's endpoint asks for a GRH, but has no GID", syscall.EINVAL)
 	}
 	a := Address{Port: number, SL: c.SL, Rate: c.Rate}
-	if port.LinkLayer != ib.Ethernet {
+	if port.LinkLayer == ib.InfiniBand {
 		a.LID = peer.LID
 	}
 	otherSubnet := peer.GID.Prefix() != chosen.GID.Prefix()

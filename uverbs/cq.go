@@ -18,7 +18,8 @@ import (
 type CQConfig struct {
 	// Depth is how many completions it must hold. One more than it holds is an
 	// overrun, which ruins the CQ and its QPs. If Depth is zero, the CQ grows to
-	// hold every request of the QPs and SRQs that use it.
+	// hold every request of the QPs and SRQs that use it. On EFA, where a CQ cannot
+	// grow, it is then as deep as it can be, and refuses a QP that it has no room for.
 	Depth int
 	// Channel also takes the CQ's events, for a waiter that serves many CQs.
 	Channel *Channel
@@ -33,7 +34,7 @@ const defaultCQDepth = 256
 // CQ is a completion queue. One goroutine at a time may poll, arm or resize it.
 // Several may wait on it, if none polls.
 type CQ struct {
-	direct directCQ // nil unless Poll needs nothing but the ring
+	direct directCQ // shut unless Poll needs nothing but the ring
 	idle   func()
 	waiter
 
@@ -62,7 +63,7 @@ type CQ struct {
 func (d *Device) CreateCQ(config CQConfig) (*CQ, error) {
 	const op = "create a CQ"
 	grows := config.Depth == 0
-	config.Depth = cmp.Or(config.Depth, defaultCQDepth)
+	config.Depth = cmp.Or(config.Depth, d.offer.FixedCQDepth, defaultCQDepth)
 	err := cmp.Or(within("completions", config.Depth, d.attrs.MaxCQE), within("as the vector", config.Vector, max(d.attrs.Vectors-1, 0)))
 	request := command.CQ{Depth: uint32(config.Depth), Vector: uint32(config.Vector)}
 	if config.Timestamps {
@@ -105,7 +106,7 @@ func (cq *CQ) abort(err error) {
 	if !cq.failure.CompareAndSwap(nil, &err) {
 		return
 	}
-	cq.direct.Store(nil)
+	cq.direct.shut()
 	cq.interrupt()
 	cq.channel.rouse(cq)
 	for _, qp := range cq.members {
@@ -117,7 +118,7 @@ func (cq *CQ) shut() {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	cq.closed.Store(true)
-	cq.direct.Store(nil)
+	cq.direct.shut()
 	cq.interrupt()
 }
 

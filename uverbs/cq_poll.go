@@ -3,7 +3,7 @@ package uverbs
 import "github.com/doorbell-rdma/doorbell/uverbs/work"
 
 // A CQ's ring is read in one of two ways. Whoever holds the CQ's lock may read
-// it, and may move its completions to the backlog. Or, on mlx5, the owner reads
+// it, and may move its completions to the backlog. Or, on mlx5 and EFA, the owner reads
 // it with no lock, through CQ.direct. Only the owner changes from one way to the
 // other, in a call that holds the lock, so the two never meet.
 
@@ -44,12 +44,11 @@ func (cq *CQ) poll(out []Completion, direct bool) (int, error) {
 // allowDirect is the owner's.
 func (cq *CQ) allowDirect(allow bool) {
 	switch {
-	case allow && cq.ring() != nil:
-		cq.unlocked = true
-		cq.direct.Store(cq.ring())
+	case allow:
+		cq.unlocked = cq.direct.open(cq.queue)
 	case cq.unlocked:
 		cq.unlocked = false
-		cq.direct.Store(nil)
+		cq.direct.shut()
 	}
 }
 

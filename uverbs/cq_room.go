@@ -136,7 +136,13 @@ func (cq *CQ) fit() error {
 	if !cq.mayAbsorb() {
 		need += cq.queue.Stale()
 	}
-	if need <= cq.asked || cq.asked == cq.dev.attrs.MaxCQE {
+	switch fixed := cq.dev.offer.FixedCQDepth != 0; {
+	case fixed && cq.grows && need > cq.Depth():
+		return cq.fail("make room", &LimitError{
+			What: "requests of the QPs that share the CQ", Asked: int64(need), Limit: int64(cq.Depth()),
+			Err: syscall.EINVAL, Advice: "a CQ cannot grow on this device, so use several",
+		})
+	case fixed || need <= cq.asked || cq.asked == cq.dev.attrs.MaxCQE:
 		return nil
 	}
 	depth := min(1<<bits.Len(uint(need+1))-1, cq.dev.attrs.MaxCQE) // the resize itself takes one entry

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 )
 
 // waiter is a CQ's state for sleeping until an event.
@@ -38,7 +40,7 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 		return 0, cq.fail("wait", err)
 	}
 	defer cq.turn.give()
-	for {
+	for pause := time.Microsecond; ; {
 		end := cq.end.Load()
 		ended := end != nil && !end.qp.flushing() // before the poll, which then sees all that was flushed
 		n, err := cq.poll(out, false)
@@ -50,6 +52,10 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 			err = ctx.Err()
 		case !cq.armed.Load():
 			err = cq.arm(false) // and look again, for what landed in between
+			if errors.Is(err, provider.ErrNoEvents) {
+				time.Sleep(pause)
+				pause, err = min(2*pause, time.Millisecond), nil
+			}
 		default:
 			err = cq.sleep(ctx, end)
 		}

@@ -19,7 +19,7 @@ type Device struct {
 	conn     *command.Conn
 	hooks    host.Hooks
 	provider provider.Context // nil if the device only answers queries
-	services []provider.Service
+	offer    provider.Offer
 	events   eventQueue
 	known    portCache
 	closeErr error
@@ -52,7 +52,7 @@ func open(h host.Host, device host.Device, info DeviceInfo) (*Device, error) {
 	if err != nil {
 		return nil, d.fail("open", err)
 	}
-	d.conn, d.hooks = &command.Conn{File: file, Driver: device.Driver}, file.Hooks()
+	d.conn, d.hooks = &command.Conn{File: file, Driver: device.Driver, PageSize: h.PageSize()}, file.Hooks()
 	if err := d.start(device); err != nil {
 		failure := &Error{Object: d.label(), Op: "open", Err: err, Cause: info.Err}
 		return nil, errors.Join(failure, d.closeFiles())
@@ -69,7 +69,7 @@ func (d *Device) start(device host.Device) error {
 	if err != nil {
 		return err
 	}
-	response, err := d.conn.QueryDevice()
+	response, err := d.conn.QueryDevice(command.Private{})
 	if err != nil {
 		return err
 	}
@@ -82,8 +82,9 @@ func (d *Device) createContext(device host.Device) (vectors int, err error) {
 	if err != nil { // d.info.Err says so, and the device can still answer queries
 		return d.conn.GetContext(command.Private{Out: make([]byte, 256)})
 	}
-	d.services = driver.Services
-	d.provider, vectors, err = driver.Open(d.conn)
+	if d.provider, vectors, err = driver.Open(d.conn); err == nil {
+		d.offer = d.provider.Offer()
+	}
 	return vectors, err
 }
 

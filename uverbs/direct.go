@@ -5,22 +5,30 @@ import (
 	"unsafe"
 
 	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/efa"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/mlx5"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 	"github.com/doorbell-rdma/doorbell/uverbs/work"
 )
 
 // This file is the one place that knows a provider. A call through an interface
-// costs more than a whole post on mlx5, so each queue holds a pointer to its mlx
-// ring, and the common calls are compiled into their callers.
+// costs more than a whole post, so each queue holds a pointer to its ring. On mlx5
+// the common calls are compiled into their callers, and on EFA they are one call away.
 //
 // A pointer is nil on other devices, and whenever a call needs more than the ring.
 // The call then takes the general path in post.go or cq_poll.go, which every provider shares.
 type (
-	directSends = atomic.Pointer[mlx.SendQueue]
-	directRecvs = atomic.Pointer[mlx.RecvQueue]
-	directSRQ   = atomic.Pointer[mlx.SRQ]
-	directCQ    = atomic.Pointer[mlx.CQ]
+	directQP struct {
+		sends    atomic.Pointer[mlx.SendQueue]
+		recvs    atomic.Pointer[mlx.RecvQueue]
+		efaSends atomic.Pointer[efa.SendQueue]
+		efaRecvs atomic.Pointer[efa.RecvQueue]
+	}
+	directSRQ = atomic.Pointer[mlx.SRQ]
+	directCQ  struct {
+		mlx atomic.Pointer[mlx.CQ]
+		efa atomic.Pointer[efa.CQ]
+	}
 )
 
 // inlined returns f(), and lets a post be compiled into its caller: see mlx's function of this name.
@@ -46,15 +54,28 @@ func (qp *QP) SendInline(id uint64, flags Flags, data ...[]byte) error {
 	})
 }
 
-// SendTo posts a datagram, of at most the path's MTU.
+// SendTo posts a datagram, of at most [Service]'s MaxSend bytes. On UD that is the path's MTU.
 func (qp *QP) SendTo(id uint64, flags Flags, to Destination, buffers ...Buffer) error {
 	return inlined(func() error {
 		if q := qp.sends.Load(); q != nil && to.AH != nil && to.AH.usableBy.Load() == qp.pd.id {
 			datagram := mlx.Datagram{AV: (*mlx.AV)(&to.AH.path.Path), QPN: uint32(to.QPN), QKey: uint32(to.QKey)}
 			return mlx5.Neutral(q.SendTo(id, mlx.Flags(flags), datagram, mlx5.Buffers(buffers)...))
 		}
-		return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
+		return qp.sendTo(id, flags, to, buffers)
 	})
+}
+
+func (qp *QP) sendTo(id uint64, flags Flags, to Destination, buffers []Buffer) error {
+	if q := qp.efaSends.Load(); q != nil && len(buffers) == 1 && qp.reaches(to) && q.TrySend(id, flags, efaPeer(to), buffers[0]) {
+		return nil
+	}
+	return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
+}
+
+func (qp *QP) reaches(to Destination) bool { return to.AH != nil && to.AH.usableBy.Load() == qp.pd.id }
+
+func efaPeer(to Destination) efa.Peer {
+	return efa.Peer{Path: &to.AH.path.Path, QPN: to.QPN, QKey: to.QKey}
 }
 
 // Write posts an RDMA WRITE of the buffers to the peer's memory.
@@ -80,11 +101,19 @@ func (qp *QP) Read(id uint64, flags Flags, from Remote, buffers ...Buffer) error
 // WriteTo is Write for SRD, where each request names its peer. That peer must have
 // a Destination for this end too. On a connected QP, peer is zero.
 func (qp *QP) WriteTo(id uint64, flags Flags, peer Destination, to Remote, buffer Buffer) error {
+	if q := qp.efaSends.Load(); q != nil && qp.reaches(peer) && to.holds(uint64(buffer.Len)) &&
+		q.TryRDMA(id, OpWrite, flags, efaPeer(peer), to.Addr, to.Key, buffer) {
+		return nil
+	}
 	return qp.Post(&Work{ID: id, Op: OpWrite, Flags: flags, To: peer, Remote: to, Buffers: []Buffer{buffer}})
 }
 
 // ReadFrom is to Read as [QP.WriteTo] is to Write.
 func (qp *QP) ReadFrom(id uint64, flags Flags, peer Destination, from Remote, buffer Buffer) error {
+	if q := qp.efaSends.Load(); q != nil && qp.reaches(peer) && from.holds(uint64(buffer.Len)) &&
+		q.TryRDMA(id, OpRead, flags, efaPeer(peer), from.Addr, from.Key, buffer) {
+		return nil
+	}
 	return qp.Post(&Work{ID: id, Op: OpRead, Flags: flags, To: peer, Remote: from, Buffers: []Buffer{buffer}})
 }
 
@@ -93,12 +122,19 @@ func (qp *QP) submit(r *provider.Request) error {
 	if q := qp.sends.Load(); q != nil {
 		return mlx5.Post(q, r)
 	}
+	if q := qp.efaSends.Load(); q != nil {
+		return q.Post(r)
+	}
 	return qp.submitToProvider(r)
 }
 
 // Ring rings one doorbell for all the requests that More held back.
 func (qp *QP) Ring() error {
 	if q := qp.sends.Load(); q != nil {
+		q.Ring()
+		return nil
+	}
+	if q := qp.efaSends.Load(); q != nil {
 		q.Ring()
 		return nil
 	}
@@ -111,8 +147,19 @@ func (qp *QP) Recv(id uint64, buffers ...Buffer) error {
 		if q := qp.recvs.Load(); q != nil {
 			return mlx5.Neutral(q.Recv(id, mlx5.Buffers(buffers)...))
 		}
-		return qp.postRecv(id, buffers)
+		return qp.recv(id, buffers)
 	})
+}
+
+func (qp *QP) recv(id uint64, buffers []Buffer) error {
+	switch q := qp.efaRecvs.Load(); {
+	case q == nil:
+		return qp.postRecv(id, buffers)
+	case len(buffers) == 1 && q.TryPost(id, buffers[0]):
+		return nil
+	default:
+		return q.Post(id, buffers)
+	}
 }
 
 // RecvBatch posts receives of one buffer each, faster than as many calls of
@@ -122,8 +169,11 @@ func (qp *QP) RecvBatch(batch []Receive) (n int, err error) {
 		n, err = q.RecvBatch(mlx5.Receives(batch))
 		return n, mlx5.Neutral(err)
 	}
+	if q := qp.efaRecvs.Load(); q != nil {
+		n = q.TryBatch(batch)
+	}
 	for ; n < len(batch); n++ {
-		if err := qp.postRecv(batch[n].ID, []Buffer{batch[n].Buffer}); err != nil {
+		if err := qp.recv(batch[n].ID, []Buffer{batch[n].Buffer}); err != nil {
 			return n, err
 		}
 	}
@@ -158,16 +208,41 @@ func (s *SRQ) RecvBatch(batch []Receive) (n int, err error) {
 // that has failed gives what it still holds, and then its error.
 func (cq *CQ) Poll(out []Completion) (n int, err error) {
 	err = inlined(func() (err error) {
-		if ring := cq.direct.Load(); ring != nil {
+		if ring := cq.direct.mlx.Load(); ring != nil {
 			if ring.Ready() && len(out) > 0 { // not ring.Poll, which would convert out for an empty poll too
 				n = ring.Take(mlx5.Completions(asWork(out)))
 			}
 		} else {
-			n, err = cq.pollOrIdle(out)
+			n, err = cq.pollOther(out)
 		}
 		return err
 	})
 	return n, err
+}
+
+func (cq *CQ) pollOther(out []Completion) (int, error) {
+	if ring := cq.direct.efa.Load(); ring != nil {
+		return ring.Poll(asWork(out)), nil
+	}
+	return cq.pollOrIdle(out)
+}
+
+// open reports whether the queue has a direct path.
+func (d *directCQ) open(queue provider.CQ) bool {
+	switch queue := queue.(type) {
+	case *mlx5.CQ:
+		d.mlx.Store(queue.Ring)
+	case *efa.CQ:
+		d.efa.Store(queue)
+	default:
+		return false
+	}
+	return true
+}
+
+func (d *directCQ) shut() {
+	d.mlx.Store(nil)
+	d.efa.Store(nil)
 }
 
 func asWork(c []Completion) []work.Completion { return *(*[]work.Completion)(unsafe.Pointer(&c)) }
@@ -218,15 +293,21 @@ func (qp *QP) peekSends() (outcome Completion, found bool) {
 
 // setDirect opens or shuts the QP's direct paths.
 func (qp *QP) setDirect(sends, recvs bool) {
-	var send *mlx.SendQueue
-	var recv *mlx.RecvQueue
-	rings := qp.MLX()
-	if rings != nil && sends {
-		send = &rings.Send
+	switch queue := qp.queue.(type) {
+	case *mlx5.QP:
+		rings := queue.Rings.Load()
+		qp.sends.Store(onlyIf(sends, &rings.Send))
+		qp.recvs.Store(onlyIf(recvs, &rings.Recv))
+	case *efa.QP:
+		rings := queue.Rings.Load()
+		qp.efaSends.Store(onlyIf(sends, &rings.Send))
+		qp.efaRecvs.Store(onlyIf(recvs, &rings.Recv))
 	}
-	if rings != nil && recvs {
-		recv = &rings.Recv
+}
+
+func onlyIf[T any](open bool, ring *T) *T {
+	if open {
+		return ring
 	}
-	qp.sends.Store(send)
-	qp.recvs.Store(recv)
+	return nil
 }

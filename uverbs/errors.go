@@ -99,6 +99,9 @@ func (d *Device) creationCause(err error, k kind) error {
 	if k == kindMR && errors.Is(err, syscall.EFAULT) {
 		return errors.New("part of the memory is not mapped, or is read-only and the access rights allow writing")
 	}
+	if k == kindMR && errors.Is(err, syscall.EOPNOTSUPP) {
+		return fmt.Errorf("the device's access rights are %s", d.accessRights())
+	}
 	if !errors.Is(err, syscall.ENOMEM) && !errors.Is(err, syscall.EPERM) && !errors.Is(err, syscall.EINVAL) {
 		return nil
 	}

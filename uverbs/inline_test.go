@@ -17,10 +17,11 @@ func TestDataPathIsInlined(t *testing.T) {
 	const refused = "uverbs/internal/mlx5.wrap"
 	sends := []string{"mlx.(*SendQueue).Post", "mlx.(*SendQueue).ringShort", "uverbs.(*QP).Post", refused}
 	want := map[string][]string{
-		"Send": sends, "SendInline": sends, "SendTo": sends, "Write": sends, "Read": sends,
-		"Recv":       {"mlx.(*RecvQueue).recvAny", "uverbs.(*QP).postRecv", refused},
+		"Send": sends, "SendInline": sends, "Write": sends, "Read": sends,
+		"SendTo":     {"mlx.(*SendQueue).Post", "mlx.(*SendQueue).ringShort", "uverbs.(*QP).sendTo", refused},
+		"Recv":       {"mlx.(*RecvQueue).recvAny", "uverbs.(*QP).recv", refused},
 		"SharedRecv": {"mlx.(*SRQ).recvAny", "uverbs.(*SRQ).postRecv", refused},
-		"Poll":       {"mlx.(*CQ).Take", "uverbs.(*CQ).pollOrIdle"},
+		"Poll":       {"mlx.(*CQ).Take", "uverbs.(*CQ).pollOther"},
 		"Slice":      nil, "At": nil,
 	}
 	listing, err := exec.Command("go", "build", "-gcflags=-m -S", "./testdata/caller").CombinedOutput()

@@ -33,7 +33,7 @@ func (qp *QP) modify(a QPAttrs, mask QPMask) error {
 	}
 	if err := qp.command(a.request(mask)); err != nil {
 		cause := cmp.Or(qp.dev.removal(err), address.cause(err))
-		if errors.Is(err, syscall.EINVAL) {
+		if errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EOPNOTSUPP) {
 			cause = qp.transitionCause(a.State, mask)
 		} else if errors.Is(err, syscall.EPERM) && mask&SetQKey != 0 {
 			cause = errors.New("a Q_Key with its top bit set needs CAP_NET_RAW")
@@ -167,7 +167,7 @@ var attrsOfType = map[QPType]QPMask{
 
 // transitionCause returns what the state table has against a change that the kernel refused, or nil.
 func (qp *QP) transitionCause(to QPState, mask QPMask) error {
-	e := &TransitionError{Type: qp.transport, From: QPState(qp.state.Load()), To: to}
+	e := &TransitionError{Type: qp.Type(), From: QPState(qp.state.Load()), To: to}
 	if mask&SetState == 0 {
 		e.To = e.From
 	}
@@ -176,6 +176,9 @@ func (qp *QP) transitionCause(to QPState, mask QPMask) error {
 		return e
 	}
 	has := attrsOfType[qp.transport]
+	if qp.service.RNRRetries && e.From == QPReadyToRecv {
+		mask &^= SetRNRRetries // which is optional there
+	}
 	e.Missing, e.Extra = t.required&has&^mask, mask&^SetState&^((t.required|t.optional)&has)
 	if e.Missing == 0 && e.Extra == 0 {
 		return nil

@@ -58,6 +58,20 @@ func (pd *PD) Register(bytes []byte, access Access) (*MR, error) {
 	}, &pd.object))
 }
 
+// accessRights names the rights that some operation of the device needs.
+func (d *Device) accessRights() string {
+	names := "LocalWrite"
+	for _, right := range []struct {
+		name string
+		op   Op
+	}{{"RemoteRead", OpRead}, {"RemoteWrite", OpWrite}, {"RemoteAtomic", OpFetchAdd}, {"BindWindows", OpBind}} {
+		if d.Can(RC, right.op) || d.Can(SRD, right.op) {
+			names += ", " + right.name
+		}
+	}
+	return names
+}
+
 // place returns the address by which the adapter and peers will know the bytes,
 // and the size of the pages that they touch. The address is made up, so that
 // peers learn nothing of the heap and captures repeat. A large region keeps its

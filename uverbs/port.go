@@ -69,7 +69,7 @@ func (d *Device) queryPort(port ib.Port) (PortAttrs, error) {
 		GIDs: int(r.GIDTblLen), PKeys: int(r.PKeyTblLen), PKeyViolations: r.BadPKeyCntr, QKeyViolations: r.QKeyViolCntr,
 		Capabilities: r.PortCapFlags, Capabilities2: ex.PortCapFlags2,
 	}
-	attrs.NeedsGRH = r.Flags&abi.QPFGRHRequired != 0 || attrs.LinkLayer == ib.Ethernet
+	attrs.NeedsGRH = r.Flags&abi.QPFGRHRequired != 0 || attrs.LinkLayer != ib.InfiniBand
 	// Since Linux 6.7 these reserved bytes are active_speed_ex, which has room for XDR.
 	if speed := abi.Decode[uint32](ex.Reserved[2:]); speed != 0 {
 		attrs.Speed = ib.Speed(speed)

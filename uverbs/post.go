@@ -68,7 +68,7 @@ func (qp *QP) check(w *Work, length uint64) error {
 	case w.To.AH != nil && w.To.AH.usableBy.Load() != qp.pd.id:
 		return provider.Invalid("its address handle is closed, or of another PD")
 	case w.Op.IsAtomic() && qp.dev.attrs.Atomics == AtomicsNone:
-		return provider.Invalid("%w: the device has no atomics", errors.ErrUnsupported)
+		return provider.Invalid("%w: the device has no atomics; send the operation to the memory's owner, and let it answer", errors.ErrUnsupported)
 	case w.Op.HasRemote() && !w.Remote.holds(length):
 		return &LimitError{
 			What: "bytes in one " + w.Op.String(), Asked: int64(length), Limit: int64(w.Remote.Len),

@@ -1,11 +1,11 @@
 package uverbs
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/efa"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/mlx5"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/rxe"
@@ -14,6 +14,7 @@ import (
 // providers is the registry: one line for each kind of device that has a data path.
 var providers = []*provider.Driver{
 	&mlx5.Driver,
+	&efa.Driver,
 	&rxe.Driver,
 }
 
@@ -36,5 +37,6 @@ func providerFor(h host.Host, device host.Device) (*provider.Driver, error) {
 	if name == "" {
 		name = fmt.Sprintf("unknown (number %d)", device.Driver)
 	}
-	return nil, errors.New("its driver is " + name + "; only " + strings.Join(known, " and ") + " have a data path")
+	last := len(known) - 1
+	return nil, fmt.Errorf("its driver is %s; only %s and %s have a data path", name, strings.Join(known[:last], ", "), known[last])
 }

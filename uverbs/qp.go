@@ -57,8 +57,7 @@ const (
 
 // QP is a queue pair. One goroutine at a time may post sends, and one receives.
 type QP struct {
-	sends directSends
-	recvs directRecvs
+	directQP
 
 	object
 	pd        *PD // nil for an XRC target
@@ -193,6 +192,8 @@ func (qp *QP) enter(state uint32) {
 	qp.setDirect(qp.whyNotSend() == nil, qp.whyNotRecv() == nil)
 }
 
+var errInError = fmt.Errorf("%w: it is in %v; Reset it", ErrNotReady, QPError)
+
 func (qp *QP) whyNotSend() error {
 	switch state := qp.state.Load(); {
 	case state == stateClosed:
@@ -201,6 +202,8 @@ func (qp *QP) whyNotSend() error {
 		return errTargetPosts
 	case QPState(state) < QPReadyToSend:
 		return fmt.Errorf("%w: it is in %v; Connect it first", ErrNotReady, QPState(state))
+	case QPState(state) == QPError && qp.service.RefusesInError:
+		return errInError
 	}
 	return nil
 }
@@ -217,6 +220,8 @@ func (qp *QP) whyNotRecv() error {
 		return fmt.Errorf("%w: the QP receives through its SRQ", ErrInvalidWork)
 	case QPState(state) == QPReset:
 		return fmt.Errorf("%w: it is in %v", ErrNotReady, QPReset)
+	case QPState(state) == QPError && qp.service.RefusesInError:
+		return errInError
 	}
 	return nil
 }

@@ -162,8 +162,11 @@ func (qp *QP) Query() (attrs QPAttrs, err error) {
 }
 
 func (qp *QP) query() (QPAttrs, error) {
-	const all = abi.QPAttrDestQPN<<1 - 1
-	r, err := qp.dev.conn.QueryQP(qp.queue.Handle(), all)
+	mask := SetPeerQPN<<1 - 1
+	if qp.transport == UD { // EFA refuses a question about what only a connection has
+		mask = SetState | SetPKeyIndex | SetPort | SetQKey | SetSendPSN | SetRNRRetries
+	}
+	r, err := qp.dev.conn.QueryQP(qp.queue.Handle(), uint32(mask))
 	return QPAttrs{
 		State: QPState(r.QPState), Port: ib.Port(r.PortNum), PKeyIndex: int(r.PKeyIndex), QKey: ib.QKey(r.QKey),
 		Access: Access(r.QPAccessFlags), Address: addressOf(&r.Dest), MTU: ib.MTU(r.PathMTU), PeerQPN: ib.QPN(r.DestQPNum),

@@ -40,7 +40,7 @@ func (qp *QP) watchCQs() {
 	for _, cq := range qp.cqs() {
 		cq.mu.Lock()
 		cq.watched = true
-		cq.direct.Store(nil)
+		cq.direct.shut()
 		cq.mu.Unlock()
 	}
 }

@@ -7,18 +7,26 @@ import (
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+	"github.com/doorbell-rdma/doorbell/uverbs/work"
 )
 
 // ReplyAddress returns the path back to the sender of a datagram, given its
 // completion and the buffer that received it. Send the reply to c.SourceQPN.
+// Ask before posting more receives.
 func (qp *QP) ReplyAddress(c Completion, received []byte) (a Address, err error) {
 	err = qp.do("find the reply address", func() error {
-		if qp.transport != UD || c.Op != OpRecv || c.Status != Success {
+		if qp.transport != UD || c.Op != OpRecv && c.Op != OpRecvWrite || c.Status != Success {
 			return fmt.Errorf("%w: the completion is not of a received datagram", syscall.EINVAL)
 		}
 		qp.mu.Lock()
 		a = Address{Port: qp.attrs.Port, LID: c.SourceLID, SL: c.SL, PathBits: c.PathBits}
 		qp.mu.Unlock()
+		if queue, ok := qp.queue.(provider.Explainer); ok {
+			a.LID = 0
+			a.GID, err = queue.Sender(work.Completion(c))
+			return err
+		}
 		if c.Flags&HasGRH == 0 {
 			return nil
 		}

@@ -37,8 +37,8 @@ func (d *Device) Service(t QPType) (Service, error) {
 // Services describes each type of QP that the device has.
 func (d *Device) Services() (services []Service) {
 	port, _ := d.Port(0) // a device that cannot answer has no sizes to tell
-	for i := range d.services {
-		if s := &d.services[i]; d.offers(s) {
+	for i := range d.offer.Services {
+		if s := &d.offer.Services[i]; d.offers(s) {
 			services = append(services, d.describeService(s, port))
 		}
 	}
@@ -80,8 +80,8 @@ func (d *Device) limits(s *provider.Service) Capacity {
 
 // service returns what the device's provider says about a type of QP.
 func (d *Device) service(t QPType) (*provider.Service, error) {
-	if i := slices.IndexFunc(d.services, func(s provider.Service) bool { return s.Type == t }); i >= 0 {
-		return &d.services[i], nil
+	if i := slices.IndexFunc(d.offer.Services, func(s provider.Service) bool { return s.Type == t }); i >= 0 {
+		return &d.offer.Services[i], nil
 	}
 	return nil, cmp.Or(d.info.Err, d.lacks(t))
 }
@@ -89,9 +89,9 @@ func (d *Device) service(t QPType) (*provider.Service, error) {
 // lacks is the error for a type of QP that the device does not have.
 func (d *Device) lacks(t QPType) error {
 	var offered []QPType
-	for i := range d.services {
-		if d.offers(&d.services[i]) {
-			offered = append(offered, d.services[i].Type)
+	for i := range d.offer.Services {
+		if d.offers(&d.offer.Services[i]) {
+			offered = append(offered, d.offer.Services[i].Type)
 		}
 	}
 	text := fmt.Sprintf("the type is %v, and the device has %v", t, offered)

@@ -20,8 +20,8 @@ var vendorPackages = map[string][]string{
 
 func TestOnlyAProviderKnowsItsVendor(t *testing.T) {
 	exceptions := map[string][]string{
-		"uverbs/providers.go": {"uverbs/internal/mlx5", "uverbs/internal/rxe"}, // the registry
-		"uverbs/direct.go":    {"uverbs/internal/mlx5", "mlx"},                 // the inlined path
+		"uverbs/providers.go": {"uverbs/internal/mlx5", "uverbs/internal/efa", "uverbs/internal/rxe"}, // the registry
+		"uverbs/direct.go":    {"uverbs/internal/mlx5", "uverbs/internal/efa", "mlx"},                 // the inlined path
 	}
 	var files []string
 	for _, pattern := range []string{"uverbs/*.go", "uverbs/*/*.go", "uverbs/*/*/*.go"} {

@@ -3,7 +3,7 @@ package work
 import "github.com/doorbell-rdma/doorbell/uverbs/ib"
 
 // Completion is the end of one work request. Of a failed one only ID, QPN,
-// Status and Vendor are set and, on mlx5, Op.
+// Status and Vendor are set and, on mlx5 and EFA, Op.
 type Completion struct {
 	ID        uint64 // as posted
 	Timestamp uint64 // in device ticks, if the CQ asked; see DeviceAttrs.Elapsed
@@ -11,7 +11,7 @@ type Completion struct {
 	Imm       uint32 // with HasImm, the immediate; with HasInvalidated, the key
 	QPN       ib.QPN
 	SourceQPN ib.QPN // this and the next four describe a received datagram
-	SourceLID ib.LID
+	SourceLID ib.LID // on EFA, the adapter's number for the sender; see QP.ReplyAddress
 	PKeyIndex uint16
 	SL        ib.SL // zero on RoCE, as are SourceLID and PathBits
 	PathBits  uint8

@@ -12,8 +12,9 @@ import (
 
 // Conn is an open uverbs node.
 type Conn struct {
-	File   host.File
-	Driver host.Driver
+	File     host.File
+	Driver   host.Driver
+	PageSize int
 	// Events is the file that takes the asynchronous events of new objects.
 	Events host.File
 }

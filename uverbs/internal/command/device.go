@@ -36,8 +36,8 @@ func (c *Conn) OpenChannel() (host.File, error) {
 }
 
 // QueryDevice asks for the device's attributes.
-func (c *Conn) QueryDevice() (abi.ExQueryDeviceResp, error) {
-	return invoke[abi.ExQueryDeviceResp](c, abi.CmdFlagExtended|abi.CmdQueryDevice, abi.ExQueryDevice{}, Private{})
+func (c *Conn) QueryDevice(p Private) (abi.ExQueryDeviceResp, error) {
+	return invoke[abi.ExQueryDeviceResp](c, abi.CmdFlagExtended|abi.CmdQueryDevice, abi.ExQueryDevice{}, p)
 }
 
 // QueryPort asks for a port's attributes.

@@ -16,11 +16,7 @@ import (
 )
 
 // Driver is the provider's entry in the registry.
-var Driver = provider.Driver{
-	ID: abi.DriverMLX5, ABI: mlx5abi.UverbsABIVersion,
-	Services: []provider.Service{provider.RC, provider.UC, provider.UD, provider.XRCSend},
-	Usable:   usable, Open: open,
-}
+var Driver = provider.Driver{ID: abi.DriverMLX5, ABI: mlx5abi.UverbsABIVersion, Usable: usable, Open: open}
 
 func usable(h host.Host) error {
 	if runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" && h == host.Local() {
@@ -76,6 +72,11 @@ func open(conn *command.Conn) (provider.Context, int, error) {
 		return nil, 0, err
 	}
 	return c, vectors, nil
+}
+
+// Offer is the same for every device.
+func (*Context) Offer() provider.Offer {
+	return provider.Offer{Services: []provider.Service{provider.RC, provider.UC, provider.UD, provider.XRCSend}}
 }
 
 // trace returns the host's hook in the form that the rings call, or nil if the host has none.

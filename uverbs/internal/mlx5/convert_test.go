@@ -36,7 +36,7 @@ func TestRefusalsAreThoseOfEveryProvider(t *testing.T) {
 		r.SRQ = 1
 		bodies = append(bodies, r)
 	}
-	for _, service := range Driver.Services {
+	for _, service := range new(Context).Offer().Services {
 		layout := mlx.QPLayout{Transport: mlx.Transport(service.Type), Capacity: mlx.Capacity(capacity)}
 		for _, r := range bodies {
 			for r.Op = range work.OpRecvWrite + 1 {

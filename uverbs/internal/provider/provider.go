@@ -6,6 +6,9 @@
 package provider
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -15,9 +18,8 @@ import (
 
 // Driver is a provider's entry in the registry.
 type Driver struct {
-	ID       host.Driver
-	ABI      int // the version of the kernel driver's private commands that the provider speaks
-	Services []Service
+	ID  host.Driver
+	ABI int // the version of the kernel driver's private commands that the provider speaks
 	// Usable, unless nil, returns why the provider cannot run on a host.
 	Usable func(host.Host) error
 	// Open creates the device's context, and returns its number of completion vectors.
@@ -26,6 +28,7 @@ type Driver struct {
 
 // Context creates the objects that differ between devices. It is safe for concurrent use.
 type Context interface {
+	Offer() Offer
 	CreateCQ(command.CQ) (CQ, error)
 	CreateSRQ(SRQRequest) (SRQ, error)
 	CreateQP(QPRequest) (QP, error)
@@ -33,6 +36,16 @@ type Context interface {
 	// Close releases the context's own mappings. All objects are gone by then.
 	Close() error
 }
+
+// Offer is what one device can do, beyond what the kernel reports of every device.
+type Offer struct {
+	Services []Service
+	// FixedCQDepth, unless zero, says that a CQ cannot be resized, and is the depth of one that names none.
+	FixedCQDepth int
+}
+
+// ErrNoEvents is the answer to [CQ.Arm] on a device that can only be polled.
+var ErrNoEvents = fmt.Errorf("%w: the device has no completion events", errors.ErrUnsupported)
 
 // Object is a kernel object with memory on our side.
 type Object interface {

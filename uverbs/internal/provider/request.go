@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -58,7 +59,8 @@ func (r *Request) Len() (n uint64) {
 // Sizes and limits that it leaves zero are those that the kernel reports of every device.
 type Service struct {
 	work.Service
-	RNRRetries bool // a datagram service takes that attribute on its move to RTS
+	RNRRetries     bool // a datagram service takes that attribute on its move to RTS
+	RefusesInError bool // a QP in the error state takes no request, where others flush it
 }
 
 // The services of the InfiniBand specification.
@@ -85,7 +87,9 @@ func (s *Service) Check(r *Request, capacity *work.Capacity) error {
 	case r.Op == 0:
 		return Invalid("it has no Op")
 	case !slices.Contains(s.Ops, r.Op):
-		return Invalid("%v has no %v", s.Type, r.Op)
+		return s.lacks(r.Op)
+	case !s.Ordered && r.Flags&(work.Unsignaled|work.Fence) != 0:
+		return Invalid("%v keeps no order on this device, so a request takes neither Unsignaled nor Fence; wait for each completion", s.Type)
 	case s.Datagram && r.Path == nil:
 		return Invalid("a datagram needs a destination")
 	case !s.Datagram && r.Path != nil:
@@ -108,6 +112,13 @@ func (s *Service) Check(r *Request, capacity *work.Capacity) error {
 		return &work.LimitError{What: "inline bytes", Asked: int64(r.Len()), Limit: int64(capacity.Inline), Err: work.ErrInlineTooLong}
 	}
 	return nil
+}
+
+func (s *Service) lacks(op work.Op) error {
+	if s.Type == work.SRD && op.HasRemote() {
+		return Invalid("%w: this generation of EFA has no %v; use a send", errors.ErrUnsupported, op)
+	}
+	return Invalid("%v has no %v", s.Type, op)
 }
 
 // CheckBuffers returns why a request that takes up to limit buffers would refuse these, or nil.

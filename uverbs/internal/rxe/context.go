@@ -11,7 +11,7 @@ import (
 )
 
 // Driver is the provider's entry in the registry.
-var Driver = provider.Driver{ID: abi.DriverRXE, ABI: 2, Services: []provider.Service{provider.RC, provider.UC, provider.UD}, Open: open}
+var Driver = provider.Driver{ID: abi.DriverRXE, ABI: 2, Open: open}
 
 // Context is a soft-RoCE device context.
 type Context struct{ conn *command.Conn }
@@ -19,6 +19,11 @@ type Context struct{ conn *command.Conn }
 func open(conn *command.Conn) (provider.Context, int, error) {
 	vectors, err := conn.GetContext(command.Private{})
 	return &Context{conn}, vectors, err
+}
+
+// Offer is the same for every device.
+func (*Context) Offer() provider.Offer {
+	return provider.Offer{Services: []provider.Service{provider.RC, provider.UC, provider.UD}}
 }
 
 // Close has nothing to release.

@@ -1,0 +1,5 @@
+//go:build !race
+
+package efa
+
+const raceDetector = false
