@@ -50,6 +50,7 @@ const (
 	CauseNoReceive      Cause = Cause(diagnosis.NoReceive)      // Got counts the RNR NAKs that the QP has had
 	CauseShortReceive   Cause = Cause(diagnosis.ShortReceive)   // the bytes that had come; the room
 	CauseTooLong        Cause = Cause(diagnosis.TooLong)        // its length; the limit
+	CauseNoAH           Cause = Cause(diagnosis.NoAH)           // on EFA: the request's is closed, or the target of a read or write has none for the sender
 	CauseInvalidRequest Cause = Cause(diagnosis.InvalidRequest) // any other that the receiver does not serve
 	CauseCQOverrun      Cause = Cause(diagnosis.CQOverrun)      // Want is the size of the ring
 )

@@ -17,7 +17,7 @@ func SlowSlot(h *Host, lanes, generation int) Fault {
 		if err := f.owns(h); err != nil {
 			return nil, err
 		}
-		link := &h.adapter.PCI
+		link := h.adapter.PCI
 		if lanes > link.Max.Lanes || generation > link.Max.Generation {
 			return nil, fmt.Errorf("the slot of %v has %d lanes of generation %d, and cannot be made wider or faster", h, link.Max.Lanes, link.Max.Generation)
 		}

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
@@ -34,7 +33,7 @@ type Host struct {
 	number        int
 	device        string
 	node          *topo.Node
-	adapter       *hca.Adapter
+	adapter       *adapter
 	address       netip.Addr
 	portAddresses []netip.Addr // port 1 first
 }
@@ -96,7 +95,7 @@ func (h *Host) findDevice(name string) (*kernel.Device, error) {
 	return nil, fmt.Errorf("%s has no device %q: %w", h.name, name, syscall.ENODEV)
 }
 
-// Counters returns the transport counters of one port, under mlx5_ib's names.
+// Counters returns the transport counters of one port, under its kernel driver's names.
 func (h *Host) Counters(device string, port ib.Port) (map[string]uint64, error) {
 	h.fabric.clock.Lock()
 	defer h.fabric.clock.Unlock()

@@ -60,7 +60,7 @@ func (f *Fabric) kinds() (map[*computer]HostKind, error) {
 }
 
 // PageSize returns the size of the host's memory pages.
-func (h *Host) PageSize() int { return h.adapter.Profile.PageSize }
+func (h *Host) PageSize() int { return h.adapter.PageSize }
 
 // Addrs returns the IP addresses of the host's RoCE interfaces. In a
 // [HostKind.Container], those of the node are not among them.

@@ -8,7 +8,6 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
-	"github.com/doorbell-rdma/doorbell/sim/internal/mlx5ib"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -80,7 +79,9 @@ func (f *Fabric) makeAdapters(profile hca.Profile) error {
 	for i, node := range f.config.Topology.Nodes {
 		if h := f.hostOf[node]; h != nil {
 			profile.Kind = hca.Kind(kinds[h.computer])
-			h.adapter = hca.New(f.network.Nodes[i], h.number, profile)
+			if h.adapter, err = f.newAdapter(h, f.network.Nodes[i], profile); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -90,7 +91,7 @@ func (f *Fabric) makeAdapters(profile hca.Profile) error {
 func (f *Fabric) boot(c *computer) {
 	m := machine.New(f.clock, &f.cm)
 	for i, h := range c.adapters {
-		m.Add(mlx5ib.New(h.adapter), c.name, h.device)
+		m.Add(h.adapter.Driver, c.name, h.device)
 		h.slot = m.Slot(i)
 		for j, n := range m.Kernel.Devices[i].NetDevices {
 			if nic := h.adapter.Ports[j].Ethernet; nic != nil {

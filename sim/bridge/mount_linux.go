@@ -40,7 +40,7 @@ func isMerged(name string) bool {
 func isHidden(name string) bool {
 	base := path.Base(name)
 	return strings.HasPrefix(base, "infiniband") || base == "rdma_cm" || slices.Contains([]string{
-		"/dev/" + realDev, "/dev/ptmx", "/sys/class/net", "/sys/bus/pci/drivers/mlx5_core", "/sys/bus/pci/drivers/pcieport",
+		"/dev/" + realDev, "/dev/ptmx", "/sys/class/net", "/sys/bus/pci/drivers/mlx5_core", "/sys/bus/pci/drivers/efa", "/sys/bus/pci/drivers/pcieport",
 	}, name)
 }
 

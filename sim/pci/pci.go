@@ -74,6 +74,9 @@ func newCard(host *sim.Host, config Config) (*card, error) {
 	m := machine.Of(host)
 	m.Clock.Lock()
 	defer m.Clock.Unlock()
+	if host.Node().IsEFA() {
+		return nil, errors.New("the adapter is an EFA, and only a ConnectX is offered on a PCI bus")
+	}
 	adapter := mlx5ib.AdapterOf(machine.DriverOf(host))
 	switch {
 	case !vfiouser.Supported:

@@ -54,6 +54,9 @@ func (g *Graph) Hosts() []Host {
 		switch {
 		case device == "":
 			adapter.Device = "mlx5_0"
+			if n.IsEFA() {
+				adapter.Device = "efa_0"
+			}
 		case known && !taken[place{key, device}]:
 			hosts[i].Adapters, taken[place{key, device}] = append(hosts[i].Adapters, adapter), true
 			continue

@@ -10,17 +10,17 @@ import (
 )
 
 // ErrNotSpec is returned by [Generate] for text that names no generator.
-var ErrNotSpec = errors.New("not one of pair, star:N, fattree:K, rail:HxR, roce:N, roce-fattree:K and roce-rail:HxR")
+var ErrNotSpec = errors.New("not one of pair, star:N, fattree:K, rail:HxR, roce:N, roce-fattree:K, roce-rail:HxR, efa:N and efa:NxR")
 
 // Generate builds the fabric that a spec names: pair, star:N, fattree:K or
-// rail:HxR; over Ethernet roce:N, roce-fattree:K or roce-rail:HxR; or roce:N+M
-// for subnets behind a router. Options may follow:
+// rail:HxR; over Ethernet roce:N, roce-fattree:K or roce-rail:HxR; roce:N+M for
+// subnets behind a router; or efa:N and efa:NxR for AWS's EFA. Options may follow:
 //
 //	roce-fattree:8,rate=400,oversubscription=2,mtu=1500
 //
 // The rate is that of every link, in Gb/s or as in 4xNDR. Oversubscription is
 // what a switch's hosts can send over what its uplinks carry, and the MTU is
-// that of each Ethernet adapter.
+// that of each Ethernet adapter. An EFA has a generation, from 1 to 4.
 func Generate(spec string) (*Graph, error) {
 	shape, rest, _ := strings.Cut(strings.ToLower(spec), ",")
 	name, size, sized := strings.Cut(shape, ":")
@@ -66,6 +66,12 @@ var (
 		"fattree": fatTreeShape, "roce-fattree": fatTreeShape, "rail": railShape, "roce-rail": railShape,
 		"pair": {generate: func([]int, oversubscription) (*Graph, error) { return Pair(), nil }},
 		"star": {1, "x", "a size, as in %s:4", func(n []int, _ oversubscription) (*Graph, error) { return Star(n[0]) }},
+		"efa": {0, "x", "a number of hosts, as in %[1]s:4, or of hosts and their adapters, as in %[1]s:2x4", func(n []int, ratio oversubscription) (*Graph, error) {
+			if len(n) > 2 {
+				return nil, errors.New("efa takes a number of hosts and one of adapters, as in efa:2x4")
+			}
+			return cloud(n[0], append(n, 1)[1], ratio)
+		}},
 		"roce": {0, "+", "a size, as in %[1]s:4, or one for each subnet, as in %[1]s:2+2", func(n []int, _ oversubscription) (*Graph, error) {
 			if len(n) == 1 {
 				return RoCE(n[0])
@@ -88,9 +94,10 @@ func readSizes(list, separator string) (sizes []int, err error) {
 
 // options is what follows a generator's name and size. Zero is not given.
 type options struct {
-	rate  rate
-	ratio oversubscription
-	mtu   int
+	rate       rate
+	ratio      oversubscription
+	mtu        int
+	generation int
 }
 
 func readOptions(list string) (o options, err error) {
@@ -112,8 +119,12 @@ func readOptions(list string) (o options, err error) {
 			if o.mtu, err = strconv.Atoi(value); err != nil || o.mtu < 1 {
 				err = fmt.Errorf("an MTU is a number of bytes, not %q", value)
 			}
+		case key == "generation":
+			if o.generation, err = strconv.Atoi(value); err != nil || o.generation < 1 || o.generation > lastEFA {
+				err = fmt.Errorf("an EFA's generation is from 1 to %d, not %q", lastEFA, value)
+			}
 		default:
-			err = fmt.Errorf("a generator takes rate, oversubscription and mtu, not %q", key)
+			err = fmt.Errorf("a generator takes rate, oversubscription, mtu and generation, not %q", key)
 		}
 		if err != nil {
 			return o, err
@@ -130,10 +141,17 @@ func (o options) apply(g *Graph) error {
 	for adapter := range g.OfType(ib.CA) {
 		switch p := &adapter.Ports[1]; {
 		case o.mtu == 0:
+		case adapter.IsEFA():
+			return errors.New("an EFA's MTU is fixed")
 		case p.Layer != ib.Ethernet:
 			return errors.New("mtu is for Ethernet, and this fabric is InfiniBand")
 		default:
 			p.MTU = o.mtu
+		}
+	}
+	if o.generation != 0 {
+		if err := setGeneration(g, o.generation); err != nil {
+			return err
 		}
 	}
 	if o.ratio > 1 && g.Size().Switches == 1 {

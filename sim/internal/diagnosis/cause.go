@@ -41,6 +41,7 @@ const (
 	ShortReceive    Cause = "receive too short"
 	TooLong         Cause = "message too long"
 	InvalidRequest  Cause = "invalid request"
+	NoAH            Cause = "no address handle"
 	CQOverrun       Cause = "CQ overrun"
 	UnknownKey      Cause = "unknown key"
 	StaleKey        Cause = "stale key"
@@ -134,6 +135,11 @@ var causeOfIncident = map[incident.Cause]Cause{
 	incident.TooManyReads:      InvalidRequest,
 	incident.ReceiveTooShort:   ShortReceive,
 	incident.MessageTooLong:    TooLong,
+
+	incident.UnknownAH:           NoAH,
+	incident.AHClosed:            NoAH,
+	incident.UnknownPeer:         NoAH,
+	incident.UnsolicitedMismatch: InvalidRequest,
 
 	incident.CQOverrun:         CQOverrun,
 	incident.MalformedWQE:      MalformedWQE,

@@ -56,7 +56,7 @@ func (r *Recorder) addStuck(j *journal, a *Adapter, q inspect.QP, state string) 
 	var why explanation
 	work, unrung := q.Unannounced()
 	switch oldest := q.Progress().Oldest; {
-	case oldest != nil && q.Info().Service == transport.UD:
+	case oldest != nil && (q.Info().Service == transport.UD || q.Info().Service == transport.SRD):
 		work, why = inspect.WorkOf(oldest), r.obstacle(q, oldest.Path)
 	case oldest != nil:
 		work, why = inspect.WorkOf(oldest), r.obstacle(q, q.Attributes().Path)
@@ -76,6 +76,9 @@ func (r *Recorder) addStuck(j *journal, a *Adapter, q inspect.QP, state string) 
 func (r *Recorder) obstacle(q inspect.QP, path transport.Path) explanation {
 	if why := explainFailedDevice(q); why.found() {
 		return why
+	}
+	if q.Info().Service == transport.SRD {
+		return r.srdObstacle(q, path)
 	}
 	if why := r.unrepairedError(q); why.found() {
 		return why
@@ -143,6 +146,8 @@ func (r *Recorder) whyFailed(q inspect.QP, work inspect.Work, status transport.S
 	switch errors := r.errorsOf(q); {
 	case work.Receive:
 		return errors.refusedPeer
+	case q.Info().Service == transport.SRD:
+		return r.whySRDFailed(q, work, uverbs.Status(status))
 	case status == transport.RemoteAccess || status == transport.RemoteInvalidRequest || status == transport.RemoteOperation:
 		return errors.peerRefused
 	case status == transport.RNRRetryExceeded:

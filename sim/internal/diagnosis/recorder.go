@@ -53,6 +53,8 @@ type qpErrors struct {
 	// Of the other losses in the latest attempt, the first is the one to blame.
 	// A later ACK can make up for it, and then the last one may be left.
 	first, last loss
+
+	byPeer map[srdTopic]drop // in place of those three
 }
 
 // loss is a dropped packet, and its place in a requester's progress.
@@ -138,6 +140,10 @@ func (r *Recorder) onDrop(d fabric.Drop) {
 	case a == nil:
 	case isManagement(p.Requester.QPN):
 		r.onMADDrop(a, d)
+	case p.Opcode.Transport() == wire.SRD:
+		if q != nil {
+			r.onSRDDrop(q, d)
+		}
 	case !p.Opcode.Reliable():
 		r.onUnreliableDrop(a, q, d)
 	case q != nil && q.State() == transport.RTS:

@@ -135,7 +135,7 @@ func New(node *fabric.Node, rank int, profile Profile) *Adapter {
 		a.Ports = append(a.Ports, port)
 	}
 	a.applyKind(rank)
-	a.plugIn()
+	a.PCI = node.Slot()
 	node.Health.Watch(a.halt)
 	return a
 }

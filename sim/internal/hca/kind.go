@@ -3,7 +3,6 @@ package hca
 import (
 	"cmp"
 
-	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -50,16 +49,4 @@ func (a *Adapter) NodeGUID() ib.GUID {
 		return 0
 	}
 	return a.Node.GUID
-}
-
-// plugIn gives the adapter a PCI Express link that keeps up with its fastest port.
-func (a *Adapter) plugIn() {
-	const newest, gbpsOfFourth = 6, 250
-	mode := fabric.PCIMode{Generation: 4, Lanes: 16}
-	for _, p := range a.Ports {
-		for mode.Generation < newest && p.Speed.Gbps()*float64(p.Width.Lanes()) > float64(int(gbpsOfFourth)<<(mode.Generation-4)) {
-			mode.Generation++
-		}
-	}
-	a.PCI = fabric.PCILink{Max: mode, Current: mode}
 }

@@ -68,6 +68,10 @@ const (
 	ReceiveTooShort
 	MessageTooLong
 	ForeignSRQ // Queue is its number
+	UnknownAH  // Got is its number
+	AHClosed   // likewise
+	UnknownPeer
+	UnsolicitedMismatch
 )
 
 // Misuse of the adapter, including what Linux accepts in silence.
@@ -119,6 +123,11 @@ var causes = map[Cause]string{
 	ReceiveTooShort:    "the message is longer than the receive's buffers",
 	MessageTooLong:     "the message is longer than the port can send",
 	ForeignSRQ:         "the request names an SRQ that is not in the XRC domain of the QP that it reached",
+
+	UnknownAH:           "the request's address handle is closed, or of another PD",
+	AHClosed:            "the request's address handle was closed before its completion",
+	UnknownPeer:         "the PD has no address handle for the sender, which an EFA needs for a read or write",
+	UnsolicitedMismatch: "only one of the two QPs takes a write's immediate without a receive",
 
 	MalformedWQE:      "a WQE is malformed",
 	BadDoorbell:       "a doorbell has a wrong value",

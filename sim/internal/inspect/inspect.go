@@ -72,6 +72,7 @@ type Work struct {
 	Operation transport.Operation
 	Extra     transport.Extra
 	Length    uint64
+	To        ib.GID // with SRD
 }
 
 // WorkOf names a send request.

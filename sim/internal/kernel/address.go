@@ -49,7 +49,7 @@ func (c *Command) resolve(port *fabric.Port, p *transport.Path) {
 	if c.Failed() {
 		return
 	}
-	if nic := ethernet.Of(port); nic != nil {
+	if nic := c.file.device.roce(port); nic != nil {
 		hop, err := nic.Resolve(p.SGIDIndex, p.DGID)
 		c.Fail(err)
 		p.DMAC, p.HopLimit = hop.MAC, cmp.Or(hop.HopLimit, p.HopLimit)
@@ -84,7 +84,7 @@ func createAH(c *Command) {
 		DLID: a.DLID, SL: a.SL, StaticRate: a.StaticRate, IsGlobal: a.IsGlobal, PortNum: a.PortNum,
 	})
 	c.resolve(port, &path)
-	if !c.Failed() && c.create(o, c.file.context.CreateAH(c, port, path)) {
+	if !c.Failed() && c.create(o, c.file.context.CreateAH(c, o.parents[0].Resource, port, path)) {
 		o.source.hold(port, path)
 		respond(c, abi.CreateAHResp{AHHandle: o.handle})
 	}

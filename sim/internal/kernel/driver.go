@@ -68,6 +68,10 @@ type Identity struct {
 	NodeType     string // as sysfs shows it
 	Capabilities uint64 // enum ib_device_cap_flags
 
+	// OwnProtocol says that the device speaks neither InfiniBand nor RoCE, whatever its
+	// cable is. It has one GID and no MADs, and the network interface is not the device's.
+	OwnProtocol bool
+
 	// libibverbs picks its provider by the PCI identity.
 	PCIVendor, PCIDevice uint16
 	PCIDriver            string
@@ -89,7 +93,7 @@ type PortAttributes struct {
 type Context interface {
 	AllocPD(*Command) Resource
 	RegisterMR(*Command, Region) MR
-	CreateAH(c *Command, port *fabric.Port, path transport.Path) Resource
+	CreateAH(c *Command, pd Resource, port *fabric.Port, path transport.Path) Resource
 	CreateCQ(*Command, CQConfig) CQ
 	// CreateQP leaves the capacities that it gave in the config.
 	CreateQP(*Command, *QPConfig) QP
@@ -191,6 +195,8 @@ type (
 	ResizableCQ interface {
 		Resize(c *Command, depth uint32)
 	}
+	// TerseQP refuses a query for attributes outside a mask.
+	TerseQP interface{ Queryable() uint32 }
 	// MulticastQP can join groups.
 	MulticastQP interface {
 		Attach(*Command, ib.GID)

@@ -78,7 +78,7 @@ func (*thing) Number() ib.QPN                                        { return 9 
 func (t *thing) AllocPD(*kernel.Command) kernel.Resource             { return t.add() }
 func (t *thing) RegisterMR(*kernel.Command, kernel.Region) kernel.MR { return t.add() }
 
-func (t *thing) CreateAH(*kernel.Command, *fabric.Port, transport.Path) kernel.Resource {
+func (t *thing) CreateAH(*kernel.Command, kernel.Resource, *fabric.Port, transport.Path) kernel.Resource {
 	return t.add()
 }
 

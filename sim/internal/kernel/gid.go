@@ -11,25 +11,32 @@ import (
 
 // gidEntry is one slot of a port's GID table. Its GID is zero if it is empty.
 type gidEntry struct {
-	gid  ib.GID
-	kind ib.GIDType
+	gid    ib.GID
+	kind   ib.GIDType
+	netdev int // its index, on RoCE
 }
 
 func (d *Device) gidTableLength(p *fabric.Port) int { return int(d.Ops.QueryPort(p).GIDTblLen) }
 
-func gidAt(p *fabric.Port, index int) gidEntry {
-	if nic := ethernet.Of(p); nic != nil {
+// roce returns the interface that a port's GIDs come from, or nil.
+func (d *Device) roce(p *fabric.Port) *ethernet.Interface {
+	if d.Identity.OwnProtocol {
+		return nil
+	}
+	return ethernet.Of(p)
+}
+
+func (d *Device) gidAt(p *fabric.Port, index int) gidEntry {
+	if nic := d.roce(p); nic != nil {
 		e := nic.GID(index)
-		return gidEntry{gid: e.GID, kind: e.Type}
+		return gidEntry{gid: e.GID, kind: e.Type, netdev: nic.Index}
 	}
 	return gidEntry{gid: p.GID(index), kind: ib.GIDInfiniBand}
 }
 
 func (e gidEntry) encode(p *fabric.Port, index int) abi.GIDEntry {
 	entry := abi.GIDEntry{GID: abi.Decode[[2]uint64](e.gid[:]), GIDIndex: uint32(index), PortNum: uint32(p.Number), GIDType: uint32(e.kind)}
-	if nic := ethernet.Of(p); nic != nil {
-		entry.NetdevIfindex = uint32(nic.Index)
-	}
+	entry.NetdevIfindex = uint32(e.netdev)
 	return entry
 }
 
@@ -39,7 +46,7 @@ func (c *Command) gid(p *fabric.Port, index uint64) gidEntry {
 	if c.Failed() {
 		return gidEntry{}
 	}
-	entry := gidAt(p, int(index))
+	entry := c.file.device.gidAt(p, int(index))
 	c.Require(!entry.gid.IsZero(), syscall.ENODATA)
 	return entry
 }
@@ -63,7 +70,7 @@ func queryGIDTable(c *Command) {
 	var count uint64
 	for p := range c.file.device.Ports {
 		for index := range c.file.device.gidTableLength(p) {
-			if entry := gidAt(p, index); !entry.gid.IsZero() {
+			if entry := c.file.device.gidAt(p, index); !entry.gid.IsZero() {
 				c.Require(room.Length > 0, syscall.EINVAL)
 				encoded := entry.encode(p, index)
 				c.writePadded(Buffer{room.Address, int(size)}, abi.Bytes(&encoded))

@@ -45,7 +45,7 @@ func (n NetDevice) address() net.HardwareAddr {
 	if nic := ethernet.Of(n.Port); nic != nil {
 		return nic.MAC[:]
 	}
-	gid := gidAt(n.Port, 0).gid
+	gid := n.Port.GID(0)
 	return slices.Concat([]byte{0, 0, 0, 0x80 + byte(n.Port.Number)}, gid[:])
 }
 

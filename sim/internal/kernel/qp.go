@@ -126,6 +126,9 @@ func queryQP(c *Command) {
 	if c.Failed() {
 		return
 	}
+	if terse, ok := qp.QP.(TerseQP); ok {
+		c.Require(req.AttrMask&^terse.Queryable() == 0, syscall.EOPNOTSUPP)
+	}
 	response := qp.Query()
 	if qp.signalAll {
 		response.SQSigAll = 1

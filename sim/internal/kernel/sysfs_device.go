@@ -8,7 +8,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -32,7 +31,12 @@ func (d *Device) describe(root *Dir, node Node, slot pciSlot) {
 		return dir
 	}
 	for _, n := range d.NetDevices {
-		if !d.Borrowed {
+		switch virtual := "devices/virtual/net/" + n.Name; {
+		case d.Borrowed:
+		case d.Identity.OwnProtocol:
+			root.Dir("class/net").Link(n.Name, virtual)
+			root.Dir(virtual).Lazily(n.describe)
+		default:
 			member("net", n.Name).Lazily(n.describe)
 		}
 	}
@@ -71,6 +75,8 @@ func (d *Device) withdraw(root *Dir, node Node, slot pciSlot) {
 	}
 }
 
+var linkLayers = map[ib.LinkLayer]string{ib.LinkUnspecified: "Unknown", ib.InfiniBand: "InfiniBand", ib.Ethernet: "Ethernet"}
+
 // describePort follows the port attributes of Linux's core/sysfs.c.
 func (d *Device) describePort(dir *Dir, p *fabric.Port) {
 	for name, show := range map[string]func(PortAttributes) string{
@@ -79,7 +85,7 @@ func (d *Device) describePort(dir *Dir, p *fabric.Port) {
 		"sm_lid":         func(a PortAttributes) string { return fmt.Sprintf("0x%x", a.SMLID) },
 		"sm_sl":          func(a PortAttributes) string { return fmt.Sprint(a.SMSL) },
 		"cap_mask":       func(a PortAttributes) string { return fmt.Sprintf("0x%08x", a.PortCapFlags) },
-		"link_layer":     func(a PortAttributes) string { return ib.LinkLayer(a.LinkLayer).String() },
+		"link_layer":     func(a PortAttributes) string { return linkLayers[ib.LinkLayer(a.LinkLayer)] },
 		"phys_state":     func(a PortAttributes) string { return fmt.Sprintf("%d: %v", a.PhysState, ib.PhysState(a.PhysState)) },
 		"state": func(a PortAttributes) string {
 			return fmt.Sprintf("%d: %s", a.State, strings.ToUpper(ib.PortState(a.State).String()))
@@ -97,7 +103,9 @@ func (d *Device) describePort(dir *Dir, p *fabric.Port) {
 		}
 	})
 	d.describeGIDs(dir, p)
-	dir.Dir("counters").Lazily(func(dir *Dir) { describeCounters(dir, p) })
+	if !d.Identity.OwnProtocol { // Linux reads these with MADs
+		dir.Dir("counters").Lazily(func(dir *Dir) { describeCounters(dir, p) })
+	}
 }
 
 // describeGIDs lists every slot. An empty one reads as zeros, and reading its
@@ -106,11 +114,11 @@ func (d *Device) describeGIDs(dir *Dir, p *fabric.Port) {
 	for i := range d.gidTableLength(p) {
 		name := strconv.Itoa(i)
 		dir.Dir("gids").Show(name, func() string {
-			gid := gidAt(p, i).gid
+			gid := d.gidAt(p, i).gid
 			return ib.GUID(gid.Prefix()).Grouped() + ":" + gid.GUID().Grouped()
 		})
 		dir.Dir("gid_attrs/types").Try(name, func() (string, error) {
-			switch entry := gidAt(p, i); {
+			switch entry := d.gidAt(p, i); {
 			case entry.gid.IsZero():
 				return "", syscall.EINVAL
 			case entry.kind == ib.GIDRoCEv2:
@@ -119,8 +127,8 @@ func (d *Device) describeGIDs(dir *Dir, p *fabric.Port) {
 			return "IB/RoCE v1", nil
 		})
 		dir.Dir("gid_attrs/ndevs").Try(name, func() (string, error) {
-			nic := ethernet.Of(p)
-			if nic == nil || gidAt(p, i).gid.IsZero() {
+			nic := d.roce(p)
+			if nic == nil || d.gidAt(p, i).gid.IsZero() {
 				return "", syscall.EINVAL
 			}
 			return nic.NameAt(i), nil

@@ -36,8 +36,10 @@ func New(c *clock.Clock, network *rdmacm.Network) *Machine {
 func (m *Machine) Add(driver kernel.Driver, owner, name string) {
 	device := m.Kernel.AddDevice(driver)
 	device.Name = name
-	m.addMADNodes(device)
-	m.cm.AddDevice(device, len(m.Owners))
+	if !device.Identity.OwnProtocol {
+		m.addMADNodes(device)
+		m.cm.AddDevice(device, len(m.Owners))
+	}
 	m.Owners = append(m.Owners, owner)
 }
 

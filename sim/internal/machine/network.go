@@ -53,7 +53,9 @@ func (m *Machine) FabricAddresses() (all []netip.Addr) {
 // AttachLoopback makes lo an interface of the first adapter, for a machine
 // that has the adapters of other hosts and none of their interfaces.
 func (m *Machine) AttachLoopback() {
-	m.cm.AttachLoopback(m.Kernel.Devices[0])
+	if first := m.Kernel.Devices[0]; !first.Identity.OwnProtocol {
+		m.cm.AttachLoopback(first)
+	}
 	for _, d := range m.Kernel.Devices {
 		d.Borrowed = true
 	}

@@ -26,7 +26,7 @@ func (addressHandle) String() string { return "AH" }
 func (addressHandle) Destroy() {}
 
 // CreateAH tells the program the MAC address on RoCE, as mlx5_ib_create_ah does.
-func (*userContext) CreateAH(c *kernel.Command, port *fabric.Port, path transport.Path) kernel.Resource {
+func (*userContext) CreateAH(c *kernel.Command, _ kernel.Resource, port *fabric.Port, path transport.Path) kernel.Resource {
 	checkRate(c, path.Rate)
 	if port.Node.LinkLayer == ib.Ethernet {
 		const upToMAC = 4 + 6

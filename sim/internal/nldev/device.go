@@ -69,13 +69,17 @@ func (s *Socket) eachDevice(r *request, describe func(indexed) attrs) (all []att
 
 // describeDevice follows fill_dev_info.
 func describeDevice(d indexed) attrs {
+	const unspecifiedNode = 7 // RDMA_NODE_UNSPECIFIED
 	id, protocol := &d.Identity, "ib"
 	if id.Node.LinkLayer == ib.Ethernet {
 		protocol = "roce"
 	}
-	return d.handle().u32(abi.NLAttrPortIndex, uint32(len(d.NetDevices))).u64(abi.NLAttrCapFlags, id.Capabilities).
-		text(abi.NLAttrFWVersion, id.Node.Firmware.String()).u64(abi.NLAttrNodeGUID, uint64(id.NodeGUID)).u64(abi.NLAttrSysImageGUID, uint64(id.Node.SystemGUID)).
-		u8(abi.NLAttrDevNodeType, uint8(id.Node.Type)).u8(abi.NLAttrDevDim, 0).text(abi.NLAttrDevProtocol, protocol)
+	a := d.handle().u32(abi.NLAttrPortIndex, uint32(len(d.NetDevices))).u64(abi.NLAttrCapFlags, id.Capabilities).
+		text(abi.NLAttrFWVersion, id.Node.Firmware.String()).u64(abi.NLAttrNodeGUID, uint64(id.NodeGUID)).u64(abi.NLAttrSysImageGUID, uint64(id.Node.SystemGUID))
+	if id.OwnProtocol {
+		return a.u8(abi.NLAttrDevNodeType, unspecifiedNode).u8(abi.NLAttrDevDim, 0)
+	}
+	return a.u8(abi.NLAttrDevNodeType, uint8(id.Node.Type)).u8(abi.NLAttrDevDim, 0).text(abi.NLAttrDevProtocol, protocol)
 }
 
 func (s *Socket) ports(r *request) (all []attrs, err error) {
@@ -98,8 +102,8 @@ func describePort(d indexed, n kernel.NetDevice) attrs {
 		p.PortCapFlags &^= uint32(mad.IsSMDisabled | mad.HasCM)
 	}
 	a := d.handle().u32(abi.NLAttrPortIndex, uint32(n.Port.Number)).u8(abi.NLAttrPortState, p.State).u8(abi.NLAttrPortPhysState, p.PhysState)
-	if ib.LinkLayer(p.LinkLayer) == ib.Ethernet {
-		if d.Borrowed {
+	if ib.LinkLayer(p.LinkLayer) != ib.InfiniBand {
+		if d.Borrowed || d.Identity.OwnProtocol {
 			return a
 		}
 		return a.u32(abi.NLAttrNdevIndex, uint32(n.Index)).text(abi.NLAttrNdevName, n.Name)

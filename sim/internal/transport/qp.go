@@ -24,14 +24,15 @@ const (
 	UC  = Service(wire.UC)
 	UD  = Service(wire.UD)
 	XRC = Service(wire.XRC)
+	SRD = Service(wire.SRD) // which package efacard runs
 )
 
 func (s Service) String() string {
-	return map[Service]string{RC: "RC", UC: "UC", UD: "UD", XRC: "XRC"}[s]
+	return map[Service]string{RC: "RC", UC: "UC", UD: "UD", XRC: "XRC", SRD: "SRD"}[s]
 }
 
 // Reliable reports whether the service acknowledges and retries.
-func (s Service) Reliable() bool { return s == RC || s == XRC }
+func (s Service) Reliable() bool { return s == RC || s == XRC || s == SRD }
 
 // State is a queue pair's state.
 type State uint8

@@ -9,6 +9,7 @@ const (
 	UC  Opcode = 0x20
 	UD  Opcode = 0x60
 	XRC Opcode = 0xa0
+	SRD Opcode = 0xc0 // made up, in the range that is left to manufacturers
 )
 
 // CNP is RoCE v2's congestion notification, which is an opcode by itself.
@@ -105,7 +106,7 @@ var extensionSizes = func() (sizes [256]uint8) {
 	return sizes
 }()
 
-// Transport returns RC, UC, UD or XRC.
+// Transport returns RC, UC, UD, XRC or SRD.
 func (o Opcode) Transport() Opcode { return o &^ operationMask }
 
 // Operation returns o without its transport.
@@ -114,7 +115,7 @@ func (o Opcode) Operation() Opcode { return o & operationMask }
 // Has reports whether o has any of the traits in t.
 func (o Opcode) Has(t Trait) bool {
 	own := traits[o.Operation()]
-	return own&t != 0 || t&DETH != 0 && o.Transport() == UD || t&XRCETH != 0 && o.Transport() == XRC && own&Response == 0
+	return own&t != 0 || t&DETH != 0 && (o.Transport() == UD || o.Transport() == SRD) || t&XRCETH != 0 && o.Transport() == XRC && own&Response == 0
 }
 
 // Reliable reports whether o's transport acknowledges and retries.

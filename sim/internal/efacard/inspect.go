@@ -1,0 +1,128 @@
+package efacard
+
+import (
+	"encoding/binary"
+
+	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
+	"github.com/doorbell-rdma/doorbell/sim/internal/inspect"
+	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
+	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/efaio"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+)
+
+// Inspect returns the card as the diagnosis sees it.
+func (c *Card) Inspect() inspect.Card { return inspected{c} }
+
+type inspected struct{ card *Card }
+
+func (c inspected) Node() *fabric.Node       { return c.card.Node }
+func (c inspected) Events() *inspect.Events  { return &c.card.events }
+func (c inspected) Monitor() *misuse.Monitor { return &c.card.monitor }
+
+func (c inspected) QP(number ib.QPN) inspect.QP {
+	if q := c.card.qps.get(uint32(number)); q != nil {
+		return q
+	}
+	return nil
+}
+
+func (c inspected) CQ(number uint32) *misuse.CQ {
+	if cq := c.card.cqs.get(number); cq != nil {
+		return cq.audit
+	}
+	return nil
+}
+
+func (c inspected) Key(value uint32) (inspect.Key, bool) {
+	if k := c.card.keys.get(value); k != nil {
+		return k.Key, true
+	}
+	return inspect.Key{}, false
+}
+
+func (c inspected) QPs(yield func(inspect.QP) bool) {
+	c.card.qps.all(func(q *QP) bool { return yield(q) })
+}
+
+func (c inspected) CQs(yield func(*misuse.CQ) bool) {
+	c.card.cqs.all(func(cq *CQ) bool { return yield(cq.audit) })
+}
+
+func (c inspected) Keys(yield func(inspect.Key) bool) {
+	c.card.keys.all(func(k *Key) bool { return yield(k.Key) })
+}
+
+var operations = map[efaio.Op]transport.Operation{efaio.OpSend: transport.Send, efaio.OpRead: transport.Read, efaio.OpWrite: transport.Write}
+
+func workOf(op efaio.Op, hasImm bool) inspect.Work {
+	w := inspect.Work{Operation: operations[op]}
+	if hasImm {
+		w.Extra = transport.Immediate
+	}
+	return w
+}
+
+func (r *request) work() inspect.Work {
+	w := workOf(r.Op, r.HasImm)
+	if w.Length = r.length; r.peer != nil {
+		w.To = r.peer.gid
+	}
+	return w
+}
+
+func (q *QP) reportFailure(w inspect.Work, status efaio.Status) {
+	if failed := q.card.events.OnFailure; failed != nil {
+		failed(q, w, transport.Status(status.Verbs()))
+	}
+}
+
+// reportClosedAH tells of a flush that the program did not ask for.
+func (q *QP) reportClosedAH(r *request) {
+	q.report(incident.Incident{Cause: incident.AHClosed, Got: uint64(r.AH)})
+	q.reportFailure(r.work(), efaio.StatusFlushed)
+}
+
+// Info implements [inspect.QP].
+func (q *QP) Info() inspect.QPInfo {
+	return inspect.QPInfo{Number: q.Number, Service: q.Service, Port: q.card.port, SendCQ: q.SendCQ.audit, RecvCQ: q.RecvCQ.audit, Origin: q.Origin}
+}
+
+// Serving implements [inspect.QP].
+func (q *QP) Serving() transport.Served { return q.serving }
+
+// Progress implements [inspect.QP]. Its counts are those of the oldest request alone.
+func (q *QP) Progress() transport.Progress {
+	r := q.requests.front()
+	if r == nil {
+		return transport.Progress{}
+	}
+	w := r.work()
+	return transport.Progress{
+		Oldest:   &transport.Request{Work: transport.Work{Operation: w.Operation, Extra: w.Extra, Length: w.Length, Path: transport.Path{Global: true, DGID: w.To}}},
+		Attempts: int64(r.timeouts), RNRNAKs: int64(r.rnrs), WaitingForReceiver: r.rnrs > 0,
+	}
+}
+
+// Unannounced implements [inspect.QP]. The next slot holds a new WQE if it has
+// this lap's phase. After a reset, old WQEs cannot be told from new ones.
+func (q *QP) Unannounced() (inspect.Work, bool) {
+	if q.state != transport.RTS || q.Send.Ring.bytes == nil || q.Send.Doorbell.sampled || q.wasReset {
+		return inspect.Work{}, false
+	}
+	head := peek(q.Send.Ring.entry(uint32(q.Send.fetched)))
+	control, secondLap := binary.LittleEndian.Uint16(head[2:]), uint32(q.Send.fetched)&q.Send.Ring.Entries != 0
+	return workOf(efaio.Op(control&efaio.SendOpMask), control&efaio.SendHasImm != 0),
+		control&efaio.SendMeta != 0 && (control&efaio.SendPhase != 0) == secondLap
+}
+
+// peek reads the start of a slot that the program may be writing. A torn value does no harm.
+//
+//go:norace
+func peek(slot []byte) (head [4]byte) {
+	for i := range head {
+		head[i] = slot[i]
+	}
+	return head
+}
