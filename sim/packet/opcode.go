@@ -15,6 +15,8 @@ const (
 	UC  = Opcode(wire.UC)
 	UD  = Opcode(wire.UD)
 	XRC = Opcode(wire.XRC)
+	// SRD is the simulator's own invention, since AWS does not publish EFA's packets.
+	SRD = Opcode(wire.SRD)
 )
 
 // CNP is RoCE v2's congestion notification, which is an opcode by itself.
@@ -49,7 +51,7 @@ const (
 	SendOnlyInvalidate = Opcode(wire.SendOnlyInvalidate)
 )
 
-var transportNames = [256]string{RC: "RC", UC: "UC", UD: "UD", XRC: "XRC"}
+var transportNames = [256]string{RC: "RC", UC: "UC", UD: "UD", XRC: "XRC", SRD: "simulated SRD"}
 
 var operationNames = [256]string{
 	SendFirst: "SEND First", SendMiddle: "SEND Middle", SendLast: "SEND Last", SendOnly: "SEND Only",

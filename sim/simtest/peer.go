@@ -25,7 +25,7 @@ type Peer struct {
 	PD     *uverbs.PD
 	CQ     *uverbs.CQ // takes the completions of the QP's sends and receives
 	QP     *uverbs.QP
-	MR     *uverbs.MR // the other end may read it, write it and use atomics on it
+	MR     *uverbs.MR // the other end may read it, write it and use atomics on it, as far as the device can
 }
 
 // PeerConfig describes a [Peer]. The zero value is an RC QP and 4096 bytes of
@@ -66,7 +66,7 @@ func NewPeer(t testing.TB, h host.Host, config PeerConfig) *Peer {
 	p.PD, err = device.AllocPD()
 	check(t, err)
 	memory := make([]byte, cmp.Or(config.Memory, defaultMemory))
-	p.MR, err = p.PD.Register(memory, uverbs.RemoteRead|uverbs.RemoteWrite|uverbs.RemoteAtomic|uverbs.BindWindows)
+	p.MR, err = p.PD.Register(memory, rightsOf(device))
 	check(t, err)
 	p.CQ, err = device.CreateCQ(config.CQ)
 	check(t, err)
@@ -74,6 +74,17 @@ func NewPeer(t testing.TB, h host.Host, config PeerConfig) *Peer {
 	p.QP, err = p.PD.CreateQP(config.QP)
 	check(t, err)
 	return p
+}
+
+// rightsOf returns every right that a device's regions can have.
+func rightsOf(device *uverbs.Device) uverbs.Access {
+	switch {
+	case device.Can(uverbs.RC):
+		return uverbs.RemoteRead | uverbs.RemoteWrite | uverbs.RemoteAtomic | uverbs.BindWindows
+	case device.Can(uverbs.SRD, uverbs.OpWrite):
+		return uverbs.RemoteRead | uverbs.RemoteWrite
+	}
+	return uverbs.RemoteRead | uverbs.LocalWrite
 }
 
 // Connect connects two RC or UC QPs to each other. It ends the test on an error.

@@ -27,6 +27,9 @@ func TestGeneratorSizes(t *testing.T) {
 		"roce-fattree:4":                         {Adapters: 16, Switches: 20, Links: 48},
 		"RoCE-Rail:4x2, Oversubscription = 4:1,": {Adapters: 8, Switches: 3, Links: 10},
 		"fattree:12,oversubscription=1.5":        {Adapters: 432, Switches: 72 + 48 + 24, Links: 432 + 2*288},
+		"efa:3":                                  {Adapters: 3, Switches: 1, Links: 3},
+		"EFA:2x4,generation=3":                   {Adapters: 8, Switches: 1, Links: 8},
+		"efa:64x4":                               {Adapters: 256, Switches: 8 + 32, Links: 512},
 		"fattree:2":                              {Adapters: 2, Switches: 5, Links: 6},
 		"fattree:24":                             {Adapters: 3456, Switches: 720, Links: 3 * 3456},
 	} {
@@ -51,6 +54,8 @@ func TestBadSpecs(t *testing.T) {
 		"pair,rate=7": "10, 14", "pair,rate=nan": "10, 14", "pair,speed=1": "takes rate", "pair,rate=100,rate=200": "twice", "pair,rate": "KEY=VALUE",
 		"star:4,oversubscription=2": "no uplinks", "fattree:8,oversubscription=3": "4:1, 4:2, 4:3", "fattree:8,oversubscription=0.5": "at least 1",
 		"roce:3+3,oversubscription=7": "42.86 Gb/s", "fattree:4,mtu=4200": "InfiniBand", "roce:2,mtu=0": "bytes", "roce-fattree": "as in roce-fattree:4",
+		"efa": "as in efa:4", "efa:0": "1 to", "efa:2x33": "1 to 32", "efa:1x2x3": "as in efa:2x4", "efa:2,mtu=1500": "fixed",
+		"efa:2,generation=5": "1 to 4", "pair,generation=1": "for EFA",
 		"fattree:5": "even", "fattree:58": "LIDs", "fattree:9999999999": "LIDs",
 	} {
 		if _, err := Generate(spec); err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, ErrNotSpec) {

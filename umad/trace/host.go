@@ -95,14 +95,19 @@ func (f *tracedFile) Hooks() host.Hooks {
 		if inner != nil {
 			inner(e)
 		}
-		kind := WQE
-		if e.OfCQ() {
-			kind = CQE
-		}
-		raw, _ := e.(mlx.Event)
-		f.emit(Event{Kind: kind, Queue: raw, described: e})
+		f.emit(OfQueue(e))
 	}
 	return hooks
+}
+
+// OfQueue returns the event for a WQE, doorbell or CQE of any adapter.
+func OfQueue(e host.QueueEvent) Event {
+	kind := WQE
+	if e.OfCQ() {
+		kind = CQE
+	}
+	raw, _ := e.(mlx.Event)
+	return Event{Kind: kind, Queue: raw, described: e}
 }
 
 // ParseDatagram reads what is written to a umad device, or read from one: the

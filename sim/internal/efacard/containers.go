@@ -22,9 +22,9 @@ type numbered[T any] struct {
 	value  *T
 }
 
-func newTable[T any](width, rank, limit int) table[T] {
+func newTable[T any](first uint32, width, rank, limit int) table[T] {
 	return table[T]{
-		start: bits.Reverse32(uint32(rank)) >> (32 - width), numberMask: 1<<width - 1,
+		start: first + bits.Reverse32(uint32(rank))>>(32-width), numberMask: 1<<width - 1,
 		limit: limit, slotMask: 1<<bits.Len(uint(limit-1)) - 1, slots: map[uint32]numbered[T]{},
 	}
 }

@@ -1,8 +1,6 @@
 package efacard
 
 import (
-	"encoding/binary"
-
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/inspect"
@@ -56,17 +54,12 @@ func (c inspected) Keys(yield func(inspect.Key) bool) {
 
 var operations = map[efaio.Op]transport.Operation{efaio.OpSend: transport.Send, efaio.OpRead: transport.Read, efaio.OpWrite: transport.Write}
 
-func workOf(op efaio.Op, hasImm bool) inspect.Work {
-	w := inspect.Work{Operation: operations[op]}
-	if hasImm {
+func (r *request) work() inspect.Work {
+	w := inspect.Work{Operation: operations[r.Op], Length: r.length}
+	if r.HasImm {
 		w.Extra = transport.Immediate
 	}
-	return w
-}
-
-func (r *request) work() inspect.Work {
-	w := workOf(r.Op, r.HasImm)
-	if w.Length = r.length; r.peer != nil {
+	if r.peer != nil {
 		w.To = r.peer.gid
 	}
 	return w
@@ -105,24 +98,5 @@ func (q *QP) Progress() transport.Progress {
 	}
 }
 
-// Unannounced implements [inspect.QP]. The next slot holds a new WQE if it has
-// this lap's phase. After a reset, old WQEs cannot be told from new ones.
-func (q *QP) Unannounced() (inspect.Work, bool) {
-	if q.state != transport.RTS || q.Send.Ring.bytes == nil || q.Send.Doorbell.sampled || q.wasReset {
-		return inspect.Work{}, false
-	}
-	head := peek(q.Send.Ring.entry(uint32(q.Send.fetched)))
-	control, secondLap := binary.LittleEndian.Uint16(head[2:]), uint32(q.Send.fetched)&q.Send.Ring.Entries != 0
-	return workOf(efaio.Op(control&efaio.SendOpMask), control&efaio.SendHasImm != 0),
-		control&efaio.SendMeta != 0 && (control&efaio.SendPhase != 0) == secondLap
-}
-
-// peek reads the start of a slot that the program may be writing. A torn value does no harm.
-//
-//go:norace
-func peek(slot []byte) (head [4]byte) {
-	for i := range head {
-		head[i] = slot[i]
-	}
-	return head
-}
+// Unannounced implements [inspect.QP]. Drivers keep a WQE to themselves until they ring.
+func (*QP) Unannounced() (inspect.Work, bool) { return inspect.Work{}, false }

@@ -48,7 +48,7 @@ type QP struct {
 
 	requests list[request]
 	// libefa keeps its phase over a reset, so after one the first WQE tells it.
-	wasReset, phaseKnown, phaseFlipped bool
+	phaseKnown, phaseFlipped bool
 
 	receives    fifo[receive]
 	descriptors uint32 // of those receives
@@ -106,7 +106,7 @@ func (q *QP) Modify(to transport.State, attrs transport.Attributes) {
 func (q *QP) reset() {
 	q.state, q.attrs = transport.Reset, freshAttributes
 	q.flushWork()
-	q.wasReset, q.phaseKnown = true, false
+	q.phaseKnown = false
 	q.Send.fetched, q.Recv.fetched = 0, 0
 }
 

@@ -97,13 +97,7 @@ func (driver) QueryPort(p *fabric.Port) kernel.PortAttributes {
 
 // TraceRings has watch see each descriptor and CQE as the card does, until stop is called.
 func (d driver) TraceRings(watch func(trace.Event)) (stop func()) {
-	d.Watch = func(seen efaio.Event) {
-		e := trace.Event{Kind: trace.WQE, Queue: seen}
-		if seen.OfCQ() {
-			e.Kind = trace.CQE
-		}
-		watch(e)
-	}
+	d.Watch = func(seen efaio.Event) { watch(trace.OfQueue(seen)) }
 	return func() { d.Watch = nil }
 }
 
