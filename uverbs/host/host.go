@@ -44,6 +44,9 @@ type Host interface {
 	Limits() Limits
 	// PageSize returns the size of a page of memory, in bytes.
 	PageSize() int
+	// NodeOf returns the NUMA node that holds some of this process's memory. It
+	// is not known for memory that is spread over nodes, or was never touched.
+	NodeOf(memory []byte) (node int, known bool)
 
 	// Addrs returns the IP addresses of this process's network namespace.
 	Addrs() ([]netip.Addr, error)
@@ -117,6 +120,9 @@ func (Base) Limits() Limits { return Limits{Memlock: Unlimited, MaxMappings: Unl
 
 // PageSize returns that of the machine that this process runs on.
 func (Base) PageSize() int { return os.Getpagesize() }
+
+// NodeOf knows no node.
+func (Base) NodeOf([]byte) (int, bool) { return 0, false }
 
 // Addrs lists no addresses.
 func (Base) Addrs() ([]netip.Addr, error) { return nil, nil }

@@ -11,6 +11,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+	"github.com/doorbell-rdma/doorbell/uverbs/locality"
 )
 
 // inspect asks the device what it will tell, and sysfs for the rest. It cannot
@@ -21,6 +22,7 @@ func inspect(h host.Host, info uverbs.DeviceInfo) adapter {
 	a.values["hca_id"] = info.Name
 	a.values.setText("driver", info.Driver)
 	a.values.setText("pci_location", dir.pciLocation())
+	a.values.setPlace(h, info.Name)
 	a.resources, _ = h.Resources(info.Name) // absent without netlink
 
 	numbers := dir.sub("ports").numbered()
@@ -76,6 +78,21 @@ func inspectPort(dev *uverbs.Device, dir folder, number ib.Port) port {
 func (v values) setText(name, text string) {
 	if text != "" {
 		v[name] = text
+	}
+}
+
+func (v values) setPlace(h host.Host, device string) {
+	place := locality.OfAdapter(h, device)
+	v.setText("pci_path", strings.Join(place.Path, "/"))
+	if place.Node != locality.NoNode {
+		v["numa_node"] = place.Node
+	}
+	var gpus []string
+	for _, gpu := range place.Nearest(locality.GPUs(h)) {
+		gpus = append(gpus, gpu.Address())
+	}
+	if len(gpus) > 0 && len(place.Path) > 0 {
+		v["nearest_gpus"] = gpus
 	}
 }
 

@@ -15,6 +15,9 @@ const (
 var adapterLines = []line{
 	{"hca_id", plain, ""},
 	{"pci_location", plain, ""},
+	{"pci_path", plain, ""},
+	{"numa_node", plain, ""},
+	{"nearest_gpus", plain, ""},
 	{"vendor_id", "0x%04x", ""},
 	{"vendor_part_id", "0x%04x", ""},
 	{"hw_ver", hex, ""},

@@ -111,6 +111,8 @@ func (b block) lines(layout []line, v values) {
 	for _, l := range layout {
 		switch value := v[l.name].(type) {
 		case nil:
+		case []string:
+			b.put(l.name, strings.Join(value, ","))
 		case ib.GUID: // vstat writes it like a hardware address
 			b.put(l.name, net.HardwareAddr(binary.BigEndian.AppendUint64(nil, uint64(value))).String())
 		default:

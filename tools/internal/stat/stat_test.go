@@ -21,6 +21,8 @@ func TestFormat(t *testing.T) {
 	const want = `1 HCA found:
 	hca_id=mlx5_0
 	pci_location=0000:18:00.0
+	pci_path=pci0000:17/0000:17:02.0/0000:18:00.0
+	numa_node=0
 	vendor_id=0x02c9
 	vendor_part_id=0x101b
 	hw_ver=0x0
