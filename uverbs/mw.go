@@ -45,7 +45,7 @@ func (pd *PD) checkBind(b Buffer) error {
 	if mr == nil {
 		return provider.Invalid("the window's buffer is of a region that is closed, or of another PD")
 	}
-	size, offset := uint64(len(mr.bytes)), b.Addr-mr.iova
+	size, offset := uint64(len(mr.extent)), b.Addr-mr.iova
 	switch {
 	case offset > size || uint64(b.Len) > size-offset:
 		return provider.Invalid("the window's %d bytes at offset %d are outside its region of %d", b.Len, int64(offset), size)

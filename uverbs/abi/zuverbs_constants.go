@@ -173,6 +173,19 @@ const (
 	AttrQueryMRRespIOVA   = 4 // UVERBS_ATTR_QUERY_MR_RESP_IOVA
 )
 
+// Of the enumerators UVERBS_ATTR_REG_DMABUF_MR_*.
+const (
+	AttrRegDmabufMRHandle      = 0 // UVERBS_ATTR_REG_DMABUF_MR_HANDLE
+	AttrRegDmabufMRPDHandle    = 1 // UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE
+	AttrRegDmabufMROffset      = 2 // UVERBS_ATTR_REG_DMABUF_MR_OFFSET
+	AttrRegDmabufMRLength      = 3 // UVERBS_ATTR_REG_DMABUF_MR_LENGTH
+	AttrRegDmabufMRIOVA        = 4 // UVERBS_ATTR_REG_DMABUF_MR_IOVA
+	AttrRegDmabufMRFD          = 5 // UVERBS_ATTR_REG_DMABUF_MR_FD
+	AttrRegDmabufMRAccessFlags = 6 // UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS
+	AttrRegDmabufMRRespLKey    = 7 // UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY
+	AttrRegDmabufMRRespRKey    = 8 // UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY
+)
+
 // Of the enumerators IB_USER_VERBS_CMD_*.
 const (
 	CmdGetContext        = 0  // IB_USER_VERBS_CMD_GET_CONTEXT

@@ -50,6 +50,17 @@ var methods = map[MethodID]Method{
 		Out[uint64](abi.AttrQueryMRRespLength),
 		Optional(Out[uint64](abi.AttrQueryMRRespIOVA)),
 	}},
+	{abi.ObjectMR, abi.MethodRegDmabufMR}: {registerDMABuf, []AttrSpec{
+		NewHandle(abi.AttrRegDmabufMRHandle),
+		HandleOf(abi.AttrRegDmabufMRPDHandle, abi.ObjectPD),
+		In[uint64](abi.AttrRegDmabufMROffset),
+		In[uint64](abi.AttrRegDmabufMRLength),
+		In[uint64](abi.AttrRegDmabufMRIOVA),
+		In[uint32](abi.AttrRegDmabufMRFD),
+		Optional(inFlags(abi.AttrRegDmabufMRAccessFlags)),
+		Out[uint32](abi.AttrRegDmabufMRRespLKey),
+		Out[uint32](abi.AttrRegDmabufMRRespRKey),
+	}},
 	{abi.ObjectCQ, abi.MethodCQCreate}: {createCQ, []AttrSpec{
 		NewHandle(abi.AttrCreateCQHandle),
 		In[uint32](abi.AttrCreateCQCQE),

@@ -41,11 +41,13 @@ func (c *Command) checkAccess(flags uint32) transport.Access {
 	return transport.Access(flags & rights)
 }
 
+// writable follows Linux's ib_access_writable. A window may be given write
+// access later, so binding needs writable pages too.
+func (r *Region) writable() bool { return r.Access&^transport.RemoteRead != 0 }
+
 // pinRegion pins r.Length bytes at start, which the card will know as r.IOVA.
 func (c *Command) pinRegion(r *Region, start uint64) *Pinned {
-	// A window may be given write access later, so binding needs writable
-	// pages too. See Linux's ib_access_writable.
-	p := c.Pin(start, r.Length, r.Access&^transport.RemoteRead != 0)
+	p := c.Pin(start, r.Length, r.writable())
 	r.Memory = p.Region
 	return p
 }

@@ -15,6 +15,17 @@ func (c *Conn) RegisterMR(pd Handle, memory []byte, iova uint64, access uint32) 
 	return invoke[abi.RegMRResp](c, abi.CmdRegMR, request, Private{Lent: [][]byte{memory}})
 }
 
+// RegisterDMABuf gives keys to a range of a dma-buf. The descriptor is plain data, and no file attribute.
+func (c *Conn) RegisterDMABuf(pd Handle, fd uint32, offset, length, iova uint64, access uint32) (r abi.RegMRResp, err error) {
+	handle, err := c.Method(abi.ObjectMR, abi.MethodRegDmabufMR).New(abi.AttrRegDmabufMRHandle).
+		Object(abi.AttrRegDmabufMRPDHandle, pd).
+		In64(abi.AttrRegDmabufMROffset, offset).In64(abi.AttrRegDmabufMRLength, length).In64(abi.AttrRegDmabufMRIOVA, iova).
+		In32(abi.AttrRegDmabufMRFD, fd).In32(abi.AttrRegDmabufMRAccessFlags, access).
+		Out(abi.AttrRegDmabufMRRespLKey, abi.Bytes(&r.LKey)).Out(abi.AttrRegDmabufMRRespRKey, abi.Bytes(&r.RKey)).Create()
+	r.MRHandle = uint32(handle)
+	return r, err
+}
+
 // AllocMW creates a memory window of type 2.
 func (c *Conn) AllocMW(pd Handle) (abi.AllocMWResp, error) {
 	return invoke[abi.AllocMWResp](c, abi.CmdAllocMW, abi.AllocMW{PDHandle: uint32(pd), MWType: abi.MWType2}, Private{})
