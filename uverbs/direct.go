@@ -31,6 +31,8 @@ type (
 	}
 )
 
+const maxScatter = mlx.MaxScatter
+
 // inlined returns f(), and lets a post be compiled into its caller: see mlx's function of this name.
 func inlined(f func() error) error { return f() }
 
@@ -297,7 +299,7 @@ func (qp *QP) setDirect(sends, recvs bool) {
 	case *mlx5.QP:
 		rings := queue.Rings.Load()
 		qp.sends.Store(onlyIf(sends, &rings.Send))
-		qp.recvs.Store(onlyIf(recvs, &rings.Recv))
+		qp.recvs.Store(onlyIf(recvs && !qp.checksScatter(), &rings.Recv))
 	case *efa.QP:
 		rings := queue.Rings.Load()
 		qp.efaSends.Store(onlyIf(sends, &rings.Send))

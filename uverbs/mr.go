@@ -84,6 +84,9 @@ func (pd *PD) RegisterDMABuf(fd, offset, length int, access Access) (*MR, error)
 		switch {
 		case err == nil:
 			mr.adopt(r)
+			if mr.access&LocalWrite != 0 {
+				pd.noteDMABuf()
+			}
 		case errors.Is(err, syscall.EOPNOTSUPP), errors.Is(err, syscall.EPROTONOSUPPORT):
 			return fmt.Errorf("%w (%w)", err, unsupportedError("the device or the kernel takes no dma-buf, or not with these rights"))
 		case errors.Is(err, syscall.EINVAL):

@@ -16,6 +16,8 @@ type PD struct {
 	// atomically would make their buffers escape to the heap.
 	id uint64
 
+	hasDMABuf atomic.Bool // it has had one that receives can use
+
 	mu      sync.Mutex
 	regions map[uint32]*MR     // by local key
 	located atomic.Pointer[MR] // what locate found last; changed under the lock

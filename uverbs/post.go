@@ -172,6 +172,11 @@ func (qp *QP) postRecv(id uint64, buffers []Buffer) error {
 	if err := provider.CheckBuffers(buffers, qp.capacity.RecvBuffers); err != nil {
 		return err
 	}
+	if qp.checksScatter() {
+		if err := qp.pd.checkScatter(buffers); err != nil {
+			return qp.fail("post a receive", err)
+		}
+	}
 	if err := qp.config.RecvCQ.roomForPost(); err != nil {
 		return err
 	}
@@ -186,6 +191,11 @@ func (s *SRQ) postRecv(id uint64, buffers []Buffer) error {
 	}
 	if err := provider.CheckBuffers(buffers, s.Capacity().Buffers); err != nil {
 		return err
+	}
+	if pd := s.scatteredTo.Load(); pd != nil {
+		if err := pd.checkScatter(buffers); err != nil {
+			return s.fail("post a receive", err)
+		}
 	}
 	for cq := range s.cqs {
 		if err := cq.roomForPost(); err != nil {

@@ -68,6 +68,8 @@ type QP struct {
 	config    QPConfig
 	state     atomic.Uint32 // the QPState last set, or stateClosed
 
+	scattering bool // the poller delivers its short messages
+
 	sender, receiver poster
 	watch            watch
 	probed           atomic.Bool // AwaitSends has posted a probe
@@ -122,6 +124,7 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 		if qp.queue, err = d.provider.CreateQP(request); err != nil {
 			return err
 		}
+		qp.scattering = request.Locate != nil && qp.MLX() != nil
 		qp.number, qp.local.QPN, qp.capacity = uint32(qp.queue.Number()), qp.queue.Number(), qp.queue.Capacity()
 		noRoom = qp.joinCQs()
 		return nil

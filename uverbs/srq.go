@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
@@ -28,6 +29,8 @@ type SRQ struct {
 	object
 	queue provider.SRQ
 	xrcCQ *CQ // nil unless it is for XRC
+
+	scatteredTo atomic.Pointer[PD] // set once its receives need that PD's checkScatter
 
 	receiver poster // its lock guards what follows
 	closed   bool
