@@ -85,6 +85,7 @@ func (a *Agents) serve(in *fabric.Port, m mad.Message, trusted bool) (mad.Status
 	}
 	status := r.subnet(m.AttributeID())
 	if r.set {
+		a.end.Node.Fabric.Edits++
 		for _, undo := range a.end.Node.Health.AfterSet {
 			(*undo)()
 		}

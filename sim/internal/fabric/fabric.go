@@ -35,6 +35,8 @@ type Fabric struct {
 	OnDrop func(Drop)
 	// OnMAD, unless nil, hears of every MAD as it is sent.
 	OnMAD func(*wire.Packet)
+	// Edits counts the changes to what a subnet manager reads, of which no trap tells it.
+	Edits int
 
 	taps         []*tap
 	linkWatchers []*func()

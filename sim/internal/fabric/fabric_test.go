@@ -261,3 +261,20 @@ func BenchmarkPacketThroughSwitch(b *testing.B) {
 	r.cards[0].start(0, 2, 64, b.N)
 	r.drain()
 }
+
+func TestTapCostsOnlyItsOwnLink(t *testing.T) {
+	r := newRig(t, 1, 0, 0, 0)
+	seen, tapped := 0, r.cards[2].port
+	remove := r.AddTap(func(Crossing) { seen++ }, tapped)
+	for _, c := range r.cards {
+		if want := c.port == tapped; c.port.Watched() != want || c.port.Peer.Watched() != want {
+			t.Errorf("the link of %v is watched: %v", c.port, !want)
+		}
+	}
+	r.cards[0].start(0, 2, 64, 5)
+	r.cards[1].start(0, 3, 64, 7)
+	r.drain()
+	if remove(); seen != 7 || tapped.Watched() {
+		t.Errorf("the tap saw %d packets of 7; it is still there: %v", seen, tapped.Watched())
+	}
+}

@@ -81,6 +81,7 @@ func (l *Link) Configure(config LinkConfig) {
 	}
 	config.Delay = cmp.Or(config.Delay, defaultDelay)
 	l.config = config
+	l.Ends[0].fabric.Edits++
 	config = l.limited()
 	gbps := float64(config.Width.Lanes()) * config.Speed.DataGbps()
 	buffer := blocks(bufferSize + int(gbps/8*float64(config.Delay+switchLatency)))

@@ -16,6 +16,7 @@ func Hold[T comparable](n *fabric.Node, setting func() *T, wrong T, changed func
 		impose := func() {
 			if value := setting(); value != nil && *value != wrong {
 				right, *value = *value, wrong
+				n.Fabric.Edits++
 				changed()
 			}
 		}
@@ -25,6 +26,7 @@ func Hold[T comparable](n *fabric.Node, setting func() *T, wrong T, changed func
 			remove()
 			if value := setting(); value != nil && *value == wrong {
 				*value = right
+				n.Fabric.Edits++
 				changed()
 			}
 		}

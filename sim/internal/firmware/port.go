@@ -125,6 +125,7 @@ func (f *Firmware) accessRegister(in, out ifc.Struct) error {
 		if write {
 			text, _, _ := bytes.Cut(data[:min(len(data), descriptionSize)], []byte{0})
 			node.Description = string(text)
+			node.Fabric.Edits++
 		}
 		copy(answer, node.Description)
 	case id == ifc.RegPcap:

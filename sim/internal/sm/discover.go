@@ -14,16 +14,17 @@ import (
 func (s *sweep) probe(from *Port) {
 	var route mad.Route
 	if from != nil {
-		if len(from.route) == mad.MaxHops {
+		if len(from.End().route) == mad.MaxHops {
 			s.warn(fmt.Errorf("what lies behind %v port %d is more than %d hops away", from.Node, from.Number, mad.MaxHops))
 			return
 		}
-		route = from.route.Via(from.Number)
+		route = from.End().route.Via(from.Number)
 	}
 	s.add(request{route: route, method: mad.Get, attribute: mad.AttrNodeInfo, done: func(answer []byte) {
 		var info mad.NodeInfo
 		_ = info.Decode(answer)
 		if err := s.reached(from, route, &info); err != nil {
+			s.stale = true
 			s.warn(err)
 		}
 	}})
@@ -71,9 +72,10 @@ func (s *sweep) addNode(route mad.Route, info *mad.NodeInfo) *Node {
 	s.found.switches = append(s.found.switches, n)
 	ports := make([]Port, len(n.Ports))
 	for i := range ports {
-		ports[i] = Port{Node: n, Number: ib.Port(i), GUID: info.PortGUID, route: route}
+		ports[i] = Port{Node: n, Number: ib.Port(i), GUID: info.PortGUID}
 		n.Ports[i] = &ports[i]
 	}
+	ports[0].route = route
 	s.get(n.Ports[0], mad.AttrSwitchInfo, 0, func(answer []byte) {
 		// The flag is cleared before the ports are read, so that no change is missed.
 		_ = n.Switch.Info.Decode(answer)

@@ -2,13 +2,14 @@
 // fabric but what SMPs tell it.
 //
 // A sweep (sweep.go) discovers the subnet, assigns LIDs, computes routes,
-// programs the tables and activates the links. It runs at the start and after
-// each trap, as a list of steps on one pipeline of requests.
+// programs the tables and activates the links. It is a list of steps on one
+// pipeline of requests. It runs at the start, and after a trap unless a touch-up (touchup.go) will do.
 package sm
 
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
@@ -57,12 +58,15 @@ type Manager struct {
 	agents     []*mads.Agent
 	pipeline   pipeline
 
-	due      clock.Event
-	queued   bool // a sweep is on the pipeline and has not begun
-	troubled bool // a request of this sweep failed
-	swept    bool
-	repairs  int
-	warned   map[string]bool
+	due       clock.Event
+	queued    bool // a sweep is on the pipeline and has not begun
+	troubled  bool // a request of this sweep failed
+	swept     bool
+	repairs   int
+	reporters []ib.LID // switches that have told of a link since the last sweep began
+	stale     bool     // more than links may have changed
+	lastEdits int      // the fabric's count, when the last sweep began
+	warned    map[string]bool
 }
 
 // Start runs a manager on a port. Its first sweep is queued.
@@ -89,11 +93,12 @@ func Start(port *mads.Port, config Config) (*Manager, error) {
 		m.agents = append(m.agents, agent)
 	}
 	m.pipeline.init(m.agents[0], m.failed)
-	m.due.Fire = m.Sweep
+	m.pipeline.edits = &port.End.Node.Fabric.Edits
+	m.due.Fire = m.catchUp
 	port.SetSM(true)
 	port.Watch = func(change fabric.Change) {
 		if change&(fabric.LinkCameUp|fabric.LinkWentDown) != 0 {
-			m.sweepSoon()
+			m.linkChanged(port.End.LID)
 		}
 	}
 	m.addPermanentGroups()
@@ -130,7 +135,10 @@ func (m *Manager) Info() mad.SMInfo {
 	return mad.SMInfo{GUID: m.port.End.GUID(), ActivityCount: m.pipeline.sent, Priority: priority, State: mad.SMMaster}
 }
 
-func (m *Manager) sweepSoon() {
+func (m *Manager) linkChanged(at ib.LID) {
+	if !slices.Contains(m.reporters, at) {
+		m.reporters = append(m.reporters, at)
+	}
 	m.repairs = 0
 	m.clock.After(&m.due, trapDelay)
 }
@@ -138,7 +146,7 @@ func (m *Manager) sweepSoon() {
 // Recheck has the manager sweep a little later. It stands for the periodic sweep,
 // at a time when that may find something: traps and repairs may have been lost.
 func (m *Manager) Recheck() {
-	m.repairs = 0
+	m.repairs, m.stale = 0, true
 	if !m.due.Pending() {
 		m.clock.Timeout(&m.due, repairDelay)
 	}
@@ -165,7 +173,7 @@ func (m *Manager) trapped(trap mad.Message) {
 	switch {
 	case !notice.IsGeneric:
 	case notice.TrapNumber == mad.TrapLinkState:
-		m.sweepSoon()
+		m.linkChanged(notice.IssuerLID)
 	case notice.TrapNumber == mad.TrapLocalChange && m.Subnet != nil:
 		var change mad.ChangeDetails
 		_ = change.Decode(notice.Details[:])

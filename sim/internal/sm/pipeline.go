@@ -1,6 +1,7 @@
 package sm
 
 import (
+	"slices"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/mads"
@@ -35,6 +36,7 @@ type step func() (more bool)
 type pipeline struct {
 	agent  *mads.Agent
 	failed func(*request, error)
+	edits  *int // the fabric's count, to which a manager's own Sets do not add
 
 	steps   []step
 	begun   bool // the first step has run
@@ -74,6 +76,9 @@ func (p *pipeline) run(steps ...step) {
 	p.pump()
 }
 
+// then has steps follow the one that is running.
+func (p *pipeline) then(steps ...step) { p.steps = slices.Insert(p.steps, 1, steps...) }
+
 func once(f func()) step { return func() bool { f(); return false } }
 
 // add queues a request. Only steps and the callbacks of requests call it.
@@ -86,12 +91,12 @@ func (p *pipeline) add(r request) *request {
 }
 
 func (p *pipeline) get(to *Port, id mad.AttributeID, modifier uint32, done func([]byte)) {
-	p.add(request{node: to.Node, route: to.route, method: mad.Get, attribute: id, modifier: modifier, done: done})
+	p.add(request{node: to.Node, route: to.End().route, method: mad.Get, attribute: id, modifier: modifier, done: done})
 }
 
 // set returns the request's data, for the caller to fill at once.
 func (p *pipeline) set(to *Port, id mad.AttributeID, modifier uint32, done func([]byte)) []byte {
-	return p.add(request{node: to.Node, route: to.route, method: mad.Set, attribute: id, modifier: modifier, done: done}).data[:]
+	return p.add(request{node: to.Node, route: to.End().route, method: mad.Set, attribute: id, modifier: modifier, done: done}).data[:]
 }
 
 func (p *pipeline) pump() {
@@ -136,6 +141,9 @@ func (p *pipeline) send() {
 }
 
 func (p *pipeline) finish(s *slot, answer []byte, err error) {
+	if err == nil && s.method == mad.Set {
+		*p.edits--
+	}
 	if err != nil {
 		p.failed(&s.request, err)
 	} else if s.done != nil {

@@ -26,6 +26,13 @@ const (
 // program writes a node's tables. What an earlier sweep wrote to a port that
 // has stayed up, on a node that was not reset, is left alone.
 func (s *sweep) program(n *Node) {
+	s.programPorts(n)
+	if n.Switch != nil && n.Ports[0].lid != 0 {
+		s.programLinear(n)
+	}
+}
+
+func (s *sweep) programPorts(n *Node) {
 	for p := range n.Known {
 		old := s.before.former(p)
 		if p.Info.State != ib.PortActive || p.End().Info.LID == 0 || old != nil && old.Node.doubtful {
@@ -37,9 +44,6 @@ func (s *sweep) program(n *Node) {
 		if s.config.QoS && p.isUsable() && !p.isBasePort0() {
 			s.programQoS(p, old)
 		}
-	}
-	if n.Switch != nil && n.Ports[0].lid != 0 {
-		s.programLinear(n)
 	}
 }
 
@@ -137,11 +141,15 @@ func (s *sweep) programLinear(n *Node) {
 		s.setSwitchInfo(n, info)
 	}
 	for first := 0; first < len(n.Switch.Linear); first += linearBlock {
-		table := mad.LinearForwardingTable{Ports: [linearBlock]ib.Port(n.Switch.Linear[first:])}
-		if first >= len(written) || table.Ports != [linearBlock]ib.Port(written[first:]) {
-			table.Encode(s.set(n.Ports[0], mad.AttrLinearForwardingTable, uint32(first/linearBlock), nil))
+		if first >= len(written) || [linearBlock]ib.Port(n.Switch.Linear[first:]) != [linearBlock]ib.Port(written[first:]) {
+			s.writeLinear(n, first)
 		}
 	}
+}
+
+func (s *sweep) writeLinear(n *Node, first int) {
+	table := mad.LinearForwardingTable{Ports: [linearBlock]ib.Port(n.Switch.Linear[first:])}
+	table.Encode(s.set(n.Ports[0], mad.AttrLinearForwardingTable, uint32(first/linearBlock), nil))
 }
 
 // arm gives a node's ports their addresses and link parameters, and arms them.

@@ -65,6 +65,7 @@ func (s *sweep) route() {
 		s.report("routing", routed, len(r.vertices))
 	}
 	s.chooseEngine(r)
+	s.found.engine = r.engine
 	search := r.search
 	switch r.engine {
 	case smconf.FatTree:

@@ -21,6 +21,8 @@ type Subnet struct {
 	nodes    map[ib.GUID]*Node
 	byGUID   map[ib.GUID]*Port
 	switches []*Node
+	engine   smconf.Engine
+	outages  []*outage // in their order
 }
 
 // Node is a node as discovery found it.
@@ -61,7 +63,7 @@ type Port struct {
 	// QoS holds the tables that the port has accepted. It is nil with QoS off.
 	QoS *smconf.Tables
 
-	route mad.Route
+	route mad.Route // of an end port
 	lid   ib.LID
 	lmc   uint8
 }
@@ -124,6 +126,29 @@ func (s *Subnet) ByGID(gid ib.GID) *Port {
 		return nil
 	}
 	return s.byGUID[gid.GUID()]
+}
+
+// remove takes an adapter's port out, and with its last port the adapter.
+func (s *Subnet) remove(p *Port) {
+	n := p.Node
+	n.Ports[p.Number] = nil
+	delete(s.byGUID, p.GUID)
+	if i := slices.Index(s.Ends, p); i >= 0 {
+		s.Ends = slices.Delete(s.Ends, i, i+1)
+	}
+	if i := slices.Index(s.Nodes, n); i >= 0 && !slices.ContainsFunc(n.Ports, func(p *Port) bool { return p != nil }) {
+		s.Nodes = slices.Delete(s.Nodes, i, i+1)
+		delete(s.nodes, n.Info.NodeGUID)
+	}
+}
+
+// restore undoes remove, for a port that its node has again.
+func (s *Subnet) restore(p *Port) {
+	if n := p.Node; s.nodes[n.Info.NodeGUID] == nil {
+		s.Nodes, s.nodes[n.Info.NodeGUID] = append(s.Nodes, n), n
+	}
+	i, _ := slices.BinarySearchFunc(s.Ends, p, func(a, b *Port) int { return cmp.Compare(a.lid, b.lid) })
+	s.Ends, s.byGUID[p.GUID] = slices.Insert(s.Ends, i, p), p
 }
 
 // former returns p as an earlier sweep s knew it, or nil. s may be nil too.

@@ -19,12 +19,30 @@ type sweep struct {
 
 // Sweep has the manager look at the whole fabric again, after what it is doing.
 func (m *Manager) Sweep() {
+	m.stale = true
+	m.catchUp()
+}
+
+// catchUp is Sweep, or a touch-up if that will do.
+func (m *Manager) catchUp() {
 	if m.queued {
 		return
 	}
 	m.queued = true
 	s := &sweep{Manager: m, pipeline: &m.pipeline, tables: map[tablesKey]*smconf.Tables{}}
-	s.run(
+	s.run(once(func() {
+		reporters := s.reporters
+		s.queued, s.reporters, s.before = false, nil, s.Subnet
+		if s.onlyLinksChanged() {
+			s.touchUp(reporters)
+		} else {
+			s.lookAtEverything()
+		}
+	}))
+}
+
+func (s *sweep) lookAtEverything() {
+	s.then(
 		once(s.begin),
 		once(s.assignLIDs),
 		once(s.route),
@@ -37,7 +55,7 @@ func (m *Manager) Sweep() {
 }
 
 func (s *sweep) begin() {
-	s.queued, s.troubled, s.before = false, false, s.Subnet
+	s.troubled, s.stale, s.lastEdits = false, false, *s.edits
 	s.found = &Subnet{QoS: s.config.QoS, Prefix: cmp.Or(s.config.SubnetPrefix, ib.DefaultPrefix), nodes: map[ib.GUID]*Node{}, byGUID: map[ib.GUID]*Port{}}
 	s.probe(nil)
 }
@@ -63,6 +81,7 @@ func (s *sweep) report(phase string, done, total int) {
 // publish lets the SA answer from the new picture, before any port can ask.
 func (s *sweep) publish() {
 	if s.found.Local == nil || s.found.Local.lid == 0 {
+		s.stale = true
 		s.Subnet.doubt() // this sweep has written tables all the same
 		return
 	}

@@ -34,3 +34,32 @@ func TestPoolSharesNothing(t *testing.T) {
 		t.Errorf("clone %+v, recycled %+v", clone, again)
 	}
 }
+
+func TestPacketsOutliveTheirLoan(t *testing.T) {
+	var (
+		pool    Pool
+		loan    Loan
+		flying  []*Packet
+		message = make([]byte, 200)
+	)
+	for i := range message {
+		p := pool.Get()
+		message[i] = byte(i)
+		if loan.Lend(p, message[i:i+1]); i%3 == 0 {
+			flying = append(flying, p)
+		} else {
+			pool.Put(p)
+		}
+	}
+	other := pool.Get()
+	if other.Resize(1)[0] = 77; message[len(message)-1] != 199 {
+		t.Error("a recycled packet wrote to the memory that it had borrowed")
+	}
+	loan.End()
+	clear(message)
+	for i, p := range append(flying, other) {
+		if want := byte(3 * i); len(p.Payload) != 1 || p != other && p.Payload[0] != want || p == other && p.Payload[0] != 77 {
+			t.Errorf("packet %d holds %v", i, p.Payload)
+		}
+	}
+}
