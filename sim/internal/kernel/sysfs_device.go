@@ -31,11 +31,11 @@ func (d *Device) describe(root *Dir, node Node, slot pciSlot) {
 		return dir
 	}
 	for _, n := range d.NetDevices {
-		switch virtual := "devices/virtual/net/" + n.Name; {
+		switch apart := "devices/ethernet/net/" + n.Name; {
 		case d.Borrowed:
 		case d.Identity.OwnProtocol:
-			root.Dir("class/net").Link(n.Name, virtual)
-			root.Dir(virtual).Lazily(n.describe)
+			root.Dir("class/net").Link(n.Name, apart)
+			root.Dir(apart).Lazily(n.describe)
 		default:
 			member("net", n.Name).Lazily(n.describe)
 		}
