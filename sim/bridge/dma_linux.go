@@ -57,6 +57,9 @@ func (d *dma) settle() {
 	d.ahead.bytes = d.ahead.bytes[:0]
 }
 
+// Fence implements [kernel.Batcher].
+func (s *server) Fence() { s.dma.flush() }
+
 func (d *dma) flush() {
 	if b := &d.behind; len(b.bytes) > 0 {
 		b.process.access(unix.SYS_PWRITE64, b.start, b.bytes)

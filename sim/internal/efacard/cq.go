@@ -19,8 +19,10 @@ type CQConfig struct {
 	WithSource bool
 	// Interrupt is nil if the queue raises no events.
 	Interrupt func()
-	Channel   *misuse.Channel
-	Origin    misuse.Origin
+	// Fence, unless nil, lets all data reach memory before a completion tells of it.
+	Fence   func()
+	Channel *misuse.Channel
+	Origin  misuse.Origin
 }
 
 // CQ is a completion queue. Its ring is the sub-CQs end to end, each of the full depth.
@@ -108,6 +110,9 @@ func (cq *CQ) write(subCQ uint16, entry efaio.CQE) {
 	if sub.held == cq.Depth && !cq.Doorbell.sampled {
 		cq.fail()
 		return
+	}
+	if cq.Fence != nil {
+		cq.Fence()
 	}
 	if !cq.WithSource {
 		entry.Source = ib.GID{}

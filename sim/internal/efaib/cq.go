@@ -45,6 +45,9 @@ func (u *userContext) CreateCQ(c *kernel.Command, asked kernel.CQConfig) kernel.
 	if private.Flags&efaabi.CreateCQWithCompletionChannel != 0 {
 		config.Interrupt = func() { asked.Completions.Raise(0) }
 	}
+	if batcher, ok := c.Process.FrontEnd.(kernel.Batcher); ok {
+		config.Fence = batcher.Fence
+	}
 	cq, status := u.Card.CreateCQ(config)
 	if !accepted(c, status) {
 		return nil

@@ -54,6 +54,7 @@ func (d driver) Probe(*kernel.Device) kernel.Identity {
 // Describe implements [kernel.Driver].
 func (d driver) Describe(dir *kernel.Dir) {
 	dir.Text("fw_ver", "")
+	dir.Text("sys_image_guid", ib.GUID(0).Grouped())
 	dir.Dir("ports/1/hw_counters").Lazily(func(dir *kernel.Dir) {
 		for name := range d.Counters(1) {
 			dir.Show(name, func() string { return fmt.Sprint(d.Counters(1)[name]) })

@@ -88,6 +88,10 @@ type FrontEnd interface {
 	Pages(f File, offset uint64, length int) ([]byte, error)
 }
 
+// Batcher is a [FrontEnd] that holds a card's writes to pinned memory back. It
+// does not see stores to mapped pages, so a card calls Fence before one that tells of those writes.
+type Batcher interface{ Fence() }
+
 // Process is one program on the host.
 type Process struct {
 	FrontEnd FrontEnd

@@ -74,12 +74,12 @@ func describeDevice(d indexed) attrs {
 	if id.Node.LinkLayer == ib.Ethernet {
 		protocol = "roce"
 	}
-	a := d.handle().u32(abi.NLAttrPortIndex, uint32(len(d.NetDevices))).u64(abi.NLAttrCapFlags, id.Capabilities).
-		text(abi.NLAttrFWVersion, id.Node.Firmware.String()).u64(abi.NLAttrNodeGUID, uint64(id.NodeGUID)).u64(abi.NLAttrSysImageGUID, uint64(id.Node.SystemGUID))
+	a := d.handle().u32(abi.NLAttrPortIndex, uint32(len(d.NetDevices))).u64(abi.NLAttrCapFlags, id.Capabilities)
 	if id.OwnProtocol {
-		return a.u8(abi.NLAttrDevNodeType, unspecifiedNode).u8(abi.NLAttrDevDim, 0)
+		return a.u64(abi.NLAttrNodeGUID, uint64(id.NodeGUID)).u64(abi.NLAttrSysImageGUID, 0).u8(abi.NLAttrDevNodeType, unspecifiedNode).u8(abi.NLAttrDevDim, 0)
 	}
-	return a.u8(abi.NLAttrDevNodeType, uint8(id.Node.Type)).u8(abi.NLAttrDevDim, 0).text(abi.NLAttrDevProtocol, protocol)
+	return a.text(abi.NLAttrFWVersion, id.Node.Firmware.String()).u64(abi.NLAttrNodeGUID, uint64(id.NodeGUID)).u64(abi.NLAttrSysImageGUID, uint64(id.Node.SystemGUID)).
+		u8(abi.NLAttrDevNodeType, uint8(id.Node.Type)).u8(abi.NLAttrDevDim, 0).text(abi.NLAttrDevProtocol, protocol)
 }
 
 func (s *Socket) ports(r *request) (all []attrs, err error) {
