@@ -1,0 +1,147 @@
+package transfer
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
+	"github.com/doorbell-rdma/doorbell/uverbs/locality"
+)
+
+// placement has one byte for each rail of a host: its distance from a buffer, or absent.
+type placement string
+
+// absent is the distance of a rail with which the buffer is not registered.
+const absent = 0xff
+
+// railCost is about what a rail locks for its CQ and the QPs of a few peers.
+const railCost = 128 << 10
+
+// canSpare reports whether half of the memlock limit would stay free.
+func (e *Engine) canSpare(bytes int) bool {
+	limits := e.host.Limits()
+	return limits.Memlock == host.Unlimited || limits.Pinned+uint64(bytes) <= limits.Memlock/2
+}
+
+func (b *Buffer) distance(r *rail) locality.Distance {
+	if b.engine.config.IgnoreDistance {
+		return 0
+	}
+	return b.place.Distance(r.place)
+}
+
+// spread registers the buffer with each rail that it can, the working and the near
+// first. rising is a rail that is about to be up. The caller holds pinning. It
+// fails only if the buffer ends up on no rail.
+func (b *Buffer) spread(rising *rail, pin func(*card) (*uverbs.MR, error)) error {
+	e := b.engine
+	rank := func(r *rail) int {
+		if r.Up || r == rising {
+			return int(b.distance(r))
+		}
+		return absent
+	}
+	var failure error
+	for _, r := range slices.SortedStableFunc(slices.Values(e.rails), func(x, y *rail) int { return rank(x) - rank(y) }) {
+		if r.card == nil || b.regions[r.index] != nil || b.memory != nil && b.registered() && !e.canSpare(b.size) {
+			continue
+		}
+		mr, err := pin(r.card)
+		failure = cmp.Or(failure, err)
+		e.mu.Lock()
+		b.regions[r.index] = mr
+		e.mu.Unlock()
+	}
+	if b.registered() {
+		return nil
+	}
+	return cmp.Or(failure, uverbs.ErrDeviceFailed)
+}
+
+func (b *Buffer) registered() bool {
+	return slices.ContainsFunc(b.regions, func(mr *uverbs.MR) bool { return mr != nil })
+}
+
+// replace follows a change of the rails. It registers buffers with a device that has
+// returned, and moves those that the memlock limit left only on rails that are down.
+// A dma-buf stays as it is, since its descriptor is gone. The caller holds pinning.
+func (e *Engine) replace(rising *rail) {
+	works := func(r *rail) bool { return r.Up || r == rising }
+	if !slices.ContainsFunc(e.rails, works) {
+		return
+	}
+	e.mu.Lock()
+	buffers := slices.Collect(maps.Values(e.buffers))
+	e.mu.Unlock()
+	for _, b := range buffers {
+		if b.memory == nil {
+			continue
+		}
+		if !slices.ContainsFunc(e.rails, func(r *rail) bool { return works(r) && b.regions[r.index] != nil }) {
+			b.withdraw()
+		}
+		_ = b.spread(rising, b.pinMemory) // its transfers fail if it is on no rail
+		e.mu.Lock()
+		b.moved()
+		e.mu.Unlock()
+	}
+}
+
+// withdraw deregisters a buffer whose rails are all down.
+func (b *Buffer) withdraw() {
+	for i, mr := range b.regions {
+		if mr == nil {
+			continue
+		}
+		if err := mr.Close(); err == nil || errors.Is(err, uverbs.ErrDeviceFailed) {
+			b.engine.mu.Lock()
+			b.regions[i] = nil
+			b.engine.mu.Unlock()
+		}
+	}
+}
+
+// forgetRegions is for a rail whose device is about to be closed, and its regions with it.
+func (e *Engine) forgetRegions(r *rail) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, b := range e.buffers {
+		b.regions[r.index] = nil
+		b.moved()
+	}
+}
+
+// moved tells this engine's jobs and its peers where the buffer is now registered.
+func (b *Buffer) moved() {
+	e := b.engine
+	now := make([]byte, len(e.rails))
+	for i, r := range e.rails {
+		now[i] = absent
+		if b.regions[i] != nil {
+			now[i] = byte(b.distance(r))
+		}
+	}
+	b.placement = placement(now)
+	for s := range e.sessions {
+		s.reroute()
+	}
+	for _, g := range e.guests {
+		if g.known[b.id] {
+			g.send(b.keys())
+		}
+	}
+}
+
+func (b *Buffer) keys() message {
+	m := message{Kind: kindKeys, Buffer: b.id, Size: b.size, ReadOnly: b.readOnly, Placement: []byte(b.placement)}
+	m.Keys = make([]uverbs.Remote, len(b.regions))
+	for i, mr := range b.regions {
+		if mr != nil {
+			m.Keys[i] = mr.Remote()
+		}
+	}
+	return m
+}
