@@ -18,7 +18,7 @@ import (
 var secret = []byte("open sesame")
 
 // clusters has each kind of fabric that the engine runs on, with two hosts of four rails.
-var clusters = []string{"rail:2x4", "roce-rail:2x4"}
+var clusters = []string{"rail:2x4", "roce-rail:2x4", "efa:2x4"}
 
 // rig is a client on a fabric's first host, and a server on its second.
 type rig struct {

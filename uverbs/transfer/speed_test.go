@@ -33,6 +33,8 @@ func TestShareOfLinks(t *testing.T) {
 		{"read", "rail:2x8", true, false, whole, 0.95},
 		{"pages", "rail:2x8", false, false, pages, 0.90},
 		{"slow rail", "rail:2x8", false, true, whole, 0.90},
+		{"EFA write", "efa:2x4", false, false, whole, 0.90},
+		{"EFA read", "efa:2x4", true, false, whole, 0.90},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			connected(t, c.topology, func(r *rig) {
