@@ -55,20 +55,27 @@ func (f *nullFile) Mmap(_ uint64, length int, _ host.Access) (*host.Mapping, err
 	return &host.Mapping{Bytes: make([]byte, length), Release: func() error { return nil }}, nil
 }
 
-func (f *nullFile) Ioctl(_ uint32, arg []byte, lent ...[]byte) error {
-	header := abi.Decode[abi.IoctlHdr](arg)
+func nullAttrs(arg []byte) map[uint16]abi.Attr {
 	attrs := map[uint16]abi.Attr{}
 	for rest := arg[abi.Size[abi.IoctlHdr]():]; len(rest) > 0; rest = rest[abi.Size[abi.Attr]():] {
 		attr := abi.Decode[abi.Attr](rest)
 		attrs[attr.AttrID] = attr
 	}
-	answer := func(id uint16, value []byte) {
-		for _, b := range lent {
-			if abi.Address(b) == attrs[id].Data {
-				copy(b, value)
-			}
+	return attrs
+}
+
+func lentAt(lent [][]byte, address uint64) []byte {
+	for _, b := range lent {
+		if abi.Address(b) == address {
+			return b
 		}
 	}
+	return nil
+}
+
+func (f *nullFile) Ioctl(_ uint32, arg []byte, lent ...[]byte) error {
+	header, attrs := abi.Decode[abi.IoctlHdr](arg), nullAttrs(arg)
+	answer := func(id uint16, value []byte) { copy(lentAt(lent, attrs[id].Data), value) }
 	number := func(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
 
 	switch [2]uint16{header.ObjectID, header.MethodID} {
