@@ -21,7 +21,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/transfer"
 )
 
-// instantHost is the null device with one CQ, in which each send of one block
+// instantHost is the null device with one CQ that keeps its ring, in which each send of one block
 // completes during its doorbell. It is here and not in package transfer for nullFile's sake.
 type instantHost struct {
 	nullHost
@@ -85,25 +85,17 @@ func (f *instantFile) Ioctl(request uint32, arg []byte, lent ...[]byte) error {
 	case [2]uint16{abi.ObjectQP, abi.MethodQPCreate}:
 		binary.NativeEndian.PutUint32(at(attrs[abi.AttrCreateQPRespQPNum].Data), uint32(len(h.userIndex)))
 		h.userIndex, h.completed = append(h.userIndex, abi.Decode[mlx5abi.CreateQP](at(attrs[abi.AttrUHWIn].Data)).Uidx), append(h.completed, 0)
-	case [2]uint16{abi.ObjectDevice, abi.MethodInvokeWrite}:
-		if attrs[abi.AttrWriteCmd].Data == abi.CmdResizeCQ {
-			ring := at(abi.Decode[mlx5abi.ResizeCQ](at(attrs[abi.AttrUHWIn].Data)).BufAddr)
-			if len(ring) != len(h.ring) {
-				h.put(mlx.CQEResize, 0, 0)
-				h.ring = ring
-			}
-		}
 	}
 	return err
 }
 
-func (h *instantHost) put(opcode mlx.CQEOpcode, qpn uint32, index uint16) {
+func (h *instantHost) put(qpn uint32, index uint16) {
 	entries := uint32(len(h.ring) / 64)
 	cqe := h.ring[h.produced&(entries-1)*64:][:64]
 	binary.BigEndian.PutUint32(cqe[32:], h.userIndex[qpn])
 	binary.BigEndian.PutUint32(cqe[56:], qpn)
 	var last [4]byte // stored at once, since it hands the CQE over
-	binary.BigEndian.PutUint32(last[:], uint32(index)<<16|uint32(opcode)<<4|min(h.produced&entries, 1))
+	binary.BigEndian.PutUint32(last[:], uint32(index)<<16|uint32(mlx.CQERequester)<<4|min(h.produced&entries, 1))
 	atomic.StoreUint32((*uint32)(unsafe.Pointer(&cqe[60])), binary.NativeEndian.Uint32(last[:]))
 	h.produced++
 }
@@ -119,7 +111,7 @@ func (h *instantHost) rung(offset, _ int, head [8]byte) {
 	defer h.mu.Unlock()
 	last, qpn := binary.BigEndian.Uint16(head[1:]), binary.BigEndian.Uint32(head[4:])>>8
 	for next := &h.completed[qpn]; *next != last+1; *next++ {
-		h.put(mlx.CQERequester, qpn, *next)
+		h.put(qpn, *next)
 	}
 	if len(h.event) == 0 {
 		h.event <- struct{}{}

@@ -50,3 +50,7 @@ var connections = []comparison{
 	{"make and close a `cm.Conn`", "Connect/impl=conn", "TCP", "Connect/impl=tcp"},
 	{"make and close a `cm.Stream`", "Connect/impl=stream", "TCP", "Connect/impl=tcp"},
 }
+
+var transfer = []comparison{
+	{"a 32 KiB page through `uverbs/transfer`", "Slices/impl=transfer", "a bare post and poll", "Slices/impl=bare"},
+}

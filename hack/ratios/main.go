@@ -29,6 +29,7 @@ func main() {
 	tables := map[string]func(results){
 		"datapath":    printDataPath,
 		"cold":        compare(time.Nanosecond, cold),
+		"transfer":    compare(time.Nanosecond, transfer),
 		"simulator":   compare(time.Microsecond, simulator),
 		"connections": compare(time.Microsecond, connections),
 	}

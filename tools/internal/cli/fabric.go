@@ -110,7 +110,7 @@ func (f *sharedFlags) placeHosts(env *Env) error {
 	here, there := placeEnds(env.Fabric, client, server, wanted)
 	env.Host, env.Port = traced(here.adapter), here.orFlags(wanted)
 	env.Peer, env.PeerPort = traced(there.adapter), there.orFlags(wanted)
-	if here.chosen() || there.chosen() {
+	if !f.allPorts && (here.chosen() || there.chosen()) {
 		env.Notef("from %v to %v", here, there)
 	}
 	return nil

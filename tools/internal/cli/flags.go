@@ -23,6 +23,7 @@ var sharedSwitches = []string{"sim", "no-sm", "json", "trace-failures"}
 type sharedFlags struct {
 	uses      Uses
 	manyHosts bool
+	allPorts  bool
 	simulator *pflag.FlagSet // those that need the simulator
 
 	port       Port
@@ -47,13 +48,15 @@ type sharedFlags struct {
 }
 
 func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
-	f := &sharedFlags{uses: tool.Uses, manyHosts: tool.ManyHosts, simulator: pflag.NewFlagSet("simulator", pflag.ContinueOnError)}
+	f := &sharedFlags{uses: tool.Uses, manyHosts: tool.ManyHosts, allPorts: tool.AllPorts, simulator: pflag.NewFlagSet("simulator", pflag.ContinueOnError)}
 	f.virtual = tool.VirtualTime || tool.Uses == TwoHosts
 	set := cmd.Flags()
 	set.SortFlags = false // a tool's own flags come first
-	if tool.Uses == TwoHosts {
+	if tool.Uses == TwoHosts && !tool.AllPorts {
 		set.StringVarP(&f.port.Device, "ib-dev", "d", "", "use this `DEVICE` (default the first with an active port)")
 		set.Uint8VarP((*uint8)(&f.port.Number), "ib-port", "i", 0, "use this `PORT` of the device (default the first active one)")
+	}
+	if tool.Uses == TwoHosts {
 		f.traffic.addFlags(set)
 	}
 	const nameMapUsage = "call nodes by their names in a node name map `FILE`"

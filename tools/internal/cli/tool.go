@@ -39,6 +39,8 @@ type Tool struct {
 	VirtualTime bool
 	// ManyHosts makes --host a list, which sets [Env.Hosts].
 	ManyHosts bool
+	// AllPorts is for a [TwoHosts] tool that uses many ports at once, and so has no -d or -i of the frame's.
+	AllPorts bool
 	// NodeNames says that the tool shows or takes the names of real nodes, and sets
 	// [Env.Names]. Without it, --node-name-map is only for the simulator.
 	NodeNames bool

@@ -1,11 +1,15 @@
 // Package perf is "doorbell perf", the parent of its subcommands.
 package perf
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/perf/engine"
+)
 
 // Command returns the command.
 func Command() *cobra.Command {
 	cmd := &cobra.Command{Use: "perf", Short: "Measure bandwidth and latency, like perftest"}
-	cmd.AddCommand()
+	cmd.AddCommand(engine.Command())
 	return cmd
 }
