@@ -91,7 +91,8 @@ func (l *lane) post(j *job, queue, limit int) (err error) {
 		}
 		index := free[len(free)-1]
 		free = free[:len(free)-1]
-		l.slots[index] = slot{j, r}
+		s := &l.slots[index]
+		s.job, s.Local, s.Remote, s.Len = j, r.Local, r.Remote, r.Len // a copy of the whole would stall on r's stores
 		l.inFlight += r.Len
 		j.out++
 
