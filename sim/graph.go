@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
@@ -44,4 +45,20 @@ func (f *Fabric) cabledPort(port *topo.Port) (*fabric.Port, error) {
 		return nil, fmt.Errorf("%v has no link", port)
 	}
 	return p, nil
+}
+
+// LinkRates returns the rate at which each port of [Fabric.Topology] runs now,
+// whatever faults limit it. A port whose link is down is left out.
+func (f *Fabric) LinkRates() map[*topo.Port]inspect.Rate {
+	f.clock.Lock()
+	defer f.clock.Unlock()
+	rates := map[*topo.Port]inspect.Rate{}
+	for i, node := range f.config.Topology.Nodes {
+		for port := range node.Linked() {
+			if p := f.network.Nodes[i].Port(port.Number); p.Link != nil && p.Link.Up() {
+				rates[port] = inspect.Rate{Width: p.Width, Speed: p.Speed}
+			}
+		}
+	}
+	return rates
 }

@@ -14,6 +14,8 @@ import (
 type Config struct {
 	// LinksOnly stops after the nodes, the links and the state of the ports.
 	LinksOnly bool
+	// TablesOnly stops after the tables, which is enough for [Snapshot.Routes].
+	TablesOnly bool
 	// Interval is the least time between the two readings of the counters; by default a second.
 	Interval time.Duration
 	// Window is the most requests in flight; by default 8, and 16 for counters.
@@ -66,7 +68,11 @@ func Read(ctx context.Context, local *umad.Port, config Config) (*Snapshot, erro
 			r.failed[flaw.Port.Node] = true
 		}
 	}
-	for _, phase := range []func(context.Context) error{r.readTables, r.readLoopLanes, r.readRates, r.readTicks, r.readFirmware, r.trySA, r.nameSilentNodes, r.nameFlappingPeers} {
+	phases := []func(context.Context) error{r.readTables, r.readLoopLanes, r.readRates, r.readTicks, r.readFirmware, r.trySA, r.nameSilentNodes, r.nameFlappingPeers}
+	if config.TablesOnly {
+		phases = phases[:1]
+	}
+	for _, phase := range phases {
 		if err := phase(ctx); err != nil {
 			return nil, err
 		}

@@ -70,7 +70,7 @@ func (o *options) vet(cmd *cobra.Command) error {
 		}
 	}
 	for _, kept := range []string{o.save, o.from, o.against} {
-		if o.report != "" && sameFile(o.report, kept) {
+		if o.report != "" && cli.SameFile(o.report, kept) {
 			return fmt.Errorf("--report would overwrite %s; give the page another name", kept)
 		}
 	}

@@ -3,10 +3,9 @@ package check
 import (
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/page"
 	"github.com/doorbell-rdma/doorbell/tools/internal/page/drawing"
 	"github.com/doorbell-rdma/doorbell/umad/check"
@@ -18,13 +17,7 @@ func (o *options) writeReport(r *result) error {
 	if o.report == "" {
 		return nil
 	}
-	return writeWhole("--report", o.report, r.writePage)
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return filepath.Clean(a) == filepath.Clean(b) || errA == nil && errB == nil && os.SameFile(infoA, infoB)
+	return cli.WriteWhole("--report", o.report, r.writePage)
 }
 
 func (r *result) writePage(w io.Writer) (err error) {

@@ -2,11 +2,8 @@ package check
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
@@ -84,37 +81,5 @@ func (o *options) keep(r *result) error {
 	case o.from == "" && r.subnet == nil && !r.whole.Host.OnlyEthernet():
 		return fmt.Errorf("--save %s: there is no snapshot to keep, since the fabric could not be read", o.save)
 	}
-	return writeWhole("--save", o.save, r.whole.Write)
-}
-
-// writeWhole replaces a file only with a whole new one, since the old one may be
-// the only record of the healthy fabric.
-func writeWhole(flag, name string, write func(io.Writer) error) error {
-	target, err := filepath.EvalSymlinks(name)
-	if err != nil {
-		target = name
-	}
-	written := fmt.Sprintf("%s.%d.part", target, os.Getpid())
-	permissions := os.FileMode(0o666)
-	if info, err := os.Stat(name); err == nil {
-		permissions = info.Mode().Perm()
-		if !info.Mode().IsRegular() { // a pipe or a device
-			target, written = name, name
-		}
-	}
-	file, err := os.OpenFile(written, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, permissions)
-	if err != nil {
-		return fmt.Errorf("%s %s: %w", flag, name, errors.Unwrap(err))
-	}
-	err = errors.Join(write(file), file.Close())
-	if written != target {
-		defer os.Remove(written)
-		if err == nil {
-			err = os.Rename(written, target)
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("%s %s: %w", flag, name, err)
-	}
-	return nil
+	return cli.WriteWhole("--save", o.save, r.whole.Write)
 }

@@ -57,7 +57,7 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 		set.Uint8VarP((*uint8)(&f.port.Number), "ib-port", "i", 0, "use this `PORT` of the device (default the first active one)")
 	}
 	if tool.Uses == TwoHosts {
-		f.traffic.addFlags(set)
+		f.traffic.AddFlags(set)
 	}
 	const nameMapUsage = "call nodes by their names in a node name map `FILE`"
 	if tool.NodeNames {

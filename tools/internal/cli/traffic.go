@@ -18,7 +18,8 @@ type Traffic struct {
 	Class *uint8  `json:"tclass,omitempty"` // nil if not given, and on InfiniBand
 }
 
-func (t *Traffic) addFlags(set *pflag.FlagSet) {
+// AddFlags adds --pkey and --tclass. The caller sets Class to nil if the second is not given.
+func (t *Traffic) AddFlags(set *pflag.FlagSet) {
 	set.Func("pkey", "send in the partition with this `PKEY`, such as 0x8001 (default the first in which the port is a full member)", func(text string) (err error) {
 		if t.PKey, err = ib.ParsePKey(text); err == nil && t.PKey.Partition() == 0 {
 			err = errors.New("give the key itself, such as 0x8001 or 0xffff, and not its index; zero is no partition")

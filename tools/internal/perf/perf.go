@@ -4,6 +4,7 @@ package perf
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/perf/cluster"
 	"github.com/doorbell-rdma/doorbell/tools/internal/perf/engine"
 )
 
@@ -11,5 +12,6 @@ import (
 func Command() *cobra.Command {
 	cmd := &cobra.Command{Use: "perf", Short: "Measure bandwidth and latency, like perftest"}
 	cmd.AddCommand(engine.Command())
+	cmd.AddCommand(cluster.Command())
 	return cmd
 }

@@ -42,6 +42,16 @@ func (c *Chart) Add(line string, x, y float64) {
 
 // Save writes the chart, which must have a point.
 func (c *Chart) Save(path string) error {
+	svg, err := c.SVG()
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, svg, 0o666)
+}
+
+// SVG returns what [Chart.Save] writes. More than eight lines have no legend.
+func (c *Chart) SVG() ([]byte, error) {
+	const mostNamed = 8
 	p := plot.New()
 	p.Title.Text, p.X.Label.Text, p.Y.Label.Text = c.Title, c.X, c.Y
 	if c.Modelled {
@@ -51,7 +61,7 @@ func (c *Chart) Save(path string) error {
 	p.Add(plotter.NewGrid())
 	var lines []any
 	for _, name := range c.names {
-		if name != "" {
+		if name != "" && len(c.names) <= mostNamed {
 			lines = append(lines, name)
 		}
 		lines = append(lines, c.lines[name])
@@ -61,7 +71,7 @@ func (c *Chart) Save(path string) error {
 		add = plotutil.AddLinePoints
 	}
 	if err := add(p, lines...); err != nil {
-		return err
+		return nil, err
 	}
 	if p.Y.Min, p.Y.Max = 0, p.Y.Max*1.15; c.X == Bytes {
 		p.X.Scale, p.X.Tick.Marker = plot.LogScale{}, plot.TickerFunc(sizeTicks)
@@ -71,10 +81,8 @@ func (c *Chart) Save(path string) error {
 	canvas := vgsvg.New(18*vg.Centimeter, 11*vg.Centimeter)
 	p.Draw(draw.New(canvas))
 	var svg bytes.Buffer
-	if _, err := canvas.WriteTo(&svg); err != nil {
-		return err
-	}
-	return os.WriteFile(path, svg.Bytes(), 0o666)
+	_, err := canvas.WriteTo(&svg)
+	return svg.Bytes(), err
 }
 
 // sizeTicks marks the powers of four.
