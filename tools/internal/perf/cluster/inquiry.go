@@ -249,8 +249,11 @@ func (q *inquiry) probe(ctx context.Context, like []*flow) error {
 			return err
 		}
 		for _, f := range batch {
-			exact := q.env.Simulated() && q.routed(f) // nothing can have disturbed it
-			for try := 1; try < probeTries && !exact && f.failure == "" && q.slow(f); try++ {
+			tries := probeTries
+			if q.env.Simulated() { // nothing disturbs one that runs alone
+				tries = min(len(batch), 2)
+			}
+			for try := 1; try < tries && f.failure == "" && q.slow(f); try++ {
 				again := &flow{from: f.from, to: f.to, round: probeRound}
 				if err := q.play(ctx, []*flow{again}, q.probeLoad(), func() {}); err != nil {
 					return err
