@@ -66,8 +66,8 @@ func main() {
 	}
 	cpu, peak := usage()
 	hops *= *rounds
-	fmt.Printf("hosts %d hops %d cpu_s %.3f ns_per_hop %.1f peak_MiB %d spread_us %d\n",
-		len(flows), hops, cpu.Seconds(), float64(cpu-before)/float64(hops), peak>>20, modelled.Microseconds())
+	fmt.Printf("hosts %d hops %d cpu_s %.3f ns_per_hop %.1f peak_MiB %d spread_ns %d\n",
+		len(flows), hops, cpu.Seconds(), float64(cpu-before)/float64(hops), peak>>20, modelled.Nanoseconds())
 }
 
 type host struct {

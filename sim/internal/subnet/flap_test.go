@@ -1,7 +1,6 @@
 package subnet
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -136,19 +135,17 @@ func TestASweepFindsWhatNoTrapReports(t *testing.T) {
 
 // BenchmarkFlap takes a link down and up. Read it beside its link=all line, the bring-up.
 func BenchmarkFlap(b *testing.B) {
-	for _, spec := range []string{"fattree:16", "fattree:24"} {
-		b.Run(fmt.Sprintf("topology=%s/link=all", spec), func(b *testing.B) {
-			for b.Loop() {
-				managed(b, spec, sm.Config{})
+	b.Run("link=all", func(b *testing.B) {
+		for b.Loop() {
+			managed(b, "fattree:16", sm.Config{})
+		}
+	})
+	for _, link := range [][2]string{{"host", "host-5-1-1"}, {"edge", "agg-3-0"}, {"core", "core-2"}} {
+		b.Run("link="+link[0], func(b *testing.B) {
+			r := managed(b, "fattree:16", sm.Config{})
+			for flapping := r.port(link[1]).Link; b.Loop(); {
+				r.flap(flapping)
 			}
 		})
-		for _, link := range [][2]string{{"host", "host-5-1-1"}, {"edge", "agg-3-0"}, {"core", "core-2"}} {
-			b.Run(fmt.Sprintf("topology=%s/link=%s", spec, link[0]), func(b *testing.B) {
-				r := managed(b, spec, sm.Config{})
-				for flapping := r.port(link[1]).Link; b.Loop(); {
-					r.flap(flapping)
-				}
-			})
-		}
 	}
 }
