@@ -16,6 +16,7 @@ type tally struct {
 	cases, operations, faults int
 	statuses                  map[uverbs.Status]int
 	lost                      int // UC and UD messages
+	cqWraps                   int // of the 24-bit index
 
 	// These are seen on the wire, as packets leave their hosts.
 	packets, retransmissions int
@@ -28,8 +29,8 @@ type tally struct {
 func newTally(t *testing.T) *tally {
 	total := &tally{statuses: map[uverbs.Status]int{}}
 	t.Cleanup(func() {
-		t.Logf("tally: cases %d operations %d packets %d faults %d retransmissions %d PSN-wraps %d",
-			total.cases, total.operations, total.packets, total.faults, total.retransmissions, total.psnWraps)
+		t.Logf("tally: cases %d operations %d packets %d faults %d retransmissions %d PSN-wraps %d CQ-wraps %d",
+			total.cases, total.operations, total.packets, total.faults, total.retransmissions, total.psnWraps, total.cqWraps)
 	})
 	return total
 }
