@@ -20,7 +20,7 @@ const module = "github.com/doorbell-rdma/doorbell/"
 
 // implied are the packages that a block may use without importing them.
 var implied = append(strings.Fields(`bytes context crypto/tls encoding/binary encoding/json errors fmt io io/fs log
-	net net/http net/netip os os/exec slices strings sync syscall testing testing/synctest time`),
+	net net/http net/netip net/rpc net/rpc/jsonrpc os os/exec slices strings sync syscall testing testing/synctest time`),
 	module+"mlx/...", module+"uverbs/...", module+"umad/...", module+"sim/...")
 
 // surroundings are the variables that every block may use.
