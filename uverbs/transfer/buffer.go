@@ -60,6 +60,9 @@ func (e *Engine) register(b *Buffer, pin func(*card) (*uverbs.MR, error)) (*Buff
 	defer func() { <-e.pinning }()
 	b.regions = make([]*uverbs.MR, len(e.rails))
 	err := b.spread(nil, pin)
+	if short, ok := errors.AsType[*uverbs.MemlockError](err); ok && e.shed(short) {
+		err = b.spread(nil, pin)
+	}
 	if err == nil && b.memory != nil && b.place.Node == locality.NoNode {
 		b.place = locality.OfMemory(e.host, b.memory) // untouched pages got their node just now
 	}

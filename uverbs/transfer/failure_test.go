@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"net"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -188,6 +190,73 @@ func TestClosingBufferSparesOthers(t *testing.T) {
 		wantError(r, doomed(), transfer.ErrStale)
 		if check(r, spared()); !bytes.Equal(other.Bytes(), local.Bytes()) || r.client.Rails()[0].Failures > 0 {
 			r.Errorf("the other write was harmed: %+v", r.client.Rails())
+		}
+	})
+}
+
+// breakable is a host whose last TCP connection can go silent, as behind a firewall that has forgotten it.
+type breakable struct {
+	*sim.Host
+	last *silenceable
+}
+
+type silenceable struct {
+	net.Conn
+	silent atomic.Bool
+}
+
+func (h *breakable) Dial(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := h.Host.Dial(ctx, address)
+	h.last = &silenceable{Conn: conn}
+	return h.last, err
+}
+
+func (c *silenceable) Write(p []byte) (int, error) {
+	if c.silent.Load() {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}
+
+func (c *silenceable) Close() error {
+	if c.silent.Load() {
+		return c.SetDeadline(time.Now()) // the peer does not hear of it
+	}
+	return c.Conn.Close()
+}
+
+func TestNextCallSettles(t *testing.T) {
+	for _, callAgain := range []bool{false, true} {
+		bubble(t, "rail:2x2", sim.Config{}, func(r *rig) {
+			h := &breakable{Host: r.near}
+			r.client = newEngine(r, h, transfer.Config{Secret: secret, Timeout: time.Second})
+			r.connect()
+			local, remote := r.buffers(1 << 20)
+			time.Sleep(time.Second)
+			r.copies(remote, local)
+			defer h.last.Conn.Close()
+			h.last.silent.Store(true)
+			r.hold(r.near, 0)
+			wantError(r, r.write(remote, local), transfer.ErrUnsettled)
+			if callAgain {
+				check(r, r.peer.Notify(r.Context(), remote.Descriptor(), nil))
+				r.stays(remote.Bytes())
+				return
+			}
+			clear(remote.Bytes())
+			if time.Sleep(time.Minute); bytes.Equal(remote.Bytes(), make([]byte, 1<<20)) {
+				r.Error("no packet was late, so the other case shows nothing")
+			}
+		})
+	}
+}
+
+func TestEFAWithoutWrite(t *testing.T) {
+	connected(t, "efa:2,generation=1", func(r *rig) {
+		local, remote := r.buffers(100_000)
+		wantError(r, r.write(remote, local), errors.ErrUnsupported, "let the peer read")
+		if check(r, r.peer.Read(r.Context(), local, remote.Descriptor(), transfer.Range{Len: 100_000})); !bytes.Equal(local.Bytes(), remote.Bytes()) {
+			r.Error("the buffers differ")
 		}
 	})
 }

@@ -2,7 +2,6 @@ package transfer
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"slices"
 
@@ -33,19 +32,23 @@ func (b *Buffer) distance(r *rail) locality.Distance {
 	return b.place.Distance(r.place)
 }
 
-// spread registers the buffer with each rail that it can, the working and the near
-// first. rising is a rail that is about to be up. The caller holds pinning. It
-// fails only if the buffer ends up on no rail.
-func (b *Buffer) spread(rising *rail, pin func(*card) (*uverbs.MR, error)) error {
-	e := b.engine
+// railsByMerit puts the working and the near first. rising is a rail that is about to be up.
+func (b *Buffer) railsByMerit(rising *rail) []*rail {
 	rank := func(r *rail) int {
 		if r.Up || r == rising {
 			return int(b.distance(r))
 		}
 		return absent
 	}
+	return slices.SortedStableFunc(slices.Values(b.engine.rails), func(x, y *rail) int { return rank(x) - rank(y) })
+}
+
+// spread registers the buffer with each rail that it can. It fails only if the
+// buffer ends up on none. The caller holds pinning.
+func (b *Buffer) spread(rising *rail, pin func(*card) (*uverbs.MR, error)) error {
+	e := b.engine
 	var failure error
-	for _, r := range slices.SortedStableFunc(slices.Values(e.rails), func(x, y *rail) int { return rank(x) - rank(y) }) {
+	for _, r := range b.railsByMerit(rising) {
 		if r.card == nil || b.regions[r.index] != nil || b.memory != nil && b.registered() && !e.canSpare(b.size) {
 			continue
 		}
@@ -73,15 +76,11 @@ func (e *Engine) replace(rising *rail) {
 	if !slices.ContainsFunc(e.rails, works) {
 		return
 	}
-	e.mu.Lock()
-	buffers := slices.Collect(maps.Values(e.buffers))
-	e.mu.Unlock()
-	for _, b := range buffers {
-		if b.memory == nil {
-			continue
-		}
+	for _, b := range e.memoryBuffers() {
 		if !slices.ContainsFunc(e.rails, func(r *rail) bool { return works(r) && b.regions[r.index] != nil }) {
-			b.withdraw()
+			for _, r := range e.rails {
+				b.withdraw(r)
+			}
 		}
 		_ = b.spread(rising, b.pinMemory) // its transfers fail if it is on no rail
 		e.mu.Lock()
@@ -90,18 +89,53 @@ func (e *Engine) replace(rising *rail) {
 	}
 }
 
-// withdraw deregisters a buffer whose rails are all down.
-func (b *Buffer) withdraw() {
-	for i, mr := range b.regions {
-		if mr == nil {
-			continue
-		}
-		if err := mr.Close(); err == nil || errors.Is(err, uverbs.ErrDeviceFailed) {
-			b.engine.mu.Lock()
-			b.regions[i] = nil
-			b.engine.mu.Unlock()
+// withdraw deregisters the buffer from a rail that is down.
+func (b *Buffer) withdraw(r *rail) {
+	if mr := b.regions[r.index]; mr != nil && mr.Close() == nil {
+		b.engine.mu.Lock()
+		defer b.engine.mu.Unlock()
+		b.regions[r.index] = nil
+		b.moved()
+	}
+}
+
+// shed makes room under the memlock limit, if it can, by leaving buffers on fewer
+// rails. A rail is down meanwhile, since peers have its keys. The caller holds pinning.
+func (e *Engine) shed(short *uverbs.MemlockError) (enough bool) {
+	spares := make([][]*Buffer, len(e.rails))
+	need := int64(short.Pinned + short.Request + railCost - short.Limit)
+	for _, b := range e.memoryBuffers() {
+		held := slices.DeleteFunc(b.railsByMerit(nil), func(r *rail) bool { return b.regions[r.index] == nil })
+		for i, r := range slices.Backward(held) {
+			if i > 0 && need > 0 {
+				spares[r.index], need = append(spares[r.index], b), need-int64(b.size)
+			}
 		}
 	}
+	if need > railCost {
+		return false
+	}
+	for i, r := range e.rails {
+		if len(spares[i]) == 0 {
+			continue
+		}
+		wasUp := r.Up
+		e.takeDown(r, r.card, nil)
+		for _, b := range spares[i] {
+			b.withdraw(r)
+		}
+		if wasUp {
+			e.bringUp(r, r.Gbps)
+		}
+	}
+	return true
+}
+
+func (e *Engine) memoryBuffers() []*Buffer {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	buffers := slices.SortedFunc(maps.Values(e.buffers), func(a, b *Buffer) int { return cmp.Compare(a.id, b.id) })
+	return slices.DeleteFunc(buffers, func(b *Buffer) bool { return b.memory == nil })
 }
 
 // forgetRegions is for a rail whose device is about to be closed, and its regions with it.
@@ -123,6 +157,9 @@ func (b *Buffer) moved() {
 		if b.regions[i] != nil {
 			now[i] = byte(b.distance(r))
 		}
+	}
+	if b.placement == placement(now) { // keys change only by way of absent
+		return
 	}
 	b.placement = placement(now)
 	for s := range e.sessions {

@@ -119,10 +119,20 @@ func TestMemlock(t *testing.T) {
 		r.uses("xxx-----", smallRemote, small)
 		local, remote := r.buffers(3 << 20)
 		r.uses("x-------", remote, local)
-		_, err := r.client.Register(make([]byte, limit/2))
+		_, err := r.client.Register(make([]byte, limit/2+1))
 		if _, ok := errors.AsType[*uverbs.MemlockError](err); !ok {
 			r.Errorf("past the limit: %v", err)
 		}
+
+		r.uses("xxx-----", smallRemote, small)
+
+		// A buffer that fits takes the room that others have on their further rails.
+		busy := background(func() error { return r.write(smallRemote, small) })
+		time.Sleep(underWay / 2)
+		third, thirdRemote := r.buffers(3 << 20)
+		check(r, busy())
+		r.uses("x-------", thirdRemote, third)
+		r.uses("x-------", smallRemote, small)
 
 		// A buffer that has only one rail moves when that dies.
 		r.inject(sim.Cut(port(r.near, 0)).After(underWay))

@@ -119,11 +119,12 @@ func (s *storm) run() {
 }
 
 func (s *storm) round() {
-	s.restarting = s.dice.IntN(4) == 0
+	s.restarting = s.dice.IntN(7) == 0
 	s.unpowered = s.restarting && s.dice.IntN(2) == 0
 	var faults []*sim.Injection
 	for range 1 + s.dice.IntN(3) {
 		faults = append(faults, s.inject(s.fault()))
+		s.add("outages", 1)
 	}
 	var all sync.WaitGroup
 	for _, p := range s.plots {
@@ -247,7 +248,7 @@ func (s *storm) step(p *plot) {
 
 // judge requires each error to have its cause.
 func (s *storm) judge(p *plot, err error, impatient bool) {
-	s.add("transfers", 1)
+	s.add("operations", 1)
 	if errors.Is(err, transfer.ErrUnsettled) {
 		s.add("unsettled", 1)
 		if p.unsettled = true; !s.unpowered {

@@ -184,6 +184,10 @@ func (e *Engine) setRail(r *rail, c *card, cause error) {
 		return
 	}
 	e.replace(r)
+	e.bringUp(r, gbps)
+}
+
+func (e *Engine) bringUp(r *rail, gbps float64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	r.Up, r.Gbps = true, gbps
