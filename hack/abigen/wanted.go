@@ -71,7 +71,8 @@ var units = []unit{
 			create_cq create_cq_resp resize_cq create_srq create_srq_resp create_qp create_qp_resp
 			modify_qp modify_qp_resp alloc_mw create_ah_resp clock_info`),
 		enums: strings.Fields(`MLX5_QP_FLAG_ MLX5_LIB_CAP_ MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_ MLX5_USER_CMDS_SUPP_UHW_
-			MLX5_IB_CREATE_CQ_FLAGS_ MLX5_IB_MMAP_ MLX5_IB_ATTR_UAR_OBJ_ MLX5_IB_METHOD_UAR_OBJ_ MLX5_IB_UAPI_UAR_ALLOC_TYPE_`),
+			MLX5_IB_CREATE_CQ_FLAGS_ MLX5_IB_MMAP_ MLX5_IB_ATTR_UAR_OBJ_ MLX5_IB_METHOD_UAR_OBJ_ MLX5_IB_UAPI_UAR_ALLOC_TYPE_
+			MLX5_IB_OBJECT_DEVX MLX5_IB_METHOD_DEVX_ MLX5_IB_ATTR_DEVX_ MLX5_IB_UAPI_DEVX_`),
 		macros: strings.Fields(`MLX5_IB_UVERBS_ABI_VERSION MLX5_IB_OBJECT_UAR MLX5_IB_ALLOC_UCTX_DEVX MLX5_SRQ_FLAG_SIGNATURE`),
 	},
 	{

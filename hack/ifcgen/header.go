@@ -4,7 +4,6 @@ import (
 	"go/constant"
 	"go/token"
 	"go/types"
-	"log"
 	"regexp"
 	"strings"
 )
@@ -29,6 +28,7 @@ type enumerator struct {
 type field struct {
 	name, inner  string // inner is the name of its struct, if it is one
 	offset, bits uint64
+	array        bool
 }
 
 var (
@@ -70,7 +70,8 @@ func evaluate(expression string) (uint64, bool) {
 	return constant.Uint64Val(result.Value)
 }
 
-// fields lays a struct out, and returns its size in bits. An array of no stated length takes none.
+// fields lays a struct out, and returns its size in bits. An array of no stated length takes none,
+// and a member that needs a macro ends the list.
 func (h header) fields(name string) (fields []field, size uint64) {
 	b := h.bodies[name]
 	for text := range strings.SplitSeq(b.text, ";") {
@@ -80,16 +81,16 @@ func (h header) fields(name string) (fields []field, size uint64) {
 		}
 		m := member.FindStringSubmatch(text)
 		if m == nil {
-			log.Fatalf("ifcgen: %s: cannot read %q", name, text)
+			break
 		}
-		f := field{name: m[2], inner: m[1], bits: 1}
+		f := field{name: m[2], inner: m[1], bits: 1, array: m[3] != ""}
 		if f.inner != "" {
 			_, f.bits = h.fields(f.inner)
 		}
 		for _, d := range dimension.FindAllStringSubmatch(m[3], -1) {
 			n, known := evaluate(d[1])
 			if !known && d[1] != "" {
-				log.Fatalf("ifcgen: %s: cannot read %q", name, text)
+				return fields, size
 			}
 			f.bits *= n
 		}

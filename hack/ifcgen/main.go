@@ -4,9 +4,9 @@
 // It writes only the names that the Go files of the folder above use. So write
 // ifc.Struct.Field or ifc.Constant in the code first, and generate afterwards.
 // The names are the header's in camel case, less mlx5_ifc_, _bits and MLX5_.
-// ifc.Struct.Layout lists the fields in use, with those of inner structs.
+// It also writes the table from which package fwcmd reads any command.
 //
-//	go run ./hack/ifcgen sim/internal/firmware/ifc
+//	go run ./hack/ifcgen sim/internal/firmware/ifc mlx/fwcmd/layouts.txt
 package main
 
 import (
@@ -27,10 +27,10 @@ const headerFolders = "/usr/src/linux-headers-6.12*-common/include/linux/mlx5"
 
 func main() {
 	log.SetFlags(0)
-	if len(os.Args) != 2 {
-		log.Fatal("usage: ifcgen FOLDER")
+	if len(os.Args) != 3 {
+		log.Fatal("usage: ifcgen FOLDER TABLE")
 	}
-	if err := generate(os.Args[1]); err != nil {
+	if err := generate(os.Args[1], os.Args[2]); err != nil {
 		log.Fatal("ifcgen: ", err)
 	}
 }
@@ -47,7 +47,7 @@ func readAll(paths ...string) (string, error) {
 	return string(all), nil
 }
 
-func generate(folder string) error {
+func generate(folder, table string) error {
 	found, _ := filepath.Glob(headerFolders) // the pattern is valid
 	if len(found) == 0 {
 		return errors.New("found no " + headerFolders + "; run hack/install")
@@ -80,7 +80,7 @@ func generate(folder string) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(folder, "generated.go"), source, 0o644)
+	return errors.Join(os.WriteFile(filepath.Join(folder, "generated.go"), source, 0o644), os.WriteFile(table, g.table(), 0o644))
 }
 
 func camel(name string) string {
@@ -100,21 +100,13 @@ type generator struct {
 func (g *generator) printf(format string, args ...any) { fmt.Fprintf(&g.out, format, args...) }
 
 func (g *generator) constants() {
-	commands := map[uint64]string{}
 	g.printf("const (\n")
 	for _, c := range g.enumerators {
 		if name := camel(c.name); g.used[name] {
 			g.printf("%s = %#x // MLX5_%s\n", name, c.value, c.name)
 		}
-		if name, ok := strings.CutPrefix(c.name, "CMD_OP_"); ok && commands[c.value] == "" && name != "MAX" {
-			commands[c.value] = name
-		}
 	}
-	g.printf(")\n\n// CommandNames has every opcode that Linux knows.\nvar CommandNames = map[uint16]string{\n")
-	for _, opcode := range slices.Sorted(maps.Keys(commands)) {
-		g.printf("%#x: %q,\n", opcode, commands[opcode])
-	}
-	g.printf("}\n")
+	g.printf(")\n")
 }
 
 func (g *generator) usedFields(name string) []field {
@@ -128,22 +120,5 @@ func (g *generator) layout(name string) {
 		fmt.Fprintf(&types, "%s Field\n", camel(f.name))
 		fmt.Fprintf(&values, "%s: Field{%q, %#x, %d},\n", camel(f.name), f.name, f.offset, f.bits)
 	}
-	if g.used[camel(name)+".Layout"] {
-		types.WriteString("Layout []Field\n")
-		fmt.Fprintf(&values, "Layout: []Field{\n%s},\n", g.flatten(name, 0))
-	}
 	g.printf("\n// %s is mlx5_ifc_%s_bits.\nvar %[1]s = struct {\n%[3]s}{\n%s}\n", camel(name), name, &types, &values)
-}
-
-// flatten lists the numbers in use in a struct that starts at an offset.
-func (g *generator) flatten(name string, offset uint64) (list string) {
-	for _, f := range g.usedFields(name) {
-		switch {
-		case f.inner != "":
-			list += g.flatten(f.inner, offset+f.offset)
-		case f.bits > 0 && f.bits <= 64:
-			list += fmt.Sprintf("{%q, %#x, %d},\n", f.name, offset+f.offset, f.bits)
-		}
-	}
-	return list
 }

@@ -31,6 +31,11 @@ type ringTracer interface {
 	TraceRings(watch func(trace.Event)) (stop func())
 }
 
+// commandTracer is a driver that can show the firmware commands that programs send.
+type commandTracer interface {
+	TraceCommands(watch func(trace.Event)) (stop func())
+}
+
 func newTracer(m *machine.Machine, config Config) *tracer {
 	if config.Watch == nil {
 		return &tracer{}
@@ -39,8 +44,12 @@ func newTracer(m *machine.Machine, config Config) *tracer {
 	hostOf := map[string]string{} // by the text of an ibdev file
 	for i, device := range m.Kernel.Devices {
 		hostOf[device.Name+"\n"] = m.Owners[i]
+		emit := func(e trace.Event) { t.emit(path.Base(device.Node), e) }
 		if rings, ok := device.Ops.(ringTracer); ok && t.kinds&(trace.WQE|trace.CQE) != 0 {
-			t.stops = append(t.stops, rings.TraceRings(func(e trace.Event) { t.emit(path.Base(device.Node), e) }))
+			t.stops = append(t.stops, rings.TraceRings(emit))
+		}
+		if commands, ok := device.Ops.(commandTracer); ok && t.kinds&trace.Command != 0 {
+			t.stops = append(t.stops, commands.TraceCommands(emit))
 		}
 	}
 	m.Kernel.Sysfs().Walk(func(name, text string) {

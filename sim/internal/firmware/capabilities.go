@@ -6,6 +6,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/firmware/ifc"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 const (
@@ -29,8 +30,12 @@ func bit(on bool) uint64 {
 func (f *Firmware) general(logMaxQP uint64) ifc.Values {
 	p := &f.adapter.Profile
 	const ackDelay, everyRate, noFence = 16, 0xffff, ifc.CapUmrFenceNone
+	portType := uint64(ifc.CapPortTypeIb)
+	if f.adapter.Node.LinkLayer == ib.Ethernet {
+		portType = ifc.CapPortTypeEth
+	}
 	return ifc.Values{
-		ifc.CmdHcaCap.PortType: ifc.CapPortTypeIb, ifc.CmdHcaCap.NumPorts: uint64(len(f.adapter.Ports)),
+		ifc.CmdHcaCap.PortType: portType, ifc.CmdHcaCap.NumPorts: uint64(len(f.adapter.Ports)),
 		ifc.CmdHcaCap.PkeyTableSize: 0, ifc.CmdHcaCap.GidTableSize: 0, // the smallest: 128 P_Keys and 8 GIDs
 		ifc.CmdHcaCap.LocalCaAckDelay: ackDelay, ifc.CmdHcaCap.StatRateSupport: everyRate,
 		ifc.CmdHcaCap.Pkv: 1, ifc.CmdHcaCap.Qkv: 1,
@@ -52,6 +57,7 @@ func (f *Firmware) general(logMaxQP uint64) ifc.Values {
 		ifc.CmdHcaCap.LogMaxMkey: log2(p.MaxKeys), ifc.CmdHcaCap.LogMaxMrwSz: 64, ifc.CmdHcaCap.LogPgSz: pageShift,
 		ifc.CmdHcaCap.LogMaxKlmListSize: log2(hca.MaxIndirectEntries), ifc.CmdHcaCap.MaxIndirection: 1, ifc.CmdHcaCap.Imaicl: 1,
 		ifc.CmdHcaCap.UmrExtendedTranslationOffset: 1, ifc.CmdHcaCap.UmrPtrRlky: 1, ifc.CmdHcaCap.UmrFence: noFence,
+		ifc.CmdHcaCap.FixedBufferSize: 1, ifc.CmdHcaCap.LogMaxUctx: log2(maxUsers), ifc.CmdHcaCap.LogMaxUmem: log2(maxUMEMs),
 
 		// Without bf the drivers ring with one store, but they still place the registers by this size.
 		ifc.CmdHcaCap.LogBfRegSize: log2(hca.RegisterSize), ifc.CmdHcaCap.UarSz: log2(hca.MaxUARs * uarSize >> 20),
@@ -75,8 +81,9 @@ func (f *Firmware) queryCapabilities(in, out ifc.Struct) error {
 			ifc.AtomicCaps.AtomicOperations: ifc.AtomicOpsCmpSwap | ifc.AtomicOpsFetchAdd, ifc.AtomicCaps.AtomicSizeQp: eightBytes,
 			ifc.AtomicCaps.AtomicReq8bEndiannessMode: hostByteOrder, ifc.AtomicCaps.SupportedAtomicReq8bEndiannessMode1: 1,
 		})
+	case kind < ifc.CapNum: // each bit that stays clear says that a feature is absent
 	default:
-		return badParameter("capabilities of type %#x are not modelled", kind)
+		return badParameter("there are no capabilities of type %#x", kind)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/firmware/ifc"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
+	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 )
 
 // An EQE: struct mlx5_eqe in Linux's include/linux/mlx5/device.h, and the members of its union ev_data.
@@ -21,6 +22,7 @@ const (
 	eventFailedCQ   = eventData      // mlx5_eqe_cq_err
 	eventCQSyndrome = eventData + 11 // the same
 	eventPort       = eventData + 8  // mlx5_eqe_port_state, in the top four bits
+	eventQueueType  = eventData + 20 // mlx5_eqe_qp_srq
 	eventQueueName  = eventData + 24 // mlx5_eqe_comp and mlx5_eqe_qp_srq
 
 	indexMask = 1<<24 - 1
@@ -32,7 +34,7 @@ func newEvent(kind hca.EventType) event { return event{eventType: byte(kind)} }
 
 // eventQueue is an EQ. It interrupts once, and then waits to be armed again.
 type eventQueue struct {
-	ring
+	memory.Region
 	firmware *Firmware
 	number   uint32
 	entries  uint32
@@ -60,12 +62,13 @@ func (f *Firmware) createEQ(in, out ifc.Struct) error {
 		return badParameter("there is no vector %d", eq.vector)
 	}
 	_, noUAR := find(f.uars, c, ifc.Eqc.UarPage)
-	r, err := f.newRing(in.At(ifc.CreateEqIn.Pas), eventSize<<logSize, c.Get(ifc.Eqc.LogPageSize), c.Get(ifc.Eqc.PageOffset))
+	// EQs are too few for their pages to count.
+	r, _, err := f.newRing(pageList{in.At(ifc.CreateEqIn.Pas), c.Get(ifc.Eqc.LogPageSize), c.Get(ifc.Eqc.PageOffset)}, eventSize<<logSize)
 	if err := cmp.Or(noUAR, err); err != nil {
 		return err
 	}
 	firstMask := ifc.Field{Bits: 64} // no type of event that is modelled lies in the other three
-	eq.ring, eq.entries, eq.mask = r, 1<<logSize, in.At(ifc.CreateEqIn.EventBitmask).Get(firstMask)
+	eq.Region, eq.entries, eq.mask = r, 1<<logSize, in.At(ifc.CreateEqIn.EventBitmask).Get(firstMask)
 	f.eqs[eq.number] = eq
 	out.Set(ifc.CreateEqOut.EqNumber, uint64(eq.number))
 	return nil
@@ -148,9 +151,20 @@ func (q queueEvents) Post(kind hca.EventType, number uint32) {
 	} else {
 		be.PutUint32(e[eventQueueName:], number)
 	}
-	if kind == hca.EventCompletion {
-		q.completions.push(e)
-	} else {
-		q.firmware.broadcast(e)
+	if kind == hca.EventSRQLimit {
+		e[eventQueueType] = ifc.EventQueueTypeRq
+	}
+	q.firmware.raise(e, number, q.completions)
+}
+
+// raise sends an event about a queue, or with zero about a port. A completion goes to its CQ's own EQ.
+func (f *Firmware) raise(e event, number uint32, completions *eventQueue) {
+	switch kind := hca.EventType(e[eventType]); {
+	case f.listen != nil:
+		f.listen(kind, number, e[:])
+	case kind == hca.EventCompletion:
+		completions.push(e)
+	default:
+		f.broadcast(e)
 	}
 }

@@ -1,5 +1,5 @@
 // Package firmware plays the firmware of a ConnectX-6 with InfiniBand ports, for
-// the mlx5 driver of a real kernel.
+// the mlx5 driver of a real kernel, and for programs that use DEVX under the simulated one.
 //
 // It takes the bytes of a command, carries it out on an [hca.Adapter], and
 // returns the bytes of the answer. It also keeps what that package leaves to a
@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/mlx/fwcmd"
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/firmware/ifc"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
@@ -51,6 +52,10 @@ type Firmware struct {
 	adapter *hca.Adapter
 	bus     Bus
 	flusher clock.Event
+	// listen, unless nil, takes the events in place of the EQs.
+	listen func(kind hca.EventType, number uint32, eqe []byte)
+	caller uid // of the command that is running
+	counts Counts
 
 	enabled  bool
 	pages    []uint64 // that the driver has lent
@@ -66,8 +71,10 @@ type objects struct {
 
 	eqs   map[uint32]*eventQueue
 	uars  map[uint32]*hca.UAR
-	pds   map[uint32]bool
-	xrcds map[uint32]bool
+	pds   map[uint32]uid
+	xrcds map[uint32]uid
+	users map[uint32]uid
+	umems map[uint32]*umem
 	keys  map[uint32]*hca.Key
 	cqs   map[uint32]*completionQueue
 	srqs  map[uint32]*sharedQueue
@@ -75,12 +82,24 @@ type objects struct {
 
 	management map[managementQP]*queuePair
 	counters   map[uint32]*counterSet
-	listed     int // page addresses held for rings
+	listed     int    // page addresses held for rings and UMEMs
+	lastNumber uint32 // of a user or a UMEM
+}
+
+func newObjects() objects {
+	return objects{
+		initialized: true,
+		eqs:         map[uint32]*eventQueue{}, uars: map[uint32]*hca.UAR{}, pds: map[uint32]uid{}, xrcds: map[uint32]uid{},
+		users: map[uint32]uid{}, umems: map[uint32]*umem{},
+		keys: map[uint32]*hca.Key{}, cqs: map[uint32]*completionQueue{}, srqs: map[uint32]*sharedQueue{}, qps: map[uint32]*queuePair{},
+		management: map[managementQP]*queuePair{}, counters: map[uint32]*counterSet{},
+	}
 }
 
 // New starts the firmware of an adapter. Call it once for each adapter.
 func New(a *hca.Adapter, bus Bus) *Firmware {
 	f := &Firmware{adapter: a, bus: bus, flipped: map[ib.Port]uint32{}}
+	f.bus.Memory = countedMemory{bus.Memory, &f.counts.Reads}
 	a.Monitor.Checker = new(misuse.Checker) // its checks are for programs, and a kernel is none
 	a.PortWatchers = append(a.PortWatchers, f.portChanged)
 	a.OnFlushing = f.flushSoon
@@ -133,25 +152,30 @@ func (f *Firmware) freeObjects() {
 
 // Execute carries out the command in, and writes its status and answer to out.
 func (f *Firmware) Execute(in, out []byte) {
-	clear(out)
-	opcode := uint16(ifc.Struct(in).Get(ifc.NopIn.Opcode)) // every command starts as NOP does
-	c := commands[opcode]
 	// The driver polls for the command that creates the queue for these events, and expects none for it.
 	f.announce = f.subscribed(ifc.EventTypeCmd)
-	err := f.run(&c, in, out)
+	f.counts.Commands++
+	_ = f.execute(commands[opcodeOf(in)], in, out) // the answer has the status
+}
+
+func (f *Firmware) execute(c command, in, out ifc.Struct) error {
+	clear(out)
+	f.caller = uid(in.Get(callerUID))
+	err := f.run(c, in, out)
 	if err != nil {
 		status := hca.Status(ifc.CmdStatIntErr)
 		errors.As(err, &status)
 		clear(out)
-		ifc.Struct(out).Set(ifc.NopOut.Status, uint64(status))
-		f.bus.Log(fmt.Sprintf("refused %s: %v", commandName(opcode), err))
+		out.Set(ifc.NopOut.Status, uint64(status))
+		f.bus.Log(fmt.Sprintf("refused %s: %v", fwcmd.Name(opcodeOf(in)), err))
 	}
 	if f.bus.Trace != nil {
-		f.bus.Trace(traceLine(opcode, in, out, err))
+		f.bus.Trace(traceLine(in, out, err))
 	}
+	return err
 }
 
-func (f *Firmware) run(c *command, in, out ifc.Struct) error {
+func (f *Firmware) run(c command, in, out ifc.Struct) error {
 	switch {
 	case len(in) < headerSize:
 		return refuse(ifc.CmdStatBadInpLenErr, "the input has %d bytes", len(in))

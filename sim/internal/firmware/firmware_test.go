@@ -19,7 +19,7 @@ func TestPageListLeadsAcrossPages(t *testing.T) {
 	g := newGuest(t)
 	const start = 0x7000_0ffd
 	key := g.freeKey(ifc.MkcAccessModeMtt) | 7
-	if a, b := g.register(key, start, 8, pageList(secondPageAt, firstPageAt)), g.write(key, start, "doorbell"); a != 0 || b != 0 {
+	if a, b := g.register(key, start, 8, mtts(secondPageAt, firstPageAt)), g.write(key, start, "doorbell"); a != 0 || b != 0 {
 		t.Fatalf("syndromes %#x and %#x", a, b)
 	}
 	if got := string(g.ram[secondPageAt+0xffd:][:3]) + string(g.ram[firstPageAt:][:5]); got != "doorbell" {
@@ -46,7 +46,7 @@ func TestIndirectKeyJoinsParts(t *testing.T) {
 func TestKeyInUseCannotBeRegistered(t *testing.T) {
 	g := newGuest(t)
 	key := g.freeKey(ifc.MkcAccessModeMtt)
-	if a, b := g.register(key, 0, 8, pageList(firstPageAt)), g.register(key, 0, 8, pageList(firstPageAt)); a != 0 || b != bindFailed {
+	if a, b := g.register(key, 0, 8, mtts(firstPageAt)), g.register(key, 0, 8, mtts(firstPageAt)); a != 0 || b != bindFailed {
 		t.Errorf("syndromes %#x and %#x", a, b)
 	}
 }
@@ -54,7 +54,7 @@ func TestKeyInUseCannotBeRegistered(t *testing.T) {
 func TestProgramCannotNamePages(t *testing.T) {
 	g := newGuest(t)
 	g.qp = g.connect(false)
-	if g.register(g.freeKey(ifc.MkcAccessModeMtt), 0, 8, pageList(firstPageAt)) == 0 {
+	if g.register(g.freeKey(ifc.MkcAccessModeMtt), 0, 8, mtts(firstPageAt)) == 0 {
 		t.Error("a program's queue pair registered a page by its bus address")
 	}
 }
@@ -162,7 +162,7 @@ func misbehave(t *testing.T, script []byte) {
 	g.bus.Trace = func(string) {}
 	transitions := g.history[len(g.history)-3:]
 	key := g.freeKey(ifc.MkcAccessModeMtt)
-	g.register(key, 0, 8, pageList(firstPageAt))
+	g.register(key, 0, 8, mtts(firstPageAt))
 	g.register(g.freeKey(ifc.MkcAccessModeKlms), 0, 8, append(segment(4, key, 0), segment(4, key, 4)...))
 	g.write(key, 0, "doorbell")
 	g.must(portInfoCommand())
@@ -215,4 +215,17 @@ func FuzzGuest(f *testing.F) {
 		f.Add(script)
 	}
 	f.Fuzz(misbehave)
+}
+
+func TestWorkIsCounted(t *testing.T) {
+	g := newGuest(t)
+	key := g.addKey(ifc.Values{ifc.Mkc.Length64: 1, ifc.Mkc.Lw: 1, ifc.Mkc.Rw: 1})
+	before := g.Counts()
+	g.must(newCommand(ifc.CmdOpNop, nil))
+	g.store(eqArmWord, g.eq<<24)
+	g.write(key, firstPageAt, "doorbell")
+	// The doorbell record, the WQE and the payload are read.
+	if got, want := g.Counts(), (Counts{before.Commands + 1, before.Doorbells + 1, before.Reads + 3}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
 }

@@ -9,43 +9,44 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 )
 
-// allocDomain gives out the number of a PD or an XRC domain.
-func allocDomain(used map[uint32]bool, limit int, next func() uint32) (uint64, error) {
+// allocNumber gives a number to something that the adapter keeps nothing for.
+func allocNumber[T any](used map[uint32]T, v T, limit int, next func() uint32) (uint64, error) {
 	if len(used) >= limit {
 		return 0, hca.LimitExceeded
 	}
 	for {
-		if number := next() & indexMask; number != 0 && !used[number] {
-			used[number] = true
+		number := next() & indexMask
+		if _, taken := used[number]; number != 0 && !taken {
+			used[number] = v
 			return uint64(number), nil
 		}
 	}
 }
 
-func deallocDomain(used map[uint32]bool, in ifc.Struct, field ifc.Field) error {
+func deallocNumber(used map[uint32]uid, in ifc.Struct, field ifc.Field) error {
 	_, err := find(used, in, field)
 	delete(used, in.Number(field))
 	return err
 }
 
 func (f *Firmware) allocPD(_, out ifc.Struct) error {
-	number, err := allocDomain(f.pds, hca.MaxPDs, func() uint32 { return uint32(f.adapter.AllocPD()) })
+	number, err := allocNumber(f.pds, f.caller, hca.MaxPDs, func() uint32 { return uint32(f.adapter.AllocPD()) })
 	out.Set(ifc.AllocPdOut.Pd, number)
 	return err
 }
 
 func (f *Firmware) deallocPD(in, _ ifc.Struct) error {
-	return deallocDomain(f.pds, in, ifc.DeallocPdIn.Pd)
+	return deallocNumber(f.pds, in, ifc.DeallocPdIn.Pd)
 }
 
 func (f *Firmware) allocXRCD(_, out ifc.Struct) error {
-	number, err := allocDomain(f.xrcds, maxXRCDs, func() uint32 { return uint32(f.adapter.AllocXRCD()) })
+	number, err := allocNumber(f.xrcds, f.caller, maxXRCDs, func() uint32 { return uint32(f.adapter.AllocXRCD()) })
 	out.Set(ifc.AllocXrcdOut.Xrcd, number)
 	return err
 }
 
 func (f *Firmware) deallocXRCD(in, _ ifc.Struct) error {
-	return deallocDomain(f.xrcds, in, ifc.DeallocXrcdIn.Xrcd)
+	return deallocNumber(f.xrcds, in, ifc.DeallocXrcdIn.Xrcd)
 }
 
 // rights gives the field of a context that holds each right.
@@ -70,7 +71,7 @@ func (f *Firmware) createKey(in, out ifc.Struct) error {
 		return badParameter("keys with a UMEM or a signature are not modelled")
 	}
 	// Linux makes free keys before it knows their PD.
-	if _, err := find(f.pds, c, ifc.Mkc.Pd); err != nil && !c.Has(ifc.Mkc.Free) {
+	if _, err := f.findPD(c, ifc.Mkc.Pd); err != nil && (!c.Has(ifc.Mkc.Free) || f.caller != 0) {
 		return err
 	}
 	k, err := f.newKey(in, c)
@@ -84,24 +85,31 @@ func (f *Firmware) createKey(in, out ifc.Struct) error {
 	return nil
 }
 
+func accessMode(c ifc.Struct) uint64 {
+	return c.Get(ifc.Mkc.AccessMode42)<<2 | c.Get(ifc.Mkc.AccessMode10)
+}
+
 func (f *Firmware) newKey(in, c ifc.Struct) (*hca.Key, error) {
 	region := hca.RegionConfig{PD: hca.PD(c.Get(ifc.Mkc.Pd)), Start: c.Get(ifc.Mkc.StartAddr), Length: c.Get(ifc.Mkc.Len), Access: keyRights.of(c)}
-	mode := c.Get(ifc.Mkc.AccessMode42)<<2 | c.Get(ifc.Mkc.AccessMode10)
-	switch mode {
-	case ifc.MkcAccessModePa:
+	mode := accessMode(c)
+	indirect := mode == ifc.MkcAccessModeKlms || mode == ifc.MkcAccessModeKsm
+	switch {
+	case !indirect && f.caller != 0:
+		return nil, badParameter("a program's key cannot name bus addresses")
+	case mode == ifc.MkcAccessModePa:
 		if c.Has(ifc.Mkc.Length64) {
 			region.Start, region.Length = 0, math.MaxUint64
 		}
 		region.Memory = memory.Part(f.bus.Memory, region.Start, region.Length)
 		return f.adapter.CreateRegion(region)
-	case ifc.MkcAccessModeMtt, ifc.MkcAccessModeKlms:
+	case mode == ifc.MkcAccessModeMtt, indirect:
 		const octoword = 16
 		entries, size := in.At(ifc.CreateMkeyIn.KlmPasMtt), in.Get(ifc.CreateMkeyIn.TranslationsOctwordActualSize)*octoword
 		if size > uint64(len(entries)) {
 			return nil, refuse(ifc.CmdStatBadInpLenErr, "the input has %d of the list's %d bytes", len(entries), size)
 		}
 		return f.adapter.CreateListKey(region, hca.ListConfig{
-			Bus: f.bus.Memory, Indirect: mode == ifc.MkcAccessModeKlms, PageShift: uint8(c.Get(ifc.Mkc.LogPageSize)),
+			Bus: f.bus.Memory, Indirect: indirect, EqualParts: mode == ifc.MkcAccessModeKsm, PageShift: uint8(c.Get(ifc.Mkc.LogPageSize)),
 			Octowords: c.Number(ifc.Mkc.TranslationsOctwordSize), Entries: entries[:size],
 			Free: c.Has(ifc.Mkc.Free), PeerInvalidates: c.Has(ifc.Mkc.EnRinval),
 		})

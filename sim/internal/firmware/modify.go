@@ -31,23 +31,24 @@ var (
 
 // transition returns one of the commands that modify a queue pair. They share a layout.
 func transition(from, to transport.State) command {
-	return command{needs: initialized, in: ifc.Rst2initQpIn.Layout, run: func(f *Firmware, in, _ ifc.Struct) error {
+	return command{needs: initialized, run: func(f *Firmware, in, _ ifc.Struct) error {
 		q, err := find(f.qps, in, ifc.Rst2initQpIn.Qpn)
 		if err != nil {
 			return err
 		}
 		a := q.Attributes()
 		if to != transport.Reset && to != transport.Error {
-			if err := readAttributes(&a, in, from, to); err != nil {
+			if err := f.readAttributes(&a, in, from, to); err != nil {
 				return err
 			}
 		}
-		// The PD counts from Init on. Linux names none when it creates its queue pair for UMR.
-		if c := in.At(ifc.Rst2initQpIn.Qpc); to == transport.Init && q.State() == transport.Reset {
-			if _, err := find(f.pds, c, ifc.Qpc.Pd); err != nil {
+		// Linux names the PD again here, and for its queue pair for UMR only here.
+		if c := in.At(ifc.Rst2initQpIn.Qpc); to == transport.Init && q.State() == transport.Reset && c.Has(ifc.Qpc.Pd) {
+			pd, err := f.findPD(c, ifc.Qpc.Pd)
+			if err != nil {
 				return err
 			}
-			q.SetPD(hca.PD(c.Get(ifc.Qpc.Pd)))
+			q.SetPD(pd)
 		}
 		if err := q.Modify(from, to, a); err != nil {
 			return err
@@ -57,13 +58,13 @@ func transition(from, to transport.State) command {
 	}}
 }
 
-func readAttributes(a *transport.Attributes, in ifc.Struct, from, to transport.State) error {
+func (f *Firmware) readAttributes(a *transport.Attributes, in ifc.Struct, from, to transport.State) error {
 	c, mask := in.At(ifc.Rst2initQpIn.Qpc), in.Get(ifc.Rst2initQpIn.OptParamMask)
 	if to != transport.Init { // the port is fixed from then on
 		mask &^= ifc.QpOptparPriPort
 	}
 	for mask |= required[[2]transport.State{from, to}]; mask != 0; mask &= mask - 1 {
-		if err := readAttribute(a, c, mask&-mask); err != nil {
+		if err := f.readAttribute(a, c, mask&-mask); err != nil {
 			return err
 		}
 	}
@@ -82,7 +83,7 @@ func readAttributes(a *transport.Attributes, in ifc.Struct, from, to transport.S
 	return nil
 }
 
-func readAttribute(a *transport.Attributes, c ifc.Struct, which uint64) error {
+func (f *Firmware) readAttribute(a *transport.Attributes, c ifc.Struct, which uint64) error {
 	path := c.At(ifc.Qpc.PrimaryAddressPath)
 	switch which {
 	case ifc.QpOptparRre, ifc.QpOptparRwe, ifc.QpOptparRae:
@@ -111,6 +112,11 @@ func readAttribute(a *transport.Attributes, c ifc.Struct, which uint64) error {
 			Rate: hca.StaticRate(path.Number(ifc.Ads.StatRate)), Global: path.Has(ifc.Ads.Grh), DGID: gidAt(path, ifc.Ads.RgidRip),
 			SGIDIndex: uint8(path.Get(ifc.Ads.SrcAddrIndex)), HopLimit: uint8(path.Get(ifc.Ads.HopLimit)),
 			TrafficClass: uint8(path.Get(ifc.Ads.Tclass)), FlowLabel: path.Number(ifc.Ads.FlowLabel),
+		}
+		if p := &a.Path; f.adapter.Node.LinkLayer == ib.Ethernet {
+			p.Global, p.DLID, p.SourceBits, p.SL = true, 0, 0, ib.SL(path.Get(ifc.Ads.EthPrio))
+			p.TrafficClass, p.UDPPort = uint8(path.Get(ifc.Ads.Dscp)<<2|path.Get(ifc.Ads.Ecn)), uint16(path.Get(ifc.Ads.UdpSport))
+			copy(p.DMAC[:], path.At(ifc.Ads.Rmac4732))
 		}
 	case ifc.QpOptparPmState:
 		if c.Get(ifc.Qpc.PmState) != ifc.QpPmMigrated {
@@ -147,5 +153,12 @@ func (f *Firmware) queryQP(in, out ifc.Struct) error {
 		ifc.Ads.Tclass: uint64(p.TrafficClass), ifc.Ads.FlowLabel: uint64(p.FlowLabel),
 	})
 	copy(path.At(ifc.Ads.RgidRip), p.DGID[:])
+	if f.adapter.Node.LinkLayer == ib.Ethernet {
+		path.Fill(ifc.Values{
+			ifc.Ads.Grh: 0, ifc.Ads.Sl: 0, ifc.Ads.EthPrio: uint64(p.SL), ifc.Ads.UdpSport: uint64(p.UDPPort),
+			ifc.Ads.Dscp: uint64(p.TrafficClass >> 2), ifc.Ads.Ecn: uint64(p.TrafficClass),
+		})
+		copy(path.At(ifc.Ads.Rmac4732), p.DMAC[:])
+	}
 	return nil
 }

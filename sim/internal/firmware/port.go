@@ -40,7 +40,7 @@ func (f *Firmware) portChanged(p *fabric.Port, change fabric.Change) {
 		if change&kind.change != 0 {
 			e := newEvent(ifc.EventTypePortChange)
 			e[eventSubtype], e[eventPort] = kind.subtype, uint8(p.Number)<<4
-			f.broadcast(e)
+			f.raise(e, 0, nil)
 		}
 	}
 }
@@ -111,6 +111,34 @@ func (f *Firmware) queryNICContext(_, out ifc.Struct) error {
 		ifc.NicVportContext.SystemImageGuid: uint64(p.Node.SystemGUID), ifc.NicVportContext.NodeGuid: uint64(p.Node.GUID),
 		ifc.NicVportContext.PortGuid: uint64(p.GUID()), ifc.NicVportContext.QkeyViolationCounter: uint64(p.QKeyViolations),
 	})
+	return nil
+}
+
+func (f *Firmware) queryPort(in, out ifc.Struct) error {
+	p := f.adapter.Ports[0].Port // zero stands for the only one
+	if in.Has(ifc.QueryHcaVportContextIn.PortNum) {
+		var err error
+		if p, err = f.port(in, ifc.QueryHcaVportContextIn.PortNum); err != nil {
+			return err
+		}
+	}
+	if p.Node.LinkLayer == ib.Ethernet || in.Has(ifc.QueryHcaVportContextIn.OtherVport) {
+		return badParameter("only the function's own InfiniBand ports have this context")
+	}
+	out.At(ifc.QueryHcaVportContextOut.HcaVportContext).Fill(ifc.Values{
+		ifc.HcaVportContext.HasSmi: 1, ifc.HcaVportContext.GrhRequired: bit(p.NeedsGRH), ifc.HcaVportContext.CapMask1: uint64(p.Capabilities),
+		ifc.HcaVportContext.PortPhysicalState: uint64(p.Phys), ifc.HcaVportContext.PortState: uint64(p.State), ifc.HcaVportContext.VportState: uint64(p.State),
+		ifc.HcaVportContext.SystemImageGuid: uint64(p.Node.SystemGUID), ifc.HcaVportContext.NodeGuid: uint64(p.Node.GUID), ifc.HcaVportContext.PortGuid: uint64(p.GUID()),
+		ifc.HcaVportContext.Lid: uint64(p.LID), ifc.HcaVportContext.Lmc: uint64(p.LMC), ifc.HcaVportContext.SubnetTimeout: uint64(p.SubnetTimeout),
+		ifc.HcaVportContext.SmLid: uint64(p.SMLID), ifc.HcaVportContext.SmSl: uint64(p.SMSL),
+		ifc.HcaVportContext.QkeyViolationCounter: uint64(p.QKeyViolations), ifc.HcaVportContext.PkeyViolationCounter: uint64(p.PKeyViolations),
+	})
+	return nil
+}
+
+func (f *Firmware) queryLAG(_, out ifc.Struct) error {
+	const notBonded = 0
+	out.At(ifc.QueryLagOut.Ctx).Set(ifc.Lagc.LagState, notBonded)
 	return nil
 }
 

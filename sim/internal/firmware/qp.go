@@ -11,10 +11,9 @@ import (
 
 type queuePair struct {
 	*hca.QP
+	held
 	kind    uint64 // the context's st
 	role    hca.Role
-	pages   int
-	uses    []*held
 	groups  map[ib.GID]bool
 	serving managementQP // if it is in Firmware.management
 }
@@ -36,6 +35,8 @@ func (f *Firmware) createQP(in, out ifc.Struct) error {
 	switch {
 	case !known:
 		return badParameter("service type %#x is not modelled", q.kind)
+	case kind.role != 0 && f.caller != 0:
+		return badParameter("service type %#x is only for the kernel", q.kind)
 	case len(f.qps) >= 1<<f.logMaxQP:
 		return hca.LimitExceeded
 	}
@@ -46,7 +47,7 @@ func (f *Firmware) createQP(in, out ifc.Struct) error {
 		_, err = find(f.xrcds, c, ifc.Qpc.Xrcd)
 		config.XRCD = hca.XRCD(c.Get(ifc.Qpc.Xrcd))
 	} else {
-		err = f.describeQueues(q, &config, c, in.At(ifc.CreateQpIn.Pas))
+		err = f.describeQueues(q, &config, in)
 	}
 	if err != nil {
 		return err
@@ -54,17 +55,20 @@ func (f *Firmware) createQP(in, out ifc.Struct) error {
 	if q.QP, err = f.adapter.CreateQP(config); err != nil {
 		return err
 	}
-	for _, h := range q.uses {
-		h.users++
-	}
 	f.qps[uint32(q.Number)] = q
-	f.listed += q.pages
+	f.keep(&q.held)
 	out.Set(ifc.CreateQpOut.Qpn, uint64(q.Number))
 	return nil
 }
 
 // describeQueues reads what every queue pair has but the target of an XRC connection.
-func (f *Firmware) describeQueues(q *queuePair, config *hca.QPConfig, c, list ifc.Struct) error {
+func (f *Firmware) describeQueues(q *queuePair, config *hca.QPConfig, in ifc.Struct) (err error) {
+	c := in.At(ifc.CreateQpIn.Qpc)
+	if c.Has(ifc.Qpc.Pd) || f.caller != 0 { // Linux names none yet for its queue pair for UMR
+		if config.PD, err = f.findPD(c, ifc.Qpc.Pd); err != nil {
+			return err
+		}
+	}
 	_, noUAR := find(f.uars, c, ifc.Qpc.UarPage)
 	sendCQ, noSendCQ := find(f.cqs, c, ifc.Qpc.CqnSnd)
 	recvCQ, noRecvCQ := find(f.cqs, c, ifc.Qpc.CqnRcv)
@@ -72,9 +76,9 @@ func (f *Firmware) describeQueues(q *queuePair, config *hca.QPConfig, c, list if
 		return err
 	}
 	q.uses = []*held{&sendCQ.held, &recvCQ.held}
-	config.UAR, config.Record = c.Number(ifc.Qpc.UarPage), f.record(c.Get(ifc.Qpc.DbrAddr))
+	config.UAR = c.Number(ifc.Qpc.UarPage)
 	config.SendCQ, config.RecvCQ = sendCQ.CQ, recvCQ.CQ
-	config.Privileged, config.BlockLoopback, config.Signature = c.Has(ifc.Qpc.Rlky), c.Has(ifc.Qpc.BlockLbMc), c.Has(ifc.Qpc.WqSignature)
+	config.Privileged, config.BlockLoopback, config.Signature = c.Has(ifc.Qpc.Rlky) && f.caller == 0, c.Has(ifc.Qpc.BlockLbMc), c.Has(ifc.Qpc.WqSignature)
 	config.ScatterReceives = c.Has(ifc.Qpc.CsRes) && config.Service != transport.UD
 	config.ScatterResponses = c.Has(ifc.Qpc.CsReq)
 
@@ -97,9 +101,13 @@ func (f *Firmware) describeQueues(q *queuePair, config *hca.QPConfig, c, list if
 	if !c.Has(ifc.Qpc.NoSq) {
 		config.SendBlocks = 1 << c.Get(ifc.Qpc.LogSqSize)
 	}
-	size := uint64(config.Recv.Entries*config.Recv.Stride + config.SendBlocks*hca.BlockSize)
-	r, err := f.newRing(list, size, c.Get(ifc.Qpc.LogPageSize), c.Get(ifc.Qpc.PageOffset))
-	config.Recv.Memory, q.pages = r.Region, r.pages
+	config.Recv.Memory, config.Record, err = f.place(&q.held, placement{
+		size:    uint64(config.Recv.Entries*config.Recv.Stride + config.SendBlocks*hca.BlockSize),
+		inUMEMs: in.Has(ifc.CreateQpIn.WqUmemValid),
+		pages:   pageList{in.At(ifc.CreateQpIn.Pas), c.Get(ifc.Qpc.LogPageSize), c.Get(ifc.Qpc.PageOffset)},
+		ring:    userPlace{in.Number(ifc.CreateQpIn.WqUmemId), in.Get(ifc.CreateQpIn.WqUmemOffset)},
+		record:  userPlace{c.Number(qpRecordUMEM), c.Get(ifc.Qpc.DbrAddr)},
+	})
 	return err
 }
 
@@ -115,12 +123,9 @@ func (f *Firmware) freeQP(q *queuePair) {
 	for group := range q.groups {
 		q.Detach(group)
 	}
-	for _, h := range q.uses {
-		h.users--
-	}
+	_ = f.release(&q.held) // nothing uses a queue pair
 	f.stopServing(q)
 	q.Destroy()
-	f.listed -= q.pages
 	delete(f.qps, uint32(q.Number))
 }
 

@@ -195,7 +195,7 @@ func (g *guest) write(key, address uint64, text string) uint8 {
 	return g.post(ifc.OpcodeRdmaWrite, 0, append(remote, segment(uint64(len(text)), g.busKey, sourceAt)...))
 }
 
-func pageList(pages ...uint64) (list []byte) {
+func mtts(pages ...uint64) (list []byte) {
 	for _, page := range pages {
 		list = be.AppendUint64(list, page|3)
 	}

@@ -11,29 +11,27 @@ import (
 type sharedQueue struct {
 	*hca.SRQ
 	held
-	cq *completionQueue // for XRC
 }
 
 // srqShape is what the contexts of both kinds say of the ring.
-type srqShape struct{ logSize, logStride, logPageSize, pageOffset, limit uint64 }
+type srqShape struct{ logSize, logStride, limit uint64 }
 
-func (f *Firmware) addSRQ(config hca.SRQConfig, s srqShape, list ifc.Struct) (*sharedQueue, error) {
-	if s.logSize > log2(hca.MaxQueueDepth) || s.logStride < log2(hca.SegmentSize) || s.logStride > log2(hca.MaxRecvWQESize) {
-		return nil, badParameter("the ring has 2^%d entries of 2^%d bytes", s.logSize, s.logStride)
+func (f *Firmware) addSRQ(s *sharedQueue, config hca.SRQConfig, shape srqShape, p placement) (err error) {
+	if shape.logSize > log2(hca.MaxQueueDepth) || shape.logStride < log2(hca.SegmentSize) || shape.logStride > log2(hca.MaxRecvWQESize) {
+		return badParameter("the ring has 2^%d entries of 2^%d bytes", shape.logSize, shape.logStride)
 	}
-	r, err := f.newRing(list, 1<<s.logSize<<s.logStride, s.logPageSize, s.pageOffset)
-	if err != nil {
-		return nil, err
+	config.Ring, config.Events = hca.RecvRing{Entries: 1 << shape.logSize, Stride: 1 << shape.logStride}, queueEvents{firmware: f}
+	p.size = 1 << shape.logSize << shape.logStride
+	if config.Ring.Memory, config.Record, err = f.place(&s.held, p); err != nil {
+		return err
 	}
-	config.Ring, config.Events = hca.RecvRing{Memory: r.Region, Entries: 1 << s.logSize, Stride: 1 << s.logStride}, queueEvents{firmware: f}
-	srq, err := f.adapter.CreateSRQ(config)
-	if err != nil {
-		return nil, err
+	if s.SRQ, err = f.adapter.CreateSRQ(config); err != nil {
+		return err
 	}
-	srq.Limit = uint32(s.limit)
-	f.srqs[srq.Number] = &sharedQueue{SRQ: srq, held: held{pages: r.pages}}
-	f.listed += r.pages
-	return f.srqs[srq.Number], nil
+	s.Limit = uint32(shape.limit)
+	f.srqs[s.Number] = s
+	f.keep(&s.held)
+	return nil
 }
 
 func (f *Firmware) destroySRQ(in ifc.Struct, field ifc.Field) error {
@@ -41,11 +39,8 @@ func (f *Firmware) destroySRQ(in ifc.Struct, field ifc.Field) error {
 	if err != nil {
 		return err
 	}
-	if err := f.release(s.held); err != nil {
+	if err := f.release(&s.held); err != nil {
 		return err
-	}
-	if s.cq != nil {
-		s.cq.users--
 	}
 	s.Destroy()
 	delete(f.srqs, s.Number)
@@ -53,13 +48,23 @@ func (f *Firmware) destroySRQ(in ifc.Struct, field ifc.Field) error {
 }
 
 func (f *Firmware) createRMP(in, out ifc.Struct) error {
-	c := in.At(ifc.CreateRmpIn.Ctx).At(ifc.Rmpc.Wq)
-	if _, err := find(f.pds, c, ifc.Wq.Pd); err != nil {
+	context := in.At(ifc.CreateRmpIn.Ctx)
+	c := context.At(ifc.Rmpc.Wq)
+	pd, err := f.findPD(c, ifc.Wq.Pd)
+	switch {
+	case err != nil:
 		return err
+	case c.Get(ifc.Wq.WqType) > ifc.WqTypeCyclic, context.Has(ifc.Rmpc.BasicCyclicRcvWqe):
+		return badParameter("striding queues and basic WQEs are not modelled")
 	}
-	s, err := f.addSRQ(hca.SRQConfig{PD: hca.PD(c.Get(ifc.Wq.Pd)), Record: f.record(c.Get(ifc.Wq.DbrAddr))}, srqShape{
-		c.Get(ifc.Wq.LogWqSz), c.Get(ifc.Wq.LogWqStride), c.Get(ifc.Wq.LogWqPgSz), c.Get(ifc.Wq.PageOffset), c.Get(ifc.Wq.Lwm),
-	}, c.At(ifc.Wq.Pas))
+	s := new(sharedQueue)
+	err = f.addSRQ(s, hca.SRQConfig{PD: pd, Cyclic: c.Get(ifc.Wq.WqType) == ifc.WqTypeCyclic},
+		srqShape{c.Get(ifc.Wq.LogWqSz), c.Get(ifc.Wq.LogWqStride), c.Get(ifc.Wq.Lwm)},
+		placement{
+			inUMEMs: c.Has(ifc.Wq.WqUmemValid), pages: pageList{c.At(ifc.Wq.Pas), c.Get(ifc.Wq.LogWqPgSz), c.Get(ifc.Wq.PageOffset)},
+			ring:   userPlace{c.Number(ifc.Wq.WqUmemId), c.Get(ifc.Wq.WqUmemOffset)},
+			record: userPlace{c.Number(ifc.Wq.DbrUmemId), c.Get(ifc.Wq.DbrAddr)},
+		})
 	if err == nil {
 		out.Set(ifc.CreateRmpOut.Rmpn, uint64(s.Number))
 	}
@@ -96,26 +101,26 @@ func (f *Firmware) destroyRMP(in, _ ifc.Struct) error { return f.destroySRQ(in, 
 
 func (f *Firmware) createXRCSRQ(in, out ifc.Struct) error {
 	c := in.At(ifc.CreateXrcSrqIn.XrcSrqContextEntry)
-	_, noPD := find(f.pds, c, ifc.XrcSrqc.Pd)
+	if in.Has(ifc.CreateXrcSrqIn.XrcSrqUmemValid) {
+		return badParameter("an XRC SRQ in a UMEM is not modelled")
+	}
+	pd, noPD := f.findPD(c, ifc.XrcSrqc.Pd)
 	_, noDomain := find(f.xrcds, c, ifc.XrcSrqc.Xrcd)
 	cq, noCQ := find(f.cqs, c, ifc.XrcSrqc.Cqn)
 	if err := cmp.Or(noPD, noDomain, noCQ); err != nil {
 		return err
 	}
-	s, err := f.addSRQ(hca.SRQConfig{
-		PD: hca.PD(c.Get(ifc.XrcSrqc.Pd)), XRCD: hca.XRCD(c.Get(ifc.XrcSrqc.Xrcd)), CQ: cq.CQ, UserIndex: c.Number(ifc.XrcSrqc.UserIndex),
-		Record: f.record(c.Get(ifc.XrcSrqc.DbRecordAddrH)<<32 | c.Get(ifc.XrcSrqc.DbRecordAddrL)<<2),
-	}, srqShape{
-		c.Get(ifc.XrcSrqc.LogXrcSrqSize), c.Get(ifc.XrcSrqc.LogRqStride) + log2(hca.SegmentSize),
-		c.Get(ifc.XrcSrqc.LogPageSize), c.Get(ifc.XrcSrqc.PageOffset), c.Get(ifc.XrcSrqc.Lwm),
-	}, in.At(ifc.CreateXrcSrqIn.Pas))
-	if err != nil {
-		return err
+	s := &sharedQueue{held: held{uses: []*held{&cq.held}}}
+	err := f.addSRQ(s, hca.SRQConfig{PD: pd, XRCD: hca.XRCD(c.Get(ifc.XrcSrqc.Xrcd)), CQ: cq.CQ, UserIndex: c.Number(ifc.XrcSrqc.UserIndex)},
+		srqShape{c.Get(ifc.XrcSrqc.LogXrcSrqSize), c.Get(ifc.XrcSrqc.LogRqStride) + log2(hca.SegmentSize), c.Get(ifc.XrcSrqc.Lwm)},
+		placement{
+			pages:  pageList{in.At(ifc.CreateXrcSrqIn.Pas), c.Get(ifc.XrcSrqc.LogPageSize), c.Get(ifc.XrcSrqc.PageOffset)},
+			record: userPlace{offset: c.Get(ifc.XrcSrqc.DbRecordAddrH)<<32 | c.Get(ifc.XrcSrqc.DbRecordAddrL)<<2},
+		})
+	if err == nil {
+		out.Set(ifc.CreateXrcSrqOut.XrcSrqn, uint64(s.Number))
 	}
-	s.cq = cq
-	cq.users++
-	out.Set(ifc.CreateXrcSrqOut.XrcSrqn, uint64(s.Number))
-	return nil
+	return err
 }
 
 func (f *Firmware) armXRCSRQ(in, _ ifc.Struct) error {

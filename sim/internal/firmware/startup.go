@@ -3,7 +3,6 @@ package firmware
 import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/firmware/ifc"
-	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 )
 
 // This file has the commands of mlx5_function_setup in Linux's mlx5/core/main.c, and their reverses.
@@ -91,12 +90,7 @@ func (f *Firmware) initialize(_, _ ifc.Struct) error {
 	if f.initialized {
 		return refuse(ifc.CmdStatBadSysStateErr, "the adapter is running")
 	}
-	f.objects = objects{
-		initialized: true,
-		eqs:         map[uint32]*eventQueue{}, uars: map[uint32]*hca.UAR{}, pds: map[uint32]bool{}, xrcds: map[uint32]bool{},
-		keys: map[uint32]*hca.Key{}, cqs: map[uint32]*completionQueue{}, srqs: map[uint32]*sharedQueue{}, qps: map[uint32]*queuePair{},
-		management: map[managementQP]*queuePair{}, counters: map[uint32]*counterSet{},
-	}
+	f.objects = newObjects()
 	return nil
 }
 

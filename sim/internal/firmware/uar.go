@@ -59,6 +59,7 @@ func (f *Firmware) storeWord(uar uint32, at uint64, word uint32) {
 	switch {
 	case at == cqNumberWord:
 		if cq := f.cqs[word&indexMask]; cq != nil {
+			f.counts.Doorbells++
 			cq.Arm(uar)
 		}
 	case at == eqArmWord, at == eqUpdateWord:
@@ -68,6 +69,7 @@ func (f *Firmware) storeWord(uar uint32, at uint64, word uint32) {
 		}
 	case at >= firstQPWord && (at-firstQPWord)%qpWordInterval == 0:
 		if q := f.qps[word>>8]; q != nil {
+			f.counts.Doorbells++
 			q.Ring(uar)
 		}
 	}

@@ -141,7 +141,7 @@ func (s *SRQ) auditReceives() {
 	var r transport.Receive
 	for count, end := a.unread(posted, s.counter, s.Record, s.Ring.Entries); count != end; count++ {
 		r.Segments = r.Segments[:0]
-		posted.next = be.Uint16(a.readReceive(&r, &s.Ring, posted.next, SegmentSize)[srqNext:])
+		posted.next = s.after(posted.next, a.readReceive(&r, &s.Ring, posted.next, SegmentSize))
 		a.hold(&posted.Queue, count, s.PD, r.Segments)
 	}
 }

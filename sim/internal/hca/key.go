@@ -147,6 +147,9 @@ func (q *QP) resolve(s transport.Segment, need transport.Access, responder bool)
 		pd = srq.PD // the buffer was posted there
 	}
 	k, offset, cause := q.reach(pd, s, need)
+	if cause == 0 && k.list != nil && !k.window {
+		cause = k.checkParts(offset, uint64(s.Length), need&^transport.RemoteRead != 0)
+	}
 	if cause != 0 || !k.window {
 		return k, offset, cause
 	}

@@ -3,11 +3,10 @@ package hca
 import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
-	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 )
 
-// A real kernel gives a key no Region but a list: of pages on the bus (MTTs),
-// or of parts of other keys (KLMs). UMR WQEs rewrite the list.
+// A firmware command gives a key no Region but a list: of pages on the bus (MTTs),
+// or of parts of other keys (indirect.go). UMR WQEs rewrite the list.
 
 // The parts of a UMR WQE that only a kernel uses, from mlx5_wqe_umr_ctrl_seg in
 // Linux's include/linux/mlx5/qp.h and mlx5_mkey_seg in device.h.
@@ -41,11 +40,13 @@ const (
 
 // ListConfig describes the list of a key.
 type ListConfig struct {
-	Bus       memory.Region
-	Indirect  bool   // the entries name other keys, and not pages
-	PageShift uint8  // the logarithm of a page's size
-	Octowords uint32 // the room for entries
-	Entries   []byte
+	Bus      memory.Region
+	Indirect bool // the entries name other keys, and not pages
+	// EqualParts gives each of those parts the size of a page, whatever its entry says.
+	EqualParts bool
+	PageShift  uint8  // the logarithm of a page's size
+	Octowords  uint32 // the room for entries
+	Entries    []byte
 
 	Free, PeerInvalidates bool
 }
@@ -55,6 +56,7 @@ type ListConfig struct {
 type translations struct {
 	bus       memory.Region
 	indirect  bool
+	equal     bool
 	pageShift uint8
 	room      uint64
 	entries   []byte
@@ -62,14 +64,14 @@ type translations struct {
 
 // CreateListKey makes a key whose memory is given by a list.
 func (a *Adapter) CreateListKey(region RegionConfig, c ListConfig) (*Key, error) {
-	if c.Indirect && c.Octowords > MaxIndirectEntries {
+	if c.Indirect && c.Octowords > MaxIndirectEntries || c.EqualParts && c.PageShift > maxPartShift {
 		return nil, BadParameter
 	}
 	k, err := a.addKey(&Key{RegionConfig: region, free: c.Free, peerInvalidates: c.PeerInvalidates})
 	if err != nil {
 		return nil, err
 	}
-	k.list = &translations{bus: c.Bus, indirect: c.Indirect, pageShift: c.PageShift, room: uint64(c.Octowords) * octoword}
+	k.list = &translations{bus: c.Bus, indirect: c.Indirect, equal: c.EqualParts, pageShift: c.PageShift, room: uint64(c.Octowords) * octoword}
 	k.Memory = memory.Scattered(k.findPage)
 	if c.Indirect {
 		k.Memory = memory.Scattered(k.findPart)
@@ -103,19 +105,6 @@ func (k *Key) listPart(offset, length uint64) []byte {
 	return l.entries[offset:end]
 }
 
-// noteEntries makes an indirect key with at most one entry a window.
-func (k *Key) noteEntries() {
-	if !k.list.indirect {
-		return
-	}
-	k.window, k.target = true, transport.Segment{}
-	if len(k.list.entries) >= SegmentSize {
-		k.target = parseSegment(k.list.entries)
-		k.window = len(k.list.entries) < 2*SegmentSize || uint64(k.target.Length) >= k.Length ||
-			parseSegment(k.list.entries[SegmentSize:]).Length == 0
-	}
-}
-
 func (k *Key) findPage(offset uint64, _ bool) (memory.Region, uint64, uint64) {
 	l := k.list
 	size := uint64(1) << l.pageShift
@@ -125,27 +114,6 @@ func (k *Key) findPage(offset uint64, _ bool) (memory.Region, uint64, uint64) {
 		return nil, 0, 0
 	}
 	return l.bus, be.Uint64(l.entries[page*pageEntrySize:])&^pageFlags + within, size - within
-}
-
-// findPart follows one level of indirection, so that no list can lead to itself.
-func (k *Key) findPart(offset uint64, write bool) (memory.Region, uint64, uint64) {
-	for list := k.list.entries; len(list) >= SegmentSize; list = list[SegmentSize:] {
-		s := parseSegment(list)
-		if offset >= uint64(s.Length) {
-			offset -= uint64(s.Length)
-			continue
-		}
-		under := k.adapter.Key(s.Key)
-		if under == nil || under.Value() != s.Key || under.free || under.PD != k.PD || under.list != nil && under.list.indirect {
-			break
-		}
-		start := s.Address - under.Start
-		if start > under.Length || uint64(s.Length) > under.Length-start || write && under.Access&transport.LocalWrite == 0 {
-			break
-		}
-		return under.Memory, start + offset, uint64(s.Length) - offset
-	}
-	return nil, 0, 0
 }
 
 // changeList does the part of a UMR WQE that changeKey leaves.

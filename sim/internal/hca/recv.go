@@ -97,6 +97,8 @@ type SRQConfig struct {
 	Ring   RecvRing
 	Record memory.Region
 	Events EventQueue
+	// Cyclic takes the WQEs in the order of the ring, whatever they say of the next.
+	Cyclic bool
 
 	// An XRC SRQ has a domain, and completes on its own CQ under its own user index.
 	XRCD      XRCD
@@ -136,6 +138,14 @@ func (s *SRQ) Destroy() {
 	s.CQ = nil // a target may still be filling one of its receives
 }
 
+// after returns the slot that follows one, which holds wqe.
+func (s *SRQ) after(slot uint16, wqe []byte) uint16 {
+	if s.Cyclic {
+		return slot + 1
+	}
+	return be.Uint16(wqe[srqNext:])
+}
+
 func (s *SRQ) next(r *transport.Receive, q *QP) bool {
 	if !s.take(s.Record) {
 		return false
@@ -143,7 +153,7 @@ func (s *SRQ) next(r *transport.Receive, q *QP) bool {
 	r.Index = s.head & uint16(s.Ring.Entries-1)
 	wqe := s.adapter.readReceive(r, &s.Ring, r.Index, SegmentSize)
 	s.adapter.emit(RingEvent{Kind: SRQWQERead, Queue: s.Number, Index: uint32(r.Index), Bytes: wqe})
-	s.head = be.Uint16(wqe[srqNext:])
+	s.head = s.after(r.Index, wqe)
 	q.auditTaken(r, &s.audit, s.fetched-1, s.PD)
 	if s.Limit > 0 {
 		s.refresh(s.Record, recvWord)

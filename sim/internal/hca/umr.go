@@ -92,13 +92,13 @@ func (q *QP) Execute(r *transport.Request) transport.Status {
 // changeKey returns k as a UMR WQE would leave it, and why it may not.
 func (q *QP) changeKey(k Key, wqe []byte) (Key, incident.Cause) {
 	switch flags := wqe[umrFlags]; {
-	case !k.window && (k.list == nil || !q.config.Privileged):
+	case !k.window && (k.list == nil || !k.list.indirect && !q.config.Privileged):
 		return k, incident.NotAWindow
 	case flags&umrFlagCheckFree != 0 && !k.free:
 		return k, incident.WindowInUse
 	case flags&umrFlagCheckBound != 0 && k.list != nil && k.free:
 		return k, incident.UnboundWindow
-	case flags&umrFlagCheckQPN != 0 && !k.peerInvalidates:
+	case flags&umrFlagCheckQPN != 0 && !k.peerInvalidates && k.list == nil: // mlx5dv's indirect keys can be invalidated
 		return k, incident.NotAWindow
 	case flags&umrFlagCheckQPN != 0 && k.qpn != anyQP && k.qpn != q.Number:
 		return k, incident.OtherQP

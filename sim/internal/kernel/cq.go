@@ -11,7 +11,7 @@ func createCQ(c *Command) {
 	o.completions = EventSource{file: c.attr(abi.AttrCreateCQCompChannel).events, element: o.events.element}
 	config := CQConfig{
 		Depth:       Input[uint32](c, abi.AttrCreateCQCQE),
-		Flags:       c.flags(abi.AttrCreateCQFlags, abi.CQFlagsTimestampCompletion|abi.CQFlagsIgnoreOverrun),
+		Flags:       c.Flags(abi.AttrCreateCQFlags, abi.CQFlagsTimestampCompletion|abi.CQFlagsIgnoreOverrun),
 		Channel:     ChannelOf(o.completions.file),
 		Completions: &o.completions,
 		Events:      &o.events,

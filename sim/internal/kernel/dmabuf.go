@@ -23,7 +23,7 @@ func registerDMABuf(c *Command) {
 		PD: as[Resource](pd), IOVA: Input[uint64](c, abi.AttrRegDmabufMRIOVA), Length: Input[uint64](c, abi.AttrRegDmabufMRLength),
 	}}
 	c.Require(c.sameWithinPage(offset, mr.IOVA), syscall.EINVAL)
-	mr.Access = c.checkAccess(uint32(c.flags(abi.AttrRegDmabufMRAccessFlags, allowed)))
+	mr.Access = c.CheckAccess(uint32(c.Flags(abi.AttrRegDmabufMRAccessFlags, allowed)))
 	file := c.Process.FrontEnd.Lookup(host.FD(Input[uint32](c, abi.AttrRegDmabufMRFD)))
 	c.Require(file != nil, syscall.EBADF)
 	buf, exported := file.(*DMABuf)

@@ -110,6 +110,12 @@ type Resource interface {
 	fmt.Stringer
 }
 
+// NeededResource is a resource that others can need in ways that only the card knows of.
+type NeededResource interface {
+	// Free comes before Destroy. An error keeps the resource, and the program gets EINVAL.
+	Free() error
+}
+
 // Region describes a memory region, which the core has pinned.
 type Region struct {
 	PD           Resource

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"syscall"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
@@ -31,7 +32,8 @@ func (d *Device) gidAt(p *fabric.Port, index int) gidEntry {
 		e := nic.GID(index)
 		return gidEntry{gid: e.GID, kind: e.Type, netdev: nic.Index}
 	}
-	return gidEntry{gid: p.GID(index), kind: ib.GIDInfiniBand}
+	// A slot without a GUID still has the prefix, so Linux takes it to be in use.
+	return gidEntry{gid: cmp.Or(p.GID(index), ib.MakeGID(p.GIDPrefix, 0)), kind: ib.GIDInfiniBand}
 }
 
 func (e gidEntry) encode(p *fabric.Port, index int) abi.GIDEntry {
@@ -52,7 +54,7 @@ func (c *Command) gid(p *fabric.Port, index uint64) gidEntry {
 }
 
 func queryGIDEntry(c *Command) {
-	c.flags(abi.AttrQueryGIDEntryFlags, 0)
+	c.Flags(abi.AttrQueryGIDEntryFlags, 0)
 	c.needContext()
 	if p := c.port(Input[uint64](c, abi.AttrQueryGIDEntryPort)); p != nil {
 		index := Input[uint64](c, abi.AttrQueryGIDEntryGIDIndex)
@@ -63,7 +65,7 @@ func queryGIDEntry(c *Command) {
 // queryGIDTable lists the entries in use on every port, each as long as the
 // caller says.
 func queryGIDTable(c *Command) {
-	c.flags(abi.AttrQueryGIDTableFlags, 0)
+	c.Flags(abi.AttrQueryGIDTableFlags, 0)
 	c.needContext()
 	size, room := Input[uint64](c, abi.AttrQueryGIDTableEntrySize), c.attr(abi.AttrQueryGIDTableRespEntries).buffer
 	c.Require(size > 0 && room.Length > 0 && uint64(room.Length)%size == 0, syscall.EINVAL)

@@ -29,6 +29,7 @@ const (
 	kindNewHandle // filled in by the kernel
 	kindFD
 	kindNewFD
+	kindDriverFD // of a file that the driver has installed
 )
 
 // AttrSpec says what one attribute of a method must be: struct uverbs_attr_spec.
@@ -149,7 +150,7 @@ func (c *Command) accept(m Method, a attribute) {
 			a.events, _ = c.Process.FrontEnd.Lookup(host.FD(a.Data)).(*eventFile)
 		}
 		c.Require(a.events != nil && a.events.kind == spec.object && a.events.owner == c.file, syscall.EBADF)
-	case kindNewHandle, kindNewFD:
+	case kindNewHandle, kindNewFD, kindDriverFD:
 		c.needContext()
 	}
 	c.attrs = append(c.attrs, a)
@@ -171,8 +172,19 @@ func (c *Command) Has(id uint16) bool { return c.attr(id).at != 0 }
 // Input returns an input attribute, or zero if the caller left it out.
 func Input[T any](c *Command, id uint16) T { return Read[T](c, c.attr(id).buffer) }
 
-// flags returns a flags attribute, which may be 32 or 64 bits wide.
-func (c *Command) flags(id uint16, allowed uint64) (flags uint64) {
+// InputBytes returns an input attribute of any length.
+func (c *Command) InputBytes(id uint16) []byte {
+	b := c.attr(id).buffer
+	bytes := make([]byte, b.Length)
+	c.Fail(c.Memory.Read(b.Address, bytes))
+	return bytes
+}
+
+// Length returns the length of an input or output attribute.
+func (c *Command) Length(id uint16) int { return c.attr(id).buffer.Length }
+
+// Flags returns a flags attribute, which may be 32 or 64 bits wide.
+func (c *Command) Flags(id uint16, allowed uint64) (flags uint64) {
 	switch c.attr(id).Len {
 	case 0:
 	case 4:
@@ -194,12 +206,38 @@ func (c *Command) object(id uint16) *object {
 }
 
 // Handle returns the resource behind a handle attribute.
-func Handle[T Resource](c *Command, id uint16) T { return as[T](c.object(id)) }
+func Handle[T Resource](c *Command, id uint16) T {
+	o := c.object(id)
+	if o != nil && o.kind == abi.ObjectQP { // the core wraps the driver's
+		o = &object{Resource: as[*queuePair](o).QP}
+	}
+	return as[T](o)
+}
 
 // Output writes an output attribute, if the caller passed it.
-func Output[T any](c *Command, id uint16, v T) {
-	c.writePadded(c.attr(id).buffer, abi.Bytes(&v))
+func Output[T any](c *Command, id uint16, v T) { c.OutputBytes(id, abi.Bytes(&v)) }
+
+// OutputBytes is Output for bytes.
+func (c *Command) OutputBytes(id uint16, bytes []byte) {
+	c.writePadded(c.attr(id).buffer, bytes)
 	c.markWritten(id)
+}
+
+// Install gives the caller a descriptor for a driver's own file, in attribute id.
+func (c *Command) Install(id uint16, f File) {
+	if !c.Failed() {
+		fd, err := c.Process.FrontEnd.Install(f)
+		c.Fail(err)
+		c.outputHandle(id, uint64(fd))
+	}
+}
+
+// File returns the file behind a descriptor attribute, or nil.
+func (c *Command) File(id uint16) File {
+	if fd := c.attr(id).Data; fd <= math.MaxInt32 {
+		return c.Process.FrontEnd.Lookup(host.FD(fd))
+	}
+	return nil
 }
 
 // outputHandle writes a new handle or descriptor into the attribute itself.

@@ -11,7 +11,7 @@ import (
 var methods = map[MethodID]Method{
 	{abi.ObjectDevice, abi.MethodInvokeWrite}: {invokeWrite, []AttrSpec{
 		In[uint64](abi.AttrWriteCmd),
-		Optional(AttrSpec{id: abi.AttrCoreIn, kind: kindInput, min: 4, max: math.MaxUint16}),
+		Optional(InAtLeast(abi.AttrCoreIn, 4)),
 		Optional(OutAtLeast(abi.AttrCoreOut, 0)),
 		driverInput, driverOutput,
 	}},
@@ -30,18 +30,18 @@ var methods = map[MethodID]Method{
 	}},
 	{abi.ObjectDevice, abi.MethodQueryGIDTable}: {queryGIDTable, []AttrSpec{
 		In[uint64](abi.AttrQueryGIDTableEntrySize),
-		Optional(inFlags(abi.AttrQueryGIDTableFlags)),
+		Optional(InFlags(abi.AttrQueryGIDTableFlags)),
 		OutAtLeast(abi.AttrQueryGIDTableRespEntries, 0),
 		Out[uint64](abi.AttrQueryGIDTableRespNumEntries),
 	}},
 	{abi.ObjectDevice, abi.MethodQueryGIDEntry}: {queryGIDEntry, []AttrSpec{
 		In[uint64](abi.AttrQueryGIDEntryPort),
 		In[uint64](abi.AttrQueryGIDEntryGIDIndex),
-		inFlags(abi.AttrQueryGIDEntryFlags),
+		InFlags(abi.AttrQueryGIDEntryFlags),
 		OutAtLeast(abi.AttrQueryGIDEntryRespEntry, abi.Size[abi.GIDEntry]()),
 	}},
 	{abi.ObjectAsyncEvent, abi.MethodAsyncEventAlloc}: {allocAsyncFile, []AttrSpec{
-		{id: abi.AttrAsyncEventAllocFDHandle, kind: kindNewFD},
+		NewFile(abi.AttrAsyncEventAllocFDHandle),
 	}},
 	{abi.ObjectMR, abi.MethodQueryMR}: {queryMR, []AttrSpec{
 		HandleOf(abi.AttrQueryMRHandle, abi.ObjectMR),
@@ -57,7 +57,7 @@ var methods = map[MethodID]Method{
 		In[uint64](abi.AttrRegDmabufMRLength),
 		In[uint64](abi.AttrRegDmabufMRIOVA),
 		In[uint32](abi.AttrRegDmabufMRFD),
-		Optional(inFlags(abi.AttrRegDmabufMRAccessFlags)),
+		Optional(InFlags(abi.AttrRegDmabufMRAccessFlags)),
 		Out[uint32](abi.AttrRegDmabufMRRespLKey),
 		Out[uint32](abi.AttrRegDmabufMRRespRKey),
 	}},
@@ -66,7 +66,7 @@ var methods = map[MethodID]Method{
 		In[uint32](abi.AttrCreateCQCQE),
 		In[uint64](abi.AttrCreateCQUserHandle),
 		In[uint32](abi.AttrCreateCQCompVector),
-		Optional(inFlags(abi.AttrCreateCQFlags)),
+		Optional(InFlags(abi.AttrCreateCQFlags)),
 		Optional(fdOf(abi.AttrCreateCQCompChannel, abi.ObjectCompChannel)),
 		Optional(fdOf(abi.AttrCreateCQEventFD, abi.ObjectAsyncEvent)),
 		Out[uint32](abi.AttrCreateCQRespCQE),
@@ -100,7 +100,7 @@ var methods = map[MethodID]Method{
 		In[uint64](abi.AttrCreateQPUserHandle),
 		extensible(In[abi.QPCap](abi.AttrCreateQPCap)),
 		In[uint64](abi.AttrCreateQPType),
-		Optional(inFlags(abi.AttrCreateQPFlags)),
+		Optional(InFlags(abi.AttrCreateQPFlags)),
 		Optional(In[uint32](abi.AttrCreateQPSourceQPN)),
 		Optional(fdOf(abi.AttrCreateQPEventFD, abi.ObjectAsyncEvent)),
 		extensible(Out[abi.QPCap](abi.AttrCreateQPRespCap)),
@@ -140,7 +140,7 @@ func reportingDestroyer[Response any](id, kind, responseID uint16, report func(*
 }
 
 var (
-	driverInput  = Optional(AttrSpec{id: abi.AttrUHWIn, kind: kindInput, max: math.MaxUint16})
+	driverInput  = Optional(InAtLeast(abi.AttrUHWIn, 0))
 	driverOutput = Optional(OutAtLeast(abi.AttrUHWOut, 0))
 )
 
@@ -154,7 +154,13 @@ func Out[T any](id uint16) AttrSpec {
 	return AttrSpec{id: id, kind: kindOutput, min: abi.Size[T](), max: abi.Size[T]()}
 }
 
-func inFlags(id uint16) AttrSpec { return AttrSpec{id: id, kind: kindInput, min: 4, max: 8} }
+// InAtLeast is an input of at least length bytes.
+func InAtLeast(id uint16, length int) AttrSpec {
+	return AttrSpec{id: id, kind: kindInput, min: length, max: math.MaxUint16}
+}
+
+// InFlags is an input for [Command.Flags].
+func InFlags(id uint16) AttrSpec { return AttrSpec{id: id, kind: kindInput, min: 4, max: 8} }
 
 // OutAtLeast is an output with room for at least length bytes.
 func OutAtLeast(id uint16, length int) AttrSpec {
@@ -166,6 +172,12 @@ func HandleOf(id, kind uint16) AttrSpec { return AttrSpec{id: id, kind: kindHand
 
 // NewHandle is where the handle of a new object goes.
 func NewHandle(id uint16) AttrSpec { return AttrSpec{id: id, kind: kindNewHandle} }
+
+// NewFile is where a new descriptor goes.
+func NewFile(id uint16) AttrSpec { return AttrSpec{id: id, kind: kindNewFD} }
+
+// DriverFile is a descriptor for [Command.File].
+func DriverFile(id uint16) AttrSpec { return AttrSpec{id: id, kind: kindDriverFD} }
 
 func fdOf(id, kind uint16) AttrSpec { return AttrSpec{id: id, kind: kindFD, object: kind} }
 

@@ -28,8 +28,8 @@ func (mr *memoryRegion) Destroy() {
 	mr.pinned.Release()
 }
 
-// checkAccess returns the rights among a region's flags, after Linux's ib_check_mr_access.
-func (c *Command) checkAccess(flags uint32) transport.Access {
+// CheckAccess returns the rights among a region's flags, after Linux's ib_check_mr_access.
+func (c *Command) CheckAccess(flags uint32) transport.Access {
 	const (
 		rights = abi.AccessLocalWrite | abi.AccessRemoteWrite | abi.AccessRemoteRead | abi.AccessRemoteAtomic | abi.AccessMWBind
 		flush  = 3 << 8 // IB_ACCESS_FLUSH_GLOBAL and _PERSISTENT
@@ -57,7 +57,7 @@ func (c *Command) sameWithinPage(a, b uint64) bool { return a%c.PageSize() == b%
 func registerMR(c *Command) {
 	req := request[abi.RegMR](c)
 	c.Require(c.sameWithinPage(req.Start, req.HCAVA), syscall.EINVAL)
-	mr := &memoryRegion{Region: Region{IOVA: req.HCAVA, Length: req.Length, Access: c.checkAccess(req.AccessFlags)}}
+	mr := &memoryRegion{Region: Region{IOVA: req.HCAVA, Length: req.Length, Access: c.CheckAccess(req.AccessFlags)}}
 	pd := c.find(abi.ObjectPD, uint64(req.PDHandle))
 	mr.PD, mr.pinned = as[Resource](pd), c.pinRegion(&mr.Region, req.Start)
 	if !c.Failed() {
@@ -85,7 +85,7 @@ func reregisterMR(c *Command) {
 	mr := as[*memoryRegion](o)
 	changeable, region, pinned, pd := offered[ChangeableMR](c, mr.MR), mr.Region, mr.pinned, o.parents[0]
 	if req.Flags&abi.ReregMRChangeAccess != 0 {
-		region.Access = c.checkAccess(req.AccessFlags)
+		region.Access = c.CheckAccess(req.AccessFlags)
 	}
 	if req.Flags&abi.ReregMRChangePD != 0 {
 		pd = c.find(abi.ObjectPD, uint64(req.PDHandle))

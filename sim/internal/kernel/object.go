@@ -27,6 +27,9 @@ type uverbsFile struct {
 // firstDriverKind starts the numbers of the objects that a driver defines.
 const firstDriverKind = 1 << 12 // UVERBS_ID_NS_SHIFT
 
+// AnyKind is for [HandleOf] a method that takes every kind of object.
+const AnyKind = 0xffff // UVERBS_IDR_ANY_OBJECT
+
 // object is the core's side of anything that has a handle: struct ib_uobject.
 type object struct {
 	Resource
@@ -104,7 +107,7 @@ func (c *Command) find(kind uint16, handle uint64) *object {
 		c.Fail(syscall.EINVAL)
 	case handle >= uint64(len(objects)) || objects[handle] == nil:
 		c.Fail(syscall.ENOENT)
-	case objects[handle].kind != kind:
+	case objects[handle].kind != kind && kind != AnyKind:
 		c.Fail(syscall.EINVAL)
 	default:
 		return objects[handle]
@@ -124,11 +127,15 @@ func as[T Resource](o *object) (resource T) {
 func (c *Command) destroy(o *object) {
 	c.Require(c.Failed() || o.users == 0, syscall.EBUSY)
 	if !c.Failed() {
-		c.file.remove(o)
+		c.Require(c.file.remove(o), syscall.EINVAL)
 	}
 }
 
-func (f *uverbsFile) remove(o *object) {
+// remove destroys an object, unless its card refuses.
+func (f *uverbsFile) remove(o *object) (removed bool) {
+	if needed, ok := o.Resource.(NeededResource); ok && needed.Free() != nil {
+		return false
+	}
 	o.Destroy()
 	o.source.drop()
 	o.events.withdraw()
@@ -139,18 +146,27 @@ func (f *uverbsFile) remove(o *object) {
 	f.objects[o.handle] = nil
 	heap.Push(&f.freeHandles, o.handle)
 	f.device.objects[o.kind]--
+	return true
 }
 
-// Release destroys what the program left, users before what they use.
-func (f *uverbsFile) Release() {
+// sweep destroys what it can, users before what they use.
+func (f *uverbsFile) sweep() (removed bool) {
 	for _, kind := range [...]uint16{
 		abi.ObjectQP, abi.ObjectAH, abi.ObjectMW, abi.ObjectMR, abi.ObjectSRQ, abi.ObjectCQ, abi.ObjectXRCD, abi.ObjectPD, firstDriverKind,
 	} {
 		for _, o := range f.objects {
-			if o != nil && min(o.kind, firstDriverKind) == kind {
-				f.remove(o)
+			if o != nil && min(o.kind, firstDriverKind) == kind && f.remove(o) {
+				removed = true
 			}
 		}
+	}
+	return removed
+}
+
+// Release destroys what the program left. The order of a driver's own objects is unknown, so it tries until none goes.
+func (f *uverbsFile) Release() {
+	for again := true; again; {
+		again = f.sweep() && len(f.freeHandles) < len(f.objects)
 	}
 	for _, events := range f.eventFiles {
 		events.hangUp()

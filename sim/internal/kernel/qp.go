@@ -31,6 +31,14 @@ type queuePair struct {
 	sharedEvents EventSource
 }
 
+// Free implements [NeededResource] for a driver's queue pair that does.
+func (qp *queuePair) Free() error {
+	if needed, ok := qp.QP.(NeededResource); ok {
+		return needed.Free()
+	}
+	return nil
+}
+
 type group struct {
 	gid ib.GID
 	lid ib.LID
@@ -73,7 +81,7 @@ func (c *Command) qpFlags(kind QPType) uint64 {
 		rawOnly = abi.QPCreateScatterFcs | abi.QPCreateCvlanStripping
 		known   = rawOnly | abi.QPCreateSQSigAll | abi.QPCreateBlockMulticastLoopback | abi.QPCreatePciWriteEndPadding
 	)
-	flags := c.flags(abi.AttrCreateQPFlags, known)
+	flags := c.Flags(abi.AttrCreateQPFlags, known)
 	c.Require(!kind.IsConnected() || flags&^abi.QPCreateSQSigAll == 0, syscall.EINVAL)
 	c.Require(kind != abi.QPTUD || flags&rawOnly == 0, syscall.EINVAL)
 	c.Require(!c.Has(abi.AttrCreateQPSourceQPN), syscall.EOPNOTSUPP)

@@ -10,6 +10,7 @@ import (
 func createSRQ(c *Command) {
 	kind := Input[uint64](c, abi.AttrCreateSRQType)
 	c.Require(kind <= abi.SRQTTM, syscall.EINVAL)
+	c.Require(kind != abi.SRQTTM || c.Has(abi.AttrCreateSRQCQHandle), syscall.ENOENT)
 	c.Require(kind != abi.SRQTTM, syscall.EOPNOTSUPP)
 	driver, pd := offered[SRQContext](c, c.file.context), c.object(abi.AttrCreateSRQPDHandle)
 	o := &object{kind: abi.ObjectSRQ, parents: []*object{pd}, events: c.asyncSource(abi.AttrCreateSRQEventFD, abi.AttrCreateSRQUserHandle)}

@@ -22,14 +22,14 @@ func (r *rig) getContext() *call {
 	return newCall(abi.ObjectDevice, abi.MethodGetContext,
 		want[uint32](abi.AttrGetContextNumCompVectors), want[uint64](abi.AttrGetContextCoreSupport),
 		pass(abi.AttrUHWIn, mlx5abi.AllocUcontextReqV2{
-			TotalNumBfregs: 16, NumLowLatencyBfregs: 4, MaxCQEVersion: r.cqeVersion, LibCaps: mlx5abi.LibCap4kUAR | mlx5abi.LibCapDynUAR,
+			Flags: r.contextFlags, TotalNumBfregs: 16, NumLowLatencyBfregs: 4, MaxCQEVersion: r.cqeVersion, LibCaps: mlx5abi.LibCap4kUAR | mlx5abi.LibCapDynUAR,
 		}),
 		want[mlx5abi.AllocUcontextResp](abi.AttrUHWOut))
 }
 
 func (r *rig) allocUAR() *call {
 	return newCall(mlx5abi.ObjectUAR, mlx5abi.MethodUARObjAlloc,
-		refer(mlx5abi.AttrUARObjAllocHandle, 0), pass[uint64](mlx5abi.AttrUARObjAllocType, mlx5abi.UARAllocTypeBF),
+		refer(mlx5abi.AttrUARObjAllocHandle, 0), pass[uint64](mlx5abi.AttrUARObjAllocType, mlx5abi.UARAllocTypeNC),
 		want[uint64](mlx5abi.AttrUARObjAllocMmapOffset), want[uint32](mlx5abi.AttrUARObjAllocMmapLength), want[uint32](mlx5abi.AttrUARObjAllocPageID))
 }
 
@@ -40,6 +40,10 @@ func (r *rig) allocAsync() *call {
 func (r *rig) queryDevice() *call {
 	return invoke[abi.ExQueryDevice, abi.ExQueryDeviceResp](abi.CmdFlagExtended|abi.CmdQueryDevice, abi.ExQueryDevice{},
 		want[mlx5abi.QueryDeviceResp](abi.AttrUHWOut))
+}
+
+func (r *rig) maxCQEs() uint32 {
+	return value[abi.ExQueryDeviceResp](r.must(r.queryDevice()), abi.AttrCoreOut).Base.MaxCQE
 }
 
 func (r *rig) queryPort() *call {
@@ -55,7 +59,7 @@ func (r *rig) queryGID() *call {
 func (r *rig) queryGIDs() *call {
 	return newCall(abi.ObjectDevice, abi.MethodQueryGIDTable,
 		pass(abi.AttrQueryGIDTableEntrySize, uint64(abi.Size[abi.GIDEntry]())),
-		want[[2]abi.GIDEntry](abi.AttrQueryGIDTableRespEntries), want[uint64](abi.AttrQueryGIDTableRespNumEntries))
+		want[[16]abi.GIDEntry](abi.AttrQueryGIDTableRespEntries), want[uint64](abi.AttrQueryGIDTableRespNumEntries))
 }
 
 func (r *rig) allocPD() *call {

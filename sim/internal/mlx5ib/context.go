@@ -21,7 +21,8 @@ const (
 
 // userContext is mlx5_ib's state for one open file.
 type userContext struct {
-	adapter     *hca.Adapter
+	adapter *hca.Adapter
+	devx
 	cqeVersion  uint8
 	recordPages map[uint64]*recordPage // by address
 
@@ -43,10 +44,10 @@ func (d driver) AllocContext(c *kernel.Command) kernel.Context {
 	c.Require(req.CompMask == 0 && req.Reserved0 == 0 && req.Reserved1 == 0 && req.Reserved2 == 0, syscall.EOPNOTSUPP)
 	registers := (req.TotalNumBfregs + 1) &^ 1
 	c.Require(req.NumLowLatencyBfregs <= registers-1, syscall.EINVAL) // zero wraps, and passes
-	c.Require(req.Flags&mlx5abi.AllocUctxDEVX == 0, syscall.EINVAL)   // as on firmware without DEVX
 
 	u := &userContext{
 		adapter:     d.Adapter,
+		devx:        devx{users: d.devx},
 		cqeVersion:  min(req.MaxCQEVersion, d.Profile.CQEVersion),
 		recordPages: map[uint64]*recordPage{},
 		dynamicUARs: req.LibCaps&mlx5abi.LibCapDynUAR != 0,
@@ -68,6 +69,9 @@ func (d driver) AllocContext(c *kernel.Command) kernel.Context {
 		u.Close()
 		return nil
 	}
+	if req.Flags&mlx5abi.AllocUctxDEVX != 0 {
+		u.openDEVX()
+	}
 	return u
 }
 
@@ -80,7 +84,7 @@ func (u *userContext) Query(c *kernel.Command) {
 
 func (u *userContext) describe() mlx5abi.AllocUcontextResp {
 	response := mlx5abi.AllocUcontextResp{
-		QPTabSize:         hca.QPTableSize,
+		QPTabSize:         uint32(u.adapter.Profile.MaxQPs),
 		TotBfregs:         uint32(len(u.staticUARs) * registersPerUAR),
 		CacheLineSize:     64,
 		MaxSQDescSz:       hca.MaxSendWQESize,
@@ -106,6 +110,7 @@ func (u *userContext) describe() mlx5abi.AllocUcontextResp {
 
 // Close implements [kernel.Context].
 func (u *userContext) Close() {
+	u.closeDEVX()
 	for _, uar := range u.staticUARs {
 		uar.Free()
 	}
@@ -120,18 +125,19 @@ func (u *userContext) takeRegister() (register, page uint32) {
 
 // uarObject is a UAR that the program allocated.
 type uarObject struct {
-	*hca.UAR
+	loan
+	uar     *hca.UAR
 	context *userContext
 	offset  uint64
 }
 
-func (u *uarObject) String() string { return fmt.Sprint("UAR ", u.Index) }
+func (u *uarObject) String() string { return fmt.Sprint("UAR ", u.uar.Index) }
 
 // Destroy implements [kernel.Resource].
 func (u *uarObject) Destroy() {
 	delete(u.context.mappable, u.offset)
 	u.context.freeSlots = append(u.context.freeSlots, u.offset)
-	u.Free()
+	u.uar.Free()
 }
 
 // newOffset returns an unused mmap offset. Its slot number's low byte is the
@@ -158,7 +164,7 @@ func allocUAR(c *kernel.Command) {
 	if !accepted(c, status) {
 		return
 	}
-	o := &uarObject{UAR: uar, context: u, offset: u.newOffset(c.PageSize())}
+	o := &uarObject{loan: loan{u.program.LendUAR(uar)}, uar: uar, context: u, offset: u.newOffset(c.PageSize())}
 	u.mappable[o.offset] = uar
 	c.Create(mlx5abi.AttrUARObjAllocHandle, mlx5abi.ObjectUAR, o)
 	kernel.Output(c, mlx5abi.AttrUARObjAllocMmapOffset, o.offset)

@@ -15,6 +15,7 @@ import (
 type completionQueue struct {
 	*hca.CQ
 	queueMemory
+	loan
 	context *userContext
 }
 
@@ -77,6 +78,7 @@ func (u *userContext) CreateCQ(c *kernel.Command, config kernel.CQConfig) kernel
 		return nil
 	}
 	cq.hold()
+	cq.object = u.program.LendCQ(cq.CQ)
 	respondNumber(c, cq.Number)
 	return cq
 }

@@ -38,7 +38,7 @@ const (
 	attrQueryPDNumber        = 0x1001 // MLX5_IB_ATTR_QUERY_PD_RESP_PDN
 )
 
-var methods = map[kernel.MethodID]kernel.Method{
+var methods = withDEVX(map[kernel.MethodID]kernel.Method{
 	{Object: abi.ObjectDevice, Method: abi.MethodQueryContext}: {Attrs: []kernel.AttrSpec{
 		kernel.OutAtLeast(attrQueryContextResponse, abi.Size[mlx5abi.AllocUcontextResp]()),
 	}},
@@ -57,13 +57,16 @@ var methods = map[kernel.MethodID]kernel.Method{
 		kernel.Out[uint32](mlx5abi.AttrUARObjAllocPageID),
 	}},
 	{Object: mlx5abi.ObjectUAR, Method: mlx5abi.MethodUARObjDestroy}: kernel.Destroyer(mlx5abi.AttrUARObjDestroyHandle, mlx5abi.ObjectUAR),
-}
+})
 
 // driver gets the methods of [kernel.Card] from its adapter.
-type driver struct{ *hca.Adapter }
+type driver struct {
+	*hca.Adapter
+	devx *devxUsers
+}
 
 // New returns the driver of an adapter. Several kernels may each have one for it.
-func New(adapter *hca.Adapter) kernel.Driver { return driver{adapter} }
+func New(adapter *hca.Adapter) kernel.Driver { return driver{adapter, new(devxUsers)} }
 
 // AdapterOf returns the adapter that [New] made a driver for.
 func AdapterOf(d kernel.Driver) *hca.Adapter { return d.(driver).Adapter }

@@ -249,6 +249,7 @@ func TestSysfs(t *testing.T) {
 		device + "ports/1/lid": "0x5", device + "ports/1/state": "4: ACTIVE", device + "ports/2/state": "2: INIT",
 		device + "ports/1/phys_state": "5: LinkUp", device + "ports/1/rate": "200 Gb/sec (4X HDR)",
 		device + "ports/1/gids/0": "fe80:0000:0000:0000:0002:c903:0000:0011", device + "ports/1/gid_attrs/types/0": "IB/RoCE v1",
+		device + "ports/1/gids/7": "fe80:0000:0000:0000:0000:0000:0000:0000",
 		device + "ports/1/pkeys/0": "0xffff", device + "ports/1/pkeys/127": "0x0000",
 		device + "ports/1/counters/port_xmit_data": "0", device + "ports/1/hw_counters/out_of_buffer": "0",
 	} {
@@ -260,7 +261,7 @@ func TestSysfs(t *testing.T) {
 	if got, _ := fs.ReadFile(sys, device+"ports/1/lid"); strings.TrimSpace(string(got)) != "0x2a" {
 		t.Errorf("after a change the LID is %q", got)
 	}
-	for name, want := range map[string]error{"ports/1/gid_attrs/types/1": syscall.EINVAL, "ports/3": fs.ErrNotExist, "fw_ver/x": fs.ErrNotExist} {
+	for name, want := range map[string]error{"ports/1/gid_attrs/ndevs/1": syscall.EINVAL, "ports/3": fs.ErrNotExist, "fw_ver/x": fs.ErrNotExist} {
 		if _, err := fs.ReadFile(sys, device+name); !errors.Is(err, want) {
 			t.Errorf("%s: %v, want %v", name, err, want)
 		}

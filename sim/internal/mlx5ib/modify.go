@@ -32,8 +32,8 @@ func (qp *queuePair) Modify(c *kernel.Command, req *abi.ModifyQP, path transport
 	c.Require(!has(abi.QPAttrPathMTU) || ib.MTU(req.PathMTU).Bytes() > 0, syscall.EINVAL)
 	c.Require(!has(abi.QPAttrMaxQPRdAtomic) || req.MaxRdAtomic <= transport.MaxReads, syscall.EINVAL)
 	c.Require(!has(abi.QPAttrMaxDestRdAtomic) || req.MaxDestRdAtomic <= transport.MaxReads, syscall.EINVAL)
-	// Path migration is not modelled.
-	c.Require(!has(abi.QPAttrAltPath) && (!has(abi.QPAttrPathMigState) || req.PathMigState == 0), syscall.EOPNOTSUPP)
+	// The firmware refuses path migration, which is not modelled.
+	c.Require(!has(abi.QPAttrAltPath) && (!has(abi.QPAttrPathMigState) || req.PathMigState == 0), syscall.EINVAL)
 	if c.Failed() {
 		return
 	}

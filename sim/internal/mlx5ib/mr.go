@@ -10,14 +10,17 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 )
 
-type protectionDomain hca.PD
+type protectionDomain struct {
+	number hca.PD
+	loan
+}
 
-func (pd protectionDomain) String() string { return fmt.Sprint("PD ", uint32(pd)) }
+func (pd protectionDomain) String() string { return fmt.Sprint("PD ", uint32(pd.number)) }
 
 // Destroy implements [kernel.Resource].
 func (protectionDomain) Destroy() {}
 
-func numberOf(pd kernel.Resource) hca.PD { return hca.PD(pd.(protectionDomain)) }
+func numberOf(pd kernel.Resource) hca.PD { return pd.(protectionDomain).number }
 
 // respondNumber writes the four bytes that mlx5_ib returns for a PD or CQ
 // without asking how large the buffer is.
@@ -27,11 +30,11 @@ func respondNumber(c *kernel.Command, n uint32) { c.Write(c.DriverOut.Address, a
 func (u *userContext) AllocPD(c *kernel.Command) kernel.Resource {
 	pd := u.adapter.AllocPD()
 	respondNumber(c, uint32(pd))
-	return protectionDomain(pd)
+	return protectionDomain{pd, loan{u.program.LendPD(pd)}}
 }
 
 func queryPD(c *kernel.Command) {
-	kernel.Output(c, attrQueryPDNumber, kernel.Handle[protectionDomain](c, attrQueryPDHandle))
+	kernel.Output(c, attrQueryPDNumber, kernel.Handle[protectionDomain](c, attrQueryPDHandle).number)
 }
 
 // mkey is a memory region or window.

@@ -19,6 +19,7 @@ import (
 type queuePair struct {
 	card *hca.QP
 	queueMemory
+	loan
 	adapter  *hca.Adapter
 	kind     kernel.QPType
 	recvCaps abi.QPCap
@@ -159,6 +160,7 @@ func (u *userContext) CreateQP(c *kernel.Command, asked *kernel.QPConfig) kernel
 		return nil
 	}
 	qp.hold()
+	qp.object = u.program.LendQP(card)
 	qp.card, qp.recvCaps = card, abi.QPCap{MaxRecvWR: private.RQWQECount, MaxRecvSGE: config.Recv.Stride / hca.SegmentSize}
 	c.WriteCut(c.DriverOut, abi.Bytes(&response))
 	return qp

@@ -12,7 +12,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-func TestIoctlHeader(t *testing.T) {
+func TestProbeIoctlHeader(t *testing.T) {
 	vary(t, (*rig).queryPort,
 		variant{"another request", syscall.ENOTTY, func(_ *rig, c *call) { c.request++ }},
 		variant{"length", invalid, inHeader(func(h *abi.IoctlHdr) { h.Length += 16 })},
@@ -20,7 +20,7 @@ func TestIoctlHeader(t *testing.T) {
 		variant{"driver", invalid, inHeader(func(h *abi.IoctlHdr) { h.DriverID = abi.DriverRXE })},
 		variant{"reserved 1", unknown, inHeader(func(h *abi.IoctlHdr) { h.Reserved1 = 1 })},
 		variant{"reserved 2", unknown, inHeader(func(h *abi.IoctlHdr) { h.Reserved2 = 1 })},
-		variant{"DEVX object", unknown, inHeader(func(h *abi.IoctlHdr) { h.ObjectID, h.MethodID = 0x1000, 0x1000 })},
+		variant{"object", unknown, inHeader(func(h *abi.IoctlHdr) { h.ObjectID, h.MethodID = 0x1063, 0x1000 })},
 		variant{"method", unknown, inHeader(func(h *abi.IoctlHdr) { h.MethodID = 99 })},
 		variant{"output address", syscall.EFAULT, inAttr(abi.AttrQueryPortResp, badAddress)},
 	)
@@ -28,7 +28,7 @@ func TestIoctlHeader(t *testing.T) {
 	r.expect("header address", r.file.Ioctl(r.caller(), abi.VerbsIoctl, 8), syscall.EFAULT)
 }
 
-func TestAttributes(t *testing.T) {
+func TestProbeAttributes(t *testing.T) {
 	vary(t, (*rig).createQP,
 		variant{"unknown and mandatory", unknown, with(pass[uint32](99, 0))},
 		variant{"unknown and optional", ok, with(&attr{Attr: abi.Attr{AttrID: 99}})},
@@ -47,26 +47,29 @@ func TestAttributes(t *testing.T) {
 	)
 }
 
-func TestHandles(t *testing.T) {
-	event := func(fd uint64) func(*rig, *call) { return with(refer(abi.AttrCreateQPEventFD, fd)) }
+func TestProbeHandles(t *testing.T) {
+	event := func(fd func(*rig) uint64) func(*rig, *call) {
+		return func(r *rig, c *call) { c.add(refer(abi.AttrCreateQPEventFD, fd(r))) }
+	}
 	vary(t, (*rig).createQP,
 		variant{"unknown", syscall.ENOENT, inAttr(abi.AttrCreateQPPDHandle, func(a *attr) { a.Data = 99 })},
 		variant{"destroyed", syscall.ENOENT, func(r *rig, c *call) { r.must(destroyPD(c.attr(abi.AttrCreateQPPDHandle).Data)) }},
 		variant{"of a CQ", invalid, func(_ *rig, c *call) {
 			c.attr(abi.AttrCreateQPPDHandle).Data = c.attr(abi.AttrCreateQPSendCQHandle).Data
 		}},
-		variant{"the async file", ok, event(0)},
+		variant{"the async file", ok, event(func(r *rig) uint64 { return r.asyncFD })},
 		variant{"of another open file", syscall.ENOENT, func(r *rig, _ *call) {
 			r.reopen()
 			r.start()
 		}},
-		variant{"no such descriptor", syscall.EBADF, event(9)},
-		variant{"a completion channel", syscall.EBADF, both(func(r *rig, _ *call) { r.must(r.createChannel()) }, event(1))},
-		variant{"another context's", syscall.EBADF, both(func(r *rig, _ *call) {
+		variant{"no such descriptor", syscall.EBADF, event(func(*rig) uint64 { return 1 << 20 })},
+		variant{"a completion channel", syscall.EBADF, event(func(r *rig) uint64 { return uint64(r.must(r.createChannel()).reply()) })},
+		variant{"another context's", syscall.EBADF, event(func(r *rig) uint64 {
 			first := r.file
 			r.reopen()
 			r.start().file = first
-		}, event(1))},
+			return r.asyncFD
+		})},
 	)
 	r := newRig(t)
 	for name, early := range map[string]*call{
@@ -78,9 +81,9 @@ func TestHandles(t *testing.T) {
 	r.expect("second context", r.start().do(r.getContext()), invalid)
 }
 
-func TestWriteCommands(t *testing.T) {
+func TestProbeWriteCommands(t *testing.T) {
 	vary(t, (*rig).register,
-		variant{"unknown", unsupported, to[uint64](abi.AttrWriteCmd, abi.CmdCreateXsrq)},
+		variant{"unknown", unsupported, to[uint64](abi.AttrWriteCmd, 60)},
 		variant{"unknown flag", invalid, to[uint64](abi.AttrWriteCmd, abi.CmdRegMR|0x100)},
 		variant{"short request", syscall.ENOSPC, sized(abi.AttrCoreIn, 32, 0)},
 		variant{"short response", syscall.ENOSPC, sized(abi.AttrCoreOut, 8, 0)},
@@ -102,7 +105,7 @@ func TestWriteCommands(t *testing.T) {
 	r.expect("libibverbs' probe for ioctls", r.do(probe), syscall.ENOSPC)
 }
 
-func TestContext(t *testing.T) {
+func TestProbeContext(t *testing.T) {
 	type request = mlx5abi.AllocUcontextReqV2
 	static := func(total uint32) func(*rig, *call) {
 		return inDriver(func(q *request) { q.LibCaps, q.TotalNumBfregs, q.NumLowLatencyBfregs = 0, total, 0 })
@@ -118,44 +121,41 @@ func TestContext(t *testing.T) {
 		variant{"all low latency", invalid, inDriver(func(q *request) { q.NumLowLatencyBfregs = 16 })},
 		variant{"total rounds up", ok, inDriver(func(q *request) { q.TotalNumBfregs, q.NumLowLatencyBfregs = 3, 3 })},
 		variant{"dynamic with none", ok, inDriver(func(q *request) { q.TotalNumBfregs = 0 })},
-		variant{"DEVX", invalid, inDriver(func(q *request) { q.Flags = mlx5abi.AllocUctxDEVX })},
-		variant{"after DEVX was refused", ok, func(r *rig, _ *call) {
-			devx := r.getContext()
-			private[request](devx).Flags = mlx5abi.AllocUctxDEVX
-			r.expect("DEVX", r.do(devx), invalid)
-		}},
+		variant{"DEVX", ok, inDriver(func(q *request) { q.Flags = mlx5abi.AllocUctxDEVX })},
 		variant{"static with none", invalid, static(0)},
 		variant{"static with 512", ok, static(512)},
 		variant{"static with 513", syscall.ENOMEM, static(513)},
 	)
 }
 
-func TestUARs(t *testing.T) {
+func TestProbeUARs(t *testing.T) {
+	blueFlame := to[uint64](mlx5abi.AttrUARObjAllocType, mlx5abi.UARAllocTypeBF)
 	vary(t, (*rig).allocUAR, append(required(0x1000, 0x1001, 0x1002, 0x1003, 0x1004),
 		variant{"type", unsupported, to[uint64](mlx5abi.AttrUARObjAllocType, 2)},
-		variant{"BlueFlame without write combining", unsupported, noWriteCombining},
-		variant{"non-cached without write combining", ok, both(noWriteCombining, to[uint64](mlx5abi.AttrUARObjAllocType, mlx5abi.UARAllocTypeNC))},
+		variant{"BlueFlame without write combining", unsupported, both(noWriteCombining, blueFlame)},
+		variant{"non-cached without write combining", ok, noWriteCombining},
+		variant{"BlueFlame", ok, staging(blueFlame)},
 	)...)
 }
 
-func TestQueries(t *testing.T) {
+func TestProbeQueries(t *testing.T) {
 	vary(t, (*rig).queryPort,
 		variant{"port 0", invalid, to[uint64](abi.AttrQueryPortPortNum, 0)},
 		variant{"port 3", invalid, to[uint64](abi.AttrQueryPortPortNum, 3)},
 	)
 	vary(t, (*rig).queryGID,
-		variant{"empty", syscall.ENODATA, to[uint64](abi.AttrQueryGIDEntryGIDIndex, 7)},
+		variant{"a prefix with no GUID", ok, to[uint64](abi.AttrQueryGIDEntryGIDIndex, 7)},
 		variant{"past the table", invalid, to[uint64](abi.AttrQueryGIDEntryGIDIndex, 8)},
 		variant{"flags", invalid, to[uint32](abi.AttrQueryGIDEntryFlags, 1)},
 	)
 	vary(t, (*rig).queryGIDs,
-		variant{"too little room", invalid, sized(abi.AttrQueryGIDTableRespEntries, 32, 0)},
+		variant{"too little room", invalid, sized(abi.AttrQueryGIDTableRespEntries, 7*32, 0)},
 		variant{"part of an entry", invalid, sized(abi.AttrQueryGIDTableRespEntries, 72, 0)},
 		variant{"entries of no size", invalid, to[uint64](abi.AttrQueryGIDTableEntrySize, 0)},
 	)
 }
 
-func TestRegions(t *testing.T) {
+func TestProbeRegions(t *testing.T) {
 	access := func(flags uint32) func(*rig, *call) { return inCore(func(q *abi.RegMR) { q.AccessFlags = flags }) }
 	readOnly := func(r *rig, c *call) { core[abi.RegMR](c).Start = r.readOnly }
 	vary(t, (*rig).register,
@@ -174,8 +174,8 @@ func TestRegions(t *testing.T) {
 		variant{"atomics alone", invalid, access(abi.AccessRemoteAtomic)},
 		variant{"unknown access", invalid, access(1 << 12)},
 		variant{"optional access", ok, access(1 << 29)},
-		variant{"on demand", unsupported, access(abi.AccessOnDemand)},
-		variant{"flush", unsupported, access(1 << 8)},
+		variant{"on demand", unsupported, newer(access(abi.AccessOnDemand))},
+		variant{"flush", unsupported, newer(access(1 << 8))},
 		exhausted((*rig).register),
 	)
 	vary(t, (*rig).reregister,
@@ -193,13 +193,13 @@ func TestRegions(t *testing.T) {
 	)
 }
 
-func TestCQs(t *testing.T) {
+func TestProbeCQs(t *testing.T) {
 	type request = mlx5abi.CreateCQ
 	noUAR := inDriver(func(q *request) { q.Flags = 0 })
 	vary(t, (*rig).createCQ, append(
 		required(abi.AttrCreateCQHandle, abi.AttrCreateCQCQE, abi.AttrCreateCQUserHandle, abi.AttrCreateCQCompVector, abi.AttrCreateCQRespCQE),
 		variant{"vector", invalid, to[uint32](abi.AttrCreateCQCompVector, completionVectors)},
-		variant{"above the maximum", invalid, to[uint32](abi.AttrCreateCQCQE, 256)},
+		variant{"above the maximum", invalid, func(r *rig, c *call) { *value[uint32](c, abi.AttrCreateCQCQE) = r.maxCQEs() + 1 }},
 		variant{"a ring and a record page", ok, memlock(2)},
 		variant{"the rounded ring is pinned", syscall.ENOMEM, both(memlock(2), to[uint32](abi.AttrCreateCQCQE, 64))},
 		variant{"a record page counts once", ok, both(func(r *rig, c *call) {
@@ -217,7 +217,7 @@ func TestCQs(t *testing.T) {
 		variant{"128-byte CQEs", ok, inDriver(func(q *request) { q.CQESize = 128 })},
 		variant{"32-byte CQEs", invalid, inDriver(func(q *request) { q.CQESize = 32 })},
 		variant{"no UAR", invalid, noUAR},
-		variant{"UAR by attribute", ok, both(noUAR, func(r *rig, c *call) { c.add(pass(attrCreateCQUARIndex, r.uar)) })},
+		variant{"UAR by attribute", ok, newer(both(noUAR, func(r *rig, c *call) { c.add(pass(attrCreateCQUARIndex, r.uar)) }))},
 		variant{"compression", unsupported, inDriver(func(q *request) { q.CQECompEn = 1 })},
 		variant{"padding", unsupported, inDriver(func(q *request) { q.Flags |= mlx5abi.CreateCQFlagsCQE128bPad })},
 		variant{"padding of 128-byte CQEs", unsupported, inDriver(func(q *request) { q.CQESize, q.Flags = 128, q.Flags|mlx5abi.CreateCQFlagsCQE128bPad })},
@@ -229,13 +229,13 @@ func TestCQs(t *testing.T) {
 	)...)
 	vary(t, (*rig).resizeCQ,
 		variant{"to nothing", invalid, inCore(func(q *abi.ResizeCQ) { q.CQE = 0 })},
-		variant{"above the maximum", invalid, inCore(func(q *abi.ResizeCQ) { q.CQE = 256 })},
+		variant{"above the maximum", invalid, func(r *rig, c *call) { core[abi.ResizeCQ](c).CQE = r.maxCQEs() + 1 }},
 		variant{"reserved", invalid, inDriver(func(q *mlx5abi.ResizeCQ) { q.Reserved0 = 1 })},
 		variant{"unmapped", syscall.EFAULT, inDriver(func(q *mlx5abi.ResizeCQ) { q.BufAddr = 64 })},
 	)
 }
 
-func TestQPs(t *testing.T) {
+func TestProbeQPs(t *testing.T) {
 	type request = mlx5abi.CreateQP
 	kind := func(k uint64) func(*rig, *call) { return to(abi.AttrCreateQPType, k) }
 	noRecvRing := inDriver(func(q *request) { q.RQWQECount, q.RQWQEShift = 0, 0 })
@@ -274,22 +274,22 @@ func TestQPs(t *testing.T) {
 		variant{"an SRQ alone", ok, both(srq, noRecvRing)},
 		variant{"no receives and a ring", invalid, noRecvs},
 		variant{"no receives", ok, both(noRecvs, noRecvRing)},
-		variant{"the adapter has no more", syscall.ENOMEM, func(r *rig, c *call) {
+		variant{"the adapter has no more", syscall.ENOMEM, staging(func(r *rig, c *call) {
 			for range testMaxima {
 				r.must(c)
 			}
-		}},
+		})},
 	)...)
 }
 
-func TestSRQs(t *testing.T) {
+func TestProbeSRQs(t *testing.T) {
 	vary(t, (*rig).createSRQ,
 		variant{"too deep", invalid, to[uint32](abi.AttrCreateSRQMaxWR, hca.MaxQueueDepth)},
 		variant{"33 buffers", invalid, to[uint32](abi.AttrCreateSRQMaxSGE, 33)},
 		variant{"reserved", invalid, inDriver(func(q *mlx5abi.CreateSRQ) { q.Reserved0 = 1 })},
 		variant{"tail", invalid, sized(abi.AttrUHWIn, 40, 1)},
 		variant{"XRC with no domain", syscall.ENOENT, to[uint64](abi.AttrCreateSRQType, abi.SRQTXRC)},
-		variant{"tag matching", unsupported, to[uint64](abi.AttrCreateSRQType, abi.SRQTTM)},
+		variant{"tag matching with no CQ", syscall.ENOENT, to[uint64](abi.AttrCreateSRQType, abi.SRQTTM)},
 		variant{"128 entries of 32 bytes", ok, both(memlock(2), to[uint32](abi.AttrCreateSRQMaxWR, 127))},
 		variant{"256 entries of 32 bytes", syscall.ENOMEM, both(memlock(2), to[uint32](abi.AttrCreateSRQMaxWR, 128))},
 		variant{"128 entries of 64 bytes", syscall.ENOMEM, both(memlock(2), to[uint32](abi.AttrCreateSRQMaxWR, 127), to[uint32](abi.AttrCreateSRQMaxSGE, 2))},
@@ -300,7 +300,7 @@ func TestSRQs(t *testing.T) {
 	)
 }
 
-func TestModify(t *testing.T) {
+func TestProbeModify(t *testing.T) {
 	type request = abi.ModifyQP
 	mask := func(bits uint32) func(*rig, *call) { return inCore(func(q *request) { q.AttrMask ^= bits }) }
 	for kind, masks := range requiredMasks {
@@ -346,9 +346,9 @@ func TestModify(t *testing.T) {
 		variant{"17 reads", invalid, inCore(func(q *request) { q.MaxDestRdAtomic = 17 })},
 		variant{"rate", invalid, inCore(func(q *request) { q.Dest.StaticRate = 1 })},
 		variant{"GID 0", ok, gid(0)},
-		variant{"an empty GID", syscall.ENODATA, gid(1)},
+		variant{"a GID with no GUID", ok, gid(1)},
 		variant{"a GID past the table", invalid, gid(8)},
-		variant{"alternate path", unsupported, mask(abi.QPAttrAltPath)},
+		variant{"alternate path", invalid, mask(abi.QPAttrAltPath)},
 	)
 	vary(t, stepTo(abi.QPTRC, abi.QPStateRTS),
 		variant{"17 reads", invalid, inCore(func(q *request) { q.MaxRdAtomic = 17 })},
@@ -357,14 +357,14 @@ func TestModify(t *testing.T) {
 	)
 }
 
-func TestAddressesAndGroups(t *testing.T) {
+func TestProbeAddressesAndGroups(t *testing.T) {
 	vary(t, (*rig).createAH,
 		variant{"port", invalid, inCore(func(q *abi.CreateAH) { q.Attr.PortNum = 0 })},
-		variant{"an empty GID", syscall.ENODATA, inCore(func(q *abi.CreateAH) { q.Attr.GRH.SGIDIndex = 1 })},
+		variant{"a GID with no GUID", ok, inCore(func(q *abi.CreateAH) { q.Attr.GRH.SGIDIndex = 1 })},
 		variant{"a GID past the table", invalid, inCore(func(q *abi.CreateAH) { q.Attr.GRH.SGIDIndex = 8 })},
-		variant{"no GRH on Ethernet", invalid, func(r *rig, c *call) {
+		variant{"no GRH on Ethernet", invalid, staging(func(r *rig, c *call) {
 			r.adapter.Node.LinkLayer, core[abi.CreateAH](c).Attr.IsGlobal = ib.Ethernet, 0
-		}},
+		})},
 	)
 	detach := to[uint64](abi.AttrWriteCmd, abi.CmdDetachMcast)
 	vary(t, (*rig).attach,
@@ -376,7 +376,7 @@ func TestAddressesAndGroups(t *testing.T) {
 	)
 }
 
-func TestBusyObjects(t *testing.T) {
+func TestProbeBusyObjects(t *testing.T) {
 	r := newRig(t).start()
 	srq, qp := r.must(r.createSRQ()), r.createQP()
 	qp.add(refer(abi.AttrCreateQPSRQHandle, srq.handle()))
@@ -394,17 +394,19 @@ func TestBusyObjects(t *testing.T) {
 	r.expect("destroy an attached QP", r.do(destroyQP(uint64(attached))), syscall.EBUSY)
 }
 
-func TestAnyChildKeepsItsPD(t *testing.T) {
+func TestProbeAnyChildKeepsItsPD(t *testing.T) {
 	for name, create := range map[string]func(*rig) *call{"MR": (*rig).register, "MW": (*rig).allocMW, "AH": (*rig).createAH, "SRQ": (*rig).createSRQ} {
-		r := newRig(t).start()
-		const pd = 1 // the UAR has handle 0
-		r.must(create(r))
-		r.expect("destroy the PD of an "+name, r.do(destroyPD(pd)), syscall.EBUSY)
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t).start()
+			const pd = 1 // the UAR has handle 0
+			r.must(create(r))
+			r.expect("destroy the PD", r.do(destroyPD(pd)), syscall.EBUSY)
+		})
 	}
 }
 
 // Every kind of queue's driver request starts with its ring and its record.
-func TestQueuesArePinned(t *testing.T) {
+func TestProbeQueuesArePinned(t *testing.T) {
 	type addresses struct{ ring, record uint64 }
 	for _, create := range []func(*rig) *call{(*rig).createCQ, (*rig).createSRQ, (*rig).createQP} {
 		freshRecord := func(r *rig, c *call) { private[addresses](c).record = r.alloc(8, memory.PageSize) }

@@ -27,6 +27,15 @@ const (
 	arenaBase = 0x10_0000
 )
 
+// linux, unless nil, takes the place of the simulated kernel. That is how the tests
+// whose names begin with TestProbe show that their limits and errnos are those of Linux.
+var linux interface {
+	mapArena(*rig)
+	open(*rig) kernel.File
+	pinned(*rig) uint64
+	is61() bool
+}
+
 // rig is a program that speaks to the kernel in bytes, as libmlx5 does. Its one
 // adapter has an active port, and talks to itself.
 type rig struct {
@@ -43,9 +52,12 @@ type rig struct {
 	fds      []kernel.File
 	pages    map[uint64][]byte
 
-	cqeVersion uint8
-	uar        uint32
-	incidents  []incident.Incident
+	cqeVersion   uint8
+	contextFlags uint32
+	uar          uint32
+	asyncFD      uint64
+	staged       bool // see staging
+	incidents    []incident.Incident
 }
 
 // newRig opens the device and no more.
@@ -70,11 +82,25 @@ func newRig(t testing.TB) *rig {
 	r.kernel.AddDevice(New(r.adapter))
 	r.process = kernel.Process{FrontEnd: r, Memlock: host.Unlimited}
 	r.readOnly = r.alloc(memory.PageSize, memory.PageSize)
+	if linux != nil {
+		linux.mapArena(r)
+	}
 	r.reopen()
 	return r
 }
 
+func (r *rig) pinned() uint64 {
+	if linux != nil {
+		return linux.pinned(r)
+	}
+	return r.process.Pinned()
+}
+
 func (r *rig) reopen() {
+	if linux != nil {
+		r.file = linux.open(r)
+		return
+	}
 	var err error
 	if r.file, err = r.kernel.Open(&r.process, "/dev/infiniband/uverbs0"); err != nil {
 		r.t.Fatal(err)
@@ -85,7 +111,7 @@ func (r *rig) reopen() {
 func (r *rig) start() *rig {
 	r.must(r.getContext())
 	r.uar = *value[uint32](r.must(r.allocUAR()), mlx5abi.AttrUARObjAllocPageID)
-	r.must(r.allocAsync())
+	r.asyncFD = r.must(r.allocAsync()).handle()
 	return r
 }
 

@@ -13,6 +13,7 @@ import (
 type sharedQueue struct {
 	card *hca.SRQ
 	queueMemory
+	loan
 	maxSGEs uint32
 }
 
@@ -59,6 +60,7 @@ func (u *userContext) CreateSRQ(c *kernel.Command, config kernel.SRQConfig) kern
 		return nil
 	}
 	srq.hold()
+	srq.object = u.program.LendSRQ(srq.card)
 	c.WriteCut(c.DriverOut, abi.Bytes(&mlx5abi.CreateSRQResp{SRQN: srq.card.Number}))
 	return srq
 }

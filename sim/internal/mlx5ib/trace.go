@@ -33,3 +33,9 @@ func TraceRings(a *hca.Adapter, watch func(trace.Event)) (stop func()) {
 func (d driver) TraceRings(watch func(trace.Event)) (stop func()) {
 	return TraceRings(d.Adapter, watch)
 }
+
+// TraceCommands has watch see each firmware command that a program sends by DEVX, until stop is called.
+func (d driver) TraceCommands(watch func(trace.Event)) (stop func()) {
+	d.devx.trace = func(text string) { watch(trace.Event{Kind: trace.Command, Call: trace.Call{Name: text}}) }
+	return func() { d.devx.trace = nil }
+}

@@ -38,13 +38,33 @@ func varyFrom(t *testing.T, begin func(*testing.T) *rig, valid func(*rig) *call,
 			r := begin(t)
 			c := valid(r)
 			v.change(r, c)
-			pinned, objects := r.process.Pinned(), r.kernel.Devices[0].Resources()
+			if r.staged {
+				return
+			}
+			pinned, objects := r.pinned(), r.kernel.Devices[0].Resources()
 			r.expect("ioctl", r.do(c), v.errno)
-			if v.errno != ok && (r.process.Pinned() != pinned || !maps.Equal(objects, r.kernel.Devices[0].Resources())) {
-				t.Errorf("the refused call left %d more bytes pinned, and %v for %v", r.process.Pinned()-pinned, r.kernel.Devices[0].Resources(), objects)
+			if v.errno != ok && (r.pinned() != pinned || !maps.Equal(objects, r.kernel.Devices[0].Resources())) {
+				t.Errorf("the refused call left %d more bytes pinned, and %v for %v", r.pinned()-pinned, r.kernel.Devices[0].Resources(), objects)
 			}
 		})
 	}
+}
+
+// staging is a change that needs a machine or an adapter of the test's own making, so Linux cannot be asked.
+func staging(change func(*rig, *call)) func(*rig, *call) {
+	return func(r *rig, c *call) {
+		if r.staged = linux != nil; !r.staged {
+			change(r, c)
+		}
+	}
+}
+
+// newer is a change to which Linux 6.1 gives another answer than 6.12.
+func newer(change func(*rig, *call)) func(*rig, *call) {
+	if linux != nil && linux.is61() {
+		return staging(change)
+	}
+	return change
 }
 
 func set[T any](id uint16, change func(*T)) func(*rig, *call) {
@@ -83,7 +103,7 @@ func noWriteCombining(r *rig, _ *call) { r.adapter.Profile.WriteCombining = fals
 
 // memlock leaves room for that many more pages.
 func memlock(pages uint64) func(*rig, *call) {
-	return func(r *rig, _ *call) { r.process.Memlock = r.process.Pinned() + pages*memory.PageSize }
+	return func(r *rig, _ *call) { r.process.Memlock = r.pinned() + pages*memory.PageSize }
 }
 
 func required(ids ...uint16) (variants []variant) {
@@ -94,9 +114,9 @@ func required(ids ...uint16) (variants []variant) {
 }
 
 func exhausted(create func(*rig) *call) variant {
-	return variant{"the adapter has no more", syscall.ENOMEM, func(r *rig, _ *call) {
+	return variant{"the adapter has no more", syscall.ENOMEM, staging(func(r *rig, _ *call) {
 		for range testMaxima {
 			r.must(create(r))
 		}
-	}}
+	})}
 }

@@ -23,6 +23,9 @@ const (
 	gatewaySpace     = gateway + 0x04
 	gatewayTicket    = gateway + 0x08
 	gatewaySemaphore = gateway + 0x0c
+
+	// meters is the simulator's own: the firmware's counts, for a guest that measures its driver.
+	meters = 0xe0
 )
 
 type configSpace struct{ bytes, writable [configSize]byte }
@@ -67,6 +70,10 @@ func (f *Function) readConfig(offset uint64, p []byte) {
 	if offset == gatewayTicket {
 		ticket := f.config.bytes[gatewayTicket:]
 		le.PutUint32(ticket, le.Uint32(ticket)+1)
+	}
+	counts := f.firmware.Counts()
+	for i, n := range []uint32{counts.Commands, counts.Doorbells, counts.Reads} {
+		le.PutUint32(f.config.bytes[meters+4*i:], n)
 	}
 	copy(p, f.config.bytes[offset:])
 }

@@ -24,6 +24,7 @@ type Firmware interface {
 	Execute(in, out []byte)
 	Completed(slot int)
 	Store(offset uint64, data []byte)
+	Counts() firmware.Counts
 	Reset()
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
+	"github.com/doorbell-rdma/doorbell/sim/internal/firmware"
 	"github.com/doorbell-rdma/doorbell/sim/internal/hca"
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
 	"github.com/doorbell-rdma/doorbell/sim/internal/vfiouser"
@@ -33,6 +34,10 @@ type echo struct{ *rig }
 func (e echo) Completed(slot int) { e.completed = append(e.completed, slot) }
 func (echo) Store(uint64, []byte) {}
 func (e echo) Reset()             { e.resets++ }
+
+func (e echo) Counts() firmware.Counts {
+	return firmware.Counts{Commands: uint32(e.executed), Doorbells: 2, Reads: 0x0300}
+}
 
 func (e echo) Execute(in, out []byte) {
 	e.executed++
@@ -208,4 +213,13 @@ func FuzzCommandQueue(f *testing.F) {
 			t.Errorf("status byte %#x, completed %v", entry[63], r.completed)
 		}
 	})
+}
+
+func TestGuestReadsTheCounts(t *testing.T) {
+	r := newRig(t)
+	r.executed = 1
+	got := make([]byte, 12)
+	if r.Read(vfiouser.Config, 0xe0, got); !bytes.Equal(got, []byte{0: 1, 4: 2, 9: 3, 11: 0}) {
+		t.Errorf("the counts are %x", got)
+	}
 }

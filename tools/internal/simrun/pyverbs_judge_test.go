@@ -19,17 +19,18 @@ var excuses = []excuse{
 	{"on-demand paging", "", "ODP is not supported"},
 	{"on-demand paging", "test_odp_dc_traffic", "access flags 64 is not supported"},
 	{"device memory", "", "Device memory is not supported"},
+	{"device memory", "test_mlx5_dm_ops", "MEMIC operations|atomic operations"},
 	{"DC", "", "Create DC QP is not supported|DCI caps is not supported"},
 	{"DC", "test_rdmacm_async_traffic_dc_external_qp", "SkipTest occurred on"},
 	{"tag matching", "", "Tag matching is not supported"},
-	{"raw Ethernet", "", "Create QP type 8 is not supported|Create Raw Packet QP .*is not supported"},
-	{"indirect and signature keys", "", "Create Mkey is not supported"},
-	{"indirect and signature keys", "test_mkey_sig_pipelining", "Create Mlx5DV QP is not supported"},
+	{"raw Ethernet", "", "Create QP type 8 is not supported|Create Raw Packet QP .*is not supported|does not support reformat"},
+	{"signature keys", "test_mkey_sig", "Create (Mkey|Mlx5DV QP) is not supported"},
 	{"DMA copies", "test_mlx5_dma_memcpy", "Create Mlx5DV QP is not supported"},
-	{"DEVX", "", "DevX (context|general command) is not supported|VAR allocation|schedule elements|reserved QP number|LAG affinity|UDP sport"},
+	{"offloads", "", "Packet pacing entry|VAR allocation|schedule elements|reserved QP number|LAG affinity|UDP sport"},
 	{"CQE compression and padding", "", "CQE 128B (compression|padding)"},
 	{"e-switch", "", `mlx5dv_query_port\(\) isn't supported`},
 	{"e-switch", "test_dest_(ib_port|vport)", "must be in switchdev mode"},
+	{"e-switch", "", "with Eswitch on"},
 	{"the clock register", "", "Query device real time is not supported"},
 	{"other hardware", "test_qp_ex_rc_atomic_write", "Extended QP is not supported"}, // libmlx5 has none
 	{"other hardware", "", "non EFA device|dmabuf|cuda-python|Crypto login details|PCI device must be passed"},
@@ -44,12 +45,13 @@ func (e excuse) covers(test, reason string) bool {
 
 func TestJudgePyverbs(t *testing.T) {
 	const total = 273
-	for topology, leastPassed := range map[string]int{"pair": 122, "roce:2": 123} {
+	for topology, leastPassed := range map[string]int{"pair": 129, "roce:2": 130} {
 		t.Run(topology, func(t *testing.T) {
 			t.Parallel() // one test waits 15 s for a peer that has skipped
 			p := newPlace(t)
+			// On a host, because a test of DEVX reads its port's MAC from the interface.
 			output := p.run("--topology "+topology,
-				"cp -r /usr/share/doc/rdma-core/tests .; gunzip tests/*.gz; /usr/bin/python3 tests/run_tests.py -v --dev mlx5_0")
+				"cp -r /usr/share/doc/rdma-core/tests .; gunzip tests/*.gz; on host0 '/usr/bin/python3 tests/run_tests.py -v --dev mlx5_0'")
 			skips := matches(output, `\(tests\.(\S+)\)\n?.* \.\.\. skipped (.*)$`)
 			p.has(output, 1, fmt.Sprintf("^Ran %d tests", total), fmt.Sprintf(`^OK \(skipped=%d\)$`, len(skips)))
 

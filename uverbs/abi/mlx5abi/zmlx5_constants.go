@@ -68,6 +68,65 @@ const (
 	UARAllocTypeNC = 1 // MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC
 )
 
+// Of the enumerators MLX5_IB_OBJECT_DEVX*.
+const (
+	ObjectDEVX             = 0x1000 // MLX5_IB_OBJECT_DEVX
+	ObjectDEVXObj          = 0x1001 // MLX5_IB_OBJECT_DEVX_OBJ
+	ObjectDEVXUmem         = 0x1002 // MLX5_IB_OBJECT_DEVX_UMEM
+	ObjectDEVXAsyncEventFD = 0x1005 // MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD
+)
+
+// Of the enumerators MLX5_IB_METHOD_DEVX_*.
+const (
+	MethodDEVXOther             = 0x1000 // MLX5_IB_METHOD_DEVX_OTHER
+	MethodDEVXQueryEqn          = 0x1002 // MLX5_IB_METHOD_DEVX_QUERY_EQN
+	MethodDEVXSubscribeEvent    = 0x1003 // MLX5_IB_METHOD_DEVX_SUBSCRIBE_EVENT
+	MethodDEVXObjCreate         = 0x1000 // MLX5_IB_METHOD_DEVX_OBJ_CREATE
+	MethodDEVXObjDestroy        = 0x1001 // MLX5_IB_METHOD_DEVX_OBJ_DESTROY
+	MethodDEVXObjModify         = 0x1002 // MLX5_IB_METHOD_DEVX_OBJ_MODIFY
+	MethodDEVXObjQuery          = 0x1003 // MLX5_IB_METHOD_DEVX_OBJ_QUERY
+	MethodDEVXUmemReg           = 0x1000 // MLX5_IB_METHOD_DEVX_UMEM_REG
+	MethodDEVXUmemDereg         = 0x1001 // MLX5_IB_METHOD_DEVX_UMEM_DEREG
+	MethodDEVXAsyncEventFDAlloc = 0x1000 // MLX5_IB_METHOD_DEVX_ASYNC_EVENT_FD_ALLOC
+)
+
+// Of the enumerators MLX5_IB_ATTR_DEVX_*.
+const (
+	AttrDEVXOtherCmdIn                = 0x1000 // MLX5_IB_ATTR_DEVX_OTHER_CMD_IN
+	AttrDEVXOtherCmdOut               = 0x1001 // MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT
+	AttrDEVXObjCreateHandle           = 0x1000 // MLX5_IB_ATTR_DEVX_OBJ_CREATE_HANDLE
+	AttrDEVXObjCreateCmdIn            = 0x1001 // MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_IN
+	AttrDEVXObjCreateCmdOut           = 0x1002 // MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_OUT
+	AttrDEVXObjDestroyHandle          = 0x1000 // MLX5_IB_ATTR_DEVX_OBJ_DESTROY_HANDLE
+	AttrDEVXObjModifyHandle           = 0x1000 // MLX5_IB_ATTR_DEVX_OBJ_MODIFY_HANDLE
+	AttrDEVXObjModifyCmdIn            = 0x1001 // MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_IN
+	AttrDEVXObjModifyCmdOut           = 0x1002 // MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_OUT
+	AttrDEVXObjQueryHandle            = 0x1000 // MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE
+	AttrDEVXObjQueryCmdIn             = 0x1001 // MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN
+	AttrDEVXObjQueryCmdOut            = 0x1002 // MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT
+	AttrDEVXSubscribeEventFDHandle    = 0x1000 // MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_FD_HANDLE
+	AttrDEVXSubscribeEventObjHandle   = 0x1001 // MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_OBJ_HANDLE
+	AttrDEVXSubscribeEventTypeNumList = 0x1002 // MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_TYPE_NUM_LIST
+	AttrDEVXSubscribeEventFDNum       = 0x1003 // MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_FD_NUM
+	AttrDEVXSubscribeEventCookie      = 0x1004 // MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_COOKIE
+	AttrDEVXQueryEqnUserVec           = 0x1000 // MLX5_IB_ATTR_DEVX_QUERY_EQN_USER_VEC
+	AttrDEVXQueryEqnDevEqn            = 0x1001 // MLX5_IB_ATTR_DEVX_QUERY_EQN_DEV_EQN
+	AttrDEVXUmemRegHandle             = 0x1000 // MLX5_IB_ATTR_DEVX_UMEM_REG_HANDLE
+	AttrDEVXUmemRegAddr               = 0x1001 // MLX5_IB_ATTR_DEVX_UMEM_REG_ADDR
+	AttrDEVXUmemRegLen                = 0x1002 // MLX5_IB_ATTR_DEVX_UMEM_REG_LEN
+	AttrDEVXUmemRegAccess             = 0x1003 // MLX5_IB_ATTR_DEVX_UMEM_REG_ACCESS
+	AttrDEVXUmemRegOutID              = 0x1004 // MLX5_IB_ATTR_DEVX_UMEM_REG_OUT_ID
+	AttrDEVXUmemRegPgszBitmap         = 0x1005 // MLX5_IB_ATTR_DEVX_UMEM_REG_PGSZ_BITMAP
+	AttrDEVXUmemDeregHandle           = 0x1000 // MLX5_IB_ATTR_DEVX_UMEM_DEREG_HANDLE
+	AttrDEVXAsyncEventFDAllocHandle   = 0x1000 // MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_HANDLE
+	AttrDEVXAsyncEventFDAllocFlags    = 0x1001 // MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_FLAGS
+)
+
+// Of the enumerators MLX5_IB_UAPI_DEVX_*.
+const (
+	DEVXCrEvChFlagsOmitData = 1 // MLX5_IB_UAPI_DEVX_CR_EV_CH_FLAGS_OMIT_DATA
+)
+
 // Single constants.
 const (
 	UverbsABIVersion = 1      // MLX5_IB_UVERBS_ABI_VERSION

@@ -15,11 +15,13 @@ const (
 	CmdOpQueryIssi                      = 0x10a     // MLX5_CMD_OP_QUERY_ISSI
 	CmdOpSetIssi                        = 0x10b     // MLX5_CMD_OP_SET_ISSI
 	CmdOpCreateMkey                     = 0x200     // MLX5_CMD_OP_CREATE_MKEY
+	CmdOpQueryMkey                      = 0x201     // MLX5_CMD_OP_QUERY_MKEY
 	CmdOpDestroyMkey                    = 0x202     // MLX5_CMD_OP_DESTROY_MKEY
 	CmdOpCreateEq                       = 0x301     // MLX5_CMD_OP_CREATE_EQ
 	CmdOpDestroyEq                      = 0x302     // MLX5_CMD_OP_DESTROY_EQ
 	CmdOpCreateCq                       = 0x400     // MLX5_CMD_OP_CREATE_CQ
 	CmdOpDestroyCq                      = 0x401     // MLX5_CMD_OP_DESTROY_CQ
+	CmdOpQueryCq                        = 0x402     // MLX5_CMD_OP_QUERY_CQ
 	CmdOpModifyCq                       = 0x403     // MLX5_CMD_OP_MODIFY_CQ
 	CmdOpCreateQp                       = 0x500     // MLX5_CMD_OP_CREATE_QP
 	CmdOpDestroyQp                      = 0x501     // MLX5_CMD_OP_DESTROY_QP
@@ -32,15 +34,26 @@ const (
 	CmdOp2rstQp                         = 0x50a     // MLX5_CMD_OP_2RST_QP
 	CmdOpQueryQp                        = 0x50b     // MLX5_CMD_OP_QUERY_QP
 	CmdOpInit2initQp                    = 0x50e     // MLX5_CMD_OP_INIT2INIT_QP
+	CmdOpCreatePsv                      = 0x600     // MLX5_CMD_OP_CREATE_PSV
+	CmdOpCreateSrq                      = 0x700     // MLX5_CMD_OP_CREATE_SRQ
 	CmdOpCreateXrcSrq                   = 0x705     // MLX5_CMD_OP_CREATE_XRC_SRQ
 	CmdOpDestroyXrcSrq                  = 0x706     // MLX5_CMD_OP_DESTROY_XRC_SRQ
 	CmdOpQueryXrcSrq                    = 0x707     // MLX5_CMD_OP_QUERY_XRC_SRQ
 	CmdOpArmXrcSrq                      = 0x708     // MLX5_CMD_OP_ARM_XRC_SRQ
 	CmdOpCreateDct                      = 0x710     // MLX5_CMD_OP_CREATE_DCT
+	CmdOpCreateXrq                      = 0x717     // MLX5_CMD_OP_CREATE_XRQ
+	CmdOpQueryEswFunctions              = 0x740     // MLX5_CMD_OP_QUERY_ESW_FUNCTIONS
+	CmdOpQueryVportState                = 0x750     // MLX5_CMD_OP_QUERY_VPORT_STATE
+	CmdOpQueryEswVportContext           = 0x752     // MLX5_CMD_OP_QUERY_ESW_VPORT_CONTEXT
 	CmdOpQueryNicVportContext           = 0x754     // MLX5_CMD_OP_QUERY_NIC_VPORT_CONTEXT
+	CmdOpQueryRoceAddress               = 0x760     // MLX5_CMD_OP_QUERY_ROCE_ADDRESS
+	CmdOpQueryHcaVportContext           = 0x762     // MLX5_CMD_OP_QUERY_HCA_VPORT_CONTEXT
+	CmdOpQueryVnicEnv                   = 0x76f     // MLX5_CMD_OP_QUERY_VNIC_ENV
+	CmdOpQueryVportCounter              = 0x770     // MLX5_CMD_OP_QUERY_VPORT_COUNTER
 	CmdOpAllocQCounter                  = 0x771     // MLX5_CMD_OP_ALLOC_Q_COUNTER
 	CmdOpDeallocQCounter                = 0x772     // MLX5_CMD_OP_DEALLOC_Q_COUNTER
 	CmdOpQueryQCounter                  = 0x773     // MLX5_CMD_OP_QUERY_Q_COUNTER
+	CmdOpCreateSchedulingElement        = 0x782     // MLX5_CMD_OP_CREATE_SCHEDULING_ELEMENT
 	CmdOpAllocPd                        = 0x800     // MLX5_CMD_OP_ALLOC_PD
 	CmdOpDeallocPd                      = 0x801     // MLX5_CMD_OP_DEALLOC_PD
 	CmdOpAllocUar                       = 0x802     // MLX5_CMD_OP_ALLOC_UAR
@@ -48,27 +61,57 @@ const (
 	CmdOpAccessReg                      = 0x805     // MLX5_CMD_OP_ACCESS_REG
 	CmdOpAttachToMcg                    = 0x806     // MLX5_CMD_OP_ATTACH_TO_MCG
 	CmdOpDetachFromMcg                  = 0x807     // MLX5_CMD_OP_DETACH_FROM_MCG
+	CmdOpGetDroppedPacketLog            = 0x80a     // MLX5_CMD_OP_GET_DROPPED_PACKET_LOG
 	CmdOpMadIfc                         = 0x50d     // MLX5_CMD_OP_MAD_IFC
 	CmdOpNop                            = 0x80d     // MLX5_CMD_OP_NOP
 	CmdOpAllocXrcd                      = 0x80e     // MLX5_CMD_OP_ALLOC_XRCD
 	CmdOpDeallocXrcd                    = 0x80f     // MLX5_CMD_OP_DEALLOC_XRCD
+	CmdOpAllocTransportDomain           = 0x816     // MLX5_CMD_OP_ALLOC_TRANSPORT_DOMAIN
+	CmdOpQueryCongStatus                = 0x822     // MLX5_CMD_OP_QUERY_CONG_STATUS
+	CmdOpQueryCongParams                = 0x824     // MLX5_CMD_OP_QUERY_CONG_PARAMS
+	CmdOpQueryCongStatistics            = 0x826     // MLX5_CMD_OP_QUERY_CONG_STATISTICS
+	CmdOpAddVxlanUdpDport               = 0x827     // MLX5_CMD_OP_ADD_VXLAN_UDP_DPORT
+	CmdOpSetL2TableEntry                = 0x829     // MLX5_CMD_OP_SET_L2_TABLE_ENTRY
+	CmdOpQueryLag                       = 0x842     // MLX5_CMD_OP_QUERY_LAG
+	CmdOpCreateTir                      = 0x900     // MLX5_CMD_OP_CREATE_TIR
+	CmdOpCreateSq                       = 0x904     // MLX5_CMD_OP_CREATE_SQ
+	CmdOpCreateRq                       = 0x908     // MLX5_CMD_OP_CREATE_RQ
 	CmdOpCreateRmp                      = 0x90c     // MLX5_CMD_OP_CREATE_RMP
 	CmdOpModifyRmp                      = 0x90d     // MLX5_CMD_OP_MODIFY_RMP
 	CmdOpDestroyRmp                     = 0x90e     // MLX5_CMD_OP_DESTROY_RMP
 	CmdOpQueryRmp                       = 0x90f     // MLX5_CMD_OP_QUERY_RMP
+	CmdOpCreateTis                      = 0x912     // MLX5_CMD_OP_CREATE_TIS
+	CmdOpCreateRqt                      = 0x916     // MLX5_CMD_OP_CREATE_RQT
+	CmdOpCreateFlowTable                = 0x930     // MLX5_CMD_OP_CREATE_FLOW_TABLE
+	CmdOpCreateFlowGroup                = 0x933     // MLX5_CMD_OP_CREATE_FLOW_GROUP
+	CmdOpSetFlowTableEntry              = 0x936     // MLX5_CMD_OP_SET_FLOW_TABLE_ENTRY
+	CmdOpAllocFlowCounter               = 0x939     // MLX5_CMD_OP_ALLOC_FLOW_COUNTER
+	CmdOpAllocPacketReformatContext     = 0x93d     // MLX5_CMD_OP_ALLOC_PACKET_REFORMAT_CONTEXT
+	CmdOpAllocModifyHeaderContext       = 0x940     // MLX5_CMD_OP_ALLOC_MODIFY_HEADER_CONTEXT
+	CmdOpCreateGeneralObject            = 0xa00     // MLX5_CMD_OP_CREATE_GENERAL_OBJECT
+	CmdOpCreateUctx                     = 0xa04     // MLX5_CMD_OP_CREATE_UCTX
+	CmdOpDestroyUctx                    = 0xa06     // MLX5_CMD_OP_DESTROY_UCTX
+	CmdOpCreateUmem                     = 0xa08     // MLX5_CMD_OP_CREATE_UMEM
+	CmdOpDestroyUmem                    = 0xa0a     // MLX5_CMD_OP_DESTROY_UMEM
+	CmdOpGeneralStart                   = 0xb00     // MLX5_CMD_OP_GENERAL_START
+	CmdOpGeneralEnd                     = 0xd00     // MLX5_CMD_OP_GENERAL_END
+	WqTypeCyclic                        = 0x1       // MLX5_WQ_TYPE_CYCLIC
 	CapPortTypeIb                       = 0x0       // MLX5_CAP_PORT_TYPE_IB
+	CapPortTypeEth                      = 0x1       // MLX5_CAP_PORT_TYPE_ETH
 	CapUmrFenceNone                     = 0x2       // MLX5_CAP_UMR_FENCE_NONE
 	CqErrorSyndromeCqOverrun            = 0x1       // MLX5_CQ_ERROR_SYNDROME_CQ_OVERRUN
 	RmpcStateRdy                        = 0x1       // MLX5_RMPC_STATE_RDY
 	MkcAccessModePa                     = 0x0       // MLX5_MKC_ACCESS_MODE_PA
 	MkcAccessModeMtt                    = 0x1       // MLX5_MKC_ACCESS_MODE_MTT
 	MkcAccessModeKlms                   = 0x2       // MLX5_MKC_ACCESS_MODE_KLMS
+	MkcAccessModeKsm                    = 0x3       // MLX5_MKC_ACCESS_MODE_KSM
 	QueryPagesInOpModBootPages          = 0x1       // MLX5_QUERY_PAGES_IN_OP_MOD_BOOT_PAGES
 	ManagePagesInOpModAllocationFail    = 0x0       // MLX5_MANAGE_PAGES_IN_OP_MOD_ALLOCATION_FAIL
 	ManagePagesInOpModAllocationSuccess = 0x1       // MLX5_MANAGE_PAGES_IN_OP_MOD_ALLOCATION_SUCCESS
 	ManagePagesInOpModHcaReturnPages    = 0x2       // MLX5_MANAGE_PAGES_IN_OP_MOD_HCA_RETURN_PAGES
 	AccessRegisterInOpModWrite          = 0x0       // MLX5_ACCESS_REGISTER_IN_OP_MOD_WRITE
 	UmrCheckNotFree                     = 0x20      // MLX5_UMR_CHECK_NOT_FREE
+	EventQueueTypeRq                    = 0x1       // MLX5_EVENT_QUEUE_TYPE_RQ
 	EventTypePortChange                 = 0x9       // MLX5_EVENT_TYPE_PORT_CHANGE
 	EventTypeCmd                        = 0xa       // MLX5_EVENT_TYPE_CMD
 	PortChangeSubtypeDown               = 0x1       // MLX5_PORT_CHANGE_SUBTYPE_DOWN
@@ -82,6 +125,7 @@ const (
 	OpcodeUmr                           = 0x25      // MLX5_OPCODE_UMR
 	CapGeneral                          = 0x0       // MLX5_CAP_GENERAL
 	CapAtomic                           = 0x3       // MLX5_CAP_ATOMIC
+	CapNum                              = 0x27      // MLX5_CAP_NUM
 	CmdStatIntErr                       = 0x1       // MLX5_CMD_STAT_INT_ERR
 	CmdStatBadOpErr                     = 0x2       // MLX5_CMD_STAT_BAD_OP_ERR
 	CmdStatBadParamErr                  = 0x3       // MLX5_CMD_STAT_BAD_PARAM_ERR
@@ -136,225 +180,15 @@ const (
 	CqOpmodResize                       = 0x1       // MLX5_CQ_OPMOD_RESIZE
 )
 
-// CommandNames has every opcode that Linux knows.
-var CommandNames = map[uint16]string{
-	0x1:   "MOD_UPDATE_HEADER_MODIFY_ARGUMENT",
-	0x100: "QUERY_HCA_CAP",
-	0x101: "QUERY_ADAPTER",
-	0x102: "INIT_HCA",
-	0x103: "TEARDOWN_HCA",
-	0x104: "ENABLE_HCA",
-	0x105: "DISABLE_HCA",
-	0x107: "QUERY_PAGES",
-	0x108: "MANAGE_PAGES",
-	0x109: "SET_HCA_CAP",
-	0x10a: "QUERY_ISSI",
-	0x10b: "SET_ISSI",
-	0x10d: "SET_DRIVER_VERSION",
-	0x111: "QUERY_SF_PARTITION",
-	0x113: "ALLOC_SF",
-	0x114: "DEALLOC_SF",
-	0x115: "SUSPEND_VHCA",
-	0x116: "RESUME_VHCA",
-	0x117: "QUERY_VHCA_MIGRATION_STATE",
-	0x118: "SAVE_VHCA_STATE",
-	0x119: "LOAD_VHCA_STATE",
-	0x200: "CREATE_MKEY",
-	0x201: "QUERY_MKEY",
-	0x202: "DESTROY_MKEY",
-	0x203: "QUERY_SPECIAL_CONTEXTS",
-	0x204: "PAGE_FAULT_RESUME",
-	0x205: "ALLOC_MEMIC",
-	0x206: "DEALLOC_MEMIC",
-	0x207: "MODIFY_MEMIC",
-	0x301: "CREATE_EQ",
-	0x302: "DESTROY_EQ",
-	0x303: "QUERY_EQ",
-	0x304: "GEN_EQE",
-	0x400: "CREATE_CQ",
-	0x401: "DESTROY_CQ",
-	0x402: "QUERY_CQ",
-	0x403: "MODIFY_CQ",
-	0x500: "CREATE_QP",
-	0x501: "DESTROY_QP",
-	0x502: "RST2INIT_QP",
-	0x503: "INIT2RTR_QP",
-	0x504: "RTR2RTS_QP",
-	0x505: "RTS2RTS_QP",
-	0x506: "SQERR2RTS_QP",
-	0x507: "2ERR_QP",
-	0x50a: "2RST_QP",
-	0x50b: "QUERY_QP",
-	0x50c: "SQD_RTS_QP",
-	0x50d: "MAD_IFC",
-	0x50e: "INIT2INIT_QP",
-	0x600: "CREATE_PSV",
-	0x601: "DESTROY_PSV",
-	0x700: "CREATE_SRQ",
-	0x701: "DESTROY_SRQ",
-	0x702: "QUERY_SRQ",
-	0x703: "ARM_RQ",
-	0x705: "CREATE_XRC_SRQ",
-	0x706: "DESTROY_XRC_SRQ",
-	0x707: "QUERY_XRC_SRQ",
-	0x708: "ARM_XRC_SRQ",
-	0x710: "CREATE_DCT",
-	0x711: "DESTROY_DCT",
-	0x712: "DRAIN_DCT",
-	0x713: "QUERY_DCT",
-	0x714: "ARM_DCT_FOR_KEY_VIOLATION",
-	0x717: "CREATE_XRQ",
-	0x718: "DESTROY_XRQ",
-	0x719: "QUERY_XRQ",
-	0x71a: "ARM_XRQ",
-	0x725: "QUERY_XRQ_DC_PARAMS_ENTRY",
-	0x726: "SET_XRQ_DC_PARAMS_ENTRY",
-	0x727: "QUERY_XRQ_ERROR_PARAMS",
-	0x729: "RELEASE_XRQ_ERROR",
-	0x72a: "MODIFY_XRQ",
-	0x740: "QUERY_ESW_FUNCTIONS",
-	0x750: "QUERY_VPORT_STATE",
-	0x751: "MODIFY_VPORT_STATE",
-	0x752: "QUERY_ESW_VPORT_CONTEXT",
-	0x753: "MODIFY_ESW_VPORT_CONTEXT",
-	0x754: "QUERY_NIC_VPORT_CONTEXT",
-	0x755: "MODIFY_NIC_VPORT_CONTEXT",
-	0x760: "QUERY_ROCE_ADDRESS",
-	0x761: "SET_ROCE_ADDRESS",
-	0x762: "QUERY_HCA_VPORT_CONTEXT",
-	0x763: "MODIFY_HCA_VPORT_CONTEXT",
-	0x764: "QUERY_HCA_VPORT_GID",
-	0x765: "QUERY_HCA_VPORT_PKEY",
-	0x76f: "QUERY_VNIC_ENV",
-	0x770: "QUERY_VPORT_COUNTER",
-	0x771: "ALLOC_Q_COUNTER",
-	0x772: "DEALLOC_Q_COUNTER",
-	0x773: "QUERY_Q_COUNTER",
-	0x774: "SET_MONITOR_COUNTER",
-	0x775: "ARM_MONITOR_COUNTER",
-	0x780: "SET_PP_RATE_LIMIT",
-	0x781: "QUERY_RATE_LIMIT",
-	0x782: "CREATE_SCHEDULING_ELEMENT",
-	0x783: "DESTROY_SCHEDULING_ELEMENT",
-	0x784: "QUERY_SCHEDULING_ELEMENT",
-	0x785: "MODIFY_SCHEDULING_ELEMENT",
-	0x786: "CREATE_QOS_PARA_VPORT",
-	0x787: "DESTROY_QOS_PARA_VPORT",
-	0x800: "ALLOC_PD",
-	0x801: "DEALLOC_PD",
-	0x802: "ALLOC_UAR",
-	0x803: "DEALLOC_UAR",
-	0x804: "CONFIG_INT_MODERATION",
-	0x805: "ACCESS_REG",
-	0x806: "ATTACH_TO_MCG",
-	0x807: "DETACH_FROM_MCG",
-	0x80a: "GET_DROPPED_PACKET_LOG",
-	0x80b: "QUERY_MAD_DEMUX",
-	0x80c: "SET_MAD_DEMUX",
-	0x80d: "NOP",
-	0x80e: "ALLOC_XRCD",
-	0x80f: "DEALLOC_XRCD",
-	0x816: "ALLOC_TRANSPORT_DOMAIN",
-	0x817: "DEALLOC_TRANSPORT_DOMAIN",
-	0x822: "QUERY_CONG_STATUS",
-	0x823: "MODIFY_CONG_STATUS",
-	0x824: "QUERY_CONG_PARAMS",
-	0x825: "MODIFY_CONG_PARAMS",
-	0x826: "QUERY_CONG_STATISTICS",
-	0x827: "ADD_VXLAN_UDP_DPORT",
-	0x828: "DELETE_VXLAN_UDP_DPORT",
-	0x829: "SET_L2_TABLE_ENTRY",
-	0x82a: "QUERY_L2_TABLE_ENTRY",
-	0x82b: "DELETE_L2_TABLE_ENTRY",
-	0x830: "SET_WOL_ROL",
-	0x831: "QUERY_WOL_ROL",
-	0x840: "CREATE_LAG",
-	0x841: "MODIFY_LAG",
-	0x842: "QUERY_LAG",
-	0x843: "DESTROY_LAG",
-	0x844: "CREATE_VPORT_LAG",
-	0x845: "DESTROY_VPORT_LAG",
-	0x900: "CREATE_TIR",
-	0x901: "MODIFY_TIR",
-	0x902: "DESTROY_TIR",
-	0x903: "QUERY_TIR",
-	0x904: "CREATE_SQ",
-	0x905: "MODIFY_SQ",
-	0x906: "DESTROY_SQ",
-	0x907: "QUERY_SQ",
-	0x908: "CREATE_RQ",
-	0x909: "MODIFY_RQ",
-	0x90a: "DESTROY_RQ",
-	0x90b: "QUERY_RQ",
-	0x90c: "CREATE_RMP",
-	0x90d: "MODIFY_RMP",
-	0x90e: "DESTROY_RMP",
-	0x90f: "QUERY_RMP",
-	0x910: "SET_DELAY_DROP_PARAMS",
-	0x912: "CREATE_TIS",
-	0x913: "MODIFY_TIS",
-	0x914: "DESTROY_TIS",
-	0x915: "QUERY_TIS",
-	0x916: "CREATE_RQT",
-	0x917: "MODIFY_RQT",
-	0x918: "DESTROY_RQT",
-	0x919: "QUERY_RQT",
-	0x92f: "SET_FLOW_TABLE_ROOT",
-	0x930: "CREATE_FLOW_TABLE",
-	0x931: "DESTROY_FLOW_TABLE",
-	0x932: "QUERY_FLOW_TABLE",
-	0x933: "CREATE_FLOW_GROUP",
-	0x934: "DESTROY_FLOW_GROUP",
-	0x935: "QUERY_FLOW_GROUP",
-	0x936: "SET_FLOW_TABLE_ENTRY",
-	0x937: "QUERY_FLOW_TABLE_ENTRY",
-	0x938: "DELETE_FLOW_TABLE_ENTRY",
-	0x939: "ALLOC_FLOW_COUNTER",
-	0x93a: "DEALLOC_FLOW_COUNTER",
-	0x93b: "QUERY_FLOW_COUNTER",
-	0x93c: "MODIFY_FLOW_TABLE",
-	0x93d: "ALLOC_PACKET_REFORMAT_CONTEXT",
-	0x93e: "DEALLOC_PACKET_REFORMAT_CONTEXT",
-	0x93f: "QUERY_PACKET_REFORMAT_CONTEXT",
-	0x940: "ALLOC_MODIFY_HEADER_CONTEXT",
-	0x941: "DEALLOC_MODIFY_HEADER_CONTEXT",
-	0x942: "QUERY_MODIFY_HEADER_CONTEXT",
-	0x960: "FPGA_CREATE_QP",
-	0x961: "FPGA_MODIFY_QP",
-	0x962: "FPGA_QUERY_QP",
-	0x963: "FPGA_DESTROY_QP",
-	0x964: "FPGA_QUERY_QP_COUNTERS",
-	0xa00: "CREATE_GENERAL_OBJECT",
-	0xa01: "MODIFY_GENERAL_OBJECT",
-	0xa02: "QUERY_GENERAL_OBJECT",
-	0xa03: "DESTROY_GENERAL_OBJECT",
-	0xa04: "CREATE_UCTX",
-	0xa06: "DESTROY_UCTX",
-	0xa08: "CREATE_UMEM",
-	0xa0a: "DESTROY_UMEM",
-	0xb00: "SYNC_STEERING",
-	0xb0d: "QUERY_VHCA_STATE",
-	0xb0e: "MODIFY_VHCA_STATE",
-	0xb12: "SYNC_CRYPTO",
-	0xb16: "ALLOW_OTHER_VHCA_ACCESS",
-	0xb17: "GENERATE_WQE",
-	0xd00: "GENERAL_END",
-}
-
 // AccessRegisterIn is mlx5_ifc_access_register_in_bits.
 var AccessRegisterIn = struct {
 	OpMod        Field
 	RegisterId   Field
 	RegisterData Field
-	Layout       []Field
 }{
 	OpMod:        Field{"op_mod", 0x30, 16},
 	RegisterId:   Field{"register_id", 0x50, 16},
 	RegisterData: Field{"register_data", 0x80, 0},
-	Layout: []Field{
-		{"op_mod", 0x30, 16},
-		{"register_id", 0x50, 16},
-	},
 }
 
 // AccessRegisterOut is mlx5_ifc_access_register_out_bits.
@@ -377,8 +211,13 @@ var Ads = struct {
 	Tclass       Field
 	FlowLabel    Field
 	RgidRip      Field
+	Ecn          Field
+	Dscp         Field
+	UdpSport     Field
+	EthPrio      Field
 	Sl           Field
 	VhcaPortNum  Field
+	Rmac4732     Field
 }{
 	PkeyIndex:    Field{"pkey_index", 0x10, 16},
 	Grh:          Field{"grh", 0x28, 1},
@@ -391,66 +230,57 @@ var Ads = struct {
 	Tclass:       Field{"tclass", 0x64, 8},
 	FlowLabel:    Field{"flow_label", 0x6c, 20},
 	RgidRip:      Field{"rgid_rip", 0x80, 128},
+	Ecn:          Field{"ecn", 0x108, 2},
+	Dscp:         Field{"dscp", 0x10a, 6},
+	UdpSport:     Field{"udp_sport", 0x110, 16},
+	EthPrio:      Field{"eth_prio", 0x121, 3},
 	Sl:           Field{"sl", 0x124, 4},
 	VhcaPortNum:  Field{"vhca_port_num", 0x128, 8},
+	Rmac4732:     Field{"rmac_47_32", 0x130, 16},
+}
+
+// AllocPdIn is mlx5_ifc_alloc_pd_in_bits.
+var AllocPdIn = struct {
+	Uid Field
+}{
+	Uid: Field{"uid", 0x10, 16},
 }
 
 // AllocPdOut is mlx5_ifc_alloc_pd_out_bits.
 var AllocPdOut = struct {
-	Pd     Field
-	Layout []Field
+	Pd Field
 }{
 	Pd: Field{"pd", 0x48, 24},
-	Layout: []Field{
-		{"pd", 0x48, 24},
-	},
 }
 
 // AllocQCounterOut is mlx5_ifc_alloc_q_counter_out_bits.
 var AllocQCounterOut = struct {
 	CounterSetId Field
-	Layout       []Field
 }{
 	CounterSetId: Field{"counter_set_id", 0x58, 8},
-	Layout: []Field{
-		{"counter_set_id", 0x58, 8},
-	},
 }
 
 // AllocUarOut is mlx5_ifc_alloc_uar_out_bits.
 var AllocUarOut = struct {
-	Uar    Field
-	Layout []Field
+	Uar Field
 }{
 	Uar: Field{"uar", 0x48, 24},
-	Layout: []Field{
-		{"uar", 0x48, 24},
-	},
 }
 
 // AllocXrcdOut is mlx5_ifc_alloc_xrcd_out_bits.
 var AllocXrcdOut = struct {
-	Xrcd   Field
-	Layout []Field
+	Xrcd Field
 }{
 	Xrcd: Field{"xrcd", 0x48, 24},
-	Layout: []Field{
-		{"xrcd", 0x48, 24},
-	},
 }
 
 // ArmXrcSrqIn is mlx5_ifc_arm_xrc_srq_in_bits.
 var ArmXrcSrqIn = struct {
 	XrcSrqn Field
 	Lwm     Field
-	Layout  []Field
 }{
 	XrcSrqn: Field{"xrc_srqn", 0x48, 24},
 	Lwm:     Field{"lwm", 0x70, 16},
-	Layout: []Field{
-		{"xrc_srqn", 0x48, 24},
-		{"lwm", 0x70, 16},
-	},
 }
 
 // AtomicCaps is mlx5_ifc_atomic_caps_bits.
@@ -470,13 +300,9 @@ var AtomicCaps = struct {
 var AttachToMcgIn = struct {
 	Qpn          Field
 	MulticastGid Field
-	Layout       []Field
 }{
 	Qpn:          Field{"qpn", 0x48, 24},
 	MulticastGid: Field{"multicast_gid", 0x80, 128},
-	Layout: []Field{
-		{"qpn", 0x48, 24},
-	},
 }
 
 // CmdHcaCap is mlx5_ifc_cmd_hca_cap_bits.
@@ -491,6 +317,7 @@ var CmdHcaCap = struct {
 	LogMaxMkey                   Field
 	LogMaxEq                     Field
 	MaxIndirection               Field
+	FixedBufferSize              Field
 	LogMaxMrwSz                  Field
 	UmrExtendedTranslationOffset Field
 	LogMaxKlmListSize            Field
@@ -533,6 +360,8 @@ var CmdHcaCap = struct {
 	LogMaxPd                     Field
 	LogMaxXrcd                   Field
 	LogMaxRmp                    Field
+	LogMaxUctx                   Field
+	LogMaxUmem                   Field
 	LogUarPageSz                 Field
 	DeviceFrequencyMhz           Field
 	DeviceFrequencyKhz           Field
@@ -547,6 +376,7 @@ var CmdHcaCap = struct {
 	LogMaxMkey:                   Field{"log_max_mkey", 0xea, 6},
 	LogMaxEq:                     Field{"log_max_eq", 0xfc, 4},
 	MaxIndirection:               Field{"max_indirection", 0x100, 8},
+	FixedBufferSize:              Field{"fixed_buffer_size", 0x108, 1},
 	LogMaxMrwSz:                  Field{"log_max_mrw_sz", 0x109, 7},
 	UmrExtendedTranslationOffset: Field{"umr_extended_translation_offset", 0x118, 1},
 	LogMaxKlmListSize:            Field{"log_max_klm_list_size", 0x11a, 6},
@@ -589,6 +419,8 @@ var CmdHcaCap = struct {
 	LogMaxPd:                     Field{"log_max_pd", 0x32b, 5},
 	LogMaxXrcd:                   Field{"log_max_xrcd", 0x33b, 5},
 	LogMaxRmp:                    Field{"log_max_rmp", 0x383, 5},
+	LogMaxUctx:                   Field{"log_max_uctx", 0x463, 5},
+	LogMaxUmem:                   Field{"log_max_umem", 0x46b, 5},
 	LogUarPageSz:                 Field{"log_uar_page_sz", 0x490, 16},
 	DeviceFrequencyMhz:           Field{"device_frequency_mhz", 0x4c0, 32},
 	DeviceFrequencyKhz:           Field{"device_frequency_khz", 0x4e0, 32},
@@ -597,6 +429,7 @@ var CmdHcaCap = struct {
 // Cqc is mlx5_ifc_cqc_bits.
 var Cqc = struct {
 	CqeSz            Field
+	Cc               Field
 	Oi               Field
 	CqeCompEn        Field
 	PageOffset       Field
@@ -607,6 +440,7 @@ var Cqc = struct {
 	DbrAddr          Field
 }{
 	CqeSz:            Field{"cqe_sz", 0x8, 3},
+	Cc:               Field{"cc", 0xb, 1},
 	Oi:               Field{"oi", 0xe, 1},
 	CqeCompEn:        Field{"cqe_comp_en", 0x11, 1},
 	PageOffset:       Field{"page_offset", 0x54, 6},
@@ -619,34 +453,20 @@ var Cqc = struct {
 
 // CreateCqIn is mlx5_ifc_create_cq_in_bits.
 var CreateCqIn = struct {
-	CqContext Field
-	Pas       Field
-	Layout    []Field
+	CqContext   Field
+	CqUmemValid Field
+	Pas         Field
 }{
-	CqContext: Field{"cq_context", 0x80, 512},
-	Pas:       Field{"pas", 0x880, 0},
-	Layout: []Field{
-		{"cqe_sz", 0x88, 3},
-		{"oi", 0x8e, 1},
-		{"cqe_comp_en", 0x91, 1},
-		{"page_offset", 0xd4, 6},
-		{"log_cq_size", 0xe3, 5},
-		{"uar_page", 0xe8, 24},
-		{"c_eqn_or_apu_element", 0x120, 32},
-		{"log_page_size", 0x143, 5},
-		{"dbr_addr", 0x240, 64},
-	},
+	CqContext:   Field{"cq_context", 0x80, 512},
+	CqUmemValid: Field{"cq_umem_valid", 0x2e0, 1},
+	Pas:         Field{"pas", 0x880, 0},
 }
 
 // CreateCqOut is mlx5_ifc_create_cq_out_bits.
 var CreateCqOut = struct {
-	Cqn    Field
-	Layout []Field
+	Cqn Field
 }{
 	Cqn: Field{"cqn", 0x48, 24},
-	Layout: []Field{
-		{"cqn", 0x48, 24},
-	},
 }
 
 // CreateEqIn is mlx5_ifc_create_eq_in_bits.
@@ -654,29 +474,17 @@ var CreateEqIn = struct {
 	EqContextEntry Field
 	EventBitmask   Field
 	Pas            Field
-	Layout         []Field
 }{
 	EqContextEntry: Field{"eq_context_entry", 0x80, 512},
 	EventBitmask:   Field{"event_bitmask", 0x2c0, 256},
 	Pas:            Field{"pas", 0x880, 0},
-	Layout: []Field{
-		{"page_offset", 0xd4, 6},
-		{"log_eq_size", 0xe3, 5},
-		{"uar_page", 0xe8, 24},
-		{"intr", 0x134, 12},
-		{"log_page_size", 0x143, 5},
-	},
 }
 
 // CreateEqOut is mlx5_ifc_create_eq_out_bits.
 var CreateEqOut = struct {
 	EqNumber Field
-	Layout   []Field
 }{
 	EqNumber: Field{"eq_number", 0x58, 8},
-	Layout: []Field{
-		{"eq_number", 0x58, 8},
-	},
 }
 
 // CreateMkeyIn is mlx5_ifc_create_mkey_in_bits.
@@ -685,300 +493,186 @@ var CreateMkeyIn = struct {
 	MemoryKeyMkeyEntry            Field
 	TranslationsOctwordActualSize Field
 	KlmPasMtt                     Field
-	Layout                        []Field
 }{
 	MkeyUmemValid:                 Field{"mkey_umem_valid", 0x61, 1},
 	MemoryKeyMkeyEntry:            Field{"memory_key_mkey_entry", 0x80, 512},
 	TranslationsOctwordActualSize: Field{"translations_octword_actual_size", 0x300, 32},
 	KlmPasMtt:                     Field{"klm_pas_mtt", 0x880, 0},
-	Layout: []Field{
-		{"mkey_umem_valid", 0x61, 1},
-		{"free", 0x81, 1},
-		{"access_mode_4_2", 0x83, 3},
-		{"a", 0x91, 1},
-		{"rw", 0x92, 1},
-		{"rr", 0x93, 1},
-		{"lw", 0x94, 1},
-		{"access_mode_1_0", 0x96, 2},
-		{"mkey_7_0", 0xb8, 8},
-		{"length64", 0xe0, 1},
-		{"bsf_en", 0xe1, 1},
-		{"en_rinval", 0xe7, 1},
-		{"pd", 0xe8, 24},
-		{"start_addr", 0x100, 64},
-		{"len", 0x140, 64},
-		{"translations_octword_size", 0x220, 32},
-		{"log_page_size", 0x25a, 6},
-		{"translations_octword_actual_size", 0x300, 32},
-	},
 }
 
 // CreateMkeyOut is mlx5_ifc_create_mkey_out_bits.
 var CreateMkeyOut = struct {
 	MkeyIndex Field
-	Layout    []Field
 }{
 	MkeyIndex: Field{"mkey_index", 0x48, 24},
-	Layout: []Field{
-		{"mkey_index", 0x48, 24},
-	},
 }
 
 // CreateQpIn is mlx5_ifc_create_qp_in_bits.
 var CreateQpIn = struct {
-	Qpc    Field
-	Pas    Field
-	Layout []Field
+	Qpc          Field
+	WqUmemOffset Field
+	WqUmemId     Field
+	WqUmemValid  Field
+	Pas          Field
 }{
-	Qpc: Field{"qpc", 0xc0, 1856},
-	Pas: Field{"pas", 0x880, 0},
-	Layout: []Field{
-		{"state", 0xc0, 4},
-		{"st", 0xc8, 8},
-		{"pm_state", 0xd3, 2},
-		{"wq_signature", 0xe0, 1},
-		{"block_lb_mc", 0xe1, 1},
-		{"pd", 0xe8, 24},
-		{"mtu", 0x100, 3},
-		{"log_rq_size", 0x109, 4},
-		{"log_rq_stride", 0x10d, 3},
-		{"no_sq", 0x110, 1},
-		{"log_sq_size", 0x111, 4},
-		{"rlky", 0x11b, 1},
-		{"uar_page", 0x128, 24},
-		{"user_index", 0x148, 24},
-		{"log_page_size", 0x163, 5},
-		{"remote_qpn", 0x168, 24},
-		{"pkey_index", 0x190, 16},
-		{"grh", 0x1a8, 1},
-		{"mlid", 0x1a9, 7},
-		{"rlid", 0x1b0, 16},
-		{"ack_timeout", 0x1c0, 5},
-		{"src_addr_index", 0x1c8, 8},
-		{"stat_rate", 0x1d4, 4},
-		{"hop_limit", 0x1d8, 8},
-		{"tclass", 0x1e4, 8},
-		{"flow_label", 0x1ec, 20},
-		{"sl", 0x2a4, 4},
-		{"vhca_port_num", 0x2a8, 8},
-		{"log_sra_max", 0x448, 3},
-		{"retry_count", 0x44d, 3},
-		{"rnr_retry", 0x450, 3},
-		{"next_send_psn", 0x488, 24},
-		{"cqn_snd", 0x4a8, 24},
-		{"log_rra_max", 0x548, 3},
-		{"rre", 0x550, 1},
-		{"rwe", 0x551, 1},
-		{"rae", 0x552, 1},
-		{"page_offset", 0x554, 6},
-		{"min_rnr_nak", 0x563, 5},
-		{"next_rcv_psn", 0x568, 24},
-		{"xrcd", 0x588, 24},
-		{"cqn_rcv", 0x5a8, 24},
-		{"dbr_addr", 0x5c0, 64},
-		{"q_key", 0x600, 32},
-		{"rq_type", 0x625, 3},
-		{"srqn_rmpn_xrqn", 0x628, 24},
-		{"cs_req", 0x6f0, 8},
-		{"cs_res", 0x6f8, 8},
-	},
+	Qpc:          Field{"qpc", 0xc0, 1856},
+	WqUmemOffset: Field{"wq_umem_offset", 0x800, 64},
+	WqUmemId:     Field{"wq_umem_id", 0x840, 32},
+	WqUmemValid:  Field{"wq_umem_valid", 0x860, 1},
+	Pas:          Field{"pas", 0x880, 0},
 }
 
 // CreateQpOut is mlx5_ifc_create_qp_out_bits.
 var CreateQpOut = struct {
-	Qpn    Field
-	Layout []Field
+	Qpn Field
 }{
 	Qpn: Field{"qpn", 0x48, 24},
-	Layout: []Field{
-		{"qpn", 0x48, 24},
-	},
 }
 
 // CreateRmpIn is mlx5_ifc_create_rmp_in_bits.
 var CreateRmpIn = struct {
-	Ctx    Field
-	Layout []Field
+	Ctx Field
 }{
 	Ctx: Field{"ctx", 0x100, 1920},
-	Layout: []Field{
-		{"state", 0x108, 4},
-		{"page_offset", 0x2ab, 5},
-		{"lwm", 0x2b0, 16},
-		{"pd", 0x2c8, 24},
-		{"dbr_addr", 0x300, 64},
-		{"log_wq_stride", 0x38c, 4},
-		{"log_wq_pg_sz", 0x393, 5},
-		{"log_wq_sz", 0x39b, 5},
-	},
 }
 
 // CreateRmpOut is mlx5_ifc_create_rmp_out_bits.
 var CreateRmpOut = struct {
-	Rmpn   Field
-	Layout []Field
+	Rmpn Field
 }{
 	Rmpn: Field{"rmpn", 0x48, 24},
-	Layout: []Field{
-		{"rmpn", 0x48, 24},
-	},
+}
+
+// CreateUctxOut is mlx5_ifc_create_uctx_out_bits.
+var CreateUctxOut = struct {
+	Uid Field
+}{
+	Uid: Field{"uid", 0x50, 16},
+}
+
+// CreateUmemIn is mlx5_ifc_create_umem_in_bits.
+var CreateUmemIn = struct {
+	Umem Field
+}{
+	Umem: Field{"umem", 0x80, 256},
+}
+
+// CreateUmemOut is mlx5_ifc_create_umem_out_bits.
+var CreateUmemOut = struct {
+	UmemId Field
+}{
+	UmemId: Field{"umem_id", 0x48, 24},
 }
 
 // CreateXrcSrqIn is mlx5_ifc_create_xrc_srq_in_bits.
 var CreateXrcSrqIn = struct {
 	XrcSrqContextEntry Field
+	XrcSrqUmemValid    Field
 	Pas                Field
-	Layout             []Field
 }{
 	XrcSrqContextEntry: Field{"xrc_srq_context_entry", 0x80, 512},
+	XrcSrqUmemValid:    Field{"xrc_srq_umem_valid", 0x2e0, 1},
 	Pas:                Field{"pas", 0x880, 0},
-	Layout: []Field{
-		{"log_xrc_srq_size", 0x84, 4},
-		{"log_rq_stride", 0xa5, 3},
-		{"xrcd", 0xa8, 24},
-		{"page_offset", 0xc0, 6},
-		{"cqn", 0xc8, 24},
-		{"log_page_size", 0x102, 6},
-		{"user_index", 0x108, 24},
-		{"pd", 0x148, 24},
-		{"lwm", 0x160, 16},
-		{"db_record_addr_h", 0x1c0, 32},
-		{"db_record_addr_l", 0x1e0, 30},
-	},
 }
 
 // CreateXrcSrqOut is mlx5_ifc_create_xrc_srq_out_bits.
 var CreateXrcSrqOut = struct {
 	XrcSrqn Field
-	Layout  []Field
 }{
 	XrcSrqn: Field{"xrc_srqn", 0x48, 24},
-	Layout: []Field{
-		{"xrc_srqn", 0x48, 24},
-	},
 }
 
 // DeallocPdIn is mlx5_ifc_dealloc_pd_in_bits.
 var DeallocPdIn = struct {
-	Pd     Field
-	Layout []Field
+	Pd Field
 }{
 	Pd: Field{"pd", 0x48, 24},
-	Layout: []Field{
-		{"pd", 0x48, 24},
-	},
 }
 
 // DeallocQCounterIn is mlx5_ifc_dealloc_q_counter_in_bits.
 var DeallocQCounterIn = struct {
 	CounterSetId Field
-	Layout       []Field
 }{
 	CounterSetId: Field{"counter_set_id", 0x58, 8},
-	Layout: []Field{
-		{"counter_set_id", 0x58, 8},
-	},
 }
 
 // DeallocUarIn is mlx5_ifc_dealloc_uar_in_bits.
 var DeallocUarIn = struct {
-	Uar    Field
-	Layout []Field
+	Uar Field
 }{
 	Uar: Field{"uar", 0x48, 24},
-	Layout: []Field{
-		{"uar", 0x48, 24},
-	},
 }
 
 // DeallocXrcdIn is mlx5_ifc_dealloc_xrcd_in_bits.
 var DeallocXrcdIn = struct {
-	Xrcd   Field
-	Layout []Field
+	Xrcd Field
 }{
 	Xrcd: Field{"xrcd", 0x48, 24},
-	Layout: []Field{
-		{"xrcd", 0x48, 24},
-	},
 }
 
 // DestroyCqIn is mlx5_ifc_destroy_cq_in_bits.
 var DestroyCqIn = struct {
-	Cqn    Field
-	Layout []Field
+	Cqn Field
 }{
 	Cqn: Field{"cqn", 0x48, 24},
-	Layout: []Field{
-		{"cqn", 0x48, 24},
-	},
 }
 
 // DestroyEqIn is mlx5_ifc_destroy_eq_in_bits.
 var DestroyEqIn = struct {
 	EqNumber Field
-	Layout   []Field
 }{
 	EqNumber: Field{"eq_number", 0x58, 8},
-	Layout: []Field{
-		{"eq_number", 0x58, 8},
-	},
 }
 
 // DestroyMkeyIn is mlx5_ifc_destroy_mkey_in_bits.
 var DestroyMkeyIn = struct {
 	MkeyIndex Field
-	Layout    []Field
 }{
 	MkeyIndex: Field{"mkey_index", 0x48, 24},
-	Layout: []Field{
-		{"mkey_index", 0x48, 24},
-	},
 }
 
 // DestroyQpIn is mlx5_ifc_destroy_qp_in_bits.
 var DestroyQpIn = struct {
-	Qpn    Field
-	Layout []Field
+	Qpn Field
 }{
 	Qpn: Field{"qpn", 0x48, 24},
-	Layout: []Field{
-		{"qpn", 0x48, 24},
-	},
 }
 
 // DestroyRmpIn is mlx5_ifc_destroy_rmp_in_bits.
 var DestroyRmpIn = struct {
-	Rmpn   Field
-	Layout []Field
+	Rmpn Field
 }{
 	Rmpn: Field{"rmpn", 0x48, 24},
-	Layout: []Field{
-		{"rmpn", 0x48, 24},
-	},
+}
+
+// DestroyUctxIn is mlx5_ifc_destroy_uctx_in_bits.
+var DestroyUctxIn = struct {
+	Uid Field
+}{
+	Uid: Field{"uid", 0x50, 16},
+}
+
+// DestroyUmemIn is mlx5_ifc_destroy_umem_in_bits.
+var DestroyUmemIn = struct {
+	UmemId Field
+}{
+	UmemId: Field{"umem_id", 0x48, 24},
 }
 
 // DestroyXrcSrqIn is mlx5_ifc_destroy_xrc_srq_in_bits.
 var DestroyXrcSrqIn = struct {
 	XrcSrqn Field
-	Layout  []Field
 }{
 	XrcSrqn: Field{"xrc_srqn", 0x48, 24},
-	Layout: []Field{
-		{"xrc_srqn", 0x48, 24},
-	},
 }
 
 // DetachFromMcgIn is mlx5_ifc_detach_from_mcg_in_bits.
 var DetachFromMcgIn = struct {
 	Qpn          Field
 	MulticastGid Field
-	Layout       []Field
 }{
 	Qpn:          Field{"qpn", 0x48, 24},
 	MulticastGid: Field{"multicast_gid", 0x80, 128},
-	Layout: []Field{
-		{"qpn", 0x48, 24},
-	},
 }
 
 // EnableHcaIn is mlx5_ifc_enable_hca_in_bits.
@@ -1003,20 +697,59 @@ var Eqc = struct {
 	LogPageSize: Field{"log_page_size", 0xc3, 5},
 }
 
+// HcaVportContext is mlx5_ifc_hca_vport_context_bits.
+var HcaVportContext = struct {
+	HasSmi               Field
+	GrhRequired          Field
+	PortPhysicalState    Field
+	PortState            Field
+	VportState           Field
+	SystemImageGuid      Field
+	PortGuid             Field
+	NodeGuid             Field
+	CapMask1             Field
+	Lid                  Field
+	Lmc                  Field
+	SubnetTimeout        Field
+	SmLid                Field
+	SmSl                 Field
+	QkeyViolationCounter Field
+	PkeyViolationCounter Field
+}{
+	HasSmi:               Field{"has_smi", 0x101, 1},
+	GrhRequired:          Field{"grh_required", 0x103, 1},
+	PortPhysicalState:    Field{"port_physical_state", 0x110, 4},
+	PortState:            Field{"port_state", 0x118, 4},
+	VportState:           Field{"vport_state", 0x11c, 4},
+	SystemImageGuid:      Field{"system_image_guid", 0x140, 64},
+	PortGuid:             Field{"port_guid", 0x180, 64},
+	NodeGuid:             Field{"node_guid", 0x1c0, 64},
+	CapMask1:             Field{"cap_mask1", 0x200, 32},
+	Lid:                  Field{"lid", 0x300, 16},
+	Lmc:                  Field{"lmc", 0x318, 3},
+	SubnetTimeout:        Field{"subnet_timeout", 0x31b, 5},
+	SmLid:                Field{"sm_lid", 0x320, 16},
+	SmSl:                 Field{"sm_sl", 0x330, 4},
+	QkeyViolationCounter: Field{"qkey_violation_counter", 0x340, 16},
+	PkeyViolationCounter: Field{"pkey_violation_counter", 0x350, 16},
+}
+
+// Lagc is mlx5_ifc_lagc_bits.
+var Lagc = struct {
+	LagState Field
+}{
+	LagState: Field{"lag_state", 0x1d, 3},
+}
+
 // MadIfcIn is mlx5_ifc_mad_ifc_in_bits.
 var MadIfcIn = struct {
-	OpMod  Field
-	Port   Field
-	Mad    Field
-	Layout []Field
+	OpMod Field
+	Port  Field
+	Mad   Field
 }{
 	OpMod: Field{"op_mod", 0x30, 16},
 	Port:  Field{"port", 0x58, 8},
 	Mad:   Field{"mad", 0x80, 2048},
-	Layout: []Field{
-		{"op_mod", 0x30, 16},
-		{"port", 0x58, 8},
-	},
 }
 
 // MadIfcOut is mlx5_ifc_mad_ifc_out_bits.
@@ -1031,28 +764,19 @@ var ManagePagesIn = struct {
 	OpMod           Field
 	InputNumEntries Field
 	Pas             Field
-	Layout          []Field
 }{
 	OpMod:           Field{"op_mod", 0x30, 16},
 	InputNumEntries: Field{"input_num_entries", 0x60, 32},
 	Pas:             Field{"pas", 0x80, 0},
-	Layout: []Field{
-		{"op_mod", 0x30, 16},
-		{"input_num_entries", 0x60, 32},
-	},
 }
 
 // ManagePagesOut is mlx5_ifc_manage_pages_out_bits.
 var ManagePagesOut = struct {
 	OutputNumEntries Field
 	Pas              Field
-	Layout           []Field
 }{
 	OutputNumEntries: Field{"output_num_entries", 0x40, 32},
 	Pas:              Field{"pas", 0x80, 0},
-	Layout: []Field{
-		{"output_num_entries", 0x40, 32},
-	},
 }
 
 // Mkc is mlx5_ifc_mkc_bits.
@@ -1094,29 +818,17 @@ var Mkc = struct {
 
 // ModifyCqIn is mlx5_ifc_modify_cq_in_bits.
 var ModifyCqIn = struct {
-	OpMod     Field
-	Cqn       Field
-	CqContext Field
-	Pas       Field
-	Layout    []Field
+	OpMod       Field
+	Cqn         Field
+	CqContext   Field
+	CqUmemValid Field
+	Pas         Field
 }{
-	OpMod:     Field{"op_mod", 0x30, 16},
-	Cqn:       Field{"cqn", 0x48, 24},
-	CqContext: Field{"cq_context", 0x80, 512},
-	Pas:       Field{"pas", 0x880, 0},
-	Layout: []Field{
-		{"op_mod", 0x30, 16},
-		{"cqn", 0x48, 24},
-		{"cqe_sz", 0x88, 3},
-		{"oi", 0x8e, 1},
-		{"cqe_comp_en", 0x91, 1},
-		{"page_offset", 0xd4, 6},
-		{"log_cq_size", 0xe3, 5},
-		{"uar_page", 0xe8, 24},
-		{"c_eqn_or_apu_element", 0x120, 32},
-		{"log_page_size", 0x143, 5},
-		{"dbr_addr", 0x240, 64},
-	},
+	OpMod:       Field{"op_mod", 0x30, 16},
+	Cqn:         Field{"cqn", 0x48, 24},
+	CqContext:   Field{"cq_context", 0x80, 512},
+	CqUmemValid: Field{"cq_umem_valid", 0x2e0, 1},
+	Pas:         Field{"pas", 0x880, 0},
 }
 
 // ModifyRmpIn is mlx5_ifc_modify_rmp_in_bits.
@@ -1124,23 +836,10 @@ var ModifyRmpIn = struct {
 	Rmpn    Field
 	Bitmask Field
 	Ctx     Field
-	Layout  []Field
 }{
 	Rmpn:    Field{"rmpn", 0x48, 24},
 	Bitmask: Field{"bitmask", 0x80, 64},
 	Ctx:     Field{"ctx", 0x100, 1920},
-	Layout: []Field{
-		{"rmpn", 0x48, 24},
-		{"lwm", 0xbf, 1},
-		{"state", 0x108, 4},
-		{"page_offset", 0x2ab, 5},
-		{"lwm", 0x2b0, 16},
-		{"pd", 0x2c8, 24},
-		{"dbr_addr", 0x300, 64},
-		{"log_wq_stride", 0x38c, 4},
-		{"log_wq_pg_sz", 0x393, 5},
-		{"log_wq_sz", 0x39b, 5},
-	},
 }
 
 // NicVportContext is mlx5_ifc_nic_vport_context_bits.
@@ -1261,13 +960,8 @@ var Qpc = struct {
 // QueryAdapterOut is mlx5_ifc_query_adapter_out_bits.
 var QueryAdapterOut = struct {
 	QueryAdapterStruct Field
-	Layout             []Field
 }{
 	QueryAdapterStruct: Field{"query_adapter_struct", 0x80, 2048},
-	Layout: []Field{
-		{"ieee_vendor_id", 0x148, 24},
-		{"vsd_vendor_id", 0x170, 16},
-	},
 }
 
 // QueryAdapterParamBlock is mlx5_ifc_query_adapter_param_block_bits.
@@ -1283,13 +977,9 @@ var QueryAdapterParamBlock = struct {
 
 // QueryHcaCapIn is mlx5_ifc_query_hca_cap_in_bits.
 var QueryHcaCapIn = struct {
-	OpMod  Field
-	Layout []Field
+	OpMod Field
 }{
 	OpMod: Field{"op_mod", 0x30, 16},
-	Layout: []Field{
-		{"op_mod", 0x30, 16},
-	},
 }
 
 // QueryHcaCapOut is mlx5_ifc_query_hca_cap_out_bits.
@@ -1299,68 +989,66 @@ var QueryHcaCapOut = struct {
 	Capability: Field{"capability", 0x80, 32768},
 }
 
+// QueryHcaVportContextIn is mlx5_ifc_query_hca_vport_context_in_bits.
+var QueryHcaVportContextIn = struct {
+	OtherVport Field
+	PortNum    Field
+}{
+	OtherVport: Field{"other_vport", 0x40, 1},
+	PortNum:    Field{"port_num", 0x4c, 4},
+}
+
+// QueryHcaVportContextOut is mlx5_ifc_query_hca_vport_context_out_bits.
+var QueryHcaVportContextOut = struct {
+	HcaVportContext Field
+}{
+	HcaVportContext: Field{"hca_vport_context", 0x80, 4096},
+}
+
 // QueryIssiOut is mlx5_ifc_query_issi_out_bits.
 var QueryIssiOut = struct {
 	CurrentIssi      Field
 	SupportedIssiDw0 Field
-	Layout           []Field
 }{
 	CurrentIssi:      Field{"current_issi", 0x50, 16},
 	SupportedIssiDw0: Field{"supported_issi_dw0", 0x360, 32},
-	Layout: []Field{
-		{"current_issi", 0x50, 16},
-		{"supported_issi_dw0", 0x360, 32},
-	},
+}
+
+// QueryLagOut is mlx5_ifc_query_lag_out_bits.
+var QueryLagOut = struct {
+	Ctx Field
+}{
+	Ctx: Field{"ctx", 0x40, 64},
 }
 
 // QueryNicVportContextOut is mlx5_ifc_query_nic_vport_context_out_bits.
 var QueryNicVportContextOut = struct {
 	NicVportContext Field
-	Layout          []Field
 }{
 	NicVportContext: Field{"nic_vport_context", 0x80, 2048},
-	Layout: []Field{
-		{"system_image_guid", 0x1c0, 64},
-		{"port_guid", 0x200, 64},
-		{"node_guid", 0x240, 64},
-		{"qkey_violation_counter", 0x3c0, 16},
-	},
 }
 
 // QueryPagesIn is mlx5_ifc_query_pages_in_bits.
 var QueryPagesIn = struct {
-	OpMod  Field
-	Layout []Field
+	OpMod Field
 }{
 	OpMod: Field{"op_mod", 0x30, 16},
-	Layout: []Field{
-		{"op_mod", 0x30, 16},
-	},
 }
 
 // QueryPagesOut is mlx5_ifc_query_pages_out_bits.
 var QueryPagesOut = struct {
 	NumPages Field
-	Layout   []Field
 }{
 	NumPages: Field{"num_pages", 0x60, 32},
-	Layout: []Field{
-		{"num_pages", 0x60, 32},
-	},
 }
 
 // QueryQCounterIn is mlx5_ifc_query_q_counter_in_bits.
 var QueryQCounterIn = struct {
 	Clear        Field
 	CounterSetId Field
-	Layout       []Field
 }{
 	Clear:        Field{"clear", 0xc0, 1},
 	CounterSetId: Field{"counter_set_id", 0xf8, 8},
-	Layout: []Field{
-		{"clear", 0xc0, 1},
-		{"counter_set_id", 0xf8, 8},
-	},
 }
 
 // QueryQCounterOut is mlx5_ifc_query_q_counter_out_bits.
@@ -1385,7 +1073,6 @@ var QueryQCounterOut = struct {
 	ReqTransportRetriesExceeded Field
 	RespCqeFlushError           Field
 	ReqCqeFlushError            Field
-	Layout                      []Field
 }{
 	RxWriteRequests:             Field{"rx_write_requests", 0x80, 32},
 	RxReadRequests:              Field{"rx_read_requests", 0xc0, 32},
@@ -1407,158 +1094,48 @@ var QueryQCounterOut = struct {
 	ReqTransportRetriesExceeded: Field{"req_transport_retries_exceeded", 0x5a0, 32},
 	RespCqeFlushError:           Field{"resp_cqe_flush_error", 0x5e0, 32},
 	ReqCqeFlushError:            Field{"req_cqe_flush_error", 0x600, 32},
-	Layout: []Field{
-		{"rx_write_requests", 0x80, 32},
-		{"rx_read_requests", 0xc0, 32},
-		{"rx_atomic_requests", 0x100, 32},
-		{"out_of_buffer", 0x180, 32},
-		{"out_of_sequence", 0x1c0, 32},
-		{"duplicate_request", 0x200, 32},
-		{"rnr_nak_retry_err", 0x240, 32},
-		{"packet_seq_err", 0x280, 32},
-		{"implied_nak_seq_err", 0x2c0, 32},
-		{"local_ack_timeout_err", 0x300, 32},
-		{"req_rnr_retries_exceeded", 0x380, 32},
-		{"resp_local_length_error", 0x3c0, 32},
-		{"resp_cqe_error", 0x480, 32},
-		{"req_cqe_error", 0x4a0, 32},
-		{"req_remote_invalid_request", 0x500, 32},
-		{"req_remote_access_errors", 0x540, 32},
-		{"resp_remote_access_errors", 0x560, 32},
-		{"req_transport_retries_exceeded", 0x5a0, 32},
-		{"resp_cqe_flush_error", 0x5e0, 32},
-		{"req_cqe_flush_error", 0x600, 32},
-	},
 }
 
 // QueryQpIn is mlx5_ifc_query_qp_in_bits.
 var QueryQpIn = struct {
-	Qpn    Field
-	Layout []Field
+	Qpn Field
 }{
 	Qpn: Field{"qpn", 0x48, 24},
-	Layout: []Field{
-		{"qpn", 0x48, 24},
-	},
 }
 
 // QueryQpOut is mlx5_ifc_query_qp_out_bits.
 var QueryQpOut = struct {
-	Qpc    Field
-	Layout []Field
+	Qpc Field
 }{
 	Qpc: Field{"qpc", 0xc0, 1856},
-	Layout: []Field{
-		{"state", 0xc0, 4},
-		{"st", 0xc8, 8},
-		{"pm_state", 0xd3, 2},
-		{"wq_signature", 0xe0, 1},
-		{"block_lb_mc", 0xe1, 1},
-		{"pd", 0xe8, 24},
-		{"mtu", 0x100, 3},
-		{"log_rq_size", 0x109, 4},
-		{"log_rq_stride", 0x10d, 3},
-		{"no_sq", 0x110, 1},
-		{"log_sq_size", 0x111, 4},
-		{"rlky", 0x11b, 1},
-		{"uar_page", 0x128, 24},
-		{"user_index", 0x148, 24},
-		{"log_page_size", 0x163, 5},
-		{"remote_qpn", 0x168, 24},
-		{"pkey_index", 0x190, 16},
-		{"grh", 0x1a8, 1},
-		{"mlid", 0x1a9, 7},
-		{"rlid", 0x1b0, 16},
-		{"ack_timeout", 0x1c0, 5},
-		{"src_addr_index", 0x1c8, 8},
-		{"stat_rate", 0x1d4, 4},
-		{"hop_limit", 0x1d8, 8},
-		{"tclass", 0x1e4, 8},
-		{"flow_label", 0x1ec, 20},
-		{"sl", 0x2a4, 4},
-		{"vhca_port_num", 0x2a8, 8},
-		{"log_sra_max", 0x448, 3},
-		{"retry_count", 0x44d, 3},
-		{"rnr_retry", 0x450, 3},
-		{"next_send_psn", 0x488, 24},
-		{"cqn_snd", 0x4a8, 24},
-		{"log_rra_max", 0x548, 3},
-		{"rre", 0x550, 1},
-		{"rwe", 0x551, 1},
-		{"rae", 0x552, 1},
-		{"page_offset", 0x554, 6},
-		{"min_rnr_nak", 0x563, 5},
-		{"next_rcv_psn", 0x568, 24},
-		{"xrcd", 0x588, 24},
-		{"cqn_rcv", 0x5a8, 24},
-		{"dbr_addr", 0x5c0, 64},
-		{"q_key", 0x600, 32},
-		{"rq_type", 0x625, 3},
-		{"srqn_rmpn_xrqn", 0x628, 24},
-		{"cs_req", 0x6f0, 8},
-		{"cs_res", 0x6f8, 8},
-	},
 }
 
 // QueryRmpIn is mlx5_ifc_query_rmp_in_bits.
 var QueryRmpIn = struct {
-	Rmpn   Field
-	Layout []Field
+	Rmpn Field
 }{
 	Rmpn: Field{"rmpn", 0x48, 24},
-	Layout: []Field{
-		{"rmpn", 0x48, 24},
-	},
 }
 
 // QueryRmpOut is mlx5_ifc_query_rmp_out_bits.
 var QueryRmpOut = struct {
 	RmpContext Field
-	Layout     []Field
 }{
 	RmpContext: Field{"rmp_context", 0x100, 1920},
-	Layout: []Field{
-		{"state", 0x108, 4},
-		{"page_offset", 0x2ab, 5},
-		{"lwm", 0x2b0, 16},
-		{"pd", 0x2c8, 24},
-		{"dbr_addr", 0x300, 64},
-		{"log_wq_stride", 0x38c, 4},
-		{"log_wq_pg_sz", 0x393, 5},
-		{"log_wq_sz", 0x39b, 5},
-	},
 }
 
 // QueryXrcSrqIn is mlx5_ifc_query_xrc_srq_in_bits.
 var QueryXrcSrqIn = struct {
 	XrcSrqn Field
-	Layout  []Field
 }{
 	XrcSrqn: Field{"xrc_srqn", 0x48, 24},
-	Layout: []Field{
-		{"xrc_srqn", 0x48, 24},
-	},
 }
 
 // QueryXrcSrqOut is mlx5_ifc_query_xrc_srq_out_bits.
 var QueryXrcSrqOut = struct {
 	XrcSrqContextEntry Field
-	Layout             []Field
 }{
 	XrcSrqContextEntry: Field{"xrc_srq_context_entry", 0x80, 512},
-	Layout: []Field{
-		{"log_xrc_srq_size", 0x84, 4},
-		{"log_rq_stride", 0xa5, 3},
-		{"xrcd", 0xa8, 24},
-		{"page_offset", 0xc0, 6},
-		{"cqn", 0xc8, 24},
-		{"log_page_size", 0x102, 6},
-		{"user_index", 0x108, 24},
-		{"pd", 0x148, 24},
-		{"lwm", 0x160, 16},
-		{"db_record_addr_h", 0x1c0, 32},
-		{"db_record_addr_l", 0x1e0, 30},
-	},
 }
 
 // RmpBitmask is mlx5_ifc_rmp_bitmask_bits.
@@ -1570,11 +1147,13 @@ var RmpBitmask = struct {
 
 // Rmpc is mlx5_ifc_rmpc_bits.
 var Rmpc = struct {
-	State Field
-	Wq    Field
+	State             Field
+	BasicCyclicRcvWqe Field
+	Wq                Field
 }{
-	State: Field{"state", 0x8, 4},
-	Wq:    Field{"wq", 0x180, 1536},
+	State:             Field{"state", 0x8, 4},
+	BasicCyclicRcvWqe: Field{"basic_cyclic_rcv_wqe", 0x20, 1},
+	Wq:                Field{"wq", 0x180, 1536},
 }
 
 // Rst2initQpIn is mlx5_ifc_rst2init_qp_in_bits.
@@ -1582,108 +1161,70 @@ var Rst2initQpIn = struct {
 	Qpn          Field
 	OptParamMask Field
 	Qpc          Field
-	Layout       []Field
 }{
 	Qpn:          Field{"qpn", 0x48, 24},
 	OptParamMask: Field{"opt_param_mask", 0x80, 32},
 	Qpc:          Field{"qpc", 0xc0, 1856},
-	Layout: []Field{
-		{"qpn", 0x48, 24},
-		{"opt_param_mask", 0x80, 32},
-		{"state", 0xc0, 4},
-		{"st", 0xc8, 8},
-		{"pm_state", 0xd3, 2},
-		{"wq_signature", 0xe0, 1},
-		{"block_lb_mc", 0xe1, 1},
-		{"pd", 0xe8, 24},
-		{"mtu", 0x100, 3},
-		{"log_rq_size", 0x109, 4},
-		{"log_rq_stride", 0x10d, 3},
-		{"no_sq", 0x110, 1},
-		{"log_sq_size", 0x111, 4},
-		{"rlky", 0x11b, 1},
-		{"uar_page", 0x128, 24},
-		{"user_index", 0x148, 24},
-		{"log_page_size", 0x163, 5},
-		{"remote_qpn", 0x168, 24},
-		{"pkey_index", 0x190, 16},
-		{"grh", 0x1a8, 1},
-		{"mlid", 0x1a9, 7},
-		{"rlid", 0x1b0, 16},
-		{"ack_timeout", 0x1c0, 5},
-		{"src_addr_index", 0x1c8, 8},
-		{"stat_rate", 0x1d4, 4},
-		{"hop_limit", 0x1d8, 8},
-		{"tclass", 0x1e4, 8},
-		{"flow_label", 0x1ec, 20},
-		{"sl", 0x2a4, 4},
-		{"vhca_port_num", 0x2a8, 8},
-		{"log_sra_max", 0x448, 3},
-		{"retry_count", 0x44d, 3},
-		{"rnr_retry", 0x450, 3},
-		{"next_send_psn", 0x488, 24},
-		{"cqn_snd", 0x4a8, 24},
-		{"log_rra_max", 0x548, 3},
-		{"rre", 0x550, 1},
-		{"rwe", 0x551, 1},
-		{"rae", 0x552, 1},
-		{"page_offset", 0x554, 6},
-		{"min_rnr_nak", 0x563, 5},
-		{"next_rcv_psn", 0x568, 24},
-		{"xrcd", 0x588, 24},
-		{"cqn_rcv", 0x5a8, 24},
-		{"dbr_addr", 0x5c0, 64},
-		{"q_key", 0x600, 32},
-		{"rq_type", 0x625, 3},
-		{"srqn_rmpn_xrqn", 0x628, 24},
-		{"cs_req", 0x6f0, 8},
-		{"cs_res", 0x6f8, 8},
-	},
 }
 
 // SetHcaCapIn is mlx5_ifc_set_hca_cap_in_bits.
 var SetHcaCapIn = struct {
 	OpMod      Field
 	Capability Field
-	Layout     []Field
 }{
 	OpMod:      Field{"op_mod", 0x30, 16},
 	Capability: Field{"capability", 0x80, 32768},
-	Layout: []Field{
-		{"op_mod", 0x30, 16},
-	},
 }
 
 // SetIssiIn is mlx5_ifc_set_issi_in_bits.
 var SetIssiIn = struct {
 	CurrentIssi Field
-	Layout      []Field
 }{
 	CurrentIssi: Field{"current_issi", 0x50, 16},
-	Layout: []Field{
-		{"current_issi", 0x50, 16},
-	},
+}
+
+// Umem is mlx5_ifc_umem_bits.
+var Umem = struct {
+	LogPageSize Field
+	PageOffset  Field
+	NumOfMtt    Field
+	Mtt         Field
+}{
+	LogPageSize: Field{"log_page_size", 0x9b, 5},
+	PageOffset:  Field{"page_offset", 0xa0, 32},
+	NumOfMtt:    Field{"num_of_mtt", 0xc0, 64},
+	Mtt:         Field{"mtt", 0x100, 0},
 }
 
 // Wq is mlx5_ifc_wq_bits.
 var Wq = struct {
-	PageOffset  Field
-	Lwm         Field
-	Pd          Field
-	DbrAddr     Field
-	LogWqStride Field
-	LogWqPgSz   Field
-	LogWqSz     Field
-	Pas         Field
+	WqType       Field
+	PageOffset   Field
+	Lwm          Field
+	Pd           Field
+	DbrAddr      Field
+	LogWqStride  Field
+	LogWqPgSz    Field
+	LogWqSz      Field
+	WqUmemValid  Field
+	DbrUmemId    Field
+	WqUmemId     Field
+	WqUmemOffset Field
+	Pas          Field
 }{
-	PageOffset:  Field{"page_offset", 0x2b, 5},
-	Lwm:         Field{"lwm", 0x30, 16},
-	Pd:          Field{"pd", 0x48, 24},
-	DbrAddr:     Field{"dbr_addr", 0x80, 64},
-	LogWqStride: Field{"log_wq_stride", 0x10c, 4},
-	LogWqPgSz:   Field{"log_wq_pg_sz", 0x113, 5},
-	LogWqSz:     Field{"log_wq_sz", 0x11b, 5},
-	Pas:         Field{"pas", 0x600, 0},
+	WqType:       Field{"wq_type", 0x0, 4},
+	PageOffset:   Field{"page_offset", 0x2b, 5},
+	Lwm:          Field{"lwm", 0x30, 16},
+	Pd:           Field{"pd", 0x48, 24},
+	DbrAddr:      Field{"dbr_addr", 0x80, 64},
+	LogWqStride:  Field{"log_wq_stride", 0x10c, 4},
+	LogWqPgSz:    Field{"log_wq_pg_sz", 0x113, 5},
+	LogWqSz:      Field{"log_wq_sz", 0x11b, 5},
+	WqUmemValid:  Field{"wq_umem_valid", 0x121, 1},
+	DbrUmemId:    Field{"dbr_umem_id", 0x140, 32},
+	WqUmemId:     Field{"wq_umem_id", 0x160, 32},
+	WqUmemOffset: Field{"wq_umem_offset", 0x180, 64},
+	Pas:          Field{"pas", 0x600, 0},
 }
 
 // XrcSrqc is mlx5_ifc_xrc_srqc_bits.

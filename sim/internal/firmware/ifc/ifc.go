@@ -2,7 +2,7 @@
 // Linux's include/linux/mlx5/mlx5_ifc.h.
 package ifc
 
-//go:generate go run ../../../../hack/ifcgen .
+//go:generate go run ../../../../hack/ifcgen . ../../../../mlx/fwcmd/layouts.txt
 
 // Field is a run of bits, counted from the top bit of a struct's first byte.
 type Field struct {
