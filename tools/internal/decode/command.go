@@ -40,6 +40,7 @@ func Command() *cobra.Command {
 Reads FILE, or standard input: a pcap or pcapng file, or text as you would paste
 it. The text may hold dumps by libmlx5, the kernel, DPDK, libibmad, xxd or
 hexdump -C, and the error lines of NCCL, UCX, MPI or storage, among anything else.
+It may also hold the firmware commands that mlx5_core dumps.
 With no kind given, each record says which was assumed, and why.
 
 With --summary, reads all the logs of a job, and names its first failure and the

@@ -57,7 +57,7 @@ func (o *options) readSide(ctx context.Context, env *cli.Env, file string, side 
 		how := o.Options
 		how.Verbose, how.WholeLog = true, true // every entry of a ring; Compare says if there is none
 		faults = text.Read(in, how, func(r record.Record) error {
-			if o.Kind != "" && r.Kind != o.Kind {
+			if o.Kind != "" && r.Kind != o.Kind || r.Kind == record.Command {
 				return nil
 			}
 			return side.Add(r)

@@ -129,7 +129,7 @@ func (r Record) ends() (text string) {
 
 // Title returns the kind as it begins a sentence.
 func (k Kind) Title() string {
-	if k == Packet || k == Status || k == Event {
+	if k == Packet || k == Command || k == Status || k == Event {
 		return strings.ToUpper(string(k[:1])) + string(k[1:])
 	}
 	return strings.ToUpper(string(k))

@@ -13,12 +13,13 @@ type Kind string
 
 // The kinds of record.
 const (
-	WQE    Kind = "wqe"
-	CQE    Kind = "cqe"
-	MAD    Kind = "mad"
-	Packet Kind = "packet"
-	Status Kind = "status" // a log line that reports a failed completion
-	Event  Kind = "event"  // a log line that reports another failure
+	WQE     Kind = "wqe"
+	CQE     Kind = "cqe"
+	MAD     Kind = "mad"
+	Packet  Kind = "packet"
+	Command Kind = "command" // a command to an adapter's firmware, or its answer
+	Status  Kind = "status"  // a log line that reports a failed completion
+	Event   Kind = "event"   // a log line that reports another failure
 )
 
 // Record is one thing that was decoded.

@@ -11,13 +11,15 @@ import (
 
 // sieve finds the lines that may matter. Every report and title holds one of its
 // fragments, and every row of a dump its run of hex. The fragments are short, since
-// room is scarce: they stand for exceeded, flush, vendor, syndrome, status, MAD, SMP,
-// buf, @o2ib, <0>, aborted, down, completion, error, and CQ, WQE, rqpn or modify_qp.
+// room is scarce: they stand for exceeded, flush, vendor, syndrome, status, MAD, buf,
+// @o2ib, <0>, aborted, down, completion, SMP or dump, error, and CQ, WQE, rqpn or modify_qp.
 var sieve, fragmentBits, rowBit = func() (s *logfile.Sieve, fragments, row uint64) {
 	s = new(logfile.Sieve)
-	for _, fragment := range []string{"xce", "lush", "vend", "ynd", "tatu", "mad", "smp", "buf", "@o", "0>", "abo", " dow", "etio"} {
+	for _, fragment := range []string{"xce", "lush", "vend", "ynd", "tatu", "mad", "buf", "@o", "0>", "abo", " dow", "etio"} {
 		fragments |= s.Add(logfile.Letters(fragment)...)
 	}
+	sOrU := func(b byte) bool { return bytes.IndexByte([]byte("suSU"), b) >= 0 }
+	fragments |= s.Add(slices.Insert(logfile.Letters("mp"), 0, sOrU)...)
 	notD := func(b byte) bool { return b != 'd' } // some logs have "stderr" in every line
 	fragments |= s.Add(slices.Insert(logfile.Letters("err"), 0, notD)...)
 	beforeQ := func(b byte) bool { return bytes.IndexByte([]byte("cwr_CWR"), b) >= 0 }
@@ -27,7 +29,7 @@ var sieve, fragmentBits, rowBit = func() (s *logfile.Sieve, fragments, row uint6
 	return s, fragments, s.Add(run...)
 }()
 
-var cues = logfile.NewWords(slices.Concat(logline.Cues, titleCues)...)
+var cues = logfile.NewWords(slices.Concat(logline.Cues, titleCues, commandCues)...)
 
 // needsLook reports whether a line may begin a report or a dump, or announce one.
 func needsLook(line []byte) bool {

@@ -23,6 +23,8 @@ type stream struct {
 	attribute attribute
 	sawMAD    bool // a whole MAD was dumped since the attribute was named
 
+	commands commandDumps
+
 	// report is held back, in case the rest of its line or the CQE that it reports follows.
 	report *heldReport
 	// head is the line before, if it may be the start of a broken report.
@@ -46,9 +48,17 @@ func (d *decoder) newStream(source logfile.Source) *stream {
 func (s *stream) take(number int, message string) error {
 	s.lastLine = number
 	wasInDump := s.InDump()
-	err := s.Joiner.Line(number, message)
+	var err error
+	if s.takeCommandLine(number, message) {
+		err = s.Close()
+	} else {
+		err = s.Joiner.Line(number, message)
+	}
 	if !wasInDump || !s.InDump() {
 		s.since = number
+	}
+	for _, d := range s.commands.open {
+		s.since = min(s.since, d.Line)
 	}
 	if s.report != nil {
 		s.since = min(s.since, s.report.line)
@@ -57,7 +67,7 @@ func (s *stream) take(number int, message string) error {
 }
 
 func (s *stream) isBusy() bool {
-	return s.InDump() || s.title.kind != "" || s.report != nil || s.head != ""
+	return s.InDump() || s.title.kind != "" || s.report != nil || s.head != "" || len(s.commands.open) > 0
 }
 
 // linesWanted returns how many more lines can decide what the stream holds.
@@ -71,6 +81,7 @@ func (s *stream) linesWanted() int {
 // end passes on all that the stream holds.
 func (s *stream) end() error {
 	err := s.Close()
+	s.endCommands()
 	s.flushReport()
 	s.title, s.head = title{}, ""
 	return err
