@@ -46,3 +46,15 @@ no_skips() {
 			exit skipped || !ran
 		}'
 }
+
+# serve_adapters N offers N adapters on one switch at $scratch/0.socket and onwards, as process $simulator.
+serve_adapters() {
+	local n sockets=()
+	for ((n = 0; n < $1; n++)); do sockets+=(--socket "$scratch/$n.socket"); done
+	setpriv --pdeathsig TERM "$DOORBELL" sim pci --quiet --topology "star:$1" "${sockets[@]}" </dev/null &
+	simulator=$!
+	until [[ -S ${sockets[-1]} ]]; do
+		kill -0 "$simulator" 2>/dev/null || die "the simulator did not start"
+		sleep 0.05
+	done
+}

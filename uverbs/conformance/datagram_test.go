@@ -2,6 +2,7 @@ package conformance_test
 
 import (
 	"context"
+	"encoding/binary"
 	"net"
 	"slices"
 
@@ -138,7 +139,8 @@ func datagramNoRoom(b *bench) {
 func (s *side) joinGroup(qp *uverbs.QP) uverbs.Address {
 	s.Helper()
 	address := uverbs.Address{Port: s.port.Port, GID: try(ib.ParseGID("ff12::d00b")).on(s.bench)}
-	if s.port.LinkLayer == ib.Ethernet { // which has no SA, and sends to an IPv6 group from an IPv6 GID
+	binary.BigEndian.PutUint16(address.GID[12:], uint16(s.near.port.LID)) // the suite may be running elsewhere on the subnet too
+	if s.port.LinkLayer == ib.Ethernet {                                  // which has no SA, and sends to an IPv6 group from an IPv6 GID
 		gids := try(s.dev.GIDs(s.port.Port)).on(s.bench)
 		i := slices.IndexFunc(gids, func(g uverbs.GIDEntry) bool { return g.Type == ib.GIDRoCEv2 && !g.GID.Addr().Is4() })
 		if i < 0 {

@@ -249,7 +249,7 @@ func TestSysfs(t *testing.T) {
 		device + "ports/1/lid": "0x5", device + "ports/1/state": "4: ACTIVE", device + "ports/2/state": "2: INIT",
 		device + "ports/1/phys_state": "5: LinkUp", device + "ports/1/rate": "200 Gb/sec (4X HDR)",
 		device + "ports/1/gids/0": "fe80:0000:0000:0000:0002:c903:0000:0011", device + "ports/1/gid_attrs/types/0": "IB/RoCE v1",
-		device + "ports/1/gids/7": "fe80:0000:0000:0000:0000:0000:0000:0000",
+		device + "ports/1/gids/7":  "fe80:0000:0000:0000:0000:0000:0000:0000",
 		device + "ports/1/pkeys/0": "0xffff", device + "ports/1/pkeys/127": "0x0000",
 		device + "ports/1/counters/port_xmit_data": "0", device + "ports/1/hw_counters/out_of_buffer": "0",
 	} {
