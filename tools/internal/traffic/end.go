@@ -10,6 +10,7 @@
 package traffic
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -37,6 +38,8 @@ type End struct {
 	Port   uverbs.PortAttrs
 	PD     *uverbs.PD
 	CQ     *uverbs.CQ
+	// Wait, unless nil, takes the place of polling and of sleeping. It has the contract of [uverbs.CQ.Wait].
+	Wait func(context.Context, []uverbs.Completion) (int, error)
 
 	config Config
 	domain *uverbs.XRCDomain // made for the first XRC target
@@ -59,6 +62,9 @@ func Open(h host.Host, config Config) (_ *End, err error) {
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
+	if config.Sleep {
+		e.Wait = e.CQ.Wait
+	}
 	return e, nil
 }
 
@@ -74,6 +80,14 @@ func (e *End) Usable() error {
 		return fmt.Errorf("couldn't get local LID: %s port %d is in state %v, with no subnet manager", e.Device.Name(), port.Port, port.State)
 	}
 	return nil
+}
+
+// Gbps returns what the port's link carries after its line code, in 10⁹ bits a second.
+func (e *End) Gbps() float64 {
+	if e.Port.LinkLayer != ib.InfiniBand { // the width and speed only spell out the rate
+		return e.Port.Gbps()
+	}
+	return float64(e.Port.Width.Lanes()) * e.Port.Speed.DataGbps()
 }
 
 // Reliable returns the device's reliable transport, which is a flow's by default.

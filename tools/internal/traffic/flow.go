@@ -62,13 +62,20 @@ func (e *End) NewFlow(config uverbs.QPConfig) (f *Flow, err error) {
 	if err != nil {
 		return nil, err
 	}
-	f.ordered = config.Type != uverbs.SRD && (config.Type != uverbs.UD || f.QP.Service().Ordered)
+	return e.enrol(f), nil
+}
+
+// Adopt makes a flow of a QP that was made elsewhere, and completes on the end's CQ.
+func (e *End) Adopt(qp *uverbs.QP) *Flow { return e.enrol(&Flow{end: e, QP: qp}) }
+
+func (e *End) enrol(f *Flow) *Flow {
+	f.ordered = !addressed(f.QP.Type()) || f.QP.Service().Ordered
 	number := slices.Index(e.flows, nil)
 	if number < 0 {
 		number, e.flows = len(e.flows), append(e.flows, nil)
 	}
 	e.flows[number], f.id = f, uint64(number)<<idFlowShift
-	return f, nil
+	return f
 }
 
 func (f *Flow) createTarget(config uverbs.QPConfig) (err error) {

@@ -23,10 +23,13 @@ type Load struct {
 	Batch  int  // ring the doorbell for so many at once; for each if zero
 	Inline bool // copy the payload into the request
 
+	// Shape, unless nil, may change the n-th request of a run before it is posted. It costs the fast path.
+	Shape func(n int64, w *uverbs.Work)
+
 	// Expect is how many messages to receive, or Endless. See [Flow.Listen].
 	Expect int64
 	// Arrived, unless nil, sees each message that is received. Its error fails the flow.
-	Arrived func(payload []byte) error
+	Arrived func(c *uverbs.Completion, payload []byte) error
 
 	// Watch, unless nil, is called whenever the flow reads the clock: once in
 	// Every messages, and at the last. It sees sends if there are any, and else receives.
@@ -42,17 +45,26 @@ type Slots struct {
 	Offset int // of the first
 	Stride int // from one to the next
 	Count  int // one if zero
+	// Apart, unless nil, gives each slot a region of its own, at Offset. Requests then need a Shape.
+	Apart []*uverbs.MR
+}
+
+func (s Slots) region(n int64) *uverbs.MR {
+	if s.Apart != nil {
+		return s.Apart[n%int64(len(s.Apart))]
+	}
+	return s.MR
 }
 
 // Start returns where in the MR the slot of the n-th message starts.
 func (s Slots) Start(n int64) int { return s.Offset + int(n%int64(max(s.Count, 1)))*s.Stride }
 
 // Bytes returns the first size bytes of the n-th message's slot.
-func (s Slots) Bytes(n int64, size int) []byte { return s.MR.Bytes()[s.Start(n):][:size] }
+func (s Slots) Bytes(n int64, size int) []byte { return s.region(n).Bytes()[s.Start(n):][:size] }
 
 // Buffer is Bytes for a request.
 func (s Slots) Buffer(n int64, size int) uverbs.Buffer {
-	return s.MR.Slice(s.Start(n), s.Start(n)+size)
+	return s.region(n).Slice(s.Start(n), s.Start(n)+size)
 }
 
 // Mark is a reading of the clock, and the messages of the run by then.

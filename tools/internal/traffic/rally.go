@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
@@ -11,7 +12,7 @@ import (
 
 // Rally is one message at a time, to and fro. Out's load says what is sent, and how often.
 //
-// A send is answered by a send. A write is answered by a write, and each end watches
+// What uses up a receive is answered by its like. A plain write is answered by a write, and each end watches
 // the last byte, which counts the messages from 1. A read or an atomic is its own answer.
 type Rally struct {
 	Out, In *Flow  // the same flow, except with XRC
@@ -32,12 +33,16 @@ type rally struct {
 	waiter
 	stop   time.Time
 	posted time.Time // when the last message was
+
+	virtual bool          // the clock stands still while this end spins
+	waits   int           // for a write
+	soonest time.Duration // the shortest of them
 }
 
 // Rally plays a rally. Its result counts round trips.
 func (e *End) Rally(ctx context.Context, plan Plan, config Rally) (Result, error) {
 	start := time.Now()
-	r := rally{Rally: config, waiter: e.newWaiter(ctx, start, plan), posted: start}
+	r := rally{Rally: config, waiter: e.newWaiter(ctx, start, plan), posted: start, soonest: math.MaxInt64}
 	defer r.release()
 	var result Result
 	result, r.stop = plan.from(start)
@@ -114,7 +119,7 @@ func (r *rally) post(n int64) error {
 // await returns once the peer's n-th message is here.
 func (r *rally) await(n int64) (err error) {
 	switch load := &r.Out.Load; load.Op {
-	case uverbs.OpSend:
+	case uverbs.OpSend, uverbs.OpSendImm, uverbs.OpWriteImm:
 		err = r.until(&r.In.receiver.completed, n+1)
 	case uverbs.OpWrite:
 		err = r.watch(&r.Landing[load.Size-1], byte(n+1))
@@ -150,18 +155,37 @@ func (r *rally) until(count *int64, goal int64) error {
 
 // watch waits for a byte that the peer writes, of which no completion tells.
 func (r *rally) watch(at *byte, want byte) error {
-	const spinsPerLook, napsPerWait = 1 << 12, 256
+	const spinsPerLook = 1 << 12
+	var looked time.Time
 	for spins := 1; peek(at) != want; spins++ {
-		if r.end.config.Sleep { // virtual time passes only in a sleep
-			time.Sleep(time.Since(r.posted)/napsPerWait + 1)
-		} else if spins%spinsPerLook != 0 {
+		if !r.virtual && spins%spinsPerLook != 0 {
 			continue
+		}
+		if now := time.Now(); r.virtual || now.Equal(looked) {
+			r.virtual = true
+			r.nod(now.Sub(r.posted))
+		} else {
+			looked = now
 		}
 		if err := r.look(r.stop); err != nil && peek(at) != want {
 			return err
 		}
 	}
+	if r.waits++; r.virtual && r.waits > 1 { // the first follows no post at the end that answers
+		r.soonest = min(r.soonest, time.Since(r.posted))
+	}
 	return nil
+}
+
+// nod lets virtual time pass, in steps that are small beside the wait so far.
+// Once a few answers have shown how soon one can come, the first step leads almost there.
+func (r *rally) nod(waited time.Duration) {
+	const steps, trusted = 512, 4
+	step := waited/steps + 1
+	if r.waits >= trusted && r.soonest != math.MaxInt64 {
+		step = max(step, r.soonest-r.soonest/128-waited)
+	}
+	time.Sleep(step)
 }
 
 // peek reads memory that an adapter writes. The call keeps the compiler from reading it only once.

@@ -6,6 +6,7 @@ import "github.com/doorbell-rdma/doorbell/uverbs"
 // expects them, so its count starts with what the run before left over.
 type receiver struct {
 	meter
+	length  uint32 // of the last message
 	slots   Slots
 	buffers []uverbs.Buffer // of each receive that is kept posted
 }
@@ -34,13 +35,21 @@ func (f *Flow) Listen(into Slots, size, depth int) error {
 // receive counts a message, and posts its buffer again.
 func (f *Flow) receive(c *uverbs.Completion) error {
 	f.receiver.completed++
+	f.receiver.length = c.Len
 	if f.Load.Arrived != nil {
-		if err := f.Load.Arrived(f.receiver.slots.Bytes(int64(c.ID&idCount), int(c.Len))[Header(f.QP.Type()):]); err != nil {
+		var payload []byte
+		if c.Op != uverbs.OpRecvWrite {
+			payload = f.receiver.slots.Bytes(int64(c.ID&idCount), int(c.Len))[Header(f.QP.Type()):]
+		}
+		if err := f.Load.Arrived(c, payload); err != nil {
 			return err
 		}
 	}
 	return f.repost(c.ID)
 }
+
+// LastSize returns the size of the last message that was received.
+func (f *Flow) LastSize() int { return int(f.receiver.length) - Header(f.QP.Type()) }
 
 func (f *Flow) repost(id uint64) error {
 	buffer := f.receiver.buffers[id&idCount]

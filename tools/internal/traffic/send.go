@@ -49,7 +49,7 @@ func (f *Flow) prepare() {
 	if !f.ordered {
 		s.signal = 1
 	}
-	s.first, s.bytes = load.From.Buffer(0, load.Size), load.From.MR.Bytes()[load.From.Offset:]
+	s.first, s.bytes = load.From.Buffer(0, load.Size), load.From.region(0).Bytes()[load.From.Offset:]
 	s.stride, s.span = uint64(load.From.Stride), uint64(load.From.Stride*load.From.Count)
 	s.work = uverbs.Work{Op: load.Op, To: f.To, SRQ: f.Peer.SRQ, Remote: f.Peer.Memory}
 	if load.Op == uverbs.OpFetchAdd {
@@ -61,6 +61,7 @@ func (f *Flow) prepare() {
 		s.work.Buffers = s.buffer[:]
 	}
 	switch connected := transport == uverbs.RC || transport == uverbs.UC; {
+	case load.Shape != nil:
 	case load.Op == uverbs.OpSend && addressed(transport) && !load.Inline:
 		s.path = viaSendTo
 	case !connected:
@@ -113,6 +114,9 @@ func (f *Flow) refill() (err error) {
 		default:
 			s.work.ID, s.work.Flags, s.work.Remote = id, flags, f.target(offset)
 			s.buffer[0], s.inline[0] = buffer, s.bytes[offset:][:buffer.Len]
+			if f.Load.Shape != nil {
+				f.Load.Shape(s.posted-n, &s.work)
+			}
 			err = qp.Post(&s.work)
 		}
 		if err != nil {

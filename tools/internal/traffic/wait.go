@@ -38,7 +38,7 @@ func (w *waiter) release() {
 // next moves completions to End.polled. With none it may return nil, errDue if
 // the time until has come, ErrStalled, or why there will be no more. until may be zero.
 func (w *waiter) next(until time.Time) (int, error) {
-	if w.end.config.Sleep {
+	if w.end.Wait != nil {
 		return w.sleep(until)
 	}
 	n, err := w.end.CQ.Poll(w.end.polled[:])
@@ -65,7 +65,7 @@ func (w *waiter) sleep(until time.Time) (int, error) {
 			w.nap, w.cancel = context.WithDeadline(w.ctx, wake)
 		}
 	}
-	n, err := w.end.CQ.Wait(w.nap, w.end.polled[:])
+	n, err := w.end.Wait(w.nap, w.end.polled[:])
 	if n > 0 || w.nap.Err() == nil {
 		w.fed = true
 		return n, err

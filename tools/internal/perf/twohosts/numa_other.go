@@ -1,0 +1,5 @@
+//go:build !linux
+
+package twohosts
+
+func runOn([]int) (undo func(), ok bool) { return func() {}, false }
