@@ -52,7 +52,10 @@ func TestHelpListsCommandsByTask(t *testing.T) {
 }
 
 func TestLinkNames(t *testing.T) {
-	want := []string{"ib_limits", "ibv_rc_pingpong", "ibv_srq_pingpong", "ibv_uc_pingpong", "ibv_ud_pingpong", "vstat"}
+	want := []string{
+		"ib_atomic_bw", "ib_atomic_lat", "ib_limits", "ib_read_bw", "ib_read_lat", "ib_send_bw", "ib_send_lat", "ib_write_bw", "ib_write_lat",
+		"ibv_rc_pingpong", "ibv_srq_pingpong", "ibv_uc_pingpong", "ibv_ud_pingpong", "vstat",
+	}
 	if got := slices.Sorted(maps.Keys(cli.Links(commands.Root()))); !slices.Equal(got, want) {
 		t.Errorf("got %v", got)
 	}

@@ -158,27 +158,26 @@ func (r *rally) watch(at *byte, want byte) error {
 	const spinsPerLook = 1 << 12
 	var looked time.Time
 	for spins := 1; peek(at) != want; spins++ {
-		if !r.virtual && spins%spinsPerLook != 0 {
+		if !r.virtual && !r.drowsy && spins%spinsPerLook != 0 {
 			continue
 		}
-		if now := time.Now(); r.virtual || now.Equal(looked) {
-			r.virtual = true
+		now := time.Now()
+		if r.virtual, looked = r.virtual || now.Equal(looked), now; r.virtual || r.drowsy {
 			r.nod(now.Sub(r.posted))
-		} else {
-			looked = now
 		}
 		if err := r.look(r.stop); err != nil && peek(at) != want {
 			return err
 		}
 	}
+	r.fed, r.drowsy = true, false
 	if r.waits++; r.virtual && r.waits > 1 { // the first follows no post at the end that answers
 		r.soonest = min(r.soonest, time.Since(r.posted))
 	}
 	return nil
 }
 
-// nod lets virtual time pass, in steps that are small beside the wait so far.
-// Once a few answers have shown how soon one can come, the first step leads almost there.
+// nod lets time pass, in steps that are small beside the wait so far.
+// Once a few answers in virtual time have shown how soon one can come, the first step leads almost there.
 func (r *rally) nod(waited time.Duration) {
 	const steps, trusted = 512, 4
 	step := waited/steps + 1

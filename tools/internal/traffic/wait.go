@@ -10,15 +10,22 @@ import (
 // errDue says that the time which a wait was given has come.
 var errDue = errors.New("due")
 
+// drowsyAfter is how long an end spins with nothing to show for it.
+const drowsyAfter = 10 * time.Millisecond
+
+// stragglers is how long messages may still come once the peer is done.
+const stragglers = 100 * time.Millisecond
+
 // waiter takes an end's completions. It reads the clock only when there are none.
 type waiter struct {
 	end  *End
 	ctx  context.Context
 	plan Plan
 
-	fed   bool      // something has completed since fedAt
-	fedAt time.Time // when that was last seen
-	empty uint      // polls that found nothing
+	fed    bool      // something has completed since fedAt
+	fedAt  time.Time // when that was last seen
+	empty  uint      // polls that found nothing
+	drowsy bool      // they have for so long that waking from a sleep costs nothing beside it
 
 	nap    context.Context // ends a sleep when it is time to look
 	cancel context.CancelFunc
@@ -38,7 +45,7 @@ func (w *waiter) release() {
 // next moves completions to End.polled. With none it may return nil, errDue if
 // the time until has come, ErrStalled, or why there will be no more. until may be zero.
 func (w *waiter) next(until time.Time) (int, error) {
-	if w.end.Wait != nil {
+	if w.end.Wait != nil || w.drowsy {
 		return w.sleep(until)
 	}
 	n, err := w.end.CQ.Poll(w.end.polled[:])
@@ -58,16 +65,24 @@ func (w *waiter) sleep(until time.Time) (int, error) {
 		const looksPerPatience = 8
 		w.nap = w.ctx
 		wake := until
-		if soon := time.Now().Add(w.plan.Patience/looksPerPatience + 1); w.plan.Patience > 0 && (until.IsZero() || soon.Before(until)) {
+		period := w.plan.Patience / looksPerPatience
+		if w.plan.PeerDone != nil {
+			period = stragglers
+		}
+		if soon := time.Now().Add(period); period > 0 && (until.IsZero() || soon.Before(until)) {
 			wake = soon
 		}
 		if !wake.IsZero() {
 			w.nap, w.cancel = context.WithDeadline(w.ctx, wake)
 		}
 	}
-	n, err := w.end.Wait(w.nap, w.end.polled[:])
+	wait := w.end.Wait
+	if wait == nil {
+		wait = w.end.CQ.Wait
+	}
+	n, err := wait(w.nap, w.end.polled[:])
 	if n > 0 || w.nap.Err() == nil {
-		w.fed = true
+		w.fed, w.drowsy = true, false
 		return n, err
 	}
 	w.release()
@@ -82,8 +97,8 @@ func (w *waiter) look(until time.Time) error {
 	if w.fed {
 		w.fed, w.fedAt = false, now
 	}
+	w.drowsy = now.Sub(w.fedAt) >= drowsyAfter
 	if w.plan.PeerDone != nil && w.plan.PeerDone() {
-		const stragglers = 100 * time.Millisecond
 		w.plan.PeerDone, w.plan.Patience, w.fedAt = nil, stragglers, now
 	}
 	switch {

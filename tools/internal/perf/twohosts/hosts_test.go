@@ -26,13 +26,12 @@ func onFabric(t *testing.T, test func(*testing.T, *sim.Fabric)) {
 	})
 }
 
-// play starts the client first, as a careless script would.
 func play(t *testing.T, server, client clitest.Process, serverLine, clientLine string) (served, called clitest.Result) {
-	var calling sync.WaitGroup
-	calling.Go(func() { called = client.Run(t, command(), strings.Fields(clientLine+" host0")...) })
+	var serving sync.WaitGroup
+	serving.Go(func() { served = server.Run(t, command(), strings.Fields(serverLine)...) })
 	synctest.Wait()
-	served = server.Run(t, command(), strings.Fields(serverLine)...)
-	calling.Wait()
+	called = client.Run(t, command(), strings.Fields(clientLine+" host0")...)
+	serving.Wait()
 	return served, called
 }
 
@@ -63,7 +62,7 @@ func TestServerPrintsTheClientsResultInItsOwnUnit(t *testing.T) {
 }
 
 func TestAVanishedPeerIsNoticed(t *testing.T) {
-	const vanishAt, limit = 50*time.Millisecond + 200*time.Microsecond, 25 * time.Second
+	const vanishAt, limit = 300 * time.Microsecond, 25 * time.Second
 	for _, test := range []string{"write bw", "send bw", "write lat", "send lat -c UD", "read lat -R", "write bw -R"} {
 		for victim := range 2 {
 			onFabric(t, func(t *testing.T, fabric *sim.Fabric) {
@@ -85,7 +84,7 @@ func TestAVanishedPeerIsNoticed(t *testing.T) {
 func TestEndlessRunEndsWellOnCtrlC(t *testing.T) {
 	for _, test := range []string{"write bw", "send bw -q 2", "send bw --verify -s 4k"} {
 		onFabric(t, func(t *testing.T, fabric *sim.Fabric) {
-			ctx, cancel := context.WithTimeout(t.Context(), 51*time.Millisecond)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 			defer cancel()
 			line := test + " --run_infinitely -D 200us --json"
 			served, called := play(t, on(fabric.Host(0)), clitest.Process{Local: fabric.Host(1), Context: ctx}, line, line)
@@ -96,6 +95,19 @@ func TestEndlessRunEndsWellOnCtrlC(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestClientMayStartFirst(t *testing.T) {
+	onFabric(t, func(t *testing.T, fabric *sim.Fabric) {
+		var serving sync.WaitGroup
+		serving.Go(func() {
+			time.Sleep(time.Second)
+			on(fabric.Host(0)).Run(t, command(), "send", "lat", "-n5")
+		})
+		on(fabric.Host(1)).Run(t, command(), "send", "lat", "-n5", "host0").Prints("\n 2       5 ")
+		serving.Wait()
+		on(fabric.Host(1)).Run(t, command(), "send", "lat", "host0").Fails(1, "start the server there first")
+	})
 }
 
 func TestAStrangerIsTurnedAway(t *testing.T) {

@@ -95,6 +95,7 @@ func TestAllSizes(t *testing.T) {
 }
 
 func TestLikelyLimit(t *testing.T) {
+	const slowPath = "--topology fattree:4 --fault slow=edge-0-0:3,width=1x --fault slow=edge-0-0:4,width=1x"
 	for flags, want := range map[string]string{
 		"--sim -m 256":                                    "mtu",
 		"--topology roce:2 -m 1024":                       "mtu",
@@ -102,9 +103,9 @@ func TestLikelyLimit(t *testing.T) {
 		"--topology star:2 --fault slow=host1:1,width=1x": "peer-link",
 		"--sim -s 64":                                     "size",
 		"--sim -s 4k -t 1":                                "depth",
-		"--topology fattree:4,oversubscription=2":         "one-qp",
-		"--topology fattree:4,oversubscription=2 -q 2":    "path",
-		"--topology fattree:4,oversubscription=2 --fault slow-slot=host0,lanes=4": "pcie",
+		slowPath:                                          "one-qp",
+		slowPath + " -q 2":                                "path",
+		slowPath + " --fault slow-slot=0,lanes=2":         "pcie",
 	} {
 		if r := measure(t, "write bw -n 100 "+flags); r.Limit.Name != want {
 			t.Errorf("%s: %.3f of the link, limited by %+v, want %s", flags, r.Share, r.Limit, want)
