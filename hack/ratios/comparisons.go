@@ -54,3 +54,14 @@ var connections = []comparison{
 var transfer = []comparison{
 	{"a 32 KiB page through `uverbs/transfer`", "Slices/impl=transfer", "a bare post and poll", "Slices/impl=bare"},
 }
+
+func againstBareLoop(work, name string) comparison {
+	return comparison{work, "Loop/" + name + "/impl=engine", "bare post and poll", "Loop/" + name + "/impl=bare"}
+}
+
+var traffic = []comparison{
+	againstBareLoop("8 B write", "op=RDMA_write/size=8/signal=1"),
+	againstBareLoop("8 B write, one in 8 signalled", "op=RDMA_write/size=8/signal=8"),
+	againstBareLoop("8 B send", "op=send/size=8/signal=1"),
+	againstBareLoop("64 KiB write", "op=RDMA_write/size=65536/signal=1"),
+}

@@ -30,6 +30,7 @@ func main() {
 		"datapath":    printDataPath,
 		"cold":        compare(time.Nanosecond, cold),
 		"transfer":    compare(time.Nanosecond, transfer),
+		"traffic":     compare(time.Nanosecond, traffic),
 		"simulator":   compare(time.Microsecond, simulator),
 		"connections": compare(time.Microsecond, connections),
 	}

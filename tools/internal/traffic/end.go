@@ -41,10 +41,11 @@ type End struct {
 	// Wait, unless nil, takes the place of polling and of sleeping. It has the contract of [uverbs.CQ.Wait].
 	Wait func(context.Context, []uverbs.Completion) (int, error)
 
-	config Config
-	domain *uverbs.XRCDomain // made for the first XRC target
-	flows  []*Flow           // by the number in a request's ID; nil once closed
-	polled [16]uverbs.Completion
+	config  Config
+	domain  *uverbs.XRCDomain // made for the first XRC target
+	flows   []*Flow           // by the number in a request's ID; nil once closed
+	running []*Flow
+	polled  [16]uverbs.Completion
 }
 
 // Open opens a port. It does not ask whether the port is up: see [End.Usable].

@@ -50,7 +50,8 @@ type run struct {
 // if ctx ends or the CQ fails, and the results then hold what was done so far.
 func (e *End) Run(ctx context.Context, plan Plan, flows ...*Flow) error {
 	start := time.Now()
-	r := run{waiter: e.newWaiter(ctx, start, plan), flows: flows}
+	e.running = append(e.running[:0], flows...) // so that the caller's list stays off the heap
+	r := run{waiter: e.newWaiter(ctx, start, plan), flows: e.running}
 	defer r.release()
 	var window Result
 	window, r.stop = plan.from(start)
@@ -58,6 +59,10 @@ func (e *End) Run(ctx context.Context, plan Plan, flows ...*Flow) error {
 		f.Sent, f.Received = window, window
 		f.prepare()
 		f.receiver.expect(&f.Load)
+		if plan.Window <= 0 && f.Load.Watch == nil { // only the first and the last reading matter
+			const rarely = 256
+			f.sender.every, f.receiver.every = max(f.sender.every, rarely), max(f.receiver.every, rarely)
+		}
 		f.Received.Completed = f.receiver.completed
 		f.running = f.Err == nil
 		r.recount(f)

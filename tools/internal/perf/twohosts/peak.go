@@ -15,7 +15,7 @@ type peak struct {
 
 // watchPeak starts to follow the loads that the lanes have been given.
 func (e *end) watchPeak() *peak {
-	const kept = 512
+	const kept, often, rarely = 512, 128, 4096 // marks; and messages from one to the next
 	p := &peak{marks: append(make([]traffic.Mark, 0, kept), traffic.Mark{At: time.Now()}), every: 1}
 	watch := func(m traffic.Mark) {
 		if p.seen++; p.seen%p.every != 0 {
@@ -29,7 +29,10 @@ func (e *end) watchPeak() *peak {
 		p.add(sum)
 	}
 	for _, l := range e.lanes {
-		l.out.Load.Watch = watch
+		l.out.Load.Watch, l.out.Load.Every = watch, min(max(l.out.Load.Count/kept, often), rarely)
+		if e.timed() { // the edges of its window need the engine's finer steps
+			l.out.Load.Every = 0
+		}
 	}
 	return p
 }
