@@ -83,8 +83,8 @@ func (e *End) Usable() error {
 	return nil
 }
 
-// Gbps returns what the port's link carries after its line code, in 10⁹ bits a second.
-func (e *End) Gbps() float64 {
+// LinkGbps returns what the port's link carries after its line code, in 10⁹ bits a second.
+func (e *End) LinkGbps() float64 {
 	if e.Port.LinkLayer != ib.InfiniBand { // the width and speed only spell out the rate
 		return e.Port.Gbps()
 	}

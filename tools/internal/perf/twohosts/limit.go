@@ -39,7 +39,7 @@ func (e *end) watchCounters() counterWatch {
 }
 
 func (e *end) inspect(ctx context.Context) side {
-	s := side{LinkGbps: e.Gbps(), Software: e.Device.Info().Driver == "rxe", Far: e.report.farFromDevice}
+	s := side{LinkGbps: e.LinkGbps(), Software: e.Device.Info().Driver == "rxe", Far: e.report.farFromDevice}
 	if e.watch.Host == nil || e.watch.Resample(ctx, e.env.Host, 0) != nil {
 		return s
 	}

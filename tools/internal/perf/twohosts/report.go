@@ -93,7 +93,7 @@ func (e *end) describe() {
 	r, qp := &e.report, e.lanes[0].out.QP
 	r.Test, r.Modelled, r.Peer, r.Connection = e.testName(), e.env.Simulated(), "doorbell", e.connectionName()
 	r.QPs, r.Bidirectional, r.Verified, r.Results = e.qps, e.both, e.verify, []row{}
-	r.Device, r.Port, r.GIDIndex, r.MTU, r.LinkGbits = e.Device.Name(), e.Port.Port, e.ours[0].GIDIndex, e.system.MTU.Bytes(), e.Gbps()
+	r.Device, r.Port, r.GIDIndex, r.MTU, r.LinkGbits = e.Device.Name(), e.Port.Port, e.ours[0].GIDIndex, e.system.MTU.Bytes(), e.LinkGbps()
 	if e.channel.Stock() {
 		r.Peer = fmt.Sprintf("perftest %.2f", e.channel.Version)
 	}
