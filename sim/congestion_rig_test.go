@@ -1,12 +1,9 @@
 package sim_test
 
 import (
-	"context"
 	"fmt"
 	"net/netip"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,31 +18,21 @@ import (
 // loaded is a RoCE fabric in virtual time, with flows that always have more to write.
 type loaded struct {
 	ethernet
-	flows   []*flow
-	ctx     context.Context
-	cancel  func()
-	writers sync.WaitGroup
+	flows []*flow
 }
 
 type flow struct {
-	from, to  *peer
-	completed atomic.Int64
-	failed    atomic.Bool
+	from, to *peer
+	failed   bool
 }
 
-const (
-	flowMessage = 32 << 10
-	flowDepth   = 64
-	sampleGap   = 20 * time.Microsecond
-)
+// A flow has 50 ms of work at 40 Gb/s posted, which is more than any buffer holds.
+const flowMessage, flowDepth = 64 << 10, 4000
 
 func underLoad(t *testing.T, config sim.Config, test func(*loaded)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		l := &loaded{ethernet: ethernet{unchecked(simtest.NewWith(t, config)), t}}
-		l.ctx, l.cancel = context.WithCancel(t.Context())
-		defer l.stop()
-		test(l)
+		test(&loaded{ethernet: ethernet{unchecked(simtest.NewWith(t, config)), t}})
 	})
 }
 
@@ -54,36 +41,33 @@ func specified(spec string, roce sim.RoCE) sim.Config {
 }
 
 func (l *loaded) start(from, to int, config uverbs.ConnectConfig) *flow {
-	end := func(host int) *peer {
-		return newPeer(l.t, l.Host(host), uverbs.QPConfig{Sends: flowDepth, Recvs: 1}, flowMessage)
+	end := func(host, depth int) *peer {
+		p := simtest.NewPeer(l.t, l.Host(host), simtest.PeerConfig{Memory: flowMessage, CQ: uverbs.CQConfig{Depth: depth}, QP: uverbs.QPConfig{Sends: depth, Recvs: 1}})
+		return &peer{t: l.t, cq: p.CQ, qp: p.QP, mr: p.MR}
 	}
-	f := &flow{from: end(from), to: end(to)}
+	f := &flow{from: end(from, flowDepth), to: end(to, 1)}
 	connect(l.t, f.from.qp, f.to.qp, config)
+	f.post(flowDepth)
 	l.flows = append(l.flows, f)
-	for range flowDepth {
-		check(l.t, f.post())
-	}
-	l.writers.Go(func() {
-		var done [1]uverbs.Completion
-		for {
-			if _, err := f.from.cq.Wait(l.ctx, done[:]); err != nil || done[0].Err() != nil || l.ctx.Err() != nil || f.post() != nil {
-				f.failed.Store(done[0].Err() != nil)
-				return
-			}
-			f.completed.Add(1)
-		}
-	})
 	return f
 }
 
-func (f *flow) post() error {
-	return f.from.qp.Write(0, 0, f.to.mr.Remote(), f.from.mr.Slice(0, flowMessage))
+func (f *flow) post(messages int) {
+	for range messages {
+		check(f.from.t, f.from.qp.Write(0, 0, f.to.mr.Remote(), f.from.mr.Slice(0, flowMessage)))
+	}
 }
 
-// stop ends the posting. What is posted goes on.
-func (l *loaded) stop() {
-	l.cancel()
-	l.writers.Wait()
+// collect returns how many messages have completed since it was last called, and replaces them.
+func (f *flow) collect() int {
+	done := make([]uverbs.Completion, flowDepth)
+	done = done[:got(f.from.cq.Poll(done))]
+	if i := slices.IndexFunc(done, func(c uverbs.Completion) bool { return c.Status != uverbs.Success }); i >= 0 {
+		f.failed = true
+		return i
+	}
+	f.post(len(done))
+	return len(done)
 }
 
 // incast starts flows from the next hosts to the first.
@@ -95,24 +79,26 @@ func (l *loaded) incast(senders int) {
 
 // measure calls wait, and returns each flow's payload meanwhile in Gb/s.
 func (l *loaded) measure(wait func()) (gbps []float64) {
-	start := time.Now()
 	for _, f := range l.flows {
-		f.completed.Store(0)
+		f.collect()
 	}
+	start := l.Advance(0)
 	wait()
+	elapsed := l.Advance(0) - start
 	for _, f := range l.flows {
-		gbps = append(gbps, float64(f.completed.Load())*flowMessage*8/float64(time.Since(start)))
+		gbps = append(gbps, float64(f.collect())*flowMessage*8/float64(elapsed))
 	}
 	return gbps
 }
 
-func (l *loaded) rates(d time.Duration) []float64 { return l.measure(func() { time.Sleep(d) }) }
+func (l *loaded) rates(d time.Duration) []float64 { return l.measure(func() { l.Advance(d) }) }
 
 // ratesAndQueues is rates with samples of the longest queue, sorted.
 func (l *loaded) ratesAndQueues(d time.Duration) (gbps []float64, queues []int) {
+	const sampleGap = 20 * time.Microsecond
 	gbps = l.measure(func() {
 		for range d / sampleGap {
-			time.Sleep(sampleGap)
+			l.Advance(sampleGap)
 			longest := 0
 			for _, p := range l.Congestion().Ports {
 				longest = max(longest, p.Queued)
@@ -228,4 +214,12 @@ func cabled(hosts []string, trunks ...[2]string) *topo.Graph {
 		got(0, topo.Connect(freePort(ends[0]), freePort(ends[1]), ib.Width4x, ib.FDR10))
 	}
 	return &g
+}
+
+func (l *loaded) lostNothing() {
+	l.t.Helper()
+	failed := slices.ContainsFunc(l.flows, func(f *flow) bool { return f.failed })
+	if drops := l.Congestion().Drops; drops > 0 || failed {
+		l.t.Errorf("%d packets were dropped, or a flow failed", drops)
+	}
 }

@@ -82,8 +82,6 @@ func SwapCables(one, other *topo.Port) Fault {
 			return nil, err
 		case a.Link == b.Link:
 			return nil, fmt.Errorf("%v and %v are on one cable", one, other)
-		case a.Node.LinkLayer != b.Node.LinkLayer:
-			return nil, fmt.Errorf("%v is on %v and %v on %v", one, a.Node.LinkLayer, other, b.Node.LinkLayer)
 		}
 		return func(*fault.Injection) func() {
 			swap := func() {

@@ -24,13 +24,15 @@ type Interface struct {
 	// HopLimit is that of every route, as net.ipv4.ip_default_ttl sets it.
 	HopLimit uint8
 
+	lastSent destination // spares a lookup in another host's memory
+	network  *Network
+	port     *port
+	gids     []slot
+
 	exit       ib.Port // the port of a switch that it is cabled to
 	edge       int32   // that switch's index in the segment, or noEdge
-	network    *Network
-	port       *port
 	segment    *segment
 	addresses  []netip.Prefix
-	gids       []slot
 	neighbours map[netip.Addr]wire.MAC // next hops that have answered
 
 	marked, cnpsSent, cnpsHandled, cnpsIgnored uint64
@@ -46,7 +48,8 @@ func newInterface(p *port) *Interface {
 	const usualHopLimit = 64
 	return &Interface{
 		Port: p.Port, Name: fmt.Sprint("eth", p.Number-1), Index: int(p.Number) + 1, // the first is lo
-		MAC: macOf(p.Port), HopLimit: usualHopLimit, network: p.network, port: p, edge: noEdge, neighbours: map[netip.Addr]wire.MAC{},
+		MAC: macOf(p.Port), HopLimit: usualHopLimit, network: p.network, port: p, edge: noEdge,
+		lastSent: destination{edge: noEdge}, neighbours: map[netip.Addr]wire.MAC{},
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"syscall"
+	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/clock"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
@@ -56,12 +57,12 @@ type Network struct {
 	Settings
 	Observer Observer // or nil
 
-	nodes    [][]port // by the node's index and the port's number; none for InfiniBand
-	bridges  []*bridge
-	frames   []*frame // in use or spare
-	lives    uint32   // how often links have gone up or down
-	recabled bool     // since the segments were found
-	cnps     uint64
+	nodes   [][]port // by the node's index and the port's number; none for InfiniBand
+	bridges []*bridge
+	cnps    uint64
+
+	lastStall *Stall // that a watchdog has acted on
+	stalledAt time.Duration
 
 	random      rand.PCG // its own, so that marks change no other draw
 	sparePauses []*pauseFrame

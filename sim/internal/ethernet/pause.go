@@ -218,10 +218,7 @@ func (p *port) bark() {
 			p.tripped &^= 1 << priority
 			continue
 		}
-		stall := p.stall(priority)
-		if stall == nil {
-			stall = &Stall{Port: p.Port, Priority: priority}
-		}
+		stall := p.blame(priority)
 		stall.Watchdog = n.Watchdog
 		p.tripped |= 1 << priority
 		p.stats.verdicts[priority] = stall.Reason()

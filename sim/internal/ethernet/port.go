@@ -34,7 +34,7 @@ type port struct {
 	carry      int32         // femtoseconds past freeAt
 	flight     int32         // nanoseconds from the last bit's leaving to the peer's acting on it
 	frameLimit int32
-	epoch      uint32 // names the link's present life; a frame of an earlier one is lost
+	epoch      uint32 // counts the link's lives; a frame of an earlier one is lost
 	late       int32  // bytes that faults are holding up on the cable
 	up, tapped bool
 
@@ -48,16 +48,16 @@ type port struct {
 	markFrom, markAll int32
 	headroom          int32
 	overflow          int32 // bytes of the headroom in use
-	sender            clock.Event
 	network           *Network
-	lanes             [Priorities]lane
-
 	*fabric.Port
 	station *Interface // nil on a switch
-	turns   fairQueue
-	stats   *portStats // nil until there is something to count
-	held    *heldLine  // nil until a fault holds a frame up
-	storms  int
+	sender  clock.Event
+	lanes   [Priorities]lane
+
+	turns  fairQueue
+	stats  *portStats // nil until there is something to count
+	held   *heldLine  // nil until a fault holds a frame up
+	storms int
 }
 
 // lane is one priority of a port.
@@ -70,7 +70,7 @@ type lane struct {
 
 func (p *port) init(n *Network, of *fabric.Port, b *bridge) {
 	*p = port{network: n, Port: of, bridge: b, markFrom: unreachable}
-	p.sender.Fire = p.transmit
+	p.sender.Fire, p.sender.Owner = p.transmit, (*sender)(p)
 	of.Carrier = p
 }
 
@@ -82,11 +82,6 @@ func portOf(p *fabric.Port) *port {
 // LinkChanged implements [fabric.Carrier].
 func (p *port) LinkChanged() {
 	p.settlePauses()
-	n := p.network
-	if peer := portOf(p.Peer); peer != p.peer {
-		p.peer, n.recabled = peer, true
-		_ = p.setThresholds() // a cable that is moved brings its rate along, and nobody is asked
-	}
 	p.byteTime = int32(8e6 / p.gbps())
 	p.flight = int32(p.Link.Config().Delay)
 	if p.peer.bridge != nil {
@@ -97,14 +92,12 @@ func (p *port) LinkChanged() {
 	}
 	// Both ends change at once, so that neither acts on half a link.
 	ends := [...]*port{p, p.peer}
-	n.lives++
 	for _, end := range ends {
-		end.up, end.epoch = p.Link.Up(), n.lives
+		end.up = p.Link.Up()
+		end.epoch++
 		end.forgetPauses()
 	}
-	if n.recabled {
-		n.findSegments()
-	} else if p.joinsSwitches() {
+	if p.joinsSwitches() {
 		p.bridge.segment.reroute(p)
 	}
 	for _, end := range ends {
@@ -255,15 +248,15 @@ type frame struct {
 	corrupt  bool
 	late     bool // a fault or jitter has held it up on its last link
 
-	from, to *Interface // in its present segment
-	due      time.Duration
+	from *Interface // in its present segment
+	due  time.Duration
 }
 
 func (n *Network) newFrame(p *wire.Packet, priority uint8) *frame {
 	f := n.spare
 	if f == nil {
 		f = &frame{network: n}
-		f.arrival.Fire, n.frames = f.arrive, append(n.frames, f)
+		f.arrival.Fire, f.arrival.Owner = f.arrive, f
 	}
 	n.spare, f.next, f.at = f.next, nil, nil
 	f.packet, f.size, f.priority, f.corrupt = p, int32(p.Size()), priority, false
@@ -273,15 +266,14 @@ func (n *Network) newFrame(p *wire.Packet, priority uint8) *frame {
 func (f *frame) clone() *frame {
 	twin := f.network.newFrame(f.network.fabric.Packets.Clone(f.packet), f.priority)
 	twin.at, twin.flow, twin.epoch, twin.edge, twin.exit = f.at, f.flow, f.epoch, f.edge, f.exit
-	twin.markable, twin.from, twin.to = f.markable, f.from, f.to
+	twin.markable, twin.from = f.markable, f.from
 	return twin
 }
 
 // finish frees a frame, and returns its packet.
 func (f *frame) finish() *wire.Packet {
-	packet := f.packet
-	f.packet, f.next, f.network.spare = nil, f.network.spare, f
-	return packet
+	f.next, f.network.spare = f.network.spare, f
+	return f.packet
 }
 
 // arrive is the end of a frame's flight.

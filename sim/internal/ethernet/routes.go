@@ -24,12 +24,21 @@ type routes struct {
 
 // address finds where in a segment a frame is to go, once for all its switches.
 func (f *frame) address(from *Interface) {
-	f.from, f.to, f.edge = from, f.network.station(f.packet.DstMAC), noEdge
-	if f.to == nil || f.to.segment != from.segment {
-		f.to = nil
-	} else {
-		f.edge, f.exit = f.to.edge, f.to.exit
+	last := &from.lastSent
+	if mac := f.packet.DstMAC; mac != last.to {
+		*last = destination{to: mac, edge: noEdge}
+		if to := f.network.station(mac); to != nil && to.segment == from.segment {
+			last.edge, last.exit = to.edge, to.exit
+		}
 	}
+	f.from, f.edge, f.exit = from, last.edge, last.exit
+}
+
+// destination is the switch and port that have a MAC address.
+type destination struct {
+	to   wire.MAC
+	exit ib.Port
+	edge int32
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -64,7 +73,7 @@ func (b *bridge) nextHop(f *frame) (*port, fabric.Reason) {
 	case f.edge == b.index:
 		return &b.ports[f.exit], 0
 	case f.edge != noEdge:
-		if out := b.towards(f.edge, uint32(mix(b.salt+uint64(f.flow)))); out != nil {
+		if out := b.towards(f.edge, b.spread(f)); out != nil {
 			return out, 0
 		}
 		return nil, fabric.Unroutable
@@ -76,11 +85,21 @@ func (b *bridge) nextHop(f *frame) (*port, fabric.Reason) {
 
 // towards returns the port that a hash picks of those that lead closer to a switch, or nil.
 func (b *bridge) towards(edge int32, hash uint32) *port {
-	closer := b.closer(edge)
-	if len(closer) == 0 {
-		return nil
+	if number := pick(b.closer(edge), hash); number != 0 {
+		return &b.ports[number]
 	}
-	return &b.ports[closer[uint64(hash)*uint64(len(closer))>>32]]
+	return nil
+}
+
+// spread returns the switch's own hash of a frame's flow.
+func (b *bridge) spread(f *frame) uint32 { return uint32(mix(b.salt + uint64(f.flow))) }
+
+// pick returns zero if there are no ports.
+func pick(ports []ib.Port, hash uint32) ib.Port {
+	if len(ports) == 0 {
+		return 0
+	}
+	return ports[uint64(hash)*uint64(len(ports))>>32]
 }
 
 func (b *bridge) closer(edge int32) []ib.Port {

@@ -24,12 +24,8 @@ func newSegment() *segment {
 	return &segment{holders: map[netip.Addr][]*Interface{}, choices: [][]ib.Port{undecided: nil}, choiceOf: map[fabric.PortSet]uint32{}}
 }
 
-// findSegments follows the cables, at the start and after some have been moved.
+// findSegments follows the cables.
 func (n *Network) findSegments() {
-	n.recabled = false
-	for _, b := range n.bridges {
-		b.segment = nil
-	}
 	for _, b := range n.bridges {
 		if b.segment == nil && b.router == nil {
 			b.startSegment()
@@ -40,15 +36,12 @@ func (n *Network) findSegments() {
 			p.station.join()
 		}
 	}
-	for _, f := range n.frames {
-		f.readdress()
-	}
 }
 
 // startSegment makes the segment that a switch shares with those cabled to it.
 func (b *bridge) startSegment() {
 	s, members := newSegment(), []*bridge{b}
-	b.segment, b.index = s, 0
+	b.segment = s
 	for i := 0; i < len(members); i++ {
 		var links []trunk
 		for number := range members[i].ports {
@@ -67,32 +60,17 @@ func (b *bridge) startSegment() {
 	s.routes = make([]routes, len(members))
 }
 
-// join puts an interface into the segment that it is cabled to. Interfaces join in the order of their ports.
+// join puts an interface into the segment that it is cabled to.
 func (i *Interface) join() {
-	i.edge = noEdge
 	switch peer := i.port.peer; {
 	case peer != nil && peer.station == nil:
 		i.segment, i.edge, i.exit = peer.bridge.segment, peer.bridge.index, peer.Number
-	case peer != nil && (peer.Node.Index < i.Port.Node.Index || peer.Node == i.Port.Node && peer.Number < i.Port.Number):
+	case peer != nil && peer.station.segment != nil:
 		i.segment = peer.station.segment
 	default:
 		i.segment = newSegment()
 	}
 	if i.port.bridge != nil {
 		i.segment.gateways = append(i.segment.gateways, i)
-	}
-	for _, a := range i.addresses {
-		i.segment.holders[a.Addr()] = append(i.segment.holders[a.Addr()], i)
-	}
-}
-
-// readdress looks a frame's destination up again, if the frame is under way.
-func (f *frame) readdress() {
-	if f.packet == nil || f.at == nil {
-		return
-	}
-	f.address(f.from)
-	if b := f.at.bridge; b != nil && b.segment != nil && b.segment != f.from.segment {
-		f.to, f.edge = nil, noEdge
 	}
 }

@@ -27,7 +27,7 @@ func (b *bridge) relay(f *frame) {
 		out.offer(f)
 	case reason != 0:
 		f.at.discard(f, reason)
-	case b.segment == f.from.segment:
+	case b.segment != nil:
 		b.flood(f)
 	default: // a group ends at its subnet's edge
 		b.network.fabric.Packets.Put(f.finish())

@@ -98,6 +98,21 @@ func (p *port) stall(priority uint8) *Stall {
 	return s
 }
 
+// blame returns why the watchdog finds a queue paused. All the queues of one stall time out
+// together, and the first to be emptied has taken the evidence with it.
+func (p *port) blame(priority uint8) *Stall {
+	n := p.network
+	if s := p.stall(priority); s != nil {
+		n.lastStall, n.stalledAt = s, n.clock.Now()
+		return s
+	}
+	s := &Stall{Port: p.Port, Priority: priority}
+	if last := n.lastStall; last != nil && last.Priority == priority && n.stalledAt > p.stats.changedAt[priority] {
+		s.Storm, s.Cycle = last.Storm, last.Cycle
+	}
+	return s
+}
+
 // awaits returns the queues of the next switch that have to move before w is resumed.
 func (w waiter) awaits() (queues []waiter) {
 	in, priorities := w.peer, uint8(1)<<w.priority
@@ -141,7 +156,7 @@ func (p *port) findCollision(priority uint8) {
 	}
 	flows := make([]*frame, 0, 16)
 	for f := p.lanes[priority].head; f != nil; f = f.next {
-		if f.size > bulkSize && f.to != nil && !slices.ContainsFunc(flows, func(other *frame) bool { return other.to == f.to }) {
+		if f.size > bulkSize && f.edge != noEdge && !slices.ContainsFunc(flows, func(other *frame) bool { return other.edge == f.edge && other.exit == f.exit }) {
 			flows = append(flows, f)
 		}
 	}

@@ -48,7 +48,7 @@ func (q *QP) holdBack(packet *wire.Packet) {
 		return
 	}
 	if q.pace.gap == nil {
-		q.pace.gap = &clock.Event{Fire: q.endGap}
+		q.pace.gap = &clock.Event{Fire: q.endGap, Owner: (*paced)(q)}
 	}
 	q.unschedule()
 	q.adapter.clock.After(q.pace.gap, wait)

@@ -17,6 +17,38 @@ func (p *Port) PrefetchPull(sl ib.SL, step int) bool {
 		p.adapter.prefetchTables()
 		return true
 	}
+	return q.prefetchRequest(step)
+}
+
+// paced is a queue pair as the owner of its gap.
+type paced QP
+
+// Prefetch implements [clock.Prefetcher] for the end of a gap. An idle port pulls a packet at
+// that instant, too soon to prefetch for itself.
+func (owner *paced) Prefetch(step int) bool {
+	q := (*QP)(owner)
+	switch {
+	case step == 0:
+		q.prefetch()
+		return true
+	case step == 1:
+		prefetch.Fields(&q.port.Port, &q.port.turns[0])
+		q.adapter.prefetchTables()
+	case q.port.Ethernet == nil:
+	case step == 2:
+		q.port.Ethernet.Prefetch()
+	default:
+		q.port.Ethernet.PrefetchLaunch(step - 3)
+	}
+	return q.prefetchRequest(step)
+}
+
+// prefetchRequest begins at step 1.
+func (q *QP) prefetchRequest(step int) bool {
+	if step == 1 && q.pace.flow != nil {
+		prefetch.Value(q.pace.flow)
+		prefetch.Value(q.pace.gap)
+	}
 	r := q.Sending()
 	switch {
 	case r == nil:
@@ -27,7 +59,7 @@ func (p *Port) PrefetchPull(sl ib.SL, step int) bool {
 	case step == 2:
 		prefetch.Start(r.Loan.Next())
 	}
-	return len(r.Segments) > 0 && p.adapter.prefetchKey(r.Segments[0].Key, step-2)
+	return len(r.Segments) > 0 && q.adapter.prefetchKey(r.Segments[0].Key, step-2)
 }
 
 // PrefetchReceive implements [fabric.PrefetchingAdapter]. Every packet of a write has the key, if not on the wire.

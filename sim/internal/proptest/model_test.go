@@ -119,12 +119,21 @@ func (f *flow) succeed() {
 	}
 }
 
-// hits counts the faults that have struck the connection in this round.
+// hits counts the faults that have struck the connection in this round, and the full buffers that may have.
 func (f *flow) hits() (n int) {
+	n = f.congestionLosses()
 	for _, fault := range slices.Concat(f.faults, f.back.faults) {
 		n += fault.Hits()
 	}
 	return n
+}
+
+// congestionLosses is zero on a lossless priority, whatever the others lose.
+func (f *flow) congestionLosses() int {
+	if roce := f.fabric.RoCE(); slices.Contains(roce.Lossy, roce.Priority(f.TrafficClass)) {
+		return f.overflows()
+	}
+	return 0
 }
 
 func (f *flow) firstMistake() mistake {
@@ -229,7 +238,7 @@ func (f *flow) acceptStartOf(r *request) (whole bool) {
 // verifyUnreliable requires that nothing is lost without a fault, and that a
 // write whose immediate arrived is whole.
 func (f *flow) verifyUnreliable() {
-	mayLose := f.lossy && f.hits() > 0 || f.round.Outage > 0
+	mayLose := f.lossy && f.hits() > 0 || f.round.Outage > 0 || f.congestionLosses() > 0
 	for _, r := range f.requests {
 		if r.isWrite() && !f.acceptStartOf(r) && (r.arrived || !mayLose) {
 			f.failf("write %d is not whole", r.ID)

@@ -17,6 +17,7 @@ type plan struct {
 	Seed        uint64
 	Connections []connectionPlan
 	Rounds      []round
+	RoCE        sim.RoCE
 }
 
 // connectionPlan is two QPs. Each sends to the other: those are its two flows.
@@ -28,6 +29,7 @@ type connectionPlan struct {
 	Shared              bool // RC receives come from the host's SRQ
 	BeforeWrap          int  // how many PSNs the first is short of wrapping round
 	Retries, RNRRetries int
+	TrafficClass        uint8
 }
 
 // round is work that starts together, and the faults that it meets. Between
@@ -40,6 +42,9 @@ type round struct {
 	// Outage cuts a link for that long, soon after the start.
 	Outage     time.Duration
 	OutageLink int
+	// Storm is how long a host sends pauses, soon after the start.
+	Storm     time.Duration
+	StormHost int
 }
 
 type burst struct {
@@ -189,4 +194,22 @@ func drawPlan(t *rapid.T, topologies []string) plan {
 		Topology: pick(t, "topology", topologies...), Seed: rapid.Uint64().Draw(t, "seed"),
 		Connections: several(t, "connections", 1, 32, drawConnection), Rounds: several(t, "rounds", 1, 8, drawRound),
 	}
+}
+
+// drawCongested gives a plan switches so small that a few messages fill them. In half
+// of the plans PFC must then keep every packet, and in the rest some priorities have none.
+func drawCongested(t *rapid.T) plan {
+	p := drawPlan(t, []string{"roce:4", "roce:2+2", "roce-fattree:4,rate=100"})
+	p.RoCE = sim.RoCE{
+		Buffer: pick(t, "buffer", 104<<10, 128<<10, 1<<20), PauseAt: pick(t, "pause at", 1.0/8, 1.0/256, 8), DropAt: pick(t, "drop at", 1, 1.0/16),
+		Lossy: pick(t, "lossy", nil, nil, []int{0}, []int{0, 1, 2, 4, 5, 6, 7}), Weights: [8]int{3: pick(t, "weight", 1, 20, sim.Strict)},
+		NoECN: between(t, "ECN", 0, 3) == 3, MarkFrom: 1 << 10, MarkAll: pick(t, "mark all", 4<<10, 64<<10), MarkProbability: 0.5,
+	}
+	for i := range p.Connections {
+		p.Connections[i].TrafficClass = pick[uint8](t, "traffic class", 0, 26<<2, 48<<2)
+	}
+	for i := range p.Rounds {
+		p.Rounds[i].Storm, p.Rounds[i].StormHost = pick(t, "storm", 0, 20*time.Microsecond, time.Millisecond), between(t, "storming host", 0, 15)
+	}
+	return p
 }

@@ -28,6 +28,8 @@ func run(t reporter, p plan, total *tally) *world {
 			}
 		}
 		w.verify()
+		w.verifyBuffers()
+		total.faults += w.overflows()
 		for _, fault := range faults {
 			total.faults += fault.Hits()
 			fault.Stop()
@@ -39,6 +41,7 @@ func run(t reporter, p plan, total *tally) *world {
 		w.verifyInboxes()
 	}
 	requireNoMisuse(t, w.fabric)
+	total.add(w.fabric.Congestion())
 	total.cases++
 	return w
 }
@@ -51,6 +54,7 @@ func (w *world) isSmooth() bool {
 }
 
 func (w *world) prepare() {
+	w.dropsBefore = w.fabric.Congestion().Drops
 	for _, in := range w.inboxes {
 		in.expected = 0
 		in.refill(w)
@@ -96,6 +100,10 @@ func (w *world) inject() (all []*sim.Injection) {
 		links := slices.Collect(w.fabric.Topology().Links())
 		cut := sim.Cut(links[w.round.OutageLink%len(links)].A).After(3 * time.Microsecond).For(w.round.Outage)
 		all = append(all, must(w.fabric.Inject(cut)))
+	}
+	if w.round.Storm > 0 {
+		storm := sim.PauseStorm(w.nodes[w.round.StormHost%len(w.nodes)].host).After(time.Microsecond).For(w.round.Storm)
+		must(w.fabric.Inject(storm)) // it is not among the faults, since it must cost no packet
 	}
 	return all
 }
@@ -147,6 +155,20 @@ func (w *world) verify() {
 	for _, f := range w.flows {
 		f.verify()
 		w.check(f.local.mr.Close())
+	}
+}
+
+// verifyBuffers requires that switches at rest are empty and pause nobody, and that PFC has lost nothing.
+func (w *world) verifyBuffers() {
+	before := w.fabric.Congestion()
+	time.Sleep(time.Millisecond)
+	for i, p := range w.fabric.Congestion().Ports {
+		if p.Queued > 0 || p != before.Ports[i] {
+			w.t.Fatalf("round %d: %v is not at rest: %+v", w.rounds, p.Port, p)
+		}
+	}
+	if w.overflows() > 0 && len(w.fabric.RoCE().Lossy) == 0 {
+		w.t.Fatalf("round %d: a lossless network dropped %d packets:\n%v", w.rounds, w.overflows(), w.fabric.Diagnose())
 	}
 }
 

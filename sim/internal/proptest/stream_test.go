@@ -119,7 +119,7 @@ func openStreams(t reporter, f *sim.Fabric, ends [2]*streamEnd) (dialler *counti
 // checkStream has both ends write and read at once. Each must read all that the
 // other wrote, and then EOF. It reports whether the stream had to dial again.
 func checkStream(t *rapid.T, topology string, seed uint64, sides [2]streamSide, total *tally) bool {
-	f, random := newFabric(t, topology, seed), seededBytes(seed)
+	f, random := newFabric(t, topology, seed, sim.RoCE{}), seededBytes(seed)
 	tapWires(f, total)
 	ends := [2]*streamEnd{{streamSide: sides[0]}, {streamSide: sides[1]}}
 	dialler := openStreams(t, f, ends)

@@ -23,14 +23,20 @@ type tally struct {
 	repeatedAtomics          int
 	psnWraps                 int
 	retriesAcrossWrap        int
+
+	pauses, cnps, overflows int
+}
+
+func (total *tally) add(c sim.Congestion) {
+	total.pauses, total.cnps, total.overflows = total.pauses+int(c.Pauses), total.cnps+int(c.CNPs), total.overflows+int(c.Drops)
 }
 
 // newTally returns a tally that is logged when the test ends, in the form that hack/soak adds up.
 func newTally(t *testing.T) *tally {
 	total := &tally{statuses: map[uverbs.Status]int{}}
 	t.Cleanup(func() {
-		t.Logf("tally: cases %d operations %d packets %d faults %d retransmissions %d PSN-wraps %d CQ-wraps %d",
-			total.cases, total.operations, total.packets, total.faults, total.retransmissions, total.psnWraps, total.cqWraps)
+		t.Logf("tally: cases %d operations %d packets %d faults %d retransmissions %d PSN-wraps %d CQ-wraps %d pauses %d CNPs %d overflows %d",
+			total.cases, total.operations, total.packets, total.faults, total.retransmissions, total.psnWraps, total.cqWraps, total.pauses, total.cnps, total.overflows)
 	})
 	return total
 }
@@ -69,7 +75,7 @@ func (w *wiretap) forget(h *sim.Host, qpn ib.QPN) { delete(w.highest, sender{h.N
 
 func (w *wiretap) see(c fabric.Crossing) {
 	p := c.Packet
-	if !c.First || p.DestQP <= 1 {
+	if !c.First || p.DestQP <= 1 || p.Opcode == wire.CNP {
 		return
 	}
 	if w.total.packets++; p.Opcode.Has(wire.Response) {

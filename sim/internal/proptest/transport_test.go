@@ -52,6 +52,15 @@ func TestTransportsFollowTheModel(t *testing.T) {
 	})
 }
 
+func TestTransportsFollowTheModelUnderCongestion(t *testing.T) {
+	total := newTally(t)
+	rapid.Check(t, func(t *rapid.T) {
+		p := drawCongested(t)
+		rapid.SyncTest(t, func(t *rapid.T) { run(t, p, total) })
+	})
+	requireSome(t, map[string]int{"a pause": total.pauses, "a CNP": total.cnps, "a full buffer": total.overflows})
+}
+
 // Rings are indexed by counters of 16 bits. These plans take every kind of ring
 // past that, with too few faults in a round for a connection to fail.
 func TestRingCountersWrap(t *testing.T) {
@@ -70,7 +79,7 @@ func TestRingCountersWrap(t *testing.T) {
 		t.Run(topology, func(t *testing.T) {
 			total := newTally(t)
 			synctest.Test(t, func(t *testing.T) {
-				f := run(t, plan{topology, seed(), []connectionPlan{c}, slices.Repeat([]round{r}, rounds)}, total).flows[0]
+				f := run(t, plan{Topology: topology, Seed: seed(), Connections: []connectionPlan{c}, Rounds: slices.Repeat([]round{r}, rounds)}, total).flows[0]
 				if f.total <= wrap || f.to.inbox.taken <= wrap {
 					t.Errorf("%d sends and %d receives did not wrap the counters", f.total, f.to.inbox.taken)
 				}

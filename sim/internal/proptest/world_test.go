@@ -33,7 +33,12 @@ type world struct {
 
 	round  round
 	rounds int
+	// dropsBefore is how many packets full buffers had cost when the round began.
+	dropsBefore uint64
 }
+
+// overflows returns how many packets full buffers have cost in this round.
+func (w *world) overflows() int { return int(w.fabric.Congestion().Drops - w.dropsBefore) }
 
 // node is an open device. All its QPs share one CQ.
 type node struct {
@@ -63,8 +68,8 @@ func (w *world) check(err error) {
 	}
 }
 
-func newFabric(t reporter, topology string, seed uint64) *sim.Fabric {
-	f := must(sim.New(sim.Config{Topology: must(topo.Generate(topology)), Seed: seed}))
+func newFabric(t reporter, topology string, seed uint64, roce sim.RoCE) *sim.Fabric {
+	f := must(sim.New(sim.Config{Topology: must(topo.Generate(topology)), Seed: seed, RoCE: roce}))
 	f.SetChecks(sim.AllChecks)
 	t.Cleanup(func() { f.Close() })
 	return f
@@ -87,7 +92,7 @@ func seededBytes(seed uint64) *rand.ChaCha8 {
 }
 
 func newWorld(t reporter, p plan, total *tally) *world {
-	w := &world{t: t, tally: total, fabric: newFabric(t, p.Topology, p.Seed), random: seededBytes(p.Seed)}
+	w := &world{t: t, tally: total, fabric: newFabric(t, p.Topology, p.Seed, p.RoCE), random: seededBytes(p.Seed)}
 	w.wire = tapWires(w.fabric, total)
 	hosts := len(w.fabric.Hosts())
 	for _, c := range p.Connections {
@@ -154,7 +159,7 @@ func (w *world) newFlow(c connectionPlan, from, to *end) *flow {
 
 // connect takes the sending QP to RTS by hand, since Connect would choose the PSNs.
 func (f *flow) connect() {
-	f.destination = must(f.from.scout.Destination(f.to.scout.Endpoint(), uverbs.ConnectConfig{}))
+	f.destination = must(f.from.scout.Destination(f.to.scout.Endpoint(), uverbs.ConnectConfig{TrafficClass: f.TrafficClass}))
 	f.destination.QPN = f.to.qp.Number()
 	psn := ib.MaxPSN - ib.PSN(f.BeforeWrap)
 	attrs := uverbs.QPAttrs{

@@ -30,6 +30,12 @@ func TestCommandsUnderFaults(t *testing.T) {
 		{"stat --sim --fault remove-device=0", 0, "0 HCA found", ""},
 		{"stat --sim --fault drop", 0, "mlx5_0", `warning: --fault "drop" never struck`},
 		{"stat --sim --fault drop=2", 2, "", "not from 0 to 1"},
+		{"pingpong rc --topology roce:2 --fault pause-storm=1", 1, "", `"host1" port 1 keeps priority 0 paused`},
+		{"pingpong rc -n 9 --topology roce:2 --fault pause-storm=1,for=1ms", 0, "9 iters", "diagnosis: pause storm"},
+		{"pingpong rc -n 9 --topology roce:2 --fault pfc-off=switch0 --roce ecn=off --roce buffer=1M", 0, "9 iters", ""},
+		{"export --once --topology roce:2", 0, `counter="np_cnp_sent"`, ""},
+		{"stat --topology roce:2 --roce buffer=1M,headroom=2M", 2, "", "a buffer of 1048576 bytes is too small for switch0"},
+		{"stat --sim --roce pfc=off", 2, "", "applies only to Ethernet"},
 		{"sim run --fault cut=9 -- true", 2, "", "the hosts 0 (host0) to 1 (host1)"},
 	} {
 		stdout, stderr, code := run(t, "doorbell "+c.line)
