@@ -151,7 +151,7 @@ func TestLongRuns(t *testing.T) {
 	for i, name := range []string{"RC", "XRC"} {
 		t.Run(name, func(t *testing.T) {
 			total := newTally(t)
-			f := newFabric(t, []string{"pair", "roce:2"}[(seed()+uint64(i))%2], seed())
+			f := newFabric(t, []string{"pair", "roce:2"}[(seed()+uint64(i))%2], seed(), sim.RoCE{})
 			r := &longRun{T: t, from: newLongRunEnd(t, f.Host(0)), to: newLongRunEnd(t, f.Host(1)), random: rand.New(seededBytes(seed()))}
 			r.connect(name == "XRC")
 			tapWires(f, total)
