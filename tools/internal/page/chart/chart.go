@@ -73,7 +73,11 @@ func (c *Chart) SVG() ([]byte, error) {
 	if err := add(p, lines...); err != nil {
 		return nil, err
 	}
-	if p.Y.Min, p.Y.Max = 0, p.Y.Max*1.15; c.X == Bytes {
+	room := 1.15
+	if c.X != Bytes { // lines over time may be high where the legend is
+		room += 0.07 * float64(len(lines)-len(c.names))
+	}
+	if p.Y.Min, p.Y.Max = 0, p.Y.Max*room; c.X == Bytes {
 		p.X.Scale, p.X.Tick.Marker = plot.LogScale{}, plot.TickerFunc(sizeTicks)
 		p.X.Min, p.X.Max = p.X.Min/2, p.X.Max*2
 	}

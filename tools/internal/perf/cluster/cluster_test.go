@@ -145,6 +145,20 @@ func TestSuspects(t *testing.T) {
 	}
 }
 
+func TestEFA(t *testing.T) {
+	for _, flags := range []string{"efa:3x2", "efa:3x2,generation=1"} {
+		d := simulate(t, flags)
+		if !d.OK || len(d.Flows) != 6 || d.Flows[0].From != "host1 efa_0" || slices.ContainsFunc(d.Flows, func(f flowEntry) bool { return f.Gbits < 80 }) {
+			t.Errorf("%s: %+v", flags, d)
+		}
+	}
+	for _, fault := range []string{"cut", "slow"} {
+		if d := simulate(t, "efa:4 --pattern ring --fault "+fault+"=host2"); names(d) != "host2" {
+			t.Errorf("%s: %v", fault, d.Suspects)
+		}
+	}
+}
+
 func TestCongestionIsCounted(t *testing.T) {
 	for settings, want := range map[string][4]bool{
 		"pfc=on":                      {false, true, true, false},

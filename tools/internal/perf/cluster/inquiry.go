@@ -26,6 +26,7 @@ type inquiry struct {
 	probed  map[[2]*adapter]bool
 	bad     []*flow // failed flows, and slow probes
 	probes  int
+	each    load // of a probe
 	// settled has, for each bad flow that was narrowed down, the parts that are left.
 	settled    [][]*part
 	unfinished bool // there were too many to narrow all down
@@ -49,6 +50,10 @@ func newInquiry(l *leader) *inquiry {
 }
 
 func (q *inquiry) investigate(ctx context.Context) error {
+	if q.flows == nil {
+		return nil
+	}
+	q.each = q.probeLoad()
 	if err := q.calibrate(ctx); err != nil {
 		return err
 	}
@@ -112,7 +117,7 @@ func (q *inquiry) calibrate(ctx context.Context) error {
 		for i, n := 0, len(sound); i < min(n, 4) && n > 1; i++ {
 			at := i * n / min(n, 4)
 			f := &flow{from: sound[at], to: sound[(at+1)%n], round: probeRound}
-			if err := q.play(ctx, []*flow{f}, q.probeLoad(), func() {}); err != nil {
+			if err := q.play(ctx, []*flow{f}, q.each, func() {}); err != nil {
 				return err
 			}
 			samples = append(samples, f)
@@ -128,7 +133,7 @@ func (q *inquiry) calibrate(ctx context.Context) error {
 
 func (q *inquiry) probeLoad() load {
 	if q.onHardware() {
-		return load{probeSize, q.probeCount}
+		return load{probeSize, q.probeCount, q.pulls()}
 	}
 	count := 8.0
 	if q.env.Simulated() { // long cables must not look slow
@@ -136,7 +141,7 @@ func (q *inquiry) probeLoad() load {
 		fastest := slices.MaxFunc(q.adapters, func(a, b *adapter) int { return cmp.Compare(a.Gbps, b.Gbps) }).Gbps
 		count += 2 * cablesInATrip * float64(q.env.Fabric.RoCE().Delay) * fastest / 8 / probeSize
 	}
-	return load{probeSize, int64(count)}
+	return load{probeSize, int64(count), q.pulls()}
 }
 
 // rate is what a flow is judged by. A probe is not blamed for a long path, within reason.
@@ -245,7 +250,7 @@ func (q *inquiry) probe(ctx context.Context, like []*flow) error {
 	for len(waiting) > 0 {
 		var batch []*flow
 		batch, waiting = q.disjoint(waiting)
-		if err := q.play(ctx, batch, q.probeLoad(), func() {}); err != nil {
+		if err := q.play(ctx, batch, q.each, func() {}); err != nil {
 			return err
 		}
 		for _, f := range batch {
@@ -255,7 +260,7 @@ func (q *inquiry) probe(ctx context.Context, like []*flow) error {
 			}
 			for try := 1; try < tries && f.failure == "" && q.slow(f); try++ {
 				again := &flow{from: f.from, to: f.to, round: probeRound}
-				if err := q.play(ctx, []*flow{again}, q.probeLoad(), func() {}); err != nil {
+				if err := q.play(ctx, []*flow{again}, q.each, func() {}); err != nil {
 					return err
 				}
 				if again.failure != "" || again.rate() > f.rate() {

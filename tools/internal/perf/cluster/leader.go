@@ -111,7 +111,11 @@ func (l *leader) load() load {
 	if l.onHardware() {
 		bytes = 1 << 30
 	}
-	return load{l.size, cmp.Or(l.count, min(max(bytes/int64(l.size), 1), perftestIterations))}
+	return load{l.size, cmp.Or(l.count, min(max(bytes/int64(l.size), 1), perftestIterations)), l.pulls()}
+}
+
+func (l *leader) pulls() bool {
+	return slices.ContainsFunc(l.adapters, func(a *adapter) bool { return a.ReadsOnly })
 }
 
 func (l *leader) measure(ctx context.Context, rounds [][]*flow, each load) error {
@@ -185,13 +189,12 @@ type side struct {
 	adapter *adapter
 	other   *side
 	offer   *traffic.Offer
+	posts   bool // it is the end that writes, or reads
 }
 
-func (s *side) sends() bool { return s.adapter == s.from }
-
-// blame notes an end's error. If both have one the sender's counts, whichever answers first.
+// blame notes an end's error. If both have one that of the end that posts counts, whichever answers first.
 func (s *side) blame(text string) {
-	if text != "" && s.sends() {
+	if text != "" && s.posts {
 		s.failure = text
 	} else if text != "" && s.failure == "" {
 		s.failure = "at " + s.adapter.name + ": " + text
@@ -203,8 +206,8 @@ func (l *leader) play(ctx context.Context, flows []*flow, each load, finished fu
 	sides := map[*member][]*side{}
 	var members []*member
 	for _, f := range flows {
-		out := &side{flow: f, adapter: f.from}
-		out.other = &side{flow: f, adapter: f.to, other: out}
+		out := &side{flow: f, adapter: f.from, posts: !each.Pull}
+		out.other = &side{flow: f, adapter: f.to, other: out, posts: each.Pull}
 		for _, s := range []*side{out, out.other} {
 			m := s.adapter.member
 			if sides[m] == nil {
@@ -233,7 +236,7 @@ func (l *leader) play(ctx context.Context, flows []*flow, each load, finished fu
 	}
 	if start := time.Now(); err == nil {
 		err = step(each.runOrder, func(s *side, o outcome) {
-			if s.sends() {
+			if s.posts {
 				s.record(start, o.Marks, each)
 				finished()
 			}
@@ -250,7 +253,7 @@ func (l *leader) play(ctx context.Context, flows []*flow, each load, finished fu
 func (l load) openOrder(sides []*side) *order {
 	o := &order{Open: make([]opening, len(sides))}
 	for i, s := range sides {
-		if o.Open[i].Port = s.adapter.index; s.sends() {
+		if o.Open[i].Port = s.adapter.index; s.posts {
 			o.Open[i].Depth, o.Open[i].Plot = l.depth(), s.plot
 		}
 	}

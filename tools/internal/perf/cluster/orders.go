@@ -22,7 +22,7 @@ type order struct {
 
 type opening struct {
 	Port  int  `json:"port"`            // its place in the survey
-	Depth int  `json:"depth,omitempty"` // zero at the end that receives
+	Depth int  `json:"depth,omitempty"` // zero at the end that posts nothing
 	Plot  bool `json:"plot,omitempty"`
 }
 
@@ -34,6 +34,8 @@ type joining struct {
 type load struct {
 	Size  int   `json:"size"`
 	Count int64 `json:"count"`
+	// Pull has the receivers read, for adapters that cannot write.
+	Pull bool `json:"pull,omitempty"`
 }
 
 // depth returns how many messages a flow keeps in flight.
@@ -82,11 +84,13 @@ func (p portName) String() string { return fmt.Sprintf("%s:%d", p.Device, p.Numb
 // portFacts is what a rank finds out about a port.
 type portFacts struct {
 	portName
-	GUID     ib.GUID      `json:"guid"` // of the device
-	Layer    ib.LinkLayer `json:"layer,omitzero"`
-	Gbps     float64      `json:"gbps"`
-	Emulated emulation    `json:"emulated,omitempty"`
-	Trouble  string       `json:"trouble,omitempty"`
+	GUID      ib.GUID      `json:"guid"` // of the device
+	Layer     ib.LinkLayer `json:"layer,omitzero"`
+	Gbps      float64      `json:"gbps"`
+	Emulated  emulation    `json:"emulated,omitempty"`
+	Trouble   string       `json:"trouble,omitempty"`
+	QPs       int          `json:"qps"`                  // how many the device can have
+	ReadsOnly bool         `json:"reads_only,omitempty"` // it cannot write, as the first EFA cannot
 	// Several says that the host has other devices, in the test or not.
 	Several bool `json:"several,omitempty"`
 	// Spare says that the trouble may only mean that the port has no cable.

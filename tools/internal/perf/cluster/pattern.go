@@ -97,6 +97,10 @@ func (l *leader) checkSchedule() error {
 	var flows int64
 	for _, r := range l.rails {
 		flows += int64(len(r.adapters)) * int64(len(r.adapters)-1)
+		qps := map[pattern]int{incast: 1, alltoall: 2}[l.pattern] * (len(r.adapters) - 1)
+		if at := slices.IndexFunc(r.adapters, func(a *adapter) bool { return a.QPs > 0 && a.QPs < qps }); at >= 0 {
+			return fmt.Errorf("%s needs %d QPs on an adapter, and %s can have %d; take fewer hosts", l.pattern, qps, r.adapters[at].name, r.adapters[at].QPs)
+		}
 	}
 	if l.pattern == pairs && !l.both {
 		flows /= 2

@@ -47,14 +47,19 @@ func (r *report) plots() (charts []*chart.Chart) {
 
 func (r *report) plotRates(c *chart.Chart, x func(time.Time) float64) {
 	for _, f := range r.flows {
-		name, last := cli.Safe(f.from.name+" to "+f.to.name), mark{}
+		// Completions that were held up come in a burst, which belongs to the time before it.
+		steps := []mark{{}}
 		for _, m := range f.marks {
-			if m.After > last.After {
-				gbps := r.load.gbps(last, m)
-				c.Add(name, x(f.start.Add(last.After)), gbps)
-				c.Add(name, x(f.start.Add(m.After)), gbps)
-				last = m
+			for len(steps) > 1 && r.load.gbps(steps[len(steps)-1], m) > f.from.Gbps {
+				steps = steps[:len(steps)-1]
 			}
+			steps = append(steps, m)
+		}
+		name := cli.Safe(f.from.name + " to " + f.to.name)
+		for i, m := range steps[1:] {
+			gbps := r.load.gbps(steps[i], m)
+			c.Add(name, x(f.start.Add(steps[i].After)), gbps)
+			c.Add(name, x(f.start.Add(m.After)), gbps)
 		}
 	}
 }

@@ -21,6 +21,7 @@ const maxDuration = 24 * time.Hour
 
 type options struct {
 	levels   []ib.SL
+	dscps    []int // in place of the levels
 	duration time.Duration
 	mtu      ib.MTU
 	tcpPort  uint16
@@ -39,23 +40,31 @@ func Command() *cobra.Command {
 		Long: `Stream RDMA WRITEs to a server on several service levels at once. For each SL,
 print its VL, its bandwidth, its share, the share that the tables on the path
 predict, and the round trip of a small write under that load.
+On RoCE, SL N stands for priority N, and is sent with the DSCP 8N.
 
 On real hosts, start the server first: the same command with no arguments.
 The VLs and the prediction need access to the umad device.
 On the simulator both ends run at once, and the figures are modelled.`,
 		Example: `  doorbell qos measure --sim --sm-config opensm.conf --sl 0,1,2
+  doorbell qos measure --topology roce:2 --roce weights=1:1:1:4:1:1:strict:1 --dscp 0,26
   doorbell qos measure                     # on the server
   doorbell qos measure --sl 0,1,2 server   # on the client`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVarP(&levels, "sl", "l", []string{"0"}, "the service `LEVELS`, such as 0,1,2")
+	flags.IntSliceVar(&o.dscps, "dscp", nil, "on RoCE, a flow for each of these `DSCPS`, such as 0,26,46 (default 8 times each SL)")
 	flags.DurationVar(&o.duration, "duration", 0, "how long to measure (default 2s; on the simulator, the time that 64 MiB take)")
 	flags.VarP(bytesize.Flag(&mtu), "mtu", "m", "the path MTU, a `SIZE` from 256 to 4K (default: the largest that both ports have)")
 	flags.Uint16VarP(&o.tcpPort, "port", "p", 18516, "the server's TCP `PORT`")
 	return cli.Bind(cmd, cli.Tool{
 		Uses: cli.TwoHosts, JSON: true, NodeNames: true,
-		Check: func([]string) error { return o.check(strings.Join(levels, ","), mtu) },
+		Check: func([]string) error {
+			if flags.Changed("dscp") && flags.Changed("sl") {
+				return errors.New("--sl and --dscp both give the flows; give one")
+			}
+			return o.check(strings.Join(levels, ","), mtu)
+		},
 		Run: func(ctx context.Context, env *cli.Env, args []string) error {
 			switch {
 			case env.Simulated() && len(args) > 0:
@@ -72,7 +81,11 @@ On the simulator both ends run at once, and the figures are modelled.`,
 }
 
 func (o *options) check(levels string, mtu int) (err error) {
-	if o.levels, err = parseLevels(levels); err != nil {
+	if o.dscps != nil {
+		if err := checkDSCPs(o.dscps); err != nil {
+			return fmt.Errorf("--dscp: %w", err)
+		}
+	} else if o.levels, err = parseLevels(levels); err != nil {
 		return fmt.Errorf("--sl: %w", err)
 	}
 	switch {

@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/traffic"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -28,75 +30,106 @@ type offer struct {
 	Protocol    string            `json:"protocol"`
 	Error       string            `json:"error,omitempty"`
 	Levels      []int             `json:"levels"`
+	Classes     []int             `json:"classes,omitempty"` // the traffic class of each level
 	MTU         ib.MTU            `json:"mtu,omitempty"`
 	Endpoints   []uverbs.Endpoint `json:"endpoints"`
 	Memory      uverbs.Remote     `json:"memory,omitzero"`
 	cli.Traffic                   // the client's flags, which the server follows unless it has its own
 }
 
-// end is one host's queues: for each SL, a QP for the flow and one for probes.
+// end is one host's flows: for each class, one that streams and one for probes.
+// They start at different times, so each kind has an engine of its own.
 type end struct {
-	device *uverbs.Device
-	port   uverbs.PortAttrs
-	pd     *uverbs.PD
-	cq     *uverbs.CQ
-	memory *uverbs.MR
-	qps    []*uverbs.QP
-	asked  cli.Traffic
+	streams, probes engine
+	asked           cli.Traffic
 }
 
-// open returns an end with no QPs yet. Closing its device closes the rest.
-func (o *options) open(env *cli.Env) (_ *end, err error) {
+type engine struct {
+	*traffic.End
+	slots traffic.Slots
+	flows []*traffic.Flow
+}
+
+// open returns an end with no flows yet.
+func open(env *cli.Env) (*end, error) {
 	e := &end{asked: env.Traffic}
-	if e.device, err = uverbs.Open(env.Host, env.Port.Device); err != nil {
+	err := e.streams.open(env)
+	if err == nil {
+		_, err = e.asked.On(e.streams.Port.LinkLayer, 0)
+	}
+	if err == nil {
+		err = e.probes.open(env)
+	}
+	if err != nil {
+		e.close()
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			e.device.Close()
-		}
-	}()
-	if e.port, err = e.device.Port(env.Port.Number); err != nil {
-		return nil, err
-	}
-	if _, err = e.asked.On(e.port.LinkLayer, 0); err != nil {
-		return nil, err
-	}
-	if e.pd, err = e.device.AllocPD(); err != nil {
-		return nil, err
-	}
-	if e.cq, err = e.device.CreateCQ(uverbs.CQConfig{Depth: (int(ib.MaxSL) + 1) * (depth + 1)}); err != nil {
-		return nil, err
-	}
-	e.memory, err = e.pd.Register(make([]byte, messageSize), uverbs.RemoteWrite)
-	return e, err
+	return e, nil
 }
 
-func (e *end) createFlows(levels []ib.SL) (offer, error) {
-	mine := offer{Protocol: protocol, Traffic: e.asked}
-	for _, sl := range levels {
-		mine.Levels = append(mine.Levels, int(sl))
-		for range qpsPerFlow {
-			qp, err := e.pd.CreateQP(uverbs.QPConfig{SendCQ: e.cq, Sends: depth, Recvs: 1, Port: e.port.Port, PKey: e.asked.PKey})
+func (g *engine) open(env *cli.Env) (err error) {
+	if g.End, err = traffic.Open(env.Host, traffic.Config{Device: env.Port.Device, Port: env.Port.Number, Sleep: env.Simulated()}); err == nil {
+		g.slots.MR, err = g.PD.Register(make([]byte, messageSize), uverbs.RemoteWrite)
+	}
+	return err
+}
+
+func (e *end) close() {
+	for _, g := range []engine{e.streams, e.probes} {
+		if g.End != nil {
+			g.Close()
+		}
+	}
+}
+
+// createFlows makes two flows for each class. A server offers one memory, so one engine has all of its flows.
+func (e *end) createFlows(classes []class, probes *engine) (all []*traffic.Flow, mine offer, _ error) {
+	mine = offer{Protocol: protocol, Traffic: e.asked}
+	for _, c := range classes {
+		mine.Levels, mine.Classes = append(mine.Levels, int(c.sl)), append(mine.Classes, int(c.traffic))
+		for _, g := range []*engine{&e.streams, probes} {
+			f, err := g.NewFlow(uverbs.QPConfig{Sends: depth, Recvs: 1, PKey: e.asked.PKey})
 			if err != nil {
-				return mine, err
+				return nil, mine, err
 			}
-			e.qps, mine.Endpoints = append(e.qps, qp), append(mine.Endpoints, qp.Endpoint())
+			all, g.flows, mine.Endpoints = append(all, f), append(g.flows, f), append(mine.Endpoints, f.QP.Endpoint())
 		}
 	}
-	return mine, nil
+	return all, mine, nil
 }
 
-func (e *end) connect(peers []uverbs.Endpoint, levels []ib.SL, mtu ib.MTU) error {
-	if len(peers) != len(e.qps) {
-		return fmt.Errorf("the peer offers %d QPs for %d SLs", len(peers), len(levels))
+func connect(flows []*traffic.Flow, peer *offer, classes []class, mtu ib.MTU) error {
+	if len(peer.Endpoints) != len(flows) {
+		return fmt.Errorf("the peer offers %d QPs for %d SLs", len(peer.Endpoints), len(classes))
 	}
-	for i, qp := range e.qps {
-		if err := qp.Connect(peers[i], uverbs.ConnectConfig{SL: levels[i/qpsPerFlow], MTU: mtu, TrafficClass: e.asked.ClassByte()}); err != nil {
+	for i, f := range flows {
+		c := classes[i/2]
+		config := uverbs.ConnectConfig{SL: c.sl, MTU: mtu, TrafficClass: c.traffic}
+		if err := f.Connect(traffic.Offer{Endpoint: peer.Endpoints[i], Memory: peer.Memory}, config); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// classes returns what a client asks for. The server's own --tclass counts for what it sends.
+func (o *offer) classes(own *uint8) (all []class, _ error) {
+	if len(o.Levels) == 0 || len(o.Levels) > int(ib.MaxSL)+1 {
+		return nil, fmt.Errorf("the client asks for %d SLs", len(o.Levels))
+	}
+	for i, sl := range o.Levels {
+		if _, err := serviceLevels([]int{sl}); err != nil {
+			return nil, err
+		}
+		c := class{sl: ib.SL(sl)}
+		if own != nil {
+			c.traffic = *own
+		} else if i < len(o.Classes) {
+			c.traffic = uint8(o.Classes[i])
+		}
+		all = append(all, c)
+	}
+	return all, nil
 }
 
 func readOffer(ctx context.Context, conn net.Conn) (theirs offer, err error) {
@@ -116,11 +149,11 @@ func readOffer(ctx context.Context, conn net.Conn) (theirs offer, err error) {
 
 // serve takes one client's writes until it hangs up.
 func (o *options) serve(ctx context.Context, env *cli.Env) error {
-	e, err := o.open(env)
+	e, err := open(env)
 	if err != nil {
 		return err
 	}
-	defer e.device.Close()
+	defer e.close()
 	listener, err := env.Host.Listen(ctx, ":"+strconv.Itoa(int(o.tcpPort)))
 	if err != nil {
 		return err
@@ -153,26 +186,31 @@ func (e *end) accept(ctx context.Context, conn net.Conn) (mine offer, _ error) {
 	if err != nil {
 		return mine, err
 	}
-	levels, err := serviceLevels(theirs.Levels)
+	classes, err := theirs.classes(e.asked.Class)
 	if err != nil {
 		return mine, err
 	}
 	e.asked = cli.Traffic{PKey: cmp.Or(e.asked.PKey, theirs.PKey), Class: cmp.Or(e.asked.Class, theirs.Class)}
-	if mine, err = e.createFlows(levels); err != nil {
+	flows, mine, err := e.createFlows(classes, &e.streams)
+	if err != nil {
 		return mine, err
 	}
-	mine.Memory = e.memory.Remote()
-	return mine, e.connect(theirs.Endpoints, levels, theirs.MTU)
+	mine.Memory = e.streams.slots.MR.Remote()
+	return mine, connect(flows, &theirs, classes, theirs.MTU)
 }
 
 // measure is the client.
 func (o *options) measure(ctx context.Context, env *cli.Env, server string) error {
-	e, err := o.open(env)
+	e, err := open(env)
 	if err != nil {
 		return err
 	}
-	defer e.device.Close()
-	mine, err := e.createFlows(o.levels)
+	defer e.close()
+	classes, err := o.classes(env, e.streams.Port.LinkLayer)
+	if err != nil {
+		return err
+	}
+	flows, mine, err := e.createFlows(classes, &e.probes)
 	if err != nil {
 		return err
 	}
@@ -193,16 +231,21 @@ func (o *options) measure(ctx context.Context, env *cli.Env, server string) erro
 	if err != nil {
 		return err
 	}
-	if err := e.connect(theirs.Endpoints, o.levels, o.mtu); err != nil {
+	if err := connect(flows, &theirs, classes, o.mtu); err != nil {
 		return err
 	}
-	key, err := cli.KeyOf(e.device, e.qps[0])
+	key, err := cli.KeyOf(e.streams.Device, flows[0].QP)
 	if err != nil {
 		return err
 	}
-	used, _ := e.asked.On(e.port.LinkLayer, key) // open has vetted it
+	used, _ := e.asked.On(e.streams.Port.LinkLayer, key) // open has vetted it
+	if slices.ContainsFunc(classes, func(c class) bool { return c.traffic != classes[0].traffic }) {
+		used.Class = nil // each flow has its own
+	} else if used.Class != nil {
+		used.Class = &classes[0].traffic
+	}
 	env.NoteTraffic(used)
-	r, err := o.run(ctx, env, e, &theirs)
+	r, err := o.run(ctx, env, e, classes, theirs.Endpoints[0])
 	if err != nil {
 		return err
 	}

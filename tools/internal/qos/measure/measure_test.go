@@ -62,6 +62,27 @@ func TestSharesMatchACalculationByHand(t *testing.T) {
 	}
 }
 
+func TestRoCESharesFollowThePriorities(t *testing.T) {
+	for flags, want := range map[string]struct {
+		dscps  []int
+		shares []float64
+	}{
+		"--sl 0,3 --roce weights=1:1:1:4:1:1:strict:1":       {[]int{0, 24}, []float64{0.2, 0.8}},
+		"--dscp 0,26,24 --roce weights=1:1:1:4:1:1:strict:1": {[]int{0, 26, 24}, []float64{0.2, 0.4, 0.4}},
+		"--sl 1,2,7":            {[]int{8, 16, 56}, []float64{1. / 3, 1. / 3, 1. / 3}},
+		"--sl 6,7":              {[]int{48, 56}, []float64{1, 0}},
+		"--sl 0,6 --tclass 104": {[]int{26, 26}, []float64{0.5, 0.5}},
+	} {
+		var r report
+		clitest.Run(t, Command(), strings.Fields("--topology roce:2 --json --duration 500us "+flags)...).JSON(&r)
+		for i, f := range r.Flows {
+			if *f.DSCP != want.dscps[i] || *f.Priority != want.dscps[i]/8 || math.Abs(f.Share-want.shares[i]) > 0.02 || math.Abs(*f.Predicted-want.shares[i]) > 1e-9 {
+				t.Errorf("%s: DSCP %d has priority %d and %.3f, and is predicted %.3f", flags, *f.DSCP, *f.Priority, f.Share, *f.Predicted)
+			}
+		}
+	}
+}
+
 func TestOneFlowFillsTheLink(t *testing.T) {
 	var r report
 	clitest.Run(t, Command(), "--sim", "--sl=9", "--json").JSON(&r)
@@ -107,17 +128,21 @@ func TestTableIsTheSameOnEveryRun(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	for args, want := range map[string]string{
-		"--sl 16":        "SL 16 is not from 0 to 15",
-		"--sl 1,1":       "SL 1 is given twice",
-		"--sl 0-3":       "not a list of numbers",
-		"--sl=":          "no SL is given",
-		"--port 0":       "from 1 to 65535",
-		"--mtu 1500":     "MTU",
-		"--duration -1s": "negative",
-		"server":         "--peer",
+		"--sl 16":         "SL 16 is not from 0 to 15",
+		"--sl 1,1":        "SL 1 is given twice",
+		"--sl 0-3":        "not a list of numbers",
+		"--sl=":           "no SL is given",
+		"--dscp 64":       "DSCP 64 is not from 0 to 63",
+		"--dscp 8,8":      "DSCP 8 is given twice",
+		"--dscp 8 --sl 1": "give one",
+		"--port 0":        "from 1 to 65535",
+		"--mtu 1500":      "MTU",
+		"--duration -1s":  "negative",
+		"server":          "--peer",
 	} {
 		clitest.Run(t, Command(), append(strings.Fields(args), "--sim")...).Fails(2, want)
 	}
+	clitest.Run(t, Command(), "--sim", "--dscp=8").Fails(1, "--dscp is for RoCE")
 	clitest.Run(t, Command(), "--sim", "--no-sm").Fails(1, "no subnet manager")
 	clitest.Run(t, Command(), "--sim", "--duration=1ns").Fails(1, "--duration is too short")
 	// That the tables block one SL does not explain the silence of another.

@@ -1,6 +1,7 @@
 package measure
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -32,12 +33,21 @@ type report struct {
 type flow struct {
 	SL        ib.SL    `json:"sl"`
 	VL        *ib.VL   `json:"vl"` // at the bottleneck
+	DSCP      *int     `json:"dscp,omitempty"`
+	Priority  *int     `json:"priority,omitempty"`
 	Gbps      float64  `json:"gbps"`
 	Share     float64  `json:"share"`
 	Predicted *float64 `json:"predicted_share"`
 	Latency   *latency `json:"latency_us"`
 	Blocked   string   `json:"blocked,omitempty"` // why the tables let nothing through
 	Error     string   `json:"error,omitempty"`
+}
+
+func (f flow) name() string {
+	if f.DSCP != nil {
+		return fmt.Sprint("DSCP ", *f.DSCP)
+	}
+	return fmt.Sprintf("SL %d", f.SL)
 }
 
 type latency struct {
@@ -77,7 +87,7 @@ func (r *report) write(env *cli.Env) error {
 		case f.Blocked != "":
 			env.Warnf("SL %d moves no data: %s", f.SL, f.Blocked)
 		case f.Error != "":
-			err = errors.Join(err, fmt.Errorf("SL %d: %s", f.SL, f.Error))
+			err = errors.Join(err, fmt.Errorf("%s: %s", f.name(), f.Error))
 		}
 	}
 	if err == nil && r.Gbps == 0 && slices.ContainsFunc(r.Flows, func(f flow) bool { return f.Blocked == "" }) {
@@ -102,17 +112,26 @@ func (r *report) writeTable(env *cli.Env) error {
 	fmt.Fprintf(env.Stdout, "%s\n\n", cli.Safe(title))
 
 	table := tabwriter.NewWriter(env.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "SL\tVL\tGb/s\tshare\tpredicted\tmedian µs\tp99 µs\t")
+	heading := "SL\tVL"
+	if r.Flows[0].DSCP != nil {
+		heading = "DSCP\tpriority"
+	}
+	fmt.Fprintln(table, heading+"\tGb/s\tshare\tpredicted\tmedian µs\tp99 µs\t")
 	for _, f := range r.Flows {
-		vl, predicted, median, p99 := "-", "-", "-", "-"
+		mark, lane, predicted, median, p99 := cmp.Or(f.DSCP, new(int(f.SL))), "-", "-", "-", "-"
 		if f.VL != nil {
-			vl, predicted = fmt.Sprint(*f.VL), percent(*f.Predicted)
+			lane = fmt.Sprint(*f.VL)
+		} else if f.Priority != nil {
+			lane = fmt.Sprint(*f.Priority)
+		}
+		if f.Predicted != nil {
+			predicted = percent(*f.Predicted)
 		}
 		if f.Latency != nil {
 			median, p99 = fmt.Sprintf("%.2f", f.Latency.Median), fmt.Sprintf("%.2f", f.Latency.P99)
 		}
 		bar := strings.TrimRight("  "+strings.Repeat("█", int(math.Round(f.Share*barWidth))), " ")
-		fmt.Fprintf(table, "%d\t%s\t%.2f\t%s\t%s\t%s\t%s\t%s\n", f.SL, vl, f.Gbps, percent(f.Share), predicted, median, p99, bar)
+		fmt.Fprintf(table, "%d\t%s\t%.2f\t%s\t%s\t%s\t%s\t%s\n", *mark, lane, f.Gbps, percent(f.Share), predicted, median, p99, bar)
 	}
 	return table.Flush()
 }
