@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -27,6 +28,7 @@ type inquiry struct {
 	bad     []*flow // failed flows, and slow probes
 	probes  int
 	each    load // of a probe
+	noDrops bool // no Ethernet switch has run out of buffer
 	// settled has, for each bad flow that was narrowed down, the parts that are left.
 	settled    [][]*part
 	unfinished bool // there were too many to narrow all down
@@ -49,7 +51,7 @@ func newInquiry(l *leader) *inquiry {
 	}
 }
 
-func (q *inquiry) investigate(ctx context.Context) error {
+func (q *inquiry) investigate(ctx context.Context, pattern load) error {
 	if q.flows == nil {
 		return nil
 	}
@@ -57,6 +59,7 @@ func (q *inquiry) investigate(ctx context.Context) error {
 	if err := q.calibrate(ctx); err != nil {
 		return err
 	}
+	q.findStalls(pattern)
 	if err := q.probe(ctx, q.doubtful()); err != nil {
 		return err
 	}
@@ -82,6 +85,20 @@ func (q *inquiry) investigate(ctx context.Context) error {
 
 func within(some, all []*part) bool {
 	return !slices.ContainsFunc(some, func(p *part) bool { return !slices.Contains(all, p) })
+}
+
+// findStalls marks the flows that must have waited for a timeout. Where sharing a link loses
+// no packet, none takes much longer than all of its round would, one after another.
+func (q *inquiry) findStalls(each load) {
+	const margin, shortestTimeout = 10, 50 * time.Millisecond
+	inTurn := make([]float64, q.rounds) // in ns
+	for _, f := range q.flows {
+		inTurn[f.round] += float64(each.Count) * float64(each.Size) * 8 / q.usual(f)
+	}
+	for _, f := range q.flows {
+		lossless := f.from.Layer == ib.InfiniBand || f.from.Layer == ib.Ethernet && q.noDrops
+		f.stalled = lossless && f.elapsed > shortestTimeout && float64(f.elapsed) > margin*inTurn[f.round]
+	}
 }
 
 // doubtful weighs the pattern, and returns enough of its slow flows to take every lane that may explain them.
@@ -185,7 +202,7 @@ func (q *inquiry) weigh(f *flow) bool {
 
 // touched returns the lanes that can have spoilt a flow. Acknowledgements need little room, but they must arrive.
 func (q *inquiry) touched(f *flow) []lane {
-	if f.failure == "" {
+	if f.failure == "" && !f.stalled && f.round != probeRound {
 		return q.path(f, false)
 	}
 	return append(q.path(f, false), q.path(f, true)...)
@@ -198,12 +215,7 @@ func (q *inquiry) accountedFor(f *flow) bool {
 
 // open returns the lanes that are left to explain a flow.
 func (q *inquiry) open(f *flow) []lane {
-	isClear := func(l lane) bool { return q.cleared[l] > f.round }
-	lanes := q.path(f, false)
-	if f.failure != "" || f.round == probeRound {
-		lanes = append(lanes, q.path(f, true)...)
-	}
-	return slices.DeleteFunc(lanes, isClear)
+	return slices.DeleteFunc(q.touched(f), func(l lane) bool { return q.cleared[l] > f.round })
 }
 
 // narrow returns flows that tell apart the lanes which may explain a bad one. Each has one of

@@ -54,6 +54,7 @@ type flow struct {
 	gbps    float64
 	steady  float64 // Gb/s from the first completion on
 	failure string
+	stalled bool // it took longer than sharing can explain
 }
 
 func (l *leader) lead(ctx context.Context) error {
@@ -76,8 +77,9 @@ func (l *leader) lead(ctx context.Context) error {
 	q := newInquiry(l)
 	err = r.watch(ctx, func() error { return l.measure(ctx, rounds, r.load) })
 	if err == nil {
-		q.wiring.read(ctx, plan)
-		err = q.investigate(ctx)
+		q.read(ctx, plan)
+		q.noDrops = r.congestion != nil && r.congestion.Drops != nil && *r.congestion.Drops == 0
+		err = q.investigate(ctx, r.load)
 	}
 	if err != nil && l.flows == nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/budget"
 )
 
 // pattern is who sends to whom. It is a flag.
@@ -107,6 +108,10 @@ func (l *leader) checkSchedule() error {
 	}
 	if most := map[pattern]int64{pairs: mostFlows, alltoall: mostAtOnce}[l.pattern]; most > 0 && flows > most {
 		return fmt.Errorf("%s would be %d flows here, and the limit is %d; take fewer hosts or devices, or --pattern permutation", l.pattern, flows, most)
+	}
+	const simulatedFlow = 40 << 10 // bytes, as measured on a fat tree
+	if l.pattern == alltoall && l.env.Simulated() && !budget.Fits(flows*simulatedFlow) {
+		return fmt.Errorf("%d simulated flows at once need about %d MiB, which this process cannot have; take fewer hosts", flows, flows*simulatedFlow>>20)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -35,7 +36,14 @@ func (q *inquiry) suspects() []suspect {
 			all = append(all, suspect{Name: a.name, Reason: a.fault, parts: []*part{a.part}})
 		}
 	}
-	all = q.byHost(slices.Concat(all, cables, inferred))
+	all = slices.Concat(all, cables, inferred)
+	for _, f := range q.flows {
+		if f.stalled && len(all)+len(switches) == 0 { // any other fault may have held it up
+			unexplained = append(unexplained, f)
+		}
+	}
+	fitful, unexplained := q.fitful(unexplained)
+	all = q.byHost(append(all, fitful...))
 	for i := range all {
 		all[i].addFlows(crossings, spoilt)
 	}
@@ -154,20 +162,22 @@ func (q *inquiry) brokenSwitches(cables []*part) (switches, rest []suspect) {
 func (q *inquiry) infer() (found []suspect, unexplained []*flow) {
 	var candidates []*part
 	explains := map[*part][]*flow{}
-	note := func(f *flow, parts []*part) {
-		for _, p := range parts {
+	bad := slices.DeleteFunc(slices.Clone(q.bad), q.accountedFor)
+	for _, f := range bad {
+		open := partsOf(q.open(f))
+		if open == nil {
+			unexplained = append(unexplained, f)
+		}
+		for _, p := range open {
 			if explains[p] == nil {
 				candidates = append(candidates, p)
 			}
 			explains[p] = append(explains[p], f)
 		}
 	}
-	for _, f := range q.bad {
-		if open := partsOf(q.open(f)); !q.accountedFor(f) {
-			if note(f, open); open == nil {
-				unexplained = append(unexplained, f)
-			}
-		}
+	// One part that fails now and then is likelier than several that always do.
+	if !slices.ContainsFunc(candidates, func(p *part) bool { return len(explains[p]) == len(bad) }) && len(q.common(bad)) > 0 {
+		return nil, bad
 	}
 	for len(candidates) > 0 {
 		best := slices.MaxFunc(candidates, func(a, b *part) int {
@@ -191,11 +201,16 @@ func (q *inquiry) infer() (found []suspect, unexplained []*flow) {
 			return len(explains[p]) == 0
 		})
 	}
-	// A part that fails now and then is cleared by the flows that it lets through.
-	if common := q.common(unexplained); len(unexplained) > 2 && len(common) == 1 {
-		return append(found, q.accuse(common, "through it sometimes", unexplained)...), nil
-	}
 	return found, unexplained
+}
+
+// fitful looks for a part that fails now and then, and so is cleared by the flows that it lets through.
+func (q *inquiry) fitful(flows []*flow) (found []suspect, unexplained []*flow) {
+	const mostAlike = 3
+	if common := q.common(flows); len(common) > 0 && len(common) <= mostAlike {
+		return q.accuse(common, "through it sometimes", flows), nil
+	}
+	return nil, flows
 }
 
 func (q *inquiry) waysCleared(p *part) int {
@@ -236,6 +251,9 @@ func (q *inquiry) accuse(alike []*part, where string, flows []*flow) (found []su
 func (q *inquiry) symptom(f *flow, where string) string {
 	if f.failure != "" {
 		return fmt.Sprintf("a flow %s fails (%s)", where, f.failure)
+	}
+	if f.stalled {
+		return fmt.Sprintf("a flow %s takes %v, as when packets are lost", where, f.elapsed.Round(time.Millisecond))
 	}
 	return fmt.Sprintf("a flow %s reaches %.3g Gb/s even alone, where %.3g is usual", where, f.gbps, q.usual(f))
 }
