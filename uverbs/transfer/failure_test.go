@@ -244,7 +244,8 @@ func TestNextCallSettles(t *testing.T) {
 				return
 			}
 			clear(remote.Bytes())
-			if time.Sleep(time.Minute); bytes.Equal(remote.Bytes(), make([]byte, 1<<20)) {
+			time.Sleep(time.Minute)
+			if check(r, remote.Close()); bytes.Equal(remote.Bytes(), make([]byte, 1<<20)) {
 				r.Error("no packet was late, so the other case shows nothing")
 			}
 		})

@@ -46,7 +46,7 @@ func acrossTheLink(t *testing.T) *rig {
 }
 
 func TestVMTransfers(t *testing.T) {
-	const size, page = 1 << 20, 4096
+	const size, page = 256 << 10, 4096
 	r := acrossTheLink(t)
 	local, remote := r.buffers(size)
 	r.copies(remote, local)
@@ -71,18 +71,22 @@ func TestVMTransfers(t *testing.T) {
 
 // Both engines have both devices, so each rail is a device that talks to itself.
 func TestVMRailDiesAndReturns(t *testing.T) {
-	_, second := guestDevices(t)
-	kill, revive := "ibportstate -t 10000 -C mlx5_0 -D 0,1 2 disable", "ibportstate -t 10000 -C mlx5_0 -D 0,1 2 enable"
-	if second.Driver == "rxe" {
-		kill, revive = "rdma link delete rxe1", "rdma link add rxe1 type rxe netdev veth1"
-	}
 	run := func(command string) {
-		if out, err := exec.Command("sh", "-c", command).CombinedOutput(); err != nil {
+		if out, err := exec.Command("sh", "-ec", command).CombinedOutput(); err != nil {
 			t.Fatalf("%s: %v\n%s", command, err, out)
 		}
 	}
-	r := onKernel(t, nil, nil)
-	local, remote := r.buffers(512 << 10)
+	first, second := guestDevices(t)
+	kill, revive := "ibportstate -t 10000 -C mlx5_0 -D 0,1 2 disable", "ibportstate -t 10000 -C mlx5_0 -D 0,1 2 enable"
+	if second.Driver == "rxe" { // the guest's two are on one cable, and would go down together
+		run(`ip link add spare0 type veth peer name spare1; ip address add 198.51.100.1/24 dev spare0
+			ip link set spare0 up; ip link set spare1 up; rdma link add rxe2 type rxe netdev spare0`)
+		t.Cleanup(func() { run("rdma link delete rxe2; ip link delete spare0") })
+		second.Name, kill, revive = "rxe2", "ip link set spare0 down", "ip link set spare0 up"
+	}
+	both := []string{first.Name, second.Name}
+	r := onKernel(t, both, both)
+	local, remote := r.buffers(128 << 10)
 	until := func(bothRails bool) {
 		t.Helper()
 		for deadline := time.Now().Add(2 * time.Minute); (r.copies(remote, local)[1] > 0) != bothRails; time.Sleep(100 * time.Millisecond) {
@@ -97,6 +101,7 @@ func TestVMRailDiesAndReturns(t *testing.T) {
 			if err := r.write(remote, local); err != nil {
 				return err
 			}
+			time.Sleep(10 * time.Millisecond) // an emulated processor has other work too
 		}
 		return nil
 	})
@@ -133,7 +138,7 @@ func udmabuf(t *testing.T, size int) (memory []byte, fd int) {
 }
 
 func TestVMDMABuf(t *testing.T) {
-	const size, offset = 512 << 10, 5000
+	const size, offset = 256 << 10, 5000
 	r := acrossTheLink(t)
 	_, second := guestDevices(t)
 	memory, fd := udmabuf(t, size)

@@ -128,15 +128,16 @@ type overlay struct {
 	sim fs.FS
 }
 
-func (o overlay) Open(name string) (fs.File, error) {
-	if strings.Contains(name, "mlx5_0") {
-		return o.sim.Open(name)
+func (o overlay) holder(name string) fs.FS {
+	if strings.Contains(name, "mlx5_0") || strings.HasPrefix(name, "bus/pci/") {
+		return o.sim
 	}
-	return o.odd.Open(name)
+	return o.odd
 }
 
-func (o overlay) ReadLink(name string) (string, error)   { return o.odd.ReadLink(name) }
-func (o overlay) Lstat(name string) (fs.FileInfo, error) { return o.odd.Lstat(name) }
+func (o overlay) Open(name string) (fs.File, error)      { return o.holder(name).Open(name) }
+func (o overlay) ReadLink(name string) (string, error)   { return fs.ReadLink(o.holder(name), name) }
+func (o overlay) Lstat(name string) (fs.FileInfo, error) { return fs.Lstat(o.holder(name), name) }
 
 func TestOddDevicesSpoilNothing(t *testing.T) {
 	h := simtest.New(t).Host(0)
