@@ -17,6 +17,9 @@ type nullRig struct {
 	mr  *uverbs.MR
 	to  uverbs.Destination
 
+	efa     *nullEFA // this and the next are nil on mlx5
+	channel *uverbs.Channel
+
 	produced uint32 // CQEs written
 	srqNext  uint32
 	out      [maxBatch]uverbs.Completion

@@ -52,17 +52,21 @@ func benchmark(b *testing.B, group string, ops ...string) {
 		for batch := 1; batch <= maxBatch && (op != "empty" || batch == 1); batch *= maxBatch {
 			b.Run(fmt.Sprintf("op=%s/batch=%d/impl=doorbell", op, batch), func(b *testing.B) {
 				r, w := newNullRig(b, op), workloads[group][op]
-				best, empty := time.Duration(math.MaxInt64), time.Duration(math.MaxInt64)
-				b.ReportAllocs()
-				b.ResetTimer()
-				for done := 0; done < b.N; done += window {
-					idle, busy := w.run(r, batch)
-					empty, best = min(empty, idle), min(best, busy)
-				}
-				b.ReportMetric(float64(best-empty)/window, "ns/op")
+				w.report(b, r, batch)
 			})
 		}
 	}
+}
+
+func (w workload) report(b *testing.B, r *nullRig, batch int) {
+	best, empty := time.Duration(math.MaxInt64), time.Duration(math.MaxInt64)
+	b.ReportAllocs()
+	b.ResetTimer()
+	for done := 0; done < b.N; done += window {
+		idle, busy := w.run(r, batch)
+		empty, best = min(empty, idle), min(best, busy)
+	}
+	b.ReportMetric(float64(best-empty)/window, "ns/op")
 }
 
 var epoch = time.Now()

@@ -74,17 +74,15 @@ func (f *instantFile) Mmap(offset uint64, length int, access host.Access) (*host
 
 func (f *instantFile) Ioctl(request uint32, arg []byte, lent ...[]byte) error {
 	err := f.nullFile.Ioctl(request, arg, lent...)
-	header, attrs := abi.Decode[abi.IoctlHdr](arg), nullAttrs(arg)
-	at := func(address uint64) []byte { return lentAt(lent, address) }
 	h := f.host
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	switch [2]uint16{header.ObjectID, header.MethodID} {
+	switch c := parseCall(arg, lent); c.method {
 	case [2]uint16{abi.ObjectCQ, abi.MethodCQCreate}:
-		h.ring, h.tag = at(abi.Decode[mlx5abi.CreateCQ](at(attrs[abi.AttrUHWIn].Data)).BufAddr), attrs[abi.AttrCreateCQUserHandle].Data
+		h.ring, h.tag = c.at(abi.Decode[mlx5abi.CreateCQ](c.buffer(abi.AttrUHWIn)).BufAddr), c.attrs[abi.AttrCreateCQUserHandle].Data
 	case [2]uint16{abi.ObjectQP, abi.MethodQPCreate}:
-		binary.NativeEndian.PutUint32(at(attrs[abi.AttrCreateQPRespQPNum].Data), uint32(len(h.userIndex)))
-		h.userIndex, h.completed = append(h.userIndex, abi.Decode[mlx5abi.CreateQP](at(attrs[abi.AttrUHWIn].Data)).Uidx), append(h.completed, 0)
+		c.answer(abi.AttrCreateQPRespQPNum, word(uint32(len(h.userIndex))))
+		h.userIndex, h.completed = append(h.userIndex, abi.Decode[mlx5abi.CreateQP](c.buffer(abi.AttrUHWIn)).Uidx), append(h.completed, 0)
 	}
 	return err
 }

@@ -68,10 +68,20 @@ func (qp *QP) SendTo(id uint64, flags Flags, to Destination, buffers ...Buffer) 
 }
 
 func (qp *QP) sendTo(id uint64, flags Flags, to Destination, buffers []Buffer) error {
-	if q := qp.efaSends.Load(); q != nil && len(buffers) == 1 && qp.reaches(to) && q.TrySend(id, flags, efaPeer(to), buffers[0]) {
+	if q := qp.efaSends.Load(); q != nil && len(buffers) == 1 && qp.reaches(to) && q.Takes(OpSend, flags, to.QPN, buffers[0].Len) {
+		q.Send(id, flags, efaPeer(to), buffers[0])
 		return nil
 	}
 	return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Buffers: buffers})
+}
+
+// SendInlineTo is SendTo for data that is copied at once, and needs no registration.
+func (qp *QP) SendInlineTo(id uint64, flags Flags, to Destination, data []byte) error {
+	if q := qp.efaSends.Load(); q != nil && qp.reaches(to) && q.TakesInline(flags, to.QPN, len(data)) {
+		q.SendInline(id, flags, efaPeer(to), data)
+		return nil
+	}
+	return qp.Post(&Work{ID: id, Op: OpSend, Flags: flags, To: to, Inline: [][]byte{data}})
 }
 
 func (qp *QP) reaches(to Destination) bool { return to.AH != nil && to.AH.usableBy.Load() == qp.pd.id }
@@ -103,8 +113,8 @@ func (qp *QP) Read(id uint64, flags Flags, from Remote, buffers ...Buffer) error
 // WriteTo is Write for SRD, where each request names its peer. That peer must have
 // a Destination for this end too. On a connected QP, peer is zero.
 func (qp *QP) WriteTo(id uint64, flags Flags, peer Destination, to Remote, buffer Buffer) error {
-	if q := qp.efaSends.Load(); q != nil && qp.reaches(peer) && to.holds(uint64(buffer.Len)) &&
-		q.TryRDMA(id, OpWrite, flags, efaPeer(peer), to.Addr, to.Key, buffer) {
+	if q := qp.efaSends.Load(); q != nil && qp.reaches(peer) && to.holds(uint64(buffer.Len)) && q.Takes(OpWrite, flags, peer.QPN, buffer.Len) {
+		q.RDMA(id, OpWrite, flags, efaPeer(peer), to.Addr, to.Key, buffer)
 		return nil
 	}
 	return qp.Post(&Work{ID: id, Op: OpWrite, Flags: flags, To: peer, Remote: to, Buffers: []Buffer{buffer}})
@@ -112,8 +122,8 @@ func (qp *QP) WriteTo(id uint64, flags Flags, peer Destination, to Remote, buffe
 
 // ReadFrom is to Read as [QP.WriteTo] is to Write.
 func (qp *QP) ReadFrom(id uint64, flags Flags, peer Destination, from Remote, buffer Buffer) error {
-	if q := qp.efaSends.Load(); q != nil && qp.reaches(peer) && from.holds(uint64(buffer.Len)) &&
-		q.TryRDMA(id, OpRead, flags, efaPeer(peer), from.Addr, from.Key, buffer) {
+	if q := qp.efaSends.Load(); q != nil && qp.reaches(peer) && from.holds(uint64(buffer.Len)) && q.Takes(OpRead, flags, peer.QPN, buffer.Len) {
+		q.RDMA(id, OpRead, flags, efaPeer(peer), from.Addr, from.Key, buffer)
 		return nil
 	}
 	return qp.Post(&Work{ID: id, Op: OpRead, Flags: flags, To: peer, Remote: from, Buffers: []Buffer{buffer}})

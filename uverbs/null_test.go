@@ -55,17 +55,28 @@ func (f *nullFile) Mmap(_ uint64, length int, _ host.Access) (*host.Mapping, err
 	return &host.Mapping{Bytes: make([]byte, length), Release: func() error { return nil }}, nil
 }
 
-func nullAttrs(arg []byte) map[uint16]abi.Attr {
-	attrs := map[uint16]abi.Attr{}
-	for rest := arg[abi.Size[abi.IoctlHdr]():]; len(rest) > 0; rest = rest[abi.Size[abi.Attr]():] {
-		attr := abi.Decode[abi.Attr](rest)
-		attrs[attr.AttrID] = attr
-	}
-	return attrs
+// nullCall is an ioctl, as a null device reads it.
+type nullCall struct {
+	method [2]uint16 // after its object
+	attrs  map[uint16]abi.Attr
+	lent   [][]byte
 }
 
-func lentAt(lent [][]byte, address uint64) []byte {
-	for _, b := range lent {
+func parseCall(arg []byte, lent [][]byte) nullCall {
+	header := abi.Decode[abi.IoctlHdr](arg)
+	c := nullCall{[2]uint16{header.ObjectID, header.MethodID}, map[uint16]abi.Attr{}, lent}
+	for rest := arg[abi.Size[abi.IoctlHdr]():]; len(rest) > 0; rest = rest[abi.Size[abi.Attr]():] {
+		attr := abi.Decode[abi.Attr](rest)
+		c.attrs[attr.AttrID] = attr
+	}
+	return c
+}
+
+// buffer returns the memory that an attribute points to.
+func (c nullCall) buffer(id uint16) []byte { return c.at(c.attrs[id].Data) }
+
+func (c nullCall) at(address uint64) []byte {
+	for _, b := range c.lent {
 		if abi.Address(b) == address {
 			return b
 		}
@@ -73,27 +84,27 @@ func lentAt(lent [][]byte, address uint64) []byte {
 	return nil
 }
 
-func (f *nullFile) Ioctl(_ uint32, arg []byte, lent ...[]byte) error {
-	header, attrs := abi.Decode[abi.IoctlHdr](arg), nullAttrs(arg)
-	answer := func(id uint16, value []byte) { copy(lentAt(lent, attrs[id].Data), value) }
-	number := func(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
+func (c nullCall) answer(id uint16, value []byte) { copy(c.buffer(id), value) }
 
-	switch [2]uint16{header.ObjectID, header.MethodID} {
+func word(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
+
+func (f *nullFile) Ioctl(_ uint32, arg []byte, lent ...[]byte) error {
+	switch c := parseCall(arg, lent); c.method {
 	case [2]uint16{abi.ObjectDevice, abi.MethodGetContext}:
-		answer(abi.AttrUHWOut, abi.Bytes(&mlx5abi.AllocUcontextResp{
+		c.answer(abi.AttrUHWOut, abi.Bytes(&mlx5abi.AllocUcontextResp{
 			BFRegSize: 512, MaxSQDescSz: 1024, MaxRQDescSz: 512, MaxSendWqebb: 32768, MaxRecvWR: 32768, MaxSRQRecvWR: 32768, CQEVersion: 1,
 		}))
 	case [2]uint16{mlx5abi.ObjectUAR, mlx5abi.MethodUARObjAlloc}:
-		answer(mlx5abi.AttrUARObjAllocMmapLength, number(4096))
+		c.answer(mlx5abi.AttrUARObjAllocMmapLength, word(4096))
 	case [2]uint16{abi.ObjectDevice, abi.MethodQueryPort}:
-		answer(abi.AttrQueryPortResp, abi.Bytes(&abi.QueryPortResp{
+		c.answer(abi.AttrQueryPortResp, abi.Bytes(&abi.QueryPortResp{
 			State: uint8(ib.PortActive), ActiveMTU: uint8(ib.MTU4096), LID: 1, PKeyTblLen: 1, LinkLayer: uint8(ib.InfiniBand),
 		}))
 	case [2]uint16{abi.ObjectQP, abi.MethodQPCreate}:
-		answer(abi.AttrCreateQPRespQPNum, number(0x12a4c7))
+		c.answer(abi.AttrCreateQPRespQPNum, word(0x12a4c7))
 	case [2]uint16{abi.ObjectDevice, abi.MethodInvokeWrite}:
-		if attrs[abi.AttrWriteCmd].Data == abi.CmdFlagExtended|abi.CmdQueryDevice {
-			answer(abi.AttrCoreOut, abi.Bytes(&abi.QueryDeviceResp{
+		if c.attrs[abi.AttrWriteCmd].Data == abi.CmdFlagExtended|abi.CmdQueryDevice {
+			c.answer(abi.AttrCoreOut, abi.Bytes(&abi.QueryDeviceResp{
 				PhysPortCnt: 1, MaxCQE: 1<<22 - 1, MaxQPWR: 32768, MaxSGE: 30, MaxSRQWR: 32767, MaxSRQSGE: 31, MaxQPRdAtom: 16, MaxQPInitRdAtom: 16,
 			}))
 		}

@@ -1,12 +1,13 @@
-// The null device.
-//
-// The executable's open, stat, socket, ioctl, write and mmap take precedence
-// over libc's for the shared libraries too. With no netlink, libibverbs scans
-// the sysfs tree made below; with no ioctl, it sends write() commands.
+// A ConnectX that does nothing.
+#include "../nulldevice/common.h"
+#include "../nulldevice/libc.h"
+
+#include <infiniband/mlx5dv.h>
+#include <rdma/mlx5-abi.h>
 
 enum {
 	QPN = 0x12a4c7, CQN = 0x0b0c0d, SRQN = 0x00e1f2,
-	PAGE = 4096, BLOCK = 64, // a send WQE is a whole number of 64-byte blocks
+	BLOCK = 64, // a send WQE is a whole number of 64-byte blocks
 	// Limits modelled on a ConnectX-6; they were not read from an adapter.
 	BF_REG_SIZE = 512, MAX_SQ_DESC = 1024, MAX_RQ_DESC = 512, MAX_WQES = 32768,
 	// Of 16 static registers libmlx5 treats the top four as one QP's own
@@ -15,7 +16,7 @@ enum {
 };
 
 static struct {
-	int fd, event_fd;
+	int event_fd;
 	uint32_t handles, bfreg;
 	// The latest command of each kind, as the library sent it.
 	struct mlx5_ib_alloc_ucontext_req_v2 ctx_drv;
@@ -25,7 +26,7 @@ static struct {
 	struct mlx5_ib_create_cq cq_drv;
 	struct ib_uverbs_create_srq srq;
 	struct mlx5_ib_create_srq srq_drv;
-} dev = { .fd = -1, .event_fd = -1 };
+} dev = { .event_fd = -1 };
 
 static void describe_device(struct ib_uverbs_query_device_resp *r)
 {
@@ -39,8 +40,6 @@ static void describe_device(struct ib_uverbs_query_device_resp *r)
 	};
 }
 
-// command answers one write() command and returns an errno. In commands and in
-// responses the driver's private part directly follows the common part.
 static int command(const void *buf)
 {
 	const struct ib_uverbs_cmd_hdr *h = buf;
@@ -153,92 +152,9 @@ static int command(const void *buf)
 	return EOPNOTSUPP;
 }
 
-static bool is_node(const char *path) { return !strncmp(path, "/dev/infiniband/", 16); }
-static bool is_dev(int fd) { return fd >= 0 && fd == dev.fd; }
-
-// /dev/null plays the device node, so a real adapter is never opened.
-int open(const char *path, int flags, ...)
-{
-	if (is_node(path))
-		return dev.fd = syscall(SYS_openat, AT_FDCWD, "/dev/null", flags, 0);
-	va_list ap;
-	va_start(ap, flags);
-	int mode = flags & O_CREAT ? va_arg(ap, int) : 0;
-	va_end(ap);
-	return syscall(SYS_openat, AT_FDCWD, path, flags, mode);
-}
-
-int stat(const char *path, struct stat *st)
-{
-	return fstatat(AT_FDCWD, is_node(path) ? "/dev/null" : path, st, 0);
-}
-
-int socket(int domain, int type, int protocol)
-{
-	errno = EAFNOSUPPORT;
-	return -1;
-}
-
-int ioctl(int fd, unsigned long request, ...)
-{
-	errno = ENOTTY;
-	return -1;
-}
-
-ssize_t write(int fd, const void *buf, size_t n)
-{
-	if (!is_dev(fd))
-		return syscall(SYS_write, fd, buf, n);
-	int err = command(buf);
-	if (!err)
-		return n;
-	errno = err;
-	return -1;
-}
-
-// A UAR page is ordinary cached memory here, not write-combining device memory.
-void *mmap(void *addr, size_t n, int prot, int flags, int fd, off_t off)
-{
-	if (is_dev(fd))
-		return (void *)syscall(SYS_mmap, NULL, n, PROT_READ | PROT_WRITE,
-				       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1L, 0L);
-	return (void *)syscall(SYS_mmap, addr, n, (long)prot, (long)flags, (long)fd, off);
-}
-
-static char sysfs[256];
-
-static void put_file(const char *name, const char *text)
-{
-	char path[512];
-	snprintf(path, sizeof path, "%s/%s", sysfs, name);
-	for (char *p = path + strlen(sysfs) + 1; (p = strchr(p, '/')); *p++ = '/') {
-		*p = 0;
-		mkdir(path, 0700);
-	}
-	FILE *f = fopen(path, "w");
-	MUST(f && fprintf(f, "%s\n", text) > 0 && !fclose(f));
-}
-
-static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *f) { return remove(path); }
-static void remove_sysfs(void) { nftw(sysfs, remove_entry, 8, FTW_DEPTH | FTW_PHYS); }
-
 static struct ibv_device *null_device(void)
 {
-	static struct ibv_device **list;
-	if (list)
-		return list[0];
-	snprintf(sysfs, sizeof sysfs, "%s/mlx5base.XXXXXX", getenv("TMPDIR") ?: P_tmpdir);
-	MUST(mkdtemp(sysfs));
-	atexit(remove_sysfs);
-	put_file("class/infiniband_verbs/abi_version", "6");
-	put_file("class/infiniband_verbs/uverbs0/ibdev", "mlx5_0");
-	put_file("class/infiniband_verbs/uverbs0/abi_version", "1");
-	put_file("class/infiniband_verbs/uverbs0/dev", "1:3"); // the numbers of /dev/null
-	put_file("class/infiniband/mlx5_0/node_type", "1: CA");
-	put_file("class/infiniband/mlx5_0/device/modalias", "pci:v000015B3d0000101Bsv000015B3sd00000007bc02sc07i00");
-	setenv("SYSFS_PATH", sysfs, 1);
 	setenv("MLX5_DEBUG_FILE", "/dev/null", 1); // libmlx5 logs error CQEs
 	setenv("MLX5_STALL_CQ_POLL", "0", 1);
-	MUST((list = ibv_get_device_list(NULL)) && list[0]);
-	return list[0];
+	return list_device("1: CA", "pci:v000015B3d0000101Bsv000015B3sd00000007bc02sc07i00");
 }

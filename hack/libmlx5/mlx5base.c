@@ -10,8 +10,6 @@
 //
 // device.h stands in for the kernel and the adapter inside this process, and
 // rig.h builds queues on it.
-#include "common.h"
-
 #include "device.h"
 #include "rig.h"
 

@@ -111,7 +111,7 @@ static void rig_close(struct rig *r)
 	MUST(!r->cq || !ibv_destroy_cq(r->cq));
 	MUST(!r->channel || (!ibv_destroy_comp_channel(r->channel) && !close(dev.event_fd)));
 	MUST(!ibv_destroy_ah(r->ah) && !ibv_dealloc_pd(r->pd) && !ibv_close_device(r->ctx));
-	dev.fd = -1;
+	device_fd = -1;
 }
 
 // put_cqe writes the next CQE as the adapter would, and returns its last 64 bytes.

@@ -1,7 +1,5 @@
 // The calls that main.go makes: one for each batch, and those around a window.
 #undef _GNU_SOURCE
-#include "../common.h"
-
 #include "../device.h"
 #include "../rig.h"
 

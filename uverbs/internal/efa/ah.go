@@ -1,7 +1,6 @@
 package efa
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -25,11 +24,11 @@ func (c *Context) CreateAH(r provider.AHRequest) (provider.AH, error) {
 	defer c.mu.Unlock()
 	c.peers[out.EfaAddressHandle] = r.Attr.GRH.DGID
 	ah := provider.AH{Handle: &handle}
-	binary.LittleEndian.PutUint16(ah.Path[:], out.EfaAddressHandle)
+	le.PutUint16(ah.Path[:], out.EfaAddressHandle)
 	return ah, nil
 }
 
-func ahNumber(path *provider.Path) uint16 { return binary.LittleEndian.Uint16(path[:]) }
+func ahNumber(path *provider.Path) uint16 { return le.Uint16(path[:]) }
 
 // strangers keeps the GIDs of the last senders that had no address handle. A
 // completion has no room for a GID, and carries a ticket in place of the timestamp

@@ -6,6 +6,7 @@
 package efa
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -24,6 +25,8 @@ import (
 
 // Driver is the provider's entry in the registry.
 var Driver = provider.Driver{ID: abi.DriverEfa, ABI: efaabi.UverbsABIVersion, Usable: usable, Open: open}
+
+var le = binary.LittleEndian
 
 func usable(h host.Host) error {
 	if runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" && h == host.Local() {

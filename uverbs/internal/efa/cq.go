@@ -126,7 +126,9 @@ func (c *CQ) Arm(solicitedOnly bool) error {
 	if trace := c.context.hooks.Trace; trace != nil {
 		trace(efaio.Event{Kind: efaio.EventArm, Queue: c.number, Index: value})
 	}
-	c.bell.ring(value)
+	if c.bell.store(value) {
+		c.bell.tell(value)
+	}
 	return nil
 }
 

@@ -1,6 +1,6 @@
 package efa
 
-// ringSends copies the WQEs from q.rung up to posted into the LLQ, and rings the
+// ringSends moves q.rung up to posted, copies those WQEs into the LLQ, and rings the
 // doorbell, with the fences of libefa's efa_send_wr_complete. It is one assembly
 // function because write-combining buffers belong to a core, and the runtime does
 // not move a goroutine that is in assembly.

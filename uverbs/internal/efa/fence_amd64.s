@@ -44,6 +44,7 @@ next:
 
 	SFENCE // the WQEs land before the doorbell does
 	MOVQ    SendQueue_bell+doorbell_register(DX), AX
+	MOVQ    BX, SendQueue_rung(DX)
 	MOVWLZX BX, BX
 	MOVL    BX, (AX)
 	RET

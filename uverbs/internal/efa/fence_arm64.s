@@ -31,6 +31,7 @@ next:
 
 	DSB   ST // the WQEs land before the doorbell does
 	MOVD  SendQueue_bell+doorbell_register(R0), R7
+	MOVD  R1, SendQueue_rung(R0)
 	MOVHU R1, R1
 	MOVW  R1, (R7)
 	RET

@@ -6,8 +6,8 @@ package efa
 // simulator; uverbs refuses to drive a real adapter with it.
 
 func ringSends(q *SendQueue, posted uint64) {
-	for i := q.rung; i != posted; i++ {
-		q.llq[i&q.mask] = q.staged[q.free[i&q.mask]]
+	for ; q.rung != posted; q.rung++ {
+		q.llq[q.rung&q.mask] = q.staged[q.free[q.rung&q.mask]]
 	}
 	*q.bell.register = uint32(uint16(posted))
 }

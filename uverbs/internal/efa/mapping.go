@@ -1,7 +1,6 @@
 package efa
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -66,19 +65,19 @@ func (m *mappings) doorbell(key uint64, offset uint32) doorbell {
 	return doorbell{&register[0], int(offset), m.all[len(m.all)-1].Rung}
 }
 
-func (d *doorbell) ring(value uint32) {
+// store rings the doorbell, and reports whether a simulated adapter must be told.
+func (d *doorbell) store(value uint32) bool {
 	if raceDetector { // a simulated adapter may sample the register
 		atomic.StoreUint32(d.register, value)
 	} else {
 		*d.register = value
 	}
-	if d.rung != nil {
-		d.tell(value)
-	}
+	return d.rung != nil
 }
 
+//go:noinline
 func (d *doorbell) tell(value uint32) {
 	var head [8]byte
-	binary.LittleEndian.PutUint32(head[:], value)
+	le.PutUint32(head[:], value)
 	d.rung(d.offset, 4, head)
 }

@@ -1,7 +1,6 @@
 package efa
 
 import (
-	"encoding/binary"
 	"slices"
 	"sync/atomic"
 
@@ -56,8 +55,10 @@ func (s *subCQ) at(index uint64) (e *cqe, head uint32, written bool) {
 	return e, head, (head>>flagsShift^uint32(index>>(s.lapShift&63)))&efaio.CQEPhase != 0
 }
 
-// Poll moves completions to out and returns how many. Each call starts at
-// another ring, so that a busy one cannot starve the others.
+// stint is how many entries one ring may give before the others come first, so that it cannot starve them.
+const stint = 32
+
+// Poll moves completions to out and returns how many.
 func (c *CQ) Poll(out []work.Completion) int {
 	return inlined(func() int {
 		s := c.turn
@@ -72,7 +73,6 @@ func (c *CQ) Poll(out []work.Completion) int {
 }
 
 func (c *CQ) take(first *subCQ, out []work.Completion) (n int) {
-	c.turn = first.next
 	for s := first; n < len(out); {
 		start := s.index.Load()
 		index := start
@@ -99,24 +99,28 @@ func (c *CQ) take(first *subCQ, out []work.Completion) (n int) {
 		}
 		s.index.publish(index)
 		c.consumed += uint32(index - start)
+		if index^start >= stint {
+			c.turn = s.next
+		}
 		if s = s.next; s == first {
 			break
 		}
 	}
 	if c.bell.register != nil {
 		fenceFromDevice() // the entries are read before the adapter may use them again
-		c.bell.ring(uint32(efaio.NewCQDoorbell(c.consumed, c.events.Load(), false)))
+		if value := uint32(efaio.NewCQDoorbell(c.consumed, c.events.Load(), false)); c.bell.store(value) {
+			c.bell.tell(value)
+		}
 	}
 	return n
 }
 
 func (q *SendQueue) complete(number uint16, done *work.Completion) {
-	inlined(func() bool {
+	inlinedStep(func() {
 		if q.slots[uint64(number)&q.mask].op == work.OpRead {
 			done.Len = q.readLength(number) // first, since the poster may write over a WQE once it is freed
 		}
 		done.ID, done.Op = q.finish(number)
-		return true
 	})
 }
 
@@ -170,7 +174,7 @@ func (q *RecvQueue) describe(e *cqe, flags uint8, done *work.Completion) {
 		done.Imm, done.Flags = e.imm, work.HasImm
 	}
 	if efaio.Op(flags&efaio.CQEOpMask>>efaio.CQEOpShift) == efaio.OpWrite {
-		done.Op, done.Len = work.OpRecvWrite, done.Len|uint32(binary.LittleEndian.Uint16(e.source[:]))<<16
+		done.Op, done.Len = work.OpRecvWrite, done.Len|uint32(le.Uint16(e.source[:]))<<16
 	} else if e.ah == efaio.UnknownAH {
 		done.Timestamp = q.strangers.admit(&e.source)
 	}

@@ -110,11 +110,12 @@ func (q *RecvQueue) number(posted, id uint64) uint16 {
 }
 
 func (q *RecvQueue) announce(posted uint64, written uint32) {
-	inlined(func() bool {
+	inlinedStep(func() {
 		q.written = written
 		q.posted.publish(posted)
 		fenceToDevice()
-		q.bell.ring(uint32(uint16(written)))
-		return true
+		if q.bell.store(uint32(uint16(written))) {
+			q.bell.tell(uint32(uint16(written)))
+		}
 	})
 }

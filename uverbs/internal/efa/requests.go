@@ -2,6 +2,7 @@ package efa
 
 import (
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
@@ -49,15 +50,20 @@ func (r *requests) init(what string, depth int, qpn ib.QPN, queueType uint32, cq
 	r.cq, r.born, r.errFull = cq, cq.tails(), provider.QueueFull(what, depth)
 }
 
+// entry is &table[i] with no check, for a table of mask+1 entries and an index that has been masked.
+func entry[T any](table []T, i uint64) *T {
+	return (*T)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(table)), uintptr(i)*unsafe.Sizeof(table[0])))
+}
+
 // finish frees a number, and returns what it stood for.
 func (r *requests) finish(number uint16) (id uint64, op work.Op) {
 	if raceDetector { // which cannot see that a real adapter puts the post before its completion
 		r.posted.Load()
 	}
 	number &= uint16(r.mask)
-	id, op = r.slots[number].id, r.slots[number].op
-	freed := r.freed.Load()
-	r.free[freed&r.mask] = number
+	s, freed := entry(r.slots, uint64(number)), r.freed.Load()
+	id, op = s.id, s.op
+	*entry(r.free, freed&r.mask) = number
 	r.freed.publish(freed + 1)
 	return id, op
 }

@@ -42,8 +42,8 @@ type SendQueue struct {
 	lapShift uint8
 	observed bool // by a trace or a simulated adapter
 
-	// The most bytes for each operation, or -1 if the queue lacks it.
-	maxSend, maxRead, maxWrite int64
+	longest   [work.OpRead + 1]int64 // bytes for each operation, or -1 if the queue lacks it
+	maxInline int
 
 	qp     *QP
 	failed slot // the first request that failed, or zero; the poller sets it
@@ -58,12 +58,11 @@ func (q *SendQueue) init(qp *QP) {
 	if most := qp.context.queues.MaxTxBatch; most != 0 {
 		q.batch = min(q.batch, uint64(most))
 	}
-	q.maxSend, q.maxRead, q.maxWrite = s.MaxSend, -1, -1
-	if s.Has(work.OpRead) {
-		q.maxRead = s.MaxRDMA
-	}
-	if s.Has(work.OpWrite) {
-		q.maxWrite = s.MaxRDMA
+	q.longest[work.OpSend], q.maxInline = s.MaxSend, qp.capacity.Inline
+	for _, op := range []work.Op{work.OpRead, work.OpWrite} {
+		if q.longest[op] = s.MaxRDMA; !s.Has(op) {
+			q.longest[op] = -1
+		}
 	}
 }
 
@@ -77,69 +76,84 @@ type Peer struct {
 // orderedFlags mean something only on a queue that keeps order.
 const orderedFlags = work.Unsignaled | work.Fence
 
-// inlined returns f(). The compiler inlines a closure that is called once at ten
-// times the size of a function, which saves the short paths a call.
-func inlined[T any](f func() T) T { return f() }
+// Takes reports whether a request of one buffer may go by Send or RDMA. If not, Post says why.
+func (q *SendQueue) Takes(op work.Op, flags work.Flags, to ib.QPN, length uint32) bool {
+	return q.takes(flags, to) && int64(length) <= q.longest[op]
+}
 
-// TrySend is the short path for a send of one buffer. If it reports false it has
-// done nothing, and Post says why.
-func (q *SendQueue) TrySend(id uint64, flags work.Flags, to Peer, b work.Buffer) bool {
-	return inlined(func() bool {
-		if !q.takes(flags, to) || int64(b.Len) > q.maxSend {
-			return false
-		}
+// TakesInline is Takes for SendInline.
+func (q *SendQueue) TakesInline(flags work.Flags, to ib.QPN, length int) bool {
+	return q.takes(flags, to) && length <= q.maxInline
+}
+
+func (q *SendQueue) takes(flags work.Flags, to ib.QPN) bool {
+	return q.posted.Load() != q.freed.Load() && flags&orderedFlags == 0 && to <= math.MaxUint16
+}
+
+// Send is the short path for a send of one buffer.
+func (q *SendQueue) Send(id uint64, flags work.Flags, to Peer, b work.Buffer) {
+	inlinedPath(func() {
 		w := q.begin(id, work.OpSend, uint64(efaio.OpSend), to, 1)
 		w.buffers[0].setLocal(b)
 		w.buffers[1].set(0, 0, 0)
 		q.end(flags)
-		return true
 	})
 }
 
-// TryRDMA is TrySend for OpRead and OpWrite.
-func (q *SendQueue) TryRDMA(id uint64, op work.Op, flags work.Flags, to Peer, addr uint64, key uint32, b work.Buffer) bool {
-	return inlined(func() bool {
-		control, most := efaio.OpWrite, q.maxWrite
-		if op == work.OpRead {
-			control, most = efaio.OpRead, q.maxRead
+// SendInline is the short path for inline data.
+func (q *SendQueue) SendInline(id uint64, flags work.Flags, to Peer, data []byte) {
+	inlinedPath(func() {
+		if w := q.begin(id, work.OpSend, uint64(efaio.OpSend)|efaio.SendInline, to, len(data)); len(data) == efaio.MaxInline {
+			w.buffers[0].lenKey, w.buffers[0].addr = le.Uint64(data), le.Uint64(data[8:])
+			w.buffers[1].lenKey, w.buffers[1].addr = le.Uint64(data[16:]), le.Uint64(data[24:])
+		} else {
+			w.buffers = [2]wqeBuffer{}
+			copy(abi.Bytes(&w.buffers), data)
 		}
-		if !q.takes(flags, to) || int64(b.Len) > most {
-			return false
+		q.end(flags)
+	})
+}
+
+// RDMA is the short path for OpRead and OpWrite.
+func (q *SendQueue) RDMA(id uint64, op work.Op, flags work.Flags, to Peer, addr uint64, key uint32, b work.Buffer) {
+	inlinedPath(func() {
+		control := efaio.OpWrite
+		if op == work.OpRead {
+			control = efaio.OpRead
 		}
 		w := q.begin(id, op, uint64(control), to, 1)
 		w.buffers[0].set(addr, b.Len, key)
 		w.buffers[1].setLocal(b)
 		q.end(flags)
-		return true
 	})
-}
-
-func (q *SendQueue) takes(flags work.Flags, to Peer) bool {
-	return q.posted.Load() != q.freed.Load() && flags&orderedFlags == 0 && to.QPN <= math.MaxUint16
 }
 
 // begin takes a free number, and writes the first half of its WQE.
-func (q *SendQueue) begin(id uint64, op work.Op, control uint64, to Peer, count int) *wqe {
-	return inlined(func() *wqe {
+func (q *SendQueue) begin(id uint64, op work.Op, control uint64, to Peer, count int) (w *wqe) {
+	inlinedStep(func() {
 		posted := q.posted.Load()
-		number := q.free[posted&q.mask]
-		s, w := &q.slots[number], &q.staged[number]
+		number := uint64(*entry(q.free, posted&q.mask))
+		s := entry(q.slots, number)
+		w = entry(q.staged, number)
 		s.id, s.sequence, s.op = id, uint32(posted), op
 		control |= efaio.SendAlways | posted>>(q.lapShift&63)&1*efaio.SendPhase
-		w.head = uint64(number) | control<<16 | uint64(to.QPN)<<32 | uint64(count)<<48
+		w.head = number | control<<16 | uint64(to.QPN)<<32 | uint64(count)<<48
 		w.immAH, w.qkey = uint64(ahNumber(to.Path))<<32, uint64(to.QKey)
-		return w
 	})
+	return w
 }
 
 func (q *SendQueue) end(flags work.Flags) {
-	inlined(func() bool {
+	inlinedStep(func() {
 		posted := q.posted.Load() + 1
 		q.posted.publish(posted)
-		if flags&work.More == 0 || posted-q.rung == q.batch {
-			q.ring(posted)
+		switch {
+		case flags&work.More != 0 && posted-q.rung != q.batch:
+		case q.observed:
+			q.Ring()
+		default:
+			ringSends(q, posted)
 		}
-		return true
 	})
 }
 
@@ -205,24 +219,10 @@ func (q *SendQueue) check(r *provider.Request, length uint64) error {
 
 // Ring tells the adapter of the requests that More held back.
 func (q *SendQueue) Ring() {
-	if posted := q.posted.Load(); posted != q.rung {
-		q.ring(posted)
+	posted := q.posted.Load()
+	if posted == q.rung {
+		return
 	}
-}
-
-func (q *SendQueue) ring(posted uint64) {
-	inlined(func() bool {
-		if q.observed {
-			q.ringObserved(posted)
-		} else {
-			ringSends(q, posted)
-		}
-		q.rung = posted
-		return true
-	})
-}
-
-func (q *SendQueue) ringObserved(posted uint64) {
 	if trace := q.qp.context.hooks.Trace; trace != nil {
 		for i := q.rung; i != posted; i++ {
 			bytes := abi.Bytes(&q.staged[q.free[i&q.mask]])

@@ -1,4 +1,4 @@
-// What every part of mlx5base needs.
+// What every program on a null device needs.
 #define _GNU_SOURCE
 #undef _FORTIFY_SOURCE
 #include <endian.h>
@@ -18,16 +18,16 @@
 #include <time.h>
 #include <unistd.h>
 
-#include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 #include <rdma/ib_user_verbs.h>
-#include <rdma/mlx5-abi.h>
+
+enum { PAGE = 4096 };
 
 #define LEN(a) ((int)(sizeof(a) / sizeof((a)[0])))
 #define MUST(x) ((x) ? (void)0 : die(#x, __LINE__))
 
 static void die(const char *what, int line)
 {
-	fprintf(stderr, "mlx5base: line %d: %s failed (errno: %s)\n", line, what, strerror(errno));
+	fprintf(stderr, "%s: line %d: %s failed (errno: %s)\n", program_invocation_short_name, line, what, strerror(errno));
 	exit(1);
 }
