@@ -17,12 +17,14 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/umad/mad"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -83,13 +85,26 @@ func Open(h host.Host, config Config) (*Port, error) {
 		return best, nil
 	}
 	if len(all) == 0 {
-		return nil, noPorts(h)
+		return nil, cmp.Or(isEFA(h, config.Device), noPorts(h))
 	}
 	wanted := cmp.Or(config.Device, "any device")
 	if config.Port != 0 {
 		wanted += fmt.Sprint(" port ", config.Port)
 	}
+	if err := isEFA(h, config.Device); err != nil {
+		return nil, err
+	}
 	return nil, explained{fmt.Sprintf("no management port on %s; there are %v", wanted, all), fs.ErrNotExist}
+}
+
+// isEFA returns an error if the named device is an EFA or, with no name, if all are.
+func isEFA(h host.Host, name string) error {
+	devices, _ := h.Devices()
+	devices = slices.DeleteFunc(slices.Clone(devices), func(d host.Device) bool { return name != "" && d.Name != name })
+	if len(devices) == 0 || slices.ContainsFunc(devices, func(d host.Device) bool { return d.Driver != abi.DriverEfa }) {
+		return nil
+	}
+	return explained{devices[0].Name + " is an EFA, which has no subnet to manage or query: AWS runs its network, and it carries no MADs", errors.ErrUnsupported}
 }
 
 func noPorts(h host.Host) error {

@@ -171,7 +171,7 @@ func (qp *QP) pathTo(peer *Endpoint, c *ConnectConfig) (PortAttrs, Address, erro
 		return port, Address{}, err
 	}
 	switch {
-	case peer.QPN == 0:
+	case peer.QPN == 0 && port.LinkLayer != ib.LinkUnspecified: // an EFA keeps no number for management
 		return port, Address{}, fmt.Errorf("%w: the peer's endpoint has no QPN", syscall.EINVAL)
 	case peer.NeedsGRH && peer.GID.IsZero():
 		return port, Address{}, fmt.Errorf("%w: the peer's endpoint asks for a GRH, but has no GID", syscall.EINVAL)

@@ -77,6 +77,9 @@ func (d *Device) CreateCQ(config CQConfig) (*CQ, error) {
 	}
 	cq := &CQ{channel: config.Channel, idle: d.hooks.Idle, waiter: waiter{fired: newSignal(), turn: newTurn()}, members: map[ib.QPN]*QP{}}
 	cq.room = room{grows: grows, least: config.Depth, asked: config.Depth}
+	if grows && d.offer.FixedCQDepth != 0 {
+		cq.least = 0 // its depth is what it has, and not what anyone needs
+	}
 	if cq.channel == nil {
 		if cq.channel, err = d.ownChannel(); err != nil {
 			return nil, err

@@ -1,17 +1,17 @@
-// Package uverbs is the verbs API, for ConnectX adapters (mlx5), soft-RoCE (rxe)
-// and the simulator.
+// Package uverbs is the verbs API, for ConnectX adapters (mlx5), AWS EFA, soft-RoCE
+// (rxe) and the simulator.
 //
 // [Open] a [Device]; make a [PD], register memory as an [MR], and create a [CQ]
 // and a [QP]; swap [Endpoint]s with the peer and [QP.Connect]; then post work
 // and take its [Completion]s from the CQ. A QP needs its SendCQ; every other
-// field of those configs has a default.
+// field of those configs has a default. EFA has no connections: use [SRD] and [QP.Destination].
 //
 // # Owners
 //
 // One goroutine at a time owns a QP's send queue, its receive queue, an SRQ or a
 // CQ, and the owners may differ. Everything else, Close included, is safe for
-// concurrent use. On mlx5, the usual post and poll take no lock, allocate nothing
-// and make no system call. A posted buffer belongs to the adapter until its
+// concurrent use. On mlx5 and EFA, the usual post and poll take no lock, allocate
+// nothing and make no system call. A posted buffer belongs to the adapter until its
 // completion has been polled.
 //
 // # Lifetimes

@@ -53,6 +53,9 @@ func (pd *PD) CreateSRQ(config SRQConfig) (*SRQ, error) {
 	}
 	var noRoom error
 	err := d.create(op, &srq.object, kindSRQ, srq, func() error {
+		if d.attrs.MaxSRQ == 0 && d.attrs.MaxSRQWR == 0 {
+			return fmt.Errorf("%w: the device has no SRQs; on EFA one SRD QP receives from every peer", errors.ErrUnsupported)
+		}
 		err := cmp.Or(within("shared receives", recvs, d.attrs.MaxSRQWR), within("buffers in one shared receive", buffers, d.attrs.MaxSRQSGE))
 		if err != nil {
 			return err

@@ -28,6 +28,7 @@ func main() {
 	log.SetFlags(0)
 	tables := map[string]func(results){
 		"datapath":    printDataPath,
+		"efa":         printEFA,
 		"cold":        compare(time.Nanosecond, cold),
 		"transfer":    compare(time.Nanosecond, transfer),
 		"traffic":     compare(time.Nanosecond, traffic),

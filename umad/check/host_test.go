@@ -33,7 +33,7 @@ func checkHost(t *testing.T, config sim.Config, prepare func(*testing.T, *sim.Fa
 		state := must(hoststate.Read(h, "", 0))
 		state.ReadSetup(h)
 		s := snapshot.OfHost(state, time.Now())
-		if !state.OnlyEthernet() && !config.Kind.VirtualFunction { // which may send no SMP
+		if !state.NoSubnet() && !config.Kind.VirtualFunction { // which may send no SMP
 			port := must(umad.Open(h, umad.Config{Timeout: 20 * time.Millisecond}))
 			defer port.Close()
 			s = must(snapshot.Read(t.Context(), port, snapshot.Config{}))

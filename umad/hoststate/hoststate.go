@@ -67,6 +67,9 @@ type GID struct {
 	Interface string     `json:"interface,omitzero"`
 }
 
+// unknownLayer is what sysfs says of an EFA's port.
+const unknownLayer = "Unknown"
+
 // IsEthernet reports whether the port carries RoCE or iWARP.
 func (p *Port) IsEthernet() bool { return p.Layer == ib.Ethernet.String() }
 
@@ -124,10 +127,10 @@ func (s *Host) Ports() iter.Seq2[*Device, *Port] {
 	}
 }
 
-// OnlyEthernet reports whether there are ports, and none that could have a subnet to read.
-func (s *Host) OnlyEthernet() (found bool) {
+// NoSubnet reports whether there are ports, and none that could have a subnet to read.
+func (s *Host) NoSubnet() (found bool) {
 	for _, p := range s.Ports() {
-		if !p.IsEthernet() {
+		if !p.IsEthernet() && p.Layer != unknownLayer {
 			return false
 		}
 		found = true

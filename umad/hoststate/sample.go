@@ -46,6 +46,15 @@ var counterFiles = map[inspect.Counter]string{
 	inspect.VL15Dropped:              "VL15_dropped",
 }
 
+// efaTraffic lists the driver's counters that stand in for standard ones on EFA, which has none.
+var efaTraffic = []struct {
+	counter inspect.Counter
+	name    string
+	unit    uint64 // InfiniBand counts data in words
+}{
+	{inspect.XmitData, "tx_bytes", 4}, {inspect.RcvData, "rx_bytes", 4}, {inspect.XmitPackets, "tx_pkts", 1}, {inspect.RcvPackets, "rx_pkts", 1},
+}
+
 // FileOf returns the name that sysfs gives a counter, or nothing if sysfs lacks it.
 func FileOf(c inspect.Counter) string { return counterFiles[c] }
 
@@ -79,6 +88,11 @@ func (s *Sample) Reading() inspect.Reading {
 		n, kept := s.Standard[file]
 		field, narrow := layout.Field(c.String())
 		r.Values[c] = inspect.Value{N: n, Kept: kept, Saturated: narrow && n == 1<<field.Bits-1}
+	}
+	for _, own := range efaTraffic {
+		if n, kept := s.Driver[own.name]; kept && !r.Values[own.counter].Kept {
+			r.Values[own.counter] = inspect.Value{N: n / own.unit, Kept: true}
+		}
 	}
 	return r
 }

@@ -4,44 +4,24 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-// cqe returns the event's CQE, or nil.
-func (e Event) cqe() *mlx.CQE {
-	if e.Queue.Kind != mlx.EventCQE || len(e.Queue.Bytes) != len(mlx.CQE{}) {
-		return nil
-	}
-	return (*mlx.CQE)(e.Queue.Bytes)
-}
-
 // QPN returns the queue pair of a WQE, a doorbell or a CQE, and zero for any other event.
-func (e Event) QPN() ib.QPN {
-	if c := e.cqe(); c != nil {
-		return ib.QPN(c.QPN())
-	}
-	if kind := e.Queue.Kind; kind == mlx.EventSendWQE || kind == mlx.EventRecvWQE || kind == mlx.EventDoorbell {
-		return ib.QPN(e.Queue.Queue)
-	}
-	return 0
-}
+func (e Event) QPN() ib.QPN { return e.entry().qpn }
 
 // Failed reports whether the event is a refused command, an error CQE, or a MAD
 // that was not answered or has a bad status.
 func (e Event) Failed() bool {
-	if c := e.cqe(); c != nil {
-		return c.Failed()
-	}
 	m := e.Datagram.Message
-	return e.Call.Err != nil || e.Datagram.Err != nil || len(m) >= mad.HeaderSize && m.Status() != mad.StatusOK
+	return e.entry().failed || e.Call.Err != nil || e.Datagram.Err != nil || len(m) >= mad.HeaderSize && m.Status() != mad.StatusOK
 }
 
 // OnlyQPs passes on the WQEs, doorbells and CQEs of these queue pairs.
 func OnlyQPs(watch func(Event), qpns ...ib.QPN) func(Event) {
 	return func(e Event) {
-		if qpn := e.QPN(); qpn != 0 && slices.Contains(qpns, qpn) {
+		if n := e.entry(); n.hasQPN && slices.Contains(qpns, n.qpn) {
 			watch(e)
 		}
 	}
@@ -52,12 +32,11 @@ func OnlyQPs(watch func(Event), qpns ...ib.QPN) func(Event) {
 func OnlyFailures(watch func(Event)) func(Event) {
 	pending := pendingWQEs{queues: map[workQueue][]Event{}}
 	return func(e Event) {
-		switch c := e.cqe(); {
-		case e.Queue.Kind == mlx.EventSendWQE || e.Queue.Kind == mlx.EventRecvWQE:
-			pending.add(e)
-		case c != nil:
-			wqe, found := pending.complete(workQueue{e.Host, e.Node, e.QPN(), c.IsSend()}, c.Counter())
-			if found && c.Failed() && c.Syndrome().Status() != mlx.Flushed {
+		switch n := e.entry(); {
+		case n.kind == sendWQE || n.kind == recvWQE:
+			pending.add(e, n)
+		case n.kind == cqe && n.hasQPN:
+			if wqe, found := pending.complete(queueOf(e, n), n.request); found && n.failed && !n.flushed {
 				watch(wqe)
 			}
 		}
@@ -71,6 +50,15 @@ type workQueue struct {
 	host, node string
 	qpn        ib.QPN
 	sends      bool
+	request    uint16 // where there is no order, each request is a queue of its own
+}
+
+func queueOf(e Event, n entry) workQueue {
+	id := workQueue{host: e.Host, node: e.Node, qpn: n.qpn, sends: n.sends}
+	if n.unordered {
+		id.request = n.request
+	}
+	return id
 }
 
 // pendingWQEs keeps each WQE until a CQE ends it.
@@ -79,25 +67,24 @@ type pendingWQEs struct {
 	queues map[workQueue][]Event
 }
 
-func (p *pendingWQEs) add(e Event) {
+func (p *pendingWQEs) add(e Event, n entry) {
 	const longestQueue = 1 << 15
-	e.Queue.Bytes, e.described = slices.Clone(e.Queue.Bytes), nil
-	id := workQueue{e.Host, e.Node, e.QPN(), e.Queue.Kind == mlx.EventSendWQE}
+	e, id := e.kept(), queueOf(e, n)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	queue := p.queues[id]
-	if n := len(queue); n > 0 && int16(e.Queue.Index-queue[n-1].Queue.Index) <= 0 { // the QP was reset
+	if last := len(queue) - 1; last >= 0 && int16(n.request-queue[last].entry().request) <= 0 { // the QP was reset
 		queue = nil
 	}
 	p.queues[id] = append(queue[max(0, len(queue)-longestQueue):], e)
 }
 
 // complete forgets a WQE and those before it, and returns it.
-func (p *pendingWQEs) complete(id workQueue, index uint16) (wqe Event, found bool) {
+func (p *pendingWQEs) complete(id workQueue, request uint16) (wqe Event, found bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	queue := p.queues[id]
-	i := slices.IndexFunc(queue, func(e Event) bool { return uint16(e.Queue.Index) == index })
+	i := slices.IndexFunc(queue, func(e Event) bool { return e.entry().request == request })
 	if i < 0 {
 		return Event{}, false
 	}

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -74,31 +73,17 @@ func (f Format) render(e Event, seconds float64) string {
 
 // title names the bytes of a WQE, a CQE or a MAD, and is empty for other events.
 func (e Event) title() string {
-	switch q := e.Queue; {
-	case e.Kind == MAD:
+	if e.Kind == MAD {
 		return e.Datagram.String()
-	case q.Kind == mlx.EventSendWQE:
-		return fmt.Sprintf("send WQE: QPN 0x%06x, index %d", q.Queue, q.Index)
-	case q.Kind == mlx.EventRecvWQE:
-		return fmt.Sprintf("receive WQE: QPN 0x%06x, index %d", q.Queue, q.Index)
-	case q.Kind == mlx.EventSRQWQE:
-		return fmt.Sprintf("shared receive WQE: SRQ 0x%06x, index %d", q.Queue, q.Index)
-	case q.Kind == mlx.EventCQE:
-		return fmt.Sprintf("CQE: CQ 0x%06x, index %d", q.Queue, q.Index)
 	}
-	return ""
+	return e.entry().title()
 }
 
 func (e Event) bytes() []byte {
 	if e.Kind == MAD {
 		return e.Datagram.Message
 	}
-	return e.Queue.Bytes
-}
-
-var queueKindNames = map[mlx.EventKind]string{
-	mlx.EventSendWQE: "send_wqe", mlx.EventRecvWQE: "receive_wqe", mlx.EventSRQWQE: "srq_wqe",
-	mlx.EventDoorbell: "doorbell", mlx.EventArm: "arm", mlx.EventCQE: "cqe",
+	return e.entry().bytes
 }
 
 func (e Event) json(seconds float64) string {
@@ -109,9 +94,12 @@ func (e Event) json(seconds float64) string {
 		Kind    string  `json:"kind"`
 		Summary string  `json:"summary"`
 		Failed  bool    `json:"failed"`
-		QPN     ib.QPN  `json:"qpn,omitempty"`
+		QPN     *ib.QPN `json:"qpn,omitempty"`
 		Bytes   string  `json:"bytes,omitempty"`
-	}{seconds, e.Host, e.Node, cmp.Or(queueKindNames[e.Queue.Kind], e.Kind.name()), e.what().String(), e.Failed(), e.QPN(), hex.EncodeToString(e.bytes())}
+	}{seconds, e.Host, e.Node, cmp.Or(string(e.entry().kind), e.Kind.name()), e.what().String(), e.Failed(), nil, hex.EncodeToString(e.bytes())}
+	if n := e.entry(); n.hasQPN {
+		line.QPN = &n.qpn
+	}
 	text, _ := json.Marshal(line) // strings and finite numbers cannot fail
 	return string(text)
 }

@@ -8,7 +8,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -98,16 +97,6 @@ func (f *tracedFile) Hooks() host.Hooks {
 		f.emit(OfQueue(e))
 	}
 	return hooks
-}
-
-// OfQueue returns the event for a WQE, doorbell or CQE of any adapter.
-func OfQueue(e host.QueueEvent) Event {
-	kind := WQE
-	if e.OfCQ() {
-		kind = CQE
-	}
-	raw, _ := e.(mlx.Event)
-	return Event{Kind: kind, Queue: raw, described: e}
 }
 
 // ParseDatagram reads what is written to a umad device, or read from one: the

@@ -2,7 +2,7 @@
 // WQE, doorbell and CQE, and each MAD.
 //
 // [Wrap] puts a watcher on a host, real or simulated; whatever is opened on the
-// result is traced. WQEs and CQEs are those of ConnectX adapters. The package
+// result is traced. WQEs and CQEs are those of ConnectX and EFA adapters. The package
 // lies under umad because it decodes MADs as well as verbs.
 package trace
 

@@ -46,6 +46,9 @@ func openNode(h host.Host) (host.File, error) {
 }
 
 func newID(h host.Host, config *Config) (*id, error) {
+	if devices, _ := h.Devices(); len(devices) > 0 && !slices.ContainsFunc(devices, func(d host.Device) bool { return d.Driver != abi.DriverEfa }) {
+		return nil, fmt.Errorf("%w: %s is an EFA, which has neither rdma_cm nor RC; use SRD, and trade endpoints over TCP", syscall.EOPNOTSUPP, devices[0].Name)
+	}
 	file, err := openNode(h)
 	if err != nil {
 		return nil, err

@@ -69,8 +69,29 @@ func (b *bench) open(at place, seed byte) *side {
 	s.port = try(s.dev.Port(at.port)).on(b)
 	s.pd = try(s.dev.AllocPD()).on(b)
 	s.cq = s.createCQ(uverbs.CQConfig{})
-	s.mr = s.register(s.memory, allAccess)
+	s.mr = s.register(s.memory, s.rights())
 	return s
+}
+
+// reliable returns the type of QP that a case gets if it names none.
+func (s *side) reliable() uverbs.QPType {
+	if s.dev.Can(uverbs.SRD) {
+		return uverbs.SRD
+	}
+	return uverbs.RC
+}
+
+// rights returns all that the device lets a region allow.
+func (s *side) rights() uverbs.Access {
+	switch {
+	case s.dev.Can(uverbs.RC):
+		return allAccess
+	case s.dev.Can(uverbs.SRD, uverbs.OpWrite):
+		return uverbs.RemoteRead | uverbs.RemoteWrite
+	case s.dev.Can(uverbs.SRD, uverbs.OpRead):
+		return uverbs.RemoteRead | uverbs.LocalWrite
+	}
+	return uverbs.LocalWrite
 }
 
 func random(size int, seed byte) []byte {
@@ -156,6 +177,9 @@ func (s *side) createCQ(config uverbs.CQConfig) *uverbs.CQ {
 func (s *side) createQP(config uverbs.QPConfig) *uverbs.QP {
 	s.Helper()
 	config.Port = s.port.Port
+	if config.Type == 0 {
+		config.Type = s.reliable()
+	}
 	if config.SendCQ == nil {
 		config.SendCQ = s.cq
 	}
@@ -237,7 +261,7 @@ func (s *side) expect(want ...outcome) uverbs.Completion {
 	return s.expectOn(s.cq, want...)
 }
 
-// expectOneOf is for rxe, whose answers differ between kernels.
+// expectOneOf is for a queue with no order, and for rxe, whose answers differ between kernels.
 func (s *side) expectOneOf(allowed ...outcome) {
 	s.Helper()
 	if got := outcomeOf(s.take(s.cq, 1)[0]); !slices.Contains(allowed, got) {

@@ -16,6 +16,9 @@ var closeCases = []testCase{
 	{"close/takes children along, and may be repeated", closeChildren},
 	{"close/wakes waiters, with events unread and sends stuck", closeWakes},
 	{"close/a QP leaves its CQ to the others", closeSharedCQ},
+}
+
+var racingCases = []testCase{
 	{"close/races with a QP's work", closeRacing(func(_ *side, qp *uverbs.QP) io.Closer { return qp })},
 	{"close/races with a CQ's work", closeRacing(func(s *side, _ *uverbs.QP) io.Closer { return s.cq })},
 	{"close/races with a PD's work", closeRacing(func(s *side, _ *uverbs.QP) io.Closer { return s.pd })},
@@ -97,7 +100,13 @@ func closeRacing(choose func(*side, *uverbs.QP) io.Closer) func(*bench) {
 			receives := s.createCQ(uverbs.CQConfig{})
 			// The QP is its own peer, so that both of its queues move.
 			qp := s.createQP(uverbs.QPConfig{RecvCQ: receives, Sends: 8, Recvs: 8})
-			b.ok(qp.Connect(qp.Endpoint(), uverbs.ConnectConfig{}))
+			send := func() error { return qp.Send(1, 0, s.slice(0, 100)) }
+			if qp.Service().Datagram {
+				to := b.destination(qp, qp)
+				send = func() error { return qp.SendTo(1, 0, to, s.slice(0, 100)) }
+			} else {
+				b.ok(qp.Connect(qp.Endpoint(), uverbs.ConnectConfig{}))
+			}
 
 			var racers sync.WaitGroup
 			moving := make(chan struct{})
@@ -111,7 +120,7 @@ func closeRacing(choose func(*side, *uverbs.QP) io.Closer) func(*bench) {
 			var polled, awaited [4]uverbs.Completion
 			total := 0
 			sends, recvs := unpolled{qp: qp}, unpolled{qp: qp}
-			race(func() error { return sends.post(func() error { return qp.Send(1, 0, s.slice(0, 100)) }) })
+			race(func() error { return sends.post(send) })
 			race(func() error { return recvs.post(func() error { return qp.Recv(2, s.slice(100, 100)) }) })
 			race(func() error { _, err := qp.Query(); return err })
 			race(func() error { n, err := s.cq.Poll(polled[:]); sends.count.Add(-int64(n)); return err })

@@ -12,6 +12,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
+	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -24,20 +25,34 @@ type testCase struct {
 	run  func(*bench)
 }
 
-// cases run on every device. [bench.cases] adds those that need a capability.
-var cases = slices.Concat(
-	deviceCases, sendCases, rdmaCases, datagramCases, windowCases,
-	cqCases, srqCases, stateCases, failureCases, refusalCases, closeCases,
-)
+// groups are the cases, by what they need of both devices. No group asks for a vendor.
+var groups = []struct {
+	needs func(*uverbs.Device) bool
+	cases []testCase
+}{
+	{func(*uverbs.Device) bool { return true }, slices.Concat(deviceCases, cqRoomCases, racingCases)},
+	{can(uverbs.RC), slices.Concat(regionCases, sendCases, rdmaCases, cqCases, stateCases, failureCases, refusalCases, closeCases)},
+	{can(uverbs.RC, uverbs.OpBind), windowCases},
+	{can(uverbs.RC, uverbs.OpFetchAdd), atomicCases},
+	{can(uverbs.XRCSend), xrcCases},
+	{func(d *uverbs.Device) bool { return d.Attrs().MaxSRQ > 0 }, srqCases},
+	{can(uverbs.UD), datagramCases},
+	{func(d *uverbs.Device) bool { return d.Attrs().MaxGroups > 0 }, multicastCases},
+	{can(uverbs.SRD), srdCases},
+	{can(uverbs.SRD, uverbs.OpRead), srdReadCases},
+	{can(uverbs.SRD, uverbs.OpWrite), srdWriteCases},
+}
+
+func can(t uverbs.QPType, ops ...uverbs.Op) func(*uverbs.Device) bool {
+	return func(d *uverbs.Device) bool { return d.Can(t, ops...) }
+}
 
 // cases returns the cases that suit the bench's devices.
-func (b *bench) cases() []testCase {
-	suited := cases
-	if b.near.hasAtomics() && b.far.hasAtomics() {
-		suited = slices.Concat(suited, atomicCases)
-	}
-	if b.near.dev.Attrs().XRC && b.far.dev.Attrs().XRC {
-		suited = slices.Concat(suited, xrcCases)
+func (b *bench) cases() (suited []testCase) {
+	for _, g := range groups {
+		if g.needs(b.near.dev) && g.needs(b.far.dev) {
+			suited = append(suited, g.cases...)
+		}
 	}
 	return suited
 }
@@ -74,6 +89,24 @@ func simulatedRoCE(kind sim.HostKind) func(*testing.T) [2]place {
 	}
 }
 
+func simulatedEFA(spec string) func(*testing.T) [2]place {
+	return func(t *testing.T) [2]place {
+		graph, err := topo.Generate(spec)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return simulated(sim.Config{Topology: graph})(t)
+	}
+}
+
+// withItself runs both sides on one device, as -devices does with one name.
+func withItself(places func(*testing.T) [2]place) func(*testing.T) [2]place {
+	return func(t *testing.T) [2]place {
+		first := places(t)[0]
+		return [2]place{first, first}
+	}
+}
+
 const brief = 1 << 20
 
 var simulators = []backend{
@@ -81,6 +114,9 @@ var simulators = []backend{
 	{name: "InfiniBand in virtual time", places: simulated(sim.Config{}), virtual: true, longest: longestSimulated},
 	{name: "InfiniBand without BlueFlame", places: simulated(sim.Config{NoWriteCombining: true}), virtual: true, longest: brief},
 	{name: "RoCE", places: simulatedRoCE(sim.HostKind{}), virtual: true, longest: brief},
+	{name: "EFA", places: simulatedEFA("efa:2")},
+	{name: "EFA with itself", places: withItself(simulatedEFA("efa:2")), virtual: true},
+	{name: "EFA of the first generation", places: simulatedEFA("efa:2,generation=1"), virtual: true},
 
 	// Each kind of host is in one of these, so that no good adapter fails a case for being of that kind.
 	{name: "InfiniBand from a plain port to a VF", virtual: true, longest: brief, places: simulated(sim.Config{KindOf: map[int]sim.HostKind{

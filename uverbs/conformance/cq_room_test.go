@@ -6,6 +6,13 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
+var cqRoomCases = []testCase{
+	{"CQ/the default depth holds every request of its QPs", cqHoldsItsQPs},
+	{"CQ/grows under a waiter", cqGrowsUnderWaiter},
+	{"CQ/closed and reset QPs leave nothing in it", cqOutlivesItsQPs},
+	{"CQ/Drain leaves the completions of other QPs", cqDrainOfOne},
+}
+
 // flushed leaves completions with IDs from first in the CQ of a new QP of the near side.
 func (b *bench) flushed(first, n int) *uverbs.QP {
 	b.Helper()

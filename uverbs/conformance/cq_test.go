@@ -19,12 +19,7 @@ var cqCases = []testCase{
 	{"CQ/Wait survives the end of a context", cqWaitCancelled},
 	{"CQ/timestamps", cqTimestamps},
 	{"CQ/overrun", cqOverrun},
-	{"CQ/the default depth holds every request of its QPs", cqHoldsItsQPs},
-	{"CQ/the default depth holds every receive of an SRQ", cqHoldsItsSRQ},
 	{"CQ/the default depth refuses posts rather than overrun", cqNeverPolled},
-	{"CQ/grows under a waiter", cqGrowsUnderWaiter},
-	{"CQ/closed and reset QPs leave nothing in it", cqOutlivesItsQPs},
-	{"CQ/Drain leaves the completions of other QPs", cqDrainOfOne},
 }
 
 // fill makes far's CQ hold completions with IDs from first, and returns them.

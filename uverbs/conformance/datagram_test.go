@@ -24,8 +24,9 @@ var datagramCases = []testCase{
 	{"UD/a wrong Q_Key is dropped", datagramWrongKey},
 	{"UD/longer than the MTU", datagramTooLong},
 	{"UD/no room for the header", datagramNoRoom},
-	{"UD/multicast", datagramMulticast},
 }
+
+var multicastCases = []testCase{{"UD/multicast", datagramMulticast}}
 
 // ud returns two UD QPs, and the way from near to far.
 func (b *bench) ud() (near, far *uverbs.QP, to uverbs.Destination) {
@@ -38,11 +39,14 @@ func (b *bench) ud() (near, far *uverbs.QP, to uverbs.Destination) {
 // datagram is the completion of a datagram that has a global header only if either port needs one.
 func (s *side) datagram(id uint64, size int) outcome {
 	want := received(id, header+size)
-	if s.near.port.NeedsGRH || s.far.port.NeedsGRH {
+	if s.showsHeaders() && (s.near.port.NeedsGRH || s.far.port.NeedsGRH) {
 		want.Flags = uverbs.HasGRH
 	}
 	return want
 }
+
+// showsHeaders is false of a link layer whose packets are not public, and which leaves the room for a header unused.
+func (s *side) showsHeaders() bool { return s.port.LinkLayer != ib.LinkUnspecified }
 
 func datagramSizes(b *bench) {
 	near, far, to := b.ud()
@@ -72,7 +76,7 @@ func datagramInline(b *bench) {
 func datagramReply(b *bench, global bool) {
 	near, far, to := b.ud()
 	request, reply := b.far.datagram(1, 8), b.near.datagram(4, 8)
-	if global {
+	if global && b.far.showsHeaders() {
 		address := to.AH.Address()
 		address.GID, address.GIDIndex = far.Endpoint().GID, near.Source().Index
 		to.AH = try(b.near.pd.CreateAH(address)).on(b)
@@ -85,7 +89,7 @@ func datagramReply(b *bench, global bool) {
 	c := b.far.expect(request)
 
 	back := try(far.ReplyAddress(c, b.far.memory)).on(b)
-	if c.Flags&uverbs.HasGRH != 0 {
+	if c.Flags&uverbs.HasGRH != 0 || !b.far.showsHeaders() {
 		equal(b, "the sender's GID", back.GID, near.Endpoint().GID)
 	}
 	ah := try(b.far.pd.CreateAH(back)).on(b)
@@ -101,15 +105,26 @@ func datagramWrongKey(b *bench) {
 	b.ok(far.Recv(1, b.far.slice(0, 100)))
 	b.ok(near.SendTo(2, 0, wrong, b.near.slice(0, 7)))
 	b.ok(near.SendTo(3, 0, to, b.near.slice(0, 8)))
-	b.near.expect(sent(2), sent(3))
+	b.expectBoth(near, sent(2), sent(3))
 	b.far.expect(b.far.datagram(1, 8))
+}
+
+// expectBoth expects two sends to end in order, if the QP promises one.
+func (b *bench) expectBoth(qp *uverbs.QP, first, second outcome) {
+	b.Helper()
+	if qp.Service().Ordered {
+		b.near.expect(first, second)
+		return
+	}
+	b.near.expectOneOf(first, second)
+	b.near.expectOneOf(first, second)
 }
 
 func datagramTooLong(b *bench) {
 	near, far, to := b.ud()
 	b.ok(far.Recv(1, b.far.slice(0, memorySize)))
 	err := near.SendTo(2, 0, to, b.near.slice(0, b.near.port.MaxMTU.Bytes()+1))
-	if b.onRXE("would drop it and report success, as the specification allows") {
+	if !near.Service().Ordered || b.onRXE("would drop it and report success, as the specification allows") {
 		b.refused(err, uverbs.ErrInvalidWork, "bytes in one datagram")
 	} else {
 		b.ok(err)

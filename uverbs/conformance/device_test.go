@@ -44,6 +44,9 @@ var deviceCases = []testCase{
 			b.refused(err, errors.ErrUnsupported, "XRC")
 		}
 	}},
+}
+
+var regionCases = []testCase{
 	{"device/a region keeps its memory alive", func(b *bench) {
 		near, _ := b.rc()
 		mr := b.far.register(make([]byte, memorySize+3)[3:], uverbs.RemoteWrite) // not aligned

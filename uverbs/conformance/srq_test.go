@@ -7,6 +7,7 @@ import (
 )
 
 var srqCases = []testCase{
+	{"CQ/the default depth holds every receive of an SRQ", cqHoldsItsSRQ},
 	{"SRQ/serves several QPs as it wraps", srqShared},
 	{"SRQ/passes over an empty buffer", srqEmptyBuffer},
 	{"SRQ/limit event", srqLimit},

@@ -41,7 +41,7 @@ func (o *options) readFile(s *manage.Session, r *result) error {
 	return nil
 }
 
-// readFabric reads this host and, unless the chosen ports are all Ethernet, its subnet.
+// readFabric reads this host and, unless the chosen ports are all Ethernet or EFA, its subnet.
 func (o *options) readFabric(ctx context.Context, s *manage.Session, r *result) error {
 	host, err := hoststate.Read(s.Host, s.Config.Device, s.Config.Port)
 	if err != nil {
@@ -49,7 +49,7 @@ func (o *options) readFabric(ctx context.Context, s *manage.Session, r *result) 
 	}
 	host.ReadSetup(s.Host)
 	r.whole = snapshot.OfHost(host, time.Now())
-	if !host.OnlyEthernet() {
+	if !host.NoSubnet() {
 		switch r.subnet, err = o.readSubnet(ctx, s); {
 		case err == nil:
 			r.whole, r.subnet.Host = r.subnet, host
@@ -78,7 +78,7 @@ func (o *options) keep(r *result) error {
 	switch {
 	case o.save == "":
 		return nil
-	case o.from == "" && r.subnet == nil && !r.whole.Host.OnlyEthernet():
+	case o.from == "" && r.subnet == nil && !r.whole.Host.NoSubnet():
 		return fmt.Errorf("--save %s: there is no snapshot to keep, since the fabric could not be read", o.save)
 	}
 	return cli.WriteWhole("--save", o.save, r.whole.Write)

@@ -42,6 +42,8 @@ func (t Traffic) On(layer ib.LinkLayer, key ib.PKey) (Traffic, error) {
 	switch {
 	case layer == ib.Ethernet:
 		return Traffic{key, new(t.ClassByte())}, nil
+	case t.Class != nil && layer == ib.LinkUnspecified:
+		return Traffic{}, fmt.Errorf("--tclass is for RoCE, and EFA has no traffic classes: %w", syscall.EINVAL)
 	case t.Class != nil:
 		return Traffic{}, fmt.Errorf("--tclass is for RoCE, and this port is InfiniBand, where --sl chooses the lane: %w", syscall.EINVAL)
 	}

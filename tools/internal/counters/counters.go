@@ -48,7 +48,7 @@ where the port keeps such. A smaller one stops at its maximum, and is then marke
 PortXmitWait shows congestion, and counts as an error only at its maximum. With
 --errors the exit code is 1 if a port is listed.
 
-On RoCE it shows this host's ports, with their driver's own counters.
+On RoCE and EFA it shows this host's ports, with their driver's own counters.
 
 ` + manage.NodeHelp + ` A directed route such as 0,1,7 works too.`,
 		Example: `  doorbell counters 4 7 --reset
@@ -99,7 +99,7 @@ func (o *options) run(ctx context.Context, s *manage.Session) error {
 
 func (o *options) show(ctx context.Context, s *manage.Session) error {
 	host, err := hoststate.Read(s.Host, s.Config.Device, s.Config.Port)
-	if err == nil && host.OnlyEthernet() {
+	if err == nil && host.NoSubnet() {
 		return o.showRoCE(ctx, s, host)
 	}
 	if s.Port, err = umad.Open(s.Host, s.Config); err != nil {

@@ -14,16 +14,16 @@ import (
 func (o *options) showRoCE(ctx context.Context, s *manage.Session, host *hoststate.Host) error {
 	switch {
 	case o.named:
-		return errors.New("on RoCE only this host's ports can be read; leave out the node, and choose with -d and -i")
+		return errors.New("on RoCE and EFA only this host's ports can be read; leave out the node, and choose with -d and -i")
 	case o.reset:
-		return errors.New("the counters of a RoCE port cannot be reset; --watch shows only what is new")
+		return errors.New("the counters of a RoCE or EFA port cannot be reset; --watch shows only what is new")
 	}
 	totals, err := hostReadings(host)
 	if err != nil {
 		return err
 	}
 	if o.all {
-		s.Notef("On RoCE only this host's ports can be read.")
+		s.Notef("On RoCE and EFA only this host's ports can be read.")
 	}
 	if o.watch == 0 {
 		_, err := o.printTotals(s, totals, len(totals) == 1)

@@ -56,7 +56,8 @@ likeliest cause. Of a capture, --summary lists the flows.`,
 	cmd.Flags().BoolVar(&o.summary, "summary", false, "sum up the failures in one or more logs, or the flows in a capture")
 	cmd.Flags().BoolVar(&o.diff, "diff", false, "show the fields in which the WQEs, CQEs or MADs of two files differ")
 	cmd.Flags().StringVar(&o.fabric, "fabric", "", "name addresses, switches and cables from this snapshot or topology `FILE`")
-	cmd.Flags().StringVar(&o.QPType, "qp-type", "", "read WQEs as those of this `TYPE` of QP: rc, uc, ud or eth")
+	cmd.Flags().StringVar(&o.QPType, "qp-type", "", "read WQEs as those of this `TYPE` of QP: rc, uc, ud, srd or eth")
+	cmd.Flags().BoolVar(&o.EFA, "efa", false, "read WQEs, CQEs and vendor codes as those of an AWS EFA")
 	cmd.Flags().BoolVar(&o.Receive, "receive", false, "read WQEs as those of a receive queue")
 	cmd.Flags().BoolVarP(&o.Verbose, "verbose", "v", false, "show every field of a capture's packets, every entry of a dumped queue, and every group of a summary")
 	return cli.Bind(cmd, cli.Tool{Uses: cli.NoHost, JSON: true, NodeNames: true, Check: o.check, Run: o.run})
@@ -64,8 +65,11 @@ likeliest cause. Of a capture, --summary lists the flows.`,
 
 func (o *options) check(args []string) error {
 	o.QPType = strings.ToLower(o.QPType)
+	if o.QPType == "srd" { // whose WQEs are like those of UD on the same adapter
+		o.QPType, o.EFA = "", true
+	}
 	if _, ok := text.QPTypes[o.QPType]; !ok && o.QPType != "" {
-		return fmt.Errorf("--qp-type %q is none of %s", o.QPType, strings.Join(slices.Sorted(maps.Keys(text.QPTypes)), ", "))
+		return fmt.Errorf("--qp-type %q is none of %s, srd", o.QPType, strings.Join(slices.Sorted(maps.Keys(text.QPTypes)), ", "))
 	}
 	if len(args) > 0 && slices.Contains([]record.Kind{record.WQE, record.CQE, record.MAD, record.Packet}, record.Kind(strings.ToLower(args[0]))) {
 		o.Kind, args = record.Kind(strings.ToLower(args[0])), args[1:]

@@ -2,6 +2,7 @@ package limits
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"math/bits"
 	"time"
@@ -21,7 +22,7 @@ var tests = []test{
 	{"memory", "register regions of just under 8 KiB", "Test Memory Registration", "MR", "regions", (*trial).regions},
 	{"cq", "create CQs of 4096 entries", "Test CQ", "CQ", "CQs", (*trial).completionQueues},
 	{"resize_cq", "grow CQs in steps of 256 entries", "Test CQ Resize", "CQ resize", "entries in one CQ", (*trial).resizes},
-	{"qp", "create RC queue pairs", "Test QP", "QP", "QPs", (*trial).queuePairs},
+	{"qp", "create RC queue pairs, or SRD on EFA", "Test QP", "QP", "QPs", (*trial).queuePairs},
 }
 
 // The original's sizes and repeat counts.
@@ -50,17 +51,28 @@ func cqCost(depth int) byteSize {
 	return entrySize<<bits.Len(uint(depth)) + page + bookkeeping
 }
 
+func (t *trial) reliable() uverbs.QPType {
+	if t.dev.Can(uverbs.SRD) {
+		return uverbs.SRD
+	}
+	return uverbs.RC
+}
+
 func (t *trial) regions() error {
 	pd, err := t.dev.AllocPD()
 	if err != nil {
 		return err
 	}
 	t.expect(t.dev.Attrs().MaxMR, regionSpan+bookkeeping)
+	access := uverbs.LocalWrite | uverbs.RemoteRead | uverbs.RemoteWrite
+	if !t.dev.Can(t.reliable(), uverbs.OpRead, uverbs.OpWrite) {
+		access = uverbs.LocalWrite
+	}
 	var registering time.Duration
 	t.fill("ib_reg_mem", regionSpan+bookkeeping, func() (io.Closer, error) {
 		buffer := make([]byte, regionSpan)[:regionSize] // the allocator aligns this size to a page
 		start := time.Now()
-		mr, err := pd.Register(buffer, uverbs.LocalWrite|uverbs.RemoteRead|uverbs.RemoteWrite)
+		mr, err := pd.Register(buffer, access)
 		if err == nil {
 			registering += time.Since(start)
 		}
@@ -87,6 +99,9 @@ func (t *trial) completionQueues() error {
 // create and grow more CQs, which then have less memory left.
 func (t *trial) resizes() error {
 	t.expect(t.dev.Attrs().MaxCQE, entrySize)
+	if fixed, err := t.cannotResize(); fixed || err != nil {
+		return err
+	}
 	var deepest *limit
 	last := t.repeat("ib_create_cq", creationFailures, func() byteSize { return cqCost(firstDepth) }, func() error {
 		cq, err := t.dev.CreateCQ(uverbs.CQConfig{Depth: firstDepth})
@@ -101,6 +116,20 @@ func (t *trial) resizes() error {
 	t.Resized = len(t.objects)
 	_, err := t.free()
 	return err
+}
+
+// cannotResize ends the test on a device such as EFA.
+func (t *trial) cannotResize() (bool, error) {
+	cq, err := t.dev.CreateCQ(uverbs.CQConfig{Depth: firstDepth})
+	if err != nil {
+		return false, nil //nolint:nilerr // the test meets it again, and reports it
+	}
+	fixed := errors.Is(cq.Resize(firstDepth), errors.ErrUnsupported)
+	if fixed {
+		t.Count = cq.Depth()
+		t.stoppedBy(&limit{byDevice, "the device, which cannot resize a CQ; create it with the depth that it needs"})
+	}
+	return fixed, cq.Close()
 }
 
 func (t *trial) grow(cq *uverbs.CQ) *limit {
@@ -131,7 +160,7 @@ func (t *trial) queuePairs() error {
 		return nil
 	}
 	t.fill("ib_create_qp", qpCost, func() (io.Closer, error) {
-		return pd.CreateQP(uverbs.QPConfig{SendCQ: cq, Sends: qpDepth, Recvs: qpDepth, Manual: true})
+		return pd.CreateQP(uverbs.QPConfig{Type: t.reliable(), SendCQ: cq, Sends: qpDepth, Recvs: qpDepth, Manual: true})
 	})
 	_, err = t.free()
 	return err

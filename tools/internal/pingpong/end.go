@@ -55,11 +55,15 @@ func (e *end) setUp(dev *uverbs.Device) error {
 	if err != nil {
 		return err
 	}
+	service, err := e.service(dev)
+	if err != nil {
+		return err
+	}
 	if err := e.vetPort(dev.Name(), &port); err != nil {
 		return err
 	}
 	e.device, e.port = dev.Name(), port
-	most := dev.Attrs().MaxQPWR
+	most := service.Limits.Recvs
 	if e.shared {
 		most = dev.Attrs().MaxSRQWR
 	}
@@ -103,14 +107,27 @@ func (e *end) setUp(dev *uverbs.Device) error {
 	return e.buffer.postAll()
 }
 
+// service names the pingpong to run if the device lacks this one's type of QP.
+func (e *end) service(dev *uverbs.Device) (uverbs.Service, error) {
+	switch {
+	case !dev.Can(e.transport) && dev.Can(uverbs.SRD):
+		return uverbs.Service{}, fmt.Errorf("%s is an EFA, which has no %v; run pingpong srd or pingpong ud", dev.Name(), e.transport)
+	case !dev.Can(e.transport) && e.transport == uverbs.SRD && dev.Can(uverbs.RC):
+		return uverbs.Service{}, fmt.Errorf("%s has no SRD, which is EFA's; run pingpong rc, or simulate an EFA with --topology efa:2", dev.Name())
+	}
+	return dev.Service(e.transport)
+}
+
 func (e *end) vetPort(device string, port *uverbs.PortAttrs) error {
 	switch {
 	case port.State == ib.PortDown:
 		return fmt.Errorf("%s port %d is down, in physical state %v", device, port.Port, port.Phys)
-	case port.LID == 0 && port.LinkLayer != ib.Ethernet:
+	case port.LID == 0 && port.LinkLayer == ib.InfiniBand:
 		return fmt.Errorf("couldn't get local LID: %s port %d is in state %v, with no subnet manager", device, port.Port, port.State)
 	case e.transport == uverbs.UD && e.size > port.ActiveMTU.Bytes():
 		return fmt.Errorf("requested size larger than port MTU (%d): a datagram of %d bytes must fit in one packet", port.ActiveMTU.Bytes(), e.size)
+	case e.sl != 0 && port.LinkLayer == ib.LinkUnspecified:
+		return fmt.Errorf("--sl has no meaning on %s, whose addresses hold no service level", device)
 	case int64(e.size) > port.MaxMessage:
 		return fmt.Errorf("requested size %d is larger than the port's longest message (%d)", e.size, port.MaxMessage)
 	}
@@ -153,7 +170,7 @@ func (e *end) run(ctx context.Context) error {
 	if err := e.runLoop(ctx); err != nil {
 		return err
 	}
-	if e.transport == uverbs.RC {
+	if e.transport == uverbs.RC || e.transport == uverbs.SRD {
 		side.awaitPeer(ctx, stockRetries)
 	}
 	return e.printResult()
@@ -196,10 +213,10 @@ func (e *end) connect(ctx context.Context, side *sideChannel) (err error) {
 	for i, l := range e.lanes {
 		remote := e.result.Remote[i]
 		if remote.LID == 0 && remote.GID.IsZero() {
-			return errors.New("the peer gave neither a LID nor a GID; on RoCE a stock pingpong needs -g")
+			return errors.New("the peer gave neither a LID nor a GID; on RoCE and EFA a stock pingpong needs -g")
 		}
 		peer := uverbs.Endpoint{LID: remote.LID, GID: gid, QPN: remote.QPN, PSN: remote.PSN, NeedsGRH: !gid.IsZero()}
-		if e.transport == uverbs.UD {
+		if e.datagrams() {
 			l.send.To, err = l.qp.Destination(peer, config)
 		} else {
 			err = l.qp.Connect(peer, config)

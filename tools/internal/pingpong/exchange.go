@@ -123,7 +123,7 @@ func (s *sideChannel) readAddresses(ctx context.Context, qps int) ([]address, er
 		if err != nil {
 			return nil, err
 		}
-		if a.QPN != 0 {
+		if a != (address{}) { // the rest are padding; an EFA may have QP 0
 			remote = append(remote, a)
 		}
 	}

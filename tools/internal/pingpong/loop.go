@@ -103,7 +103,7 @@ func (e *end) send(l *lane, s *tally) error {
 
 func (e *end) silence(s tally) error {
 	cause := "it has stopped, or was given a lower -n"
-	if e.transport != uverbs.RC {
+	if e.transport == uverbs.UC || e.transport == uverbs.UD {
 		cause = fmt.Sprintf("a message was lost, which %v does not repair; or the peer has stopped, or was given another -n, -s or -m", e.transport)
 	}
 	return fmt.Errorf("the peer was silent for %v, with %d of %d messages received and %d sent\n%s",

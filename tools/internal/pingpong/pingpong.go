@@ -20,7 +20,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-// variant is one of the four tools.
+// variant is one of the four tools, or srd, which is like ud.
 type variant struct {
 	name, over string
 	transport  uverbs.QPType
@@ -31,8 +31,11 @@ var variants = []variant{
 	{name: "rc", over: "a reliable connection", transport: uverbs.RC},
 	{name: "uc", over: "an unreliable connection", transport: uverbs.UC},
 	{name: "ud", over: "unreliable datagrams", transport: uverbs.UD},
+	{name: "srd", over: "EFA's reliable datagrams", transport: uverbs.SRD},
 	{name: "srq", over: "reliable connections that share a receive queue", transport: uverbs.RC, shared: true},
 }
+
+func (v variant) datagrams() bool { return v.transport == uverbs.UD || v.transport == uverbs.SRD }
 
 // Command returns doorbell pingpong.
 func Command() *cobra.Command {
@@ -59,18 +62,24 @@ type options struct {
 
 func (v variant) command() *cobra.Command {
 	stock := "ibv_" + v.name + "_pingpong"
+	peer := " The other end\nmay be " + stock + ". Give both the same size, MTU, count and --pkey."
+	if v.transport == uverbs.SRD { // which has no stock tool
+		stock, peer = "", "\nGive both ends the same size and count."
+	}
 	cmd := &cobra.Command{
 		Use:   v.name + " [SERVER]",
 		Short: "Bounce messages over " + v.over,
 		Long: "Bounce messages over " + v.over + `.
 
-With no SERVER this end is the server, and waits for one client. The other end
-may be ` + stock + `. Give both the same size, MTU, count and --pkey.
+With no SERVER this end is the server, and waits for one client.` + peer + `
 On the simulator one command runs both ends, and its times are modelled.`,
 		Example: strings.ReplaceAll(`  doorbell pingpong % --sim
   doorbell pingpong %          # on node1
   doorbell pingpong % node1    # on node2`, "%", v.name),
 		Args: cobra.MaximumNArgs(1),
+	}
+	if v.transport == uverbs.SRD {
+		cmd.Example = strings.Replace(cmd.Example, "--sim", "--topology efa:2", 1)
 	}
 	o := &options{variant: v, flags: cmd.Flags(), qps: 1}
 	o.addFlags()
@@ -84,7 +93,7 @@ func (o *options) addFlags() {
 	set := o.flags
 	set.IntVarP(&o.port, "port", "p", 18515, "exchange addresses on this TCP `PORT`")
 	o.size = 1024
-	if o.transport != uverbs.UD {
+	if !o.datagrams() {
 		o.size, o.mtu = 4096, 1024
 		set.VarP(bytesize.Flag(&o.mtu), "mtu", "m", "the path MTU, a `SIZE` of 256, 512, 1K, 2K or 4K")
 	}
@@ -132,7 +141,7 @@ func (o *options) vet([]string) error {
 			return fmt.Errorf("--%s %d is outside %d-%d", f.name, f.value, max(f.least, 0), f.most)
 		}
 	}
-	if _, err := ib.MTUOf(o.mtu); err != nil && o.transport != uverbs.UD {
+	if _, err := ib.MTUOf(o.mtu); err != nil && !o.datagrams() {
 		return fmt.Errorf("--mtu: %w", err)
 	}
 	if o.receives < o.qps {

@@ -37,6 +37,7 @@ func inspect(h host.Host, info uverbs.DeviceInfo) adapter {
 		attrs := dev.Attrs()
 		a.values["fw_ver"] = cmp.Or(dir.read("fw_ver"), attrs.Firmware) // sysfs has the vendor's own form
 		maps.Copy(a.values, deviceValues(&attrs))
+		a.values.setServices(dev.Services())
 		if len(numbers) == 0 {
 			for n := range attrs.Ports {
 				numbers = append(numbers, n+1)
@@ -65,7 +66,11 @@ func inspectPort(dev *uverbs.Device, dir folder, number ib.Port) port {
 		}
 		entries, gidErr := dev.GIDs(number)
 		for _, e := range entries {
-			p.gids = append(p.gids, gid{Index: e.Index, GID: e.GID, Type: &e.Type, Interface: e.Interface})
+			g := gid{Index: e.Index, GID: e.GID, Type: &e.Type, Interface: e.Interface}
+			if err == nil && attrs.LinkLayer == ib.LinkUnspecified { // where the kernel calls every GID InfiniBand's
+				g.Type = nil
+			}
+			p.gids = append(p.gids, g)
 		}
 		p.values.setProblem(cmp.Or(err, gidErr))
 	}
@@ -78,6 +83,26 @@ func inspectPort(dev *uverbs.Device, dir folder, number ib.Port) port {
 func (v values) setText(name, text string) {
 	if text != "" {
 		v[name] = text
+	}
+}
+
+// setServices lists the types of QP, and what SRD can do, which differs between generations of EFA.
+func (v values) setServices(services []uverbs.Service) {
+	var types []string
+	for _, s := range services {
+		types = append(types, s.Type.String())
+		if s.Type != uverbs.SRD {
+			continue
+		}
+		var ops []string
+		for _, op := range s.Ops {
+			ops = append(ops, op.String())
+		}
+		v["srd_operations"], v["srd_max_send"], v["srd_max_rdma"], v["srd_max_inline"] = ops, s.MaxSend, s.MaxRDMA, s.Limits.Inline
+		v["srd_max_sends"], v["srd_max_receives"] = s.Limits.Sends, s.Limits.Recvs
+	}
+	if types != nil {
+		v["qp_types"] = types
 	}
 }
 

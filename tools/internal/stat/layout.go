@@ -24,6 +24,7 @@ var adapterLines = []line{
 	{"fw_ver", plain, ""},
 	{"PSID", plain, ""},
 	{"num_phys_ports", plain, ""},
+	{"srd_operations", plain, ""},
 	{"problem", plain, ""},
 }
 
@@ -33,6 +34,12 @@ var verboseAdapterLines = []line{
 	{"sys_image_guid", plain, ""},
 	{"node_type", plain, ""},
 	{"node_desc", plain, ""},
+	{"qp_types", plain, ""},
+	{"srd_max_send", plain, "bytes in one send"},
+	{"srd_max_rdma", plain, "bytes in one READ or WRITE"},
+	{"srd_max_inline", plain, "bytes of inline data"},
+	{"srd_max_sends", plain, "sends outstanding on one QP"},
+	{"srd_max_receives", plain, "receive buffers outstanding on one QP"},
 	{"max_num_qp", hex, "queue pairs"},
 	{"max_qp_ous_wr", hex, "work requests outstanding on one queue"},
 	{"flags", hex, "device capabilities"},

@@ -1,15 +1,19 @@
 package record
 
-import "github.com/doorbell-rdma/doorbell/mlx"
+import (
+	"github.com/doorbell-rdma/doorbell/mlx"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi/efaio"
+)
 
 // Failure explains an error completion.
 type Failure struct {
-	Status   uint8    `json:"status"` // as in enum ibv_wc_status
-	Name     string   `json:"name"`
-	Syndrome *uint8   `json:"syndrome,omitempty"`
-	Vendor   *uint32  `json:"vendor,omitempty"`
-	Meaning  string   `json:"meaning"`
-	Causes   []string `json:"causes,omitempty"`
+	Status     uint8    `json:"status"` // as in enum ibv_wc_status
+	Name       string   `json:"name"`
+	Syndrome   *uint8   `json:"syndrome,omitempty"`
+	Vendor     *uint32  `json:"vendor,omitempty"`
+	VendorName string   `json:"vendor_name,omitempty"` // only EFA's codes are public
+	Meaning    string   `json:"meaning"`
+	Causes     []string `json:"causes,omitempty"`
 }
 
 // Explain says what a status means.
@@ -19,6 +23,14 @@ func Explain(status mlx.Status) *Failure {
 		f.Meaning, f.Causes = text[0], text[1:]
 	}
 	return &f
+}
+
+// ExplainEFA says what an EFA's own status means.
+func ExplainEFA(status efaio.Status) *Failure {
+	return &Failure{
+		Status: uint8(status.Verbs()), Name: status.Verbs().String(), Vendor: new(uint32(status)), VendorName: status.String(),
+		Meaning: "On EFA, " + status.Cause() + ".",
+	}
 }
 
 // explanations holds what each status means, and then its usual causes.

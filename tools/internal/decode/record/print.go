@@ -107,7 +107,9 @@ func (p *Printer) printText(r Record) {
 		for _, cause := range r.Failure.Causes {
 			p.Line("    - %s", cause)
 		}
-		if r.Failure.Vendor != nil {
+		if r.Failure.VendorName != "" {
+			p.Line("  Vendor code %d is EFA's %s.", *r.Failure.Vendor, r.Failure.VendorName)
+		} else if r.Failure.Vendor != nil {
 			p.Line("  Vendor code 0x%02x (%[1]d) has no public meaning; quote it to the vendor.", *r.Failure.Vendor)
 		}
 	}

@@ -82,6 +82,10 @@ func (s *stream) decodeDump(dump hexdump.Dump, t title) (records []record.Record
 		s.attribute = attribute{}
 		return decodeMADData(dump, a)
 	}
+	if k, reason := s.efaKindOf(dump.Bytes, t); k != "" {
+		records, err = s.decodeEFA(dump, k, t)
+		return assume(records, "an EFA's "+noun(k), reason), err
+	}
 	k, reason := s.kindOf(dump.Bytes, t)
 	switch k {
 	case record.CQE:
@@ -96,12 +100,17 @@ func (s *stream) decodeDump(dump hexdump.Dump, t title) (records []record.Record
 	default:
 		return nil, hexdump.Refuse(dump.Line, "these %d bytes are no whole CQE, WQE, MAD or packet; the dump ends at line %d. Name the kind to learn what is missing", len(dump.Bytes), dump.LastLine)
 	}
+	return assume(records, "a "+noun(k), reason), err
+}
+
+// assume notes what the records were taken for, unless there was no need of a reason.
+func assume(records []record.Record, what, reason string) []record.Record {
 	for i := range records {
 		if reason != "" {
-			records[i].Assumed = slices.Insert(slices.Clip(records[i].Assumed), 0, fmt.Sprintf("to be a %s, %s", noun(k), reason))
+			records[i].Assumed = slices.Insert(slices.Clip(records[i].Assumed), 0, fmt.Sprintf("to be %s, %s", what, reason))
 		}
 	}
-	return records, err
+	return records
 }
 
 func noun(k record.Kind) string {

@@ -153,6 +153,7 @@ func (s *stream) flushReport() {
 	} else {
 		r.Failure = record.Explain(held.Status)
 		r.Failure.Syndrome, r.Failure.Vendor = held.Syndrome, held.Vendor
+		s.explainAsEFA(r.Failure, held.text)
 	}
 	if held.UnclearVendor != "" {
 		r.Notes = append(r.Notes, "The line does not show which program printed it, so the vendor code's base is unknown.")

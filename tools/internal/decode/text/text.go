@@ -23,6 +23,7 @@ type Options struct {
 	Kind    record.Kind
 	QPType  string
 	Receive bool
+	EFA     bool // the adapter is one
 	Verbose bool
 
 	// WholeLog says that no single dump was asked about, and that finding nothing is no news.

@@ -68,9 +68,13 @@ func open(env *cli.Env) (*end, error) {
 }
 
 func (g *engine) open(env *cli.Env) (err error) {
-	if g.End, err = traffic.Open(env.Host, traffic.Config{Device: env.Port.Device, Port: env.Port.Number, Sleep: env.Simulated()}); err == nil {
-		g.slots.MR, err = g.PD.Register(make([]byte, messageSize), uverbs.RemoteWrite)
+	if g.End, err = traffic.Open(env.Host, traffic.Config{Device: env.Port.Device, Port: env.Port.Number, Sleep: env.Simulated()}); err != nil {
+		return err
 	}
+	if device := g.PD.Device(); device.Can(uverbs.SRD) {
+		return fmt.Errorf("%s is an EFA, which has no lanes or priorities to measure; for its bandwidth, use doorbell perf with -c SRD", device.Name())
+	}
+	g.slots.MR, err = g.PD.Register(make([]byte, messageSize), uverbs.RemoteWrite)
 	return err
 }
 
