@@ -9,7 +9,9 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -84,6 +86,26 @@ func TestTimestampsFollowTheFabricsClock(t *testing.T) {
 		}
 		if elapsed := a.dev.Attrs().Elapsed(stamps[0], stamps[1]); (elapsed - time.Second).Abs() > 10 {
 			t.Errorf("%v between completions that were a second apart", elapsed)
+		}
+	})
+}
+
+func TestAWaiterWakesWhenItsCompletionIsWritten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := simtest.NewWith(t, sim.Config{Topology: got(topo.FatTree(4))})
+		got(f.Inject(sim.Slow(f.Host(0).Node().Port(1), ib.Width1x, 0)))
+		a, b := newPeer(t, f.Host(0), uverbs.QPConfig{}, 9000), newPeer(t, f.Host(15), uverbs.QPConfig{}, 9000)
+		connect(t, a.qp, b.qp, uverbs.ConnectConfig{})
+		write := func(size int) (uint64, time.Time) {
+			check(t, a.qp.Write(0, 0, b.mr.Remote(), a.mr.Slice(0, size)))
+			return a.next(uverbs.Success).Timestamp, time.Now()
+		}
+		first, began := write(1)
+		for _, size := range []int{64, 4096, 9000} {
+			stamp, woke := write(size)
+			if late := woke.Sub(began) - a.dev.Attrs().Elapsed(first, stamp); late.Abs() > 10 {
+				t.Errorf("with %d bytes it woke %v after the completion", size, late)
+			}
 		}
 	})
 }

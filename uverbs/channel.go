@@ -124,12 +124,14 @@ func (ch *Channel) list(cq *CQ) {
 // await returns once wanted has been raised, reading events while nobody else does.
 func (ch *Channel) await(ctx context.Context, wanted signal) error {
 	for {
-		select {
-		case <-wanted:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		case ch.reading <- struct{}{}:
+		if len(wanted) > 0 || !ch.reading.try() {
+			select {
+			case <-wanted:
+				return nil
+			case <-ctx.Done():
+				return ctx.Err()
+			case ch.reading <- struct{}{}:
+			}
 		}
 		var err error
 		for err == nil && len(wanted) == 0 {
@@ -143,6 +145,8 @@ func (ch *Channel) await(ctx context.Context, wanted signal) error {
 			return ErrDeviceFailed
 		case err != nil:
 			return err
+		case wanted.take():
+			return nil
 		}
 	}
 }

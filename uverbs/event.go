@@ -96,6 +96,15 @@ type signal chan struct{}
 
 func newSignal() signal { return make(signal, 1) }
 
+func (s signal) take() bool {
+	select {
+	case <-s:
+		return true
+	default:
+		return false
+	}
+}
+
 func (s signal) raise() {
 	select {
 	case s <- struct{}{}:

@@ -43,11 +43,18 @@ type turn chan struct{}
 
 func newTurn() turn { return make(turn, 1) }
 
-func (t turn) take(ctx context.Context) error {
+func (t turn) try() bool {
 	select {
 	case t <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (t turn) take(ctx context.Context) error {
+	if t.try() { // a free turn wins over a context that has ended
 		return nil
-	default: // a free turn wins over a context that has ended
 	}
 	select {
 	case t <- struct{}{}:

@@ -2,7 +2,7 @@
 // once, and prints what that cost. The hosts share one source and one target buffer.
 // It uses only the released API, so hack/bench-permutation can build it in an older tree.
 //
-//	permutation [-rounds N] [-tap port|all] [-cpuprofile FILE] TOPOLOGY
+//	permutation [-rounds N] [-tap port|all] [-virtual] [-cpuprofile FILE] TOPOLOGY
 //
 // The line that it prints has pairs of a name and a number. The CPU time is the
 // whole process's, and that of a hop leaves out building the fabric and connecting.
@@ -17,6 +17,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime/pprof"
+	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,24 +34,38 @@ func main() {
 	log.SetFlags(0)
 	rounds := flag.Int("rounds", 1, "how often each host writes")
 	tap := flag.String("tap", "", "listen on one host's `port`, or on all")
+	virtual := flag.Bool("virtual", false, "run in virtual time, where each run has the same result")
 	profile := flag.String("cpuprofile", "", "write a profile to this `file`")
 	if flag.Parse(); flag.NArg() != 1 || *rounds < 1 {
-		log.Fatal("usage: permutation [-rounds N] [-tap port|all] [-cpuprofile FILE] TOPOLOGY")
+		log.Fatal("usage: permutation [-rounds N] [-tap port|all] [-virtual] [-cpuprofile FILE] TOPOLOGY")
 	}
 	if *profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
-		defer pprof.StopCPUProfile()
 	}
+	if work := func() { run(flag.Arg(0), *tap, *rounds); pprof.StopCPUProfile() }; *virtual {
+		inBubble(work)
+	} else {
+		work()
+	}
+}
 
-	fabric := must(sim.New(sim.Config{Topology: must(topo.Generate(flag.Arg(0)))}))
-	switch *tap {
+// inBubble runs work in virtual time, which only a test can have, and ends the process.
+func inBubble(work func()) {
+	testing.Init()
+	test := testing.InternalTest{Name: "bubble", F: func(t *testing.T) { synctest.Test(t, func(*testing.T) { work(); os.Exit(0) }) }}
+	testing.Main(func(_, _ string) (bool, error) { return true, nil }, []testing.InternalTest{test}, nil, nil)
+}
+
+func run(topology, tap string, rounds int) {
+	fabric := must(sim.New(sim.Config{Topology: must(topo.Generate(topology))}))
+	switch tap {
 	case "":
 	case "port":
 		fabric.Tap(func(sim.Crossing) {}, fabric.Host(0).Node().Port(1))
 	case "all":
 		fabric.Tap(func(sim.Crossing) {})
 	default:
-		log.Fatalf("-tap is %q, and must be port or all", *tap)
+		log.Fatalf("-tap is %q, and must be port or all", tap)
 	}
 	source, target := make([]byte, messageSize), make([]byte, messageSize)
 	must(rand.NewChaCha8([32]byte{}).Read(source))
@@ -57,7 +73,7 @@ func main() {
 
 	before, _ := usage()
 	var modelled time.Duration
-	for range *rounds {
+	for range rounds {
 		clear(target)
 		modelled = writeAll(flows)
 		if !bytes.Equal(source, target) {
@@ -65,7 +81,7 @@ func main() {
 		}
 	}
 	cpu, peak := usage()
-	hops *= *rounds
+	hops *= rounds
 	fmt.Printf("hosts %d hops %d cpu_s %.3f ns_per_hop %.1f peak_MiB %d spread_ns %d\n",
 		len(flows), hops, cpu.Seconds(), float64(cpu-before)/float64(hops), peak>>20, modelled.Nanoseconds())
 }

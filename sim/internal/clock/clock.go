@@ -52,12 +52,13 @@ type Clock struct {
 	ringsSoon bool // within patience, which spares Unlock a look at Go's clock
 	driven    bool // a goroutine has run events since the alarm last rang
 
-	parked   map[*waiter]struct{}
+	waiters  []*waiter // all that have been made
 	spare    []*waiter
 	punctual int           // parked goroutines whose signal allows no latency
 	latency  time.Duration // of the pacing goroutine's signal
 	drivers  int           // parked goroutines that would run events
 	work     chan struct{} // asks one parked goroutine to run events
+	relay    relay
 }
 
 // New returns a clock at time zero, which is virtual if the caller is in a bubble.
@@ -68,7 +69,6 @@ func New(seed uint64) *Clock {
 		start:   time.Now(),
 		rand:    rand.New(rand.NewPCG(seed, 0)),
 		alarmAt: never,
-		parked:  map[*waiter]struct{}{},
 		work:    make(chan struct{}, 1),
 	}
 }
@@ -104,33 +104,41 @@ func (c *Clock) Closed() bool { return c.closed }
 func (c *Clock) Lock() {
 	c.mu.Lock()
 	if c.virtual {
-		due := c.goNow()
-		for c.events.next() <= due {
-			c.step()
-		}
-		c.now = due
+		c.catchUp()
 	}
+}
+
+func (c *Clock) catchUp() {
+	due := c.goNow()
+	for c.events.next() <= due {
+		c.step()
+	}
+	c.now = due
 }
 
 // Unlock leaves the fabric, and sees to it that pending events will run.
 func (c *Clock) Unlock() {
 	switch {
 	case c.virtual && c.punctual == 0:
-		c.ringBy(max(c.events.next(), c.now+c.latency))
+		c.ringBy(max(c.events.nextNoticed(), c.now+c.latency))
 	case c.virtual:
-		c.ringBy(c.events.next())
+		c.ringBy(c.events.nextNoticed())
 	case c.events.empty():
 		c.ringBy(c.timers.next())
 	default:
 		if c.drivers > 0 {
 			notify(c.work)
 		}
-		if !c.ringsSoon {
-			c.ringBy(c.goNow() + patience)
-			c.ringsSoon = true
-		}
+		c.ringSoon()
 	}
 	c.mu.Unlock()
+}
+
+func (c *Clock) ringSoon() {
+	if !c.ringsSoon {
+		c.ringBy(c.goNow() + patience)
+		c.ringsSoon = true
+	}
 }
 
 // Settle runs events at CPU speed, protocol timers included, until done
@@ -165,8 +173,8 @@ func (c *Clock) Close() {
 	if c.alarm != nil {
 		c.alarm.Stop()
 	}
-	for w := range c.parked {
-		notify(w.wake)
+	for _, w := range c.waiters {
+		w.rouse()
 	}
 }
 
@@ -195,8 +203,11 @@ func (c *Clock) setPacing(pacing bool) {
 	if c.pace == nil {
 		c.pace = time.NewTimer(never)
 	}
-	c.pace.Stop()
-	if c.alarm != nil {
+	switch {
+	case c.alarmAt == never:
+	case c.pacing:
+		c.pace.Stop()
+	default:
 		c.alarm.Stop()
 	}
 	c.pacing, c.alarmAt = pacing, never
@@ -210,6 +221,7 @@ func (c *Clock) ring() {
 		return
 	}
 	c.admitTimers()
+	c.endHandOver()
 	if c.driven {
 		c.driven = false
 		return

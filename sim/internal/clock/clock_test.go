@@ -184,3 +184,46 @@ func TestBackgroundWaiterRunsNoEvents(t *testing.T) {
 		t.Error("the event ran before the Go timer was due")
 	}
 }
+
+// hop is an event that nobody notices until a later one.
+type hop struct {
+	Event
+	ahead time.Duration
+}
+
+func (*hop) Prefetch(int) bool         { return false }
+func (h *hop) QuietFor() time.Duration { return h.ahead }
+
+func TestQuietEventsRunWithTheNextAtTheirOwnTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, began := locked(t), time.Now()
+		arrived, passing := newFlag(c), &hop{ahead: 300}
+		var fabrics, gos time.Duration
+		passing.Owner, passing.Fire = passing, func() {
+			fabrics, gos = c.Now(), time.Since(began)
+			c.After(&arrived.Event, passing.ahead)
+		}
+		c.After(&passing.Event, 100)
+		arrived.wait(t, c)
+		if woke := time.Since(began); fabrics != 100 || gos != 400 || woke != 400 {
+			t.Errorf("it ran for %v at %v, and the waiter woke at %v", fabrics, gos, woke)
+		}
+	})
+}
+
+func TestAPollThatHandsOverReturnsWithoutAnAnswer(t *testing.T) {
+	c := locked(t)
+	var mine, theirs Signal
+	c.relay.yielding++ // and never comes back
+	for range alarmPrice {
+		c.Raise(&theirs)
+	}
+	c.Idle(&mine)
+	if c.relay.credits != 0 {
+		t.Fatalf("%d credits are left, so the alarm did not end the sleep", c.relay.credits)
+	}
+	c.Raise(&theirs)
+	if c.Idle(&mine); c.relay.credits != 1 {
+		t.Error("it slept again at once")
+	}
+}

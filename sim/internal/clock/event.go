@@ -11,7 +11,7 @@ type Event struct {
 	// Order ranks events of one instant, lowest first. Equal ones run in the
 	// order in which they were scheduled. Set it only while none is pending.
 	Order uint64
-	// Owner, unless nil, is told a little before Fire on a busy fabric.
+	// Owner, unless nil, is told a little before Fire on a busy fabric. It may also be [Quiet].
 	Owner Prefetcher
 
 	at       time.Duration

@@ -3,7 +3,6 @@ package clock
 import (
 	"context"
 	"io/fs"
-	"runtime"
 	"slices"
 	"time"
 )
@@ -30,9 +29,18 @@ type Signal struct {
 }
 
 type waiter struct {
-	wake  chan struct{}
-	alarm Event
-	late  Event // wakes it after the jitter
+	wake           chan struct{}
+	asleep, roused bool
+	alarm          Event
+	late           Event // wakes it after the jitter
+}
+
+// rouse spares the channel if the waiter has the lock, and so is running this event itself.
+func (w *waiter) rouse() {
+	if w.asleep && !w.roused {
+		notify(w.wake)
+	}
+	w.roused = true
 }
 
 func notify(c chan struct{}) {
@@ -42,14 +50,26 @@ func notify(c chan struct{}) {
 	}
 }
 
+func take(c chan struct{}) {
+	select {
+	case <-c:
+	default:
+	}
+}
+
 // Raise wakes whoever is in Wait or Idle on s.
 func (c *Clock) Raise(s *Signal) {
 	s.raised++
 	s.nap = 0
+	c.wake(s)
+	c.noteRaise()
+}
+
+func (c *Clock) wake(s *Signal) {
 	for _, w := range s.waiters {
 		switch {
 		case c.jitter == 0 || !c.virtual:
-			notify(w.wake)
+			w.rouse()
 		case !w.late.Pending():
 			c.After(&w.late, c.Jitter())
 		}
@@ -65,10 +85,7 @@ func (c *Clock) Idle(s *Signal) {
 		s.nap = min(max(2*s.nap, shortestNap), longestNap)
 		c.park(nil, s, s.nap)
 	case !c.drive(s):
-		// Only another goroutine can end this poll, and it may need this processor.
-		c.Unlock()
-		runtime.Gosched()
-		c.Lock()
+		c.giveWay()
 	}
 }
 
@@ -118,7 +135,6 @@ func (c *Clock) drive(s *Signal) bool {
 func (c *Clock) park(done <-chan struct{}, s *Signal, limit time.Duration) {
 	w := c.newWaiter()
 	s.waiters = append(s.waiters, w)
-	c.parked[w] = struct{}{}
 	if limit != never {
 		c.After(&w.alarm, limit)
 	}
@@ -132,41 +148,50 @@ func (c *Clock) park(done <-chan struct{}, s *Signal, limit time.Duration) {
 	case c.virtual:
 		c.setPacing(true)
 		c.latency = s.Latency
-		for c.sleep(w, done, nil, c.pace.C) && len(w.wake) == 0 {
-			c.alarmAt = never
+		for rang := true; rang && !w.roused; {
+			rang = c.sleep(w, done, nil, c.pace.C)
 		}
 		c.setPacing(false)
 		c.latency = 0
 	default:
+		take(c.work) // whoever was asked, the events have run
 		c.drivers++
 		c.sleep(w, done, c.work, nil)
 		c.drivers--
 	}
 	c.Cancel(&w.alarm)
 	c.Cancel(&w.late)
-	delete(c.parked, w)
 	i := slices.Index(s.waiters, w)
 	s.waiters = slices.Delete(s.waiters, i, i+1)
-	select {
-	case <-w.wake:
-	default:
-	}
+	take(w.wake)
+	w.roused = false
 	c.spare = append(c.spare, w)
 }
 
 // sleep gives up the lock until w is woken or a channel is ready, and reports
 // whether that was the alarm.
 func (c *Clock) sleep(w *waiter, done, work <-chan struct{}, alarm <-chan time.Time) (rang bool) {
+	w.asleep = true
 	c.Unlock()
-	defer c.Lock()
-	select {
-	case <-w.wake:
-	case <-done:
-	case <-work:
-	case <-alarm:
-		return true
+	if done == nil && work == nil && alarm == nil {
+		<-w.wake // at half the cost of a select
+	} else {
+		select {
+		case <-w.wake:
+		case <-done:
+		case <-work:
+		case <-alarm:
+			rang = true
+		}
 	}
-	return false
+	c.mu.Lock()
+	if w.asleep = false; rang {
+		c.alarmAt = never
+	}
+	if c.virtual {
+		c.catchUp()
+	}
+	return rang
 }
 
 func (c *Clock) newWaiter() *waiter {
@@ -176,7 +201,8 @@ func (c *Clock) newWaiter() *waiter {
 		return w
 	}
 	w := &waiter{wake: make(chan struct{}, 1)}
-	w.alarm.Fire = func() { notify(w.wake) }
+	w.alarm.Fire = w.rouse
 	w.late.Fire = w.alarm.Fire
+	c.waiters = append(c.waiters, w)
 	return w
 }

@@ -35,7 +35,8 @@ type recentPackets struct {
 func (t *recentPackets) add(now time.Duration, port *fabric.Port, p *wire.Packet, dropped fabric.Reason) {
 	s := &t.steps[t.count%packetsKept]
 	t.count++
-	s.Packet, s.length = p.Header(), len(p.Payload)
+	p.CopyHeader(&s.Packet) // in place, since every packet comes here
+	s.length = len(p.Payload)
 	s.time, s.port, s.dropped = now, port, dropped
 	if isManagement(p.DestQP) {
 		copy(s.mad[:], p.Payload)

@@ -33,6 +33,7 @@ func (c *card) Pull(sl ib.SL) *wire.Packet {
 		return nil
 	}
 	f.left--
+	c.port.Ready(sl)
 	p := c.port.Node.Fabric.Packets.Get()
 	p.DLID, p.SLID, p.DestQP, p.Opcode = f.to, c.port.LID, 2, wire.UC|wire.SendOnly
 	p.Resize(f.size)

@@ -22,7 +22,7 @@ const (
 // Send or Drop.
 type Adapter interface {
 	// Pull gives up the next packet of one SL, which the link will take at
-	// once. After nil the port does not ask again until Ready.
+	// once. If more is to follow, it calls Ready. A [Carrier] asks until it gets nil.
 	Pull(sl ib.SL) *wire.Packet
 	// Receive lends a packet for a QP other than 0 and 1.
 	Receive(p *wire.Packet)

@@ -19,6 +19,8 @@ const (
 	discardTime = 100 * time.Nanosecond
 )
 
+const femtosecondsPerNanosecond = 1e6
+
 // queue is a FIFO of packets.
 type queue struct{ head, tail *transit }
 
@@ -49,6 +51,7 @@ type output struct {
 	queued uint16 // VLs whose queue holds a packet
 
 	watch     headWatch
+	pulling   bool // and it will look at ready afterwards
 	patrolled bool // it is in the patrol's list
 	stalled   bool // there is data, and none of it can go
 	stalledAt time.Duration
@@ -74,8 +77,9 @@ func (p *Port) Ready(sl ib.SL) {
 		p.Carrier.Ready(sl)
 		return
 	}
-	p.ready |= 1 << (sl & ib.MaxSL)
-	p.wake()
+	if p.ready |= 1 << (sl & ib.MaxSL); !p.pulling {
+		p.wake()
+	}
 }
 
 // Send takes a finished packet from an end port, as management does. Packets
@@ -191,7 +195,6 @@ func (p *Port) occupy(size int) time.Duration {
 	if now > p.freeAt {
 		p.carry = 0
 	}
-	const femtosecondsPerNanosecond = 1e6
 	total := int64(p.carry) + int64(size)*p.byteTime
 	sending := time.Duration(total / femtosecondsPerNanosecond)
 	p.freeAt, p.carry = now+sending, int32(total%femtosecondsPerNanosecond)
@@ -290,11 +293,15 @@ func (p *Port) take(vl ib.VL) *transit {
 
 func (p *Port) pull(sl ib.SL, vl ib.VL) *transit {
 	p.ready &^= 1 << sl // first, since Pull may call Ready
+	ready := p.ready
+	p.pulling = true
 	packet := p.Adapter.Pull(sl)
-	if packet == nil {
+	if p.pulling = false; packet == nil {
+		if p.ready != ready {
+			p.wake()
+		}
 		return nil
 	}
-	p.ready |= 1 << sl
 	packet.SL, packet.VL = sl, vl
 	return p.fabric.newTransit(packet)
 }

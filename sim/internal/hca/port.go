@@ -81,6 +81,9 @@ func (p *Port) Pull(sl ib.SL) *wire.Packet {
 	for q := p.turns[sl]; q != nil; q = p.turns[sl] {
 		q.unschedule()
 		if packet := q.Transmit(q.slFor(sl)); packet != nil {
+			if ring := &p.turns[sl]; *ring != nil && q.turn.ring != ring {
+				p.Ready(sl) // for the others
+			}
 			q.holdBack(packet)
 			return packet
 		}

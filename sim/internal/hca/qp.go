@@ -99,7 +99,7 @@ func (a *Adapter) CreateQP(config QPConfig) (*QP, error) {
 	q.Init(protocol, q.card(), a.Node.Fabric, &a.pool)
 	q.startAudit()
 	q.send.offset = uint64(config.Recv.Entries) * uint64(config.Recv.Stride)
-	q.send.doorbell = clock.Event{Fire: q.look, Order: protocol.Order}
+	q.send.doorbell = clock.Event{Fire: q.look, Order: protocol.Order, Owner: (*doorbell)(q)}
 
 	if stride := config.Recv.Stride; config.Recv.Entries > 0 && (stride < SegmentSize || stride > MaxRecvWQESize) {
 		a.Report(incident.Incident{Cause: incident.RecvStrideInvalid, QPN: q.Number, Got: uint64(stride)})
@@ -187,6 +187,21 @@ func (q *QP) lookSoon() {
 	if !q.send.doorbell.Pending() {
 		q.adapter.clock.After(&q.send.doorbell, doorbellLatency)
 	}
+}
+
+// doorbell is a queue pair as the owner of its event.
+type doorbell QP
+
+// Prefetch implements [clock.Prefetcher].
+func (*doorbell) Prefetch(int) bool { return false }
+
+// QuietFor implements [clock.Quiet]. A reliable request completes when its peer has answered.
+// For a bind or a bad request, a program wakes that much late.
+func (q *doorbell) QuietFor() time.Duration {
+	if q.State() != transport.RTS || !q.Service.Reliable() {
+		return 0
+	}
+	return q.port.LeastLatency()
 }
 
 func (q *QP) look() {

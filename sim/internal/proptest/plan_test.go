@@ -1,6 +1,7 @@
 package proptest_test
 
 import (
+	"flag"
 	"time"
 
 	"pgregory.net/rapid"
@@ -9,6 +10,8 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
+
+var repeats = flag.Int("repeats", 6, "how often a burst may repeat its steps")
 
 // plan is one case, as plain data that rapid can shrink and print. Numbers that
 // pick a host, a flow or a range are taken modulo what there is.
@@ -153,7 +156,7 @@ func drawStep(t *rapid.T) step {
 }
 
 func drawBurst(t *rapid.T) burst {
-	b := burst{Flow: between(t, "flow", 0, 63), Steps: several(t, "steps", 1, 16, drawStep), Repeat: between(t, "repeat", 1, 6)}
+	b := burst{Flow: between(t, "flow", 0, 63), Steps: several(t, "steps", 1, 16, drawStep), Repeat: between(t, "repeat", 1, *repeats)}
 	if between(t, "mistaken", 0, 7) == 5 {
 		b.Mistake = mistake(between(t, "mistake", 1, int(mistakes)-1))
 	}

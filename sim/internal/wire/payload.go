@@ -16,10 +16,15 @@ func (p *Packet) Resize(n int) []byte {
 }
 
 // Header returns a copy of p with no payload, which shares nothing with it.
-func (p *Packet) Header() Packet {
-	h := *p
-	h.Payload, h.buffer, h.borrowed = nil, nil, nil
+func (p *Packet) Header() (h Packet) {
+	p.CopyHeader(&h)
 	return h
+}
+
+// CopyHeader is *h = p.Header(), with one copy in place of three.
+func (p *Packet) CopyHeader(h *Packet) {
+	*h = *p
+	h.Payload, h.buffer, h.borrowed = nil, nil, nil
 }
 
 // Loan lets packets carry a request's own memory, which must stay as it is until the
