@@ -110,6 +110,25 @@ func TestFullQueuesShareTheBuffer(t *testing.T) {
 	}
 }
 
+// Retries that came back in step would starve a sender until it gave up.
+func TestALossyIncastEnds(t *testing.T) {
+	const senders, size = 8, 512 << 10
+	underLoad(t, specified("roce:9", sim.RoCE{NoPFC: true, NoECN: true, Buffer: 64 << 10}), func(l *loaded) {
+		var from, to [senders]*peer
+		for i := range senders {
+			from[i], to[i] = newPeer(l.t, l.Host(i+1), uverbs.QPConfig{}, size), newPeer(l.t, l.Host(0), uverbs.QPConfig{}, size)
+			connect(l.t, from[i].qp, to[i].qp, uverbs.ConnectConfig{Retries: new(2)})
+			check(l.t, from[i].qp.Write(1, 0, to[i].mr.Remote(), from[i].mr.Slice(0, size)))
+		}
+		for i := range senders {
+			if from[i].next(uverbs.Success); !slices.Equal(from[i].buf, to[i].buf) {
+				l.t.Errorf("sender %d's bytes arrived changed", i)
+			}
+		}
+		l.blamesOnly(sim.CauseBufferFull)
+	})
+}
+
 func TestPrioritiesShareByWeight(t *testing.T) {
 	roce := pfcAlone
 	roce.Weights, roce.PriorityOf = [8]int{1: 3}, map[int]int{63: 1}
@@ -182,7 +201,7 @@ func TestAPauseStormSpreadsUntilTheWatchdogActs(t *testing.T) {
 
 		l.Advance(watchdog)
 		l.blames(sim.CausePauseStorm, `"host0" port 1 keeps priority 0 paused`, `after 5ms the watchdog of "far" port 1`)
-		l.blames(sim.CausePauseStorm, "host2: ", "dropped its packet", "watchdog")
+		l.blames(sim.CausePauseStorm, "host2: ", "dropped its packet", "watchdog", "priority 0")
 		l.blamesOnly(sim.CausePauseStorm)
 		if rates := l.rates(time.Millisecond); rates[0] > 0 || rates[1] < 18 {
 			l.t.Errorf("after the watchdog the flows got %.1f", rates)

@@ -19,8 +19,20 @@ type congestion struct {
 	// A healthy Clos has many collisions, which must not crowd out the rest.
 	trouble, collisions journal
 
-	overflow ethernet.Overflow                // behind the next drop
-	stalls   map[*fabric.Port]*ethernet.Stall // the latest that each watchdog has acted on
+	overflow ethernet.Overflow               // behind the next drop
+	stalls   map[pausedQueue]*ethernet.Stall // the latest that each watchdog has acted on
+	ethernet *ethernet.Network
+}
+
+type pausedQueue struct {
+	port     *fabric.Port
+	priority uint8
+}
+
+func (r *Recorder) observeEthernet() {
+	if r.ethernet = ethernet.NetworkOf(r.Network); r.ethernet != nil {
+		r.ethernet.Observer, r.stalls = r, map[pausedQueue]*ethernet.Stall{}
+	}
 }
 
 func (r *Recorder) addSlowed(j *journal, cause Cause, at *fabric.Port, explain func() explanation) {
@@ -53,7 +65,7 @@ func (r *Recorder) whyFull(o ethernet.Overflow) string {
 // Stalled implements [ethernet.Observer].
 func (r *Recorder) Stalled(s *ethernet.Stall) {
 	if s.Watchdog != 0 {
-		r.stalls[s.Port] = s
+		r.stalls[pausedQueue{s.Port, s.Priority}] = s
 	}
 	r.addSlowed(&r.trouble, causeOfDrop(s.Reason()), culprit(s), func() explanation {
 		e := r.explainStall(s)

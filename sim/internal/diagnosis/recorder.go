@@ -3,7 +3,6 @@ package diagnosis
 import (
 	"time"
 
-	"github.com/doorbell-rdma/doorbell/sim/internal/ethernet"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/inspect"
@@ -91,9 +90,7 @@ func Start(config Config) *Recorder {
 	r := &Recorder{Config: config, byNode: make([]*Adapter, len(network.Nodes)), start: network.Clock.Now(), errors: map[inspect.QP]*qpErrors{}}
 	network.OnDrop, network.OnMAD = r.onDrop, r.onMAD
 	network.OnSend = func(from *fabric.Port, p *wire.Packet) { r.packets.add(network.Clock.Now(), from, p, 0) }
-	if n := ethernet.NetworkOf(network); n != nil {
-		n.Observer, r.stalls = r, map[*fabric.Port]*ethernet.Stall{}
-	}
+	r.observeEthernet()
 	for _, a := range config.Adapters {
 		r.byNode[a.Node().Index] = a
 		*a.Events() = inspect.Events{
@@ -172,7 +169,7 @@ func (r *Recorder) keep(d fabric.Drop) drop {
 	case fabric.BufferFull:
 		kept.congested = &congestedDrop{overflow: r.overflow}
 	case fabric.PauseStorm, fabric.PFCDeadlock:
-		kept.congested = &congestedDrop{stall: r.stalls[d.Port]}
+		kept.congested = &congestedDrop{stall: r.stalls[pausedQueue{d.Port, r.ethernet.Priority(p.TrafficClass)}]}
 	case fabric.BadQKey:
 		kept.got, kept.want = uint64(p.QKey), uint64(attrs.QKey)
 	case fabric.OutOfSequence:

@@ -11,7 +11,7 @@ const uncounted = 2
 
 // Priority returns the queue for packets of a traffic class.
 func (i *Interface) Priority(trafficClass uint8) ib.SL {
-	return ib.SL(i.network.PriorityOf[trafficClass>>dscpShift])
+	return ib.SL(i.network.Priority(trafficClass))
 }
 
 // Ready implements [fabric.Carrier]. On Ethernet an adapter sorts its packets by priority, and not by SL.
@@ -22,7 +22,7 @@ func (p *port) Ready(priority ib.SL) {
 
 // Send implements [fabric.Carrier].
 func (p *port) Send(packet *wire.Packet) {
-	switch f := p.network.newFrame(packet, uint8(p.station.Priority(packet.TrafficClass))); {
+	switch f := p.network.newFrame(packet, p.network.Priority(packet.TrafficClass)); {
 	case packet.DstMAC == packet.SrcMAC:
 		p.Loop(f.finish())
 	case !p.up:

@@ -31,6 +31,9 @@ type Settings struct {
 	DCQCN             DCQCN
 }
 
+// Priority returns that of a traffic class.
+func (s *Settings) Priority(trafficClass uint8) uint8 { return s.PriorityOf[trafficClass>>dscpShift] }
+
 const (
 	usualBuffer = 16 << 20
 	// smallestPool lets a switch take one frame while it sends another.

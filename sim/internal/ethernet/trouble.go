@@ -42,7 +42,7 @@ func (s *Stall) Reason() fabric.Reason {
 func (i *Interface) Follow(p wire.Packet) (*Stall, *fabric.Port) {
 	var end *port
 	for out := range i.exits(&p) {
-		if stall := out.stall(uint8(i.Priority(p.TrafficClass))); stall != nil {
+		if stall := out.stall(i.network.Priority(p.TrafficClass)); stall != nil {
 			return stall, nil
 		}
 		end = out.peer

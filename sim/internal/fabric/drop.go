@@ -126,6 +126,8 @@ func (p *Port) Drop(packet *wire.Packet, reason Reason) {
 		c.RcvErrors++
 	case Unroutable, UnknownMAC, NoNeighbour:
 		c.RcvSwitchRelayErrors++
+	case BufferFull:
+		p.fabric.Overflowed = true
 	case VL15Overflow:
 		c.VL15Dropped++
 	case BadPKey:

@@ -25,6 +25,8 @@ type Fabric struct {
 	Clock   *clock.Clock
 	Packets wire.Pool
 	Nodes   []*Node
+	// Overflowed says that a full buffer has cost a packet.
+	Overflowed bool
 
 	// Fault, unless nil, decides the fate of each packet that enters a link,
 	// after the taps have seen it.

@@ -122,7 +122,7 @@ func (q *QP) progress() {
 
 func (q *QP) restartTimer() {
 	if q.attrs.Timeout != 0 && q.awaited.Sub(q.unacked) > 0 {
-		q.fabric.Clock.Timeout(&q.timer, q.ackWait())
+		q.fabric.Clock.Timeout(&q.timer, q.scatter(q.ackWait()))
 	} else {
 		q.fabric.Clock.Cancel(&q.timer)
 	}

@@ -1,5 +1,7 @@
 package transport
 
+import "time"
+
 // This file has what congestion control on Ethernet needs of a queue pair.
 
 // TrafficClass returns that of the next packet. The queue pair must have one to send.
@@ -16,4 +18,13 @@ func (q *QP) SendAck() {
 	if len(q.responses) == 0 {
 		q.sendLastAck()
 	}
+}
+
+// scatter lengthens a timeout by up to a sixteenth, once a buffer has overflowed. Exact timers
+// would bring the senders of an incast back together each time, and the same one would always lose.
+func (q *QP) scatter(wait time.Duration) time.Duration {
+	if !q.fabric.Overflowed {
+		return wait
+	}
+	return wait + time.Duration(q.fabric.Clock.Rand().Int64N(int64(wait/16)+1))
 }
