@@ -24,6 +24,9 @@ func (h *Host) Interface(port ib.Port) (*Interface, error) {
 	if port < 1 || int(port) > len(h.adapter.Ports) {
 		return nil, fmt.Errorf("sim: %s has no port %d: %w", h.name, port, syscall.EINVAL)
 	}
+	if h.node.IsEFA() {
+		return nil, fmt.Errorf("sim: %v is an EFA, whose address and MTU are fixed: %w", h, syscall.ENODEV)
+	}
 	nic := h.adapter.Ports[port-1].Ethernet
 	if nic == nil {
 		return nil, fmt.Errorf("sim: port %d of %s is InfiniBand; use a topology such as roce:2: %w", port, h.name, syscall.ENODEV)

@@ -9,6 +9,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/inspect"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/efaabi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/efaio"
 )
@@ -98,3 +99,20 @@ func (*userContext) CreateAH(c *kernel.Command, pd kernel.Resource, _ *fabric.Po
 	respond(c, efaabi.CreateAHResp{EfaAddressHandle: uint16(ah.Number)})
 	return addressHandle{ah}
 }
+
+// What the driver adds to the ioctls, from rdma/efa-abi.h.
+const (
+	methodQueryMR       = 0x1000 // EFA_IB_METHOD_MR_QUERY
+	attrQueryMRHandle   = 0x1000 // EFA_IB_ATTR_QUERY_MR_HANDLE
+	attrQueryMRValidity = 0x1001 // EFA_IB_ATTR_QUERY_MR_RESP_IC_ID_VALIDITY; the three IDs follow
+)
+
+var methods = map[kernel.MethodID]kernel.Method{
+	{Object: abi.ObjectMR, Method: methodQueryMR}: {Run: queryMR, Attrs: []kernel.AttrSpec{
+		kernel.HandleOf(attrQueryMRHandle, abi.ObjectMR), kernel.Out[uint16](attrQueryMRValidity),
+		kernel.Out[uint16](attrQueryMRValidity + 1), kernel.Out[uint16](attrQueryMRValidity + 2), kernel.Out[uint16](attrQueryMRValidity + 3),
+	}},
+}
+
+// queryMR says that the card names no interconnect for a region, as for any in host memory.
+func queryMR(c *kernel.Command) { kernel.Output(c, attrQueryMRValidity, uint16(0)) }

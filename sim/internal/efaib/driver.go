@@ -44,7 +44,7 @@ func (driver) PollFlushing()     {}
 // Probe implements [kernel.Driver].
 func (d driver) Probe(*kernel.Device) kernel.Identity {
 	return kernel.Identity{
-		Name: "efa", Driver: abi.DriverEfa, DriverABI: efaabi.UverbsABIVersion,
+		Name: "efa", Driver: abi.DriverEfa, DriverABI: efaabi.UverbsABIVersion, Methods: methods,
 		Node: d.Node, NodeGUID: d.Node.GUID, NodeType: "7: unspecified", OwnProtocol: true,
 		PCIVendor: uint16(d.Node.VendorID), PCIDevice: d.Node.DeviceID, PCIDriver: "efa", PCILink: d.link,
 		PageSize: d.pageSize, CompletionVectors: completionVectors,

@@ -187,6 +187,10 @@ func visible(env *cli.Env, hosts []*sim.Host) []*sim.Host {
 		return hosts
 	}
 	first, last := hosts[0], hosts[len(hosts)-1]
-	env.Notef("of %d hosts, %s is mlx5_0 and %s is mlx5_1; choose others with --host", len(hosts), first.Name(), last.Name())
+	stem := "mlx5"
+	if first.Node().IsEFA() {
+		stem = "efa"
+	}
+	env.Notef("of %d hosts, %s is %s_0 and %s is %[3]s_1; choose others with --host", len(hosts), first.Name(), stem, last.Name())
 	return []*sim.Host{first, last}
 }

@@ -55,6 +55,11 @@ server_listens() {
 counters() {
 	for host in $(echo "$DOORBELL_HOSTS" | tr , ' '); do
 		# shellcheck disable=SC2016 # the host's shell expands it
-		on "$host" 'cd /sys/class/infiniband/mlx5_0/ports/1/counters; echo $(hostname) $(cat port_xmit_data port_rcv_data)'
+		on "$host" 'cd /sys/class/infiniband/*_0/ports/1
+			if [ -d counters ]; then
+				echo $(hostname) $(cat counters/port_xmit_data counters/port_rcv_data)
+			else
+				echo $(hostname) $(($(cat hw_counters/tx_bytes) / 4)) $(($(cat hw_counters/rx_bytes) / 4))
+			fi'
 	done
 }
