@@ -295,3 +295,46 @@ func TestAnEFAHostLooksLikeOne(t *testing.T) {
 		t.Errorf("the first generation offers %v", d.Services())
 	}
 }
+
+func TestAnEFAComesBackFromAFailure(t *testing.T) {
+	for name, fault := range map[string]func(*sim.Host) sim.Fault{
+		"removed": sim.RemoveDevice, "halted": sim.FatalEvent, "killed": func(h *sim.Host) sim.Fault { return sim.Kill(h.Node()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEFA(t, srd, func(t *testing.T, p *efaPair) {
+				p.works()
+				check(t, p.a.qp.ReadFrom(1, 0, p.toB, p.b.mr.Remote(), p.a.mr.Slice(0, 1<<20)))
+				check(t, p.b.qp.SendTo(2, 0, p.toA, p.b.mr.Slice(0, 8000)))
+				time.Sleep(20 * time.Microsecond)
+				failure := simtest.Inject(t, p.Fabric, fault(p.Host(1)))
+				p.a.ends(efaio.StatusUnresponsive)
+				blames(t, p.Fabric, sim.CauseLinkDown, "RDMA read", "the adapter of host1 failed")
+				failure.Stop()
+				p.b = newPeer(t, p.Host(1), srd, 4096)
+				p.toB = p.a.destination(p.b)
+				p.works()
+			})
+		})
+	}
+}
+
+func TestSRDSharesAnIncast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const senders, size = 16, 1 << 20
+		f := unchecked(simtest.NewWith(t, sim.Config{Topology: got(topo.EFA(senders+1, 1))}))
+		target, began := newPeer(t, f.Host(senders), srd, size), time.Now()
+		var all []*peer
+		for i := range senders {
+			p := newPeer(t, f.Host(i), srd, size)
+			target.destination(p)
+			check(t, p.qp.WriteTo(0, 0, p.destination(target), target.mr.Remote(), p.mr.Slice(0, size)))
+			all = append(all, p)
+		}
+		for _, p := range all {
+			p.ends(efaio.StatusOK)
+		}
+		if gbps := 8 * senders * size / float64(time.Since(began)); gbps < 90 {
+			t.Errorf("the target took %.1f Gb/s in modelled time", gbps)
+		}
+	})
+}

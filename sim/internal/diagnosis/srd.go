@@ -46,24 +46,12 @@ func (r *Recorder) explainSRDDrop(q inspect.QP, t srdTopic) explanation {
 		return explanation{}
 	}
 	why := r.explainDrop(&d)
-	if why.cause == NoRoute {
-		why.text += r.whyNoEFA(t.peer)
-	}
-	return why
-}
-
-// whyNoEFA tells an adapter that is out of action from an address that is mistaken.
-func (r *Recorder) whyNoEFA(gid ib.GID) string {
 	for _, a := range r.Adapters {
-		switch p := a.Node().Port(1); {
-		case p.GID(0) != gid:
-		case p.Node.Health.Condition != fabric.Working:
-			return fmt.Sprintf(", since the adapter of %s failed, was removed or has no power", a.Name)
-		case p.State == ib.PortDown:
-			return fmt.Sprintf(", since the link of %v is down", r.GraphPort(p))
+		if p := a.Node().Port(1); p.GID(0) == t.peer && p.Node.Health.Condition != fabric.Working {
+			why.text += fmt.Sprintf(", since the adapter of %s failed, was removed or has no power", a.Name)
 		}
 	}
-	return ""
+	return why
 }
 
 func (r *Recorder) whySRDFailed(q inspect.QP, work inspect.Work, status uverbs.Status) explanation {

@@ -41,6 +41,9 @@ type peer struct {
 	period             time.Duration // that the timer was set for
 	answered           bool          // in this period
 	silence            time.Duration
+	// latest is when the last packet set out whose first try was answered.
+	latest time.Duration
+	probes int // sent in the last silent period
 }
 
 // lane is the requests of one queue pair that wait for a peer's window. Lanes take turns.
@@ -191,6 +194,7 @@ func (p *peer) answer(number uint64, status efaio.Status, data []byte) {
 		return
 	}
 	if f.sends == 1 { // or it is not known which was answered
+		p.latest, p.probes = max(p.latest, f.sentAt), 0
 		p.roundTrip += (p.card.clock.Now() - f.sentAt - p.roundTrip) / 8
 		p.timeout = min(max(4*p.roundTrip, shortestTimeout), longestTimeout)
 	}
@@ -217,25 +221,35 @@ func (p *peer) find(number uint64) *flight {
 	return nil
 }
 
-// expire sends again what has gone unanswered for a whole period, and gives up on what has for too long.
-func (p *peer) expire() {
-	c, lost := p.card, false
+// resend takes a packet for lost once it is old and a later one has been answered.
+// Silence may only be a long queue, so it is met with a few probes, and then with more.
+func (p *peer) resend(probes int) (lost bool) {
 	for f := range p.flights.all {
 		f.waited += p.period
-		if f.sends > 0 && f.ofCard.list == nil && c.clock.Now()-f.sentAt >= p.period/2 {
+		if f.sends == 0 || f.ofCard.list != nil || p.card.clock.Now()-f.sentAt < p.period/2 {
+			continue
+		}
+		if probes--; probes >= 0 || f.sentAt < p.latest {
 			lost = true
 			f.request.timeouts++
-			c.schedule(f)
+			p.card.schedule(f)
 		}
 	}
-	if lost {
-		c.Counters.timeouts++
-		p.window = max(p.window/2, leastWindow)
-	}
+	return lost
+}
+
+// expire ends a period of the timer.
+func (p *peer) expire() {
+	probes := 0
 	if p.silence += p.period; p.answered {
 		p.silence = 0
 	} else {
-		p.timeout = min(2*p.timeout, longestTimeout)
+		p.timeout, p.probes = min(2*p.timeout, longestTimeout), min(2*p.probes+1, 2*mostWindow)
+		probes = p.probes
+	}
+	if p.resend(probes) {
+		p.card.Counters.timeouts++
+		p.window = max(p.window/2, leastWindow)
 	}
 	if f := p.flights.front(); f != nil && f.waited >= patience {
 		p.giveUp()

@@ -41,7 +41,7 @@ func TestJudgeEFAPerftest(t *testing.T) {
 		from, to string
 	}{
 		{"ib_send_bw -c SRD", 8192, "host1", "host0"},
-		{"ib_send_bw -c UD", 2048, "host1", "host0"},
+		{"ib_send_bw -c UD -Q 1", 2048, "host1", "host0"}, // an EFA signals every request
 		{"ib_send_lat -c SRD", 16, "host0", "host1"},
 		{"ib_read_bw -c SRD", 20000, "host0", "host1"},
 		{newer + "ib_write_bw -c SRD", 20000, "host1", "host0"},
