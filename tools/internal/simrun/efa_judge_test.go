@@ -89,3 +89,7 @@ func TestJudgeEFAPyverbs(t *testing.T) {
 		"-v --dev efa_0 -k srd_rdma_write -k cq_events_srd -k efadv_query_mr", p.trixie()))
 	p.has(output, 1, "^Ran 4 tests", "^OK$")
 }
+
+func TestJudgeEFAPerfWithPerftest(t *testing.T) {
+	judgePerftest(t, "efa:2", []perfPair{{"send bw", "-c SRD -x 0 -n 50 -s 8192", "8192 +50"}, {"read bw", "-c SRD -x 0 -n 20 -s 20000", "20000 +20"}})
+}
