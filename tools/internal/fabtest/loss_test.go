@@ -53,6 +53,7 @@ func TestAnyLostPacketStallsBriefly(t *testing.T) {
 		{"pair", "msg_pingpong", sim.Packets{}},
 		{"roce:2", "rma_bw -o read", sim.Packets{}},
 		{"pair", "msg -b", sim.Packets{}},
+		{"pair", "rdm_rma_simple -b", sim.Packets{}},
 		{"pair", "cm_data", mads},
 		{"pair", "mcast", mads},
 	} {

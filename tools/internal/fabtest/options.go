@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
 	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/cases"
 	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/harness"
@@ -35,6 +36,7 @@ type options struct {
 	server               string
 	source, plot         string
 	completion           string
+	withoutMode          string
 	outOfBand, addresses uint16
 	sl, gidIndex         int
 	clients              int
@@ -93,7 +95,7 @@ func newOptions(set *pflag.FlagSet) *options {
 	set.IntVarP(&o.Warmup, "warmup", "w", o.Warmup, "repeat `N` times before measuring")
 	set.IntVarP(&o.Window, "window", "W", o.Window, "keep `N` transfers in flight")
 	set.VarP(&sizesFlag{sizes: &o.Sizes}, "size", "S", "transfer this `SIZE`, such as 512 or 4k, or all for 46 sizes (default 1k; in a benchmark six sizes)")
-	set.VarP(oneOf(&o.Type, harness.Msg, harness.Dgram, harness.RDM), "endpoint", "e", "endpoint type: msg or dgram (default msg, unless the test is of datagrams)")
+	set.VarP(oneOf(&o.Type, harness.Msg, harness.Dgram, harness.RDM), "endpoint", "e", "endpoint type: msg, dgram or rdm (default msg, unless the test names another)")
 	set.VarP(oneOf(&o.Operation, harness.Read, harness.Write, harness.WriteData, harness.Base, harness.Fetch, harness.Compare),
 		"operation", "o", "RMA by read, write or writedata; atomics by base, fetch or compare")
 	set.BoolVarP(&o.Verify, "verify", "v", false, "check every byte in a benchmark; functional tests always do")
@@ -102,12 +104,16 @@ func newOptions(set *pflag.FlagSet) *options {
 	set.VarP(oneOf(&o.completion, "queue", "counter"), "completion", "t", "take completions from a queue, or a counter that signals fewer sends")
 	set.BoolVar(&o.SharedCQ, "shared-cq", false, "use one CQ for sends and receives")
 	set.BoolVar(&o.MRPerBuffer, "mr-per-buffer", false, "register each buffer by itself")
+	set.VarP(oneOf(&o.withoutMode, "mr_local"), "disable-mode", "M", "mr_local: do not register the test's own buffers, and let the endpoint copy them")
+	set.StringVarP(&o.VectorName, "av-name", "a", "", "let a test's rdm endpoints share the address vector of this `NAME`")
 	set.BoolVarP(&o.PageAlign, "align", "l", false, "start each buffer on a page")
 	set.BoolVarP(&o.Prefix, "prefix", "k", false, "leave 40 bytes before each receive buffer, as datagrams always need")
 	set.VarP(bytesize.Flag(&o.Inject), "inject", "j", "send inline below this `SIZE`")
 	o.Budget.AddFlag(set)
 	set.DurationVar(&o.Timeout, "timeout", o.Timeout, "fail when neither end makes progress for this `TIME`")
 
+	set.VarP(oneOf(&o.Provider, harness.Verbs, harness.RxM, "verbs;"+harness.RxM, "efa", "mlx5", "rxe"), "provider", "p", "use a device of this provider: verbs, ofi_rxm, efa, mlx5 or rxe")
+	set.StringVarP(&o.Fabric, "fabric", "f", "", "use a device on the fabric of this `NAME`, such as IB-0xfe80000000000000 or efa")
 	set.StringVarP(&o.source, "source", "s", "", "use this local IP `ADDRESS`, and so its device")
 	set.Uint16VarP(&o.SourcePort, "source-port", "B", o.SourcePort, "on the server, listen on this `PORT`")
 	set.Uint16VarP(&o.ServerPort, "server-port", "P", o.ServerPort, "on the client, connect to this `PORT`")
@@ -132,7 +138,11 @@ func (o *options) vet(args []string) error {
 	}
 	name := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(args[0])), "fi_")
 	o.all, o.list, o.Tests, o.Counters = name == "all", name == "list", []string{name}, o.completion == "counter"
-	if err := cmp.Or(o.vetNumbers(), o.vetSetup(), o.vetServer(args[1:])); err != nil || o.list {
+	o.Unregistered, o.Fabric = o.withoutMode != "", strings.TrimSpace(o.Fabric)
+	if strings.HasSuffix(string(o.Provider), string(harness.RxM)) { // which offers nothing else
+		o.Provider, o.Type = harness.RxM, cmp.Or(o.Type, harness.RDM)
+	}
+	if err := cmp.Or(cli.RefuseEmpty(o.flags, "fabric", "av-name"), o.vetNumbers(), o.vetSetup(), o.vetServer(args[1:])); err != nil || o.list {
 		return err
 	}
 	o.tests = slices.DeleteFunc(cases.All(), func(t harness.Test) bool { return !o.all && t.Name != name })

@@ -10,6 +10,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/harness"
+	"github.com/doorbell-rdma/doorbell/tools/internal/traffic"
 )
 
 const (
@@ -41,22 +42,14 @@ type outcome struct {
 }
 
 type row struct {
-	Bytes      int          `json:"bytes"`
-	Iterations int          `json:"iterations"`
-	Total      int64        `json:"total_bytes"`
-	Seconds    float64      `json:"seconds"`
-	MBPerSec   float64      `json:"mb_per_sec"`
-	Micros     float64      `json:"usec_per_xfer"`
-	MPerSec    float64      `json:"mxfers_per_sec"`
-	Latency    *percentiles `json:"latency_usec,omitempty"`
-}
-
-type percentiles struct {
-	P50  float64 `json:"p50"`
-	P90  float64 `json:"p90"`
-	P99  float64 `json:"p99"`
-	P999 float64 `json:"p99_9"`
-	Max  float64 `json:"max"`
+	Bytes      int              `json:"bytes"`
+	Iterations int              `json:"iterations"`
+	Total      int64            `json:"total_bytes"`
+	Seconds    float64          `json:"seconds"`
+	MBPerSec   float64          `json:"mb_per_sec"`
+	Micros     float64          `json:"usec_per_xfer"`
+	MPerSec    float64          `json:"mxfers_per_sec"`
+	Latency    *traffic.Summary `json:"latency_usec,omitempty"`
 }
 
 func rowOf(r harness.Result) row {
@@ -65,9 +58,8 @@ func rowOf(r harness.Result) row {
 		Bytes: r.Size, Iterations: r.Iterations, Total: transfers * int64(r.Size), Seconds: r.Elapsed.Seconds(),
 		MBPerSec: float64(transfers) * float64(r.Size) / micros, Micros: micros / float64(transfers), MPerSec: float64(transfers) / micros,
 	}
-	if h := r.Latency; h != nil {
-		at := func(percent float64) float64 { return float64(h.ValueAtPercentile(percent)) / 1000 }
-		out.Latency = &percentiles{at(50), at(90), at(99), at(99.9), at(100)}
+	if r.Latency != nil {
+		out.Latency = new(r.Latency.Summary(r.Transfers))
 	}
 	return out
 }

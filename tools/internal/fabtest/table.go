@@ -2,6 +2,7 @@ package fabtest
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -37,7 +38,7 @@ func (o *options) commandLine(test string) string {
 	fmt.Fprintf(&line, "doorbell fabtest %s ", test)
 	o.flags.Visit(func(f *pflag.Flag) {
 		switch {
-		case f.Shorthand == "" || f.Name == "ib-dev": // free text could break the YAML
+		case f.Shorthand == "" || slices.Contains([]string{"ib-dev", "fabric", "av-name"}, f.Name): // free text could break the YAML
 		case f.Value.Type() == "bool":
 			fmt.Fprintf(&line, "-%s ", f.Shorthand)
 		case f.NoOptDefVal != "":

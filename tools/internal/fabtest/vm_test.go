@@ -38,7 +38,7 @@ func call(ctx context.Context, flags string) (string, error) {
 
 func TestVMAll(t *testing.T) {
 	for flags, want := range map[string]string{
-		"all -I 5 -w 1 -W 4 -S 3000 -v -c sread --timeout 1m": "24 passed, 0 failed",
+		"all -I 5 -w 1 -W 4 -S 3000 -v -c sread --timeout 1m": "35 passed, 0 failed",
 		"msg_bw -I 8 -w 1 -W 4 -S 64k -v -b --timeout 1m":     "64k     8",
 	} {
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)

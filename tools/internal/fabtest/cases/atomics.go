@@ -7,7 +7,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
-const atomicSize = 8
+const atomicSize = harness.AtomicSize
 
 // counter is a word at the server that the client counts up by atomics.
 type counter struct {
@@ -19,9 +19,7 @@ type counter struct {
 }
 
 func newCounter(t *harness.T) *counter {
-	if ours := t.Dev.Attrs().Atomics != uverbs.AtomicsNone; !harness.Swap(t, ours) || !ours {
-		t.Skipf("a device has no atomic operations")
-	}
+	t.Need(uverbs.OpFetchAdd)
 	t.Sizes = []int{atomicSize}
 	e := t.Connect()
 	return &counter{t: t, e: e, window: e.Expose(1, uverbs.RemoteAtomic), landed: make([]*harness.Slot, t.Window)}
@@ -46,9 +44,7 @@ func (c *counter) count(op harness.Operation, n int) {
 	}
 	c.e.Await()
 	for i := 0; i < n && c.t.Verify && op != harness.Base; i++ {
-		if old, want := word(c.landed[i]), first+uint64(i); old != want {
-			c.t.Failf("Error at iteration=%d size=%d: %s returned %d, expected %d", want+1, atomicSize, op, old, want)
-		}
+		c.t.ExpectOld(c.landed[i].Bytes(), first+uint64(i), op)
 	}
 }
 
@@ -80,9 +76,4 @@ func atomics(t *harness.T) {
 	}
 	c.settle()
 	c.e.Finish()
-}
-
-func atomicRate(t *harness.T) {
-	c := newCounter(t)
-	t.Bandwidth(c.e, func(_, n int) { c.count(t.Operation, n) }, c.settle)
 }

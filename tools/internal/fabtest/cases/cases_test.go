@@ -113,7 +113,7 @@ func (f watchedFile) Hooks() host.Hooks {
 }
 
 func TestCorruptByteIsFound(t *testing.T) {
-	for _, name := range []string{"msg_pingpong", "dgram_pingpong", "rma_pingpong"} {
+	for _, name := range []string{"msg_pingpong", "dgram_pingpong", "rma_pingpong", "msg_bw", "rdm_tagged_pingpong"} {
 		synctest.Test(t, func(t *testing.T) {
 			server, client := newEnds(t, simtest.New(t), name, 10)
 			server.options.Setup, client.options.Setup = harness.OutOfBand, harness.OutOfBand
@@ -151,7 +151,7 @@ func TestInterruptedPeerIsNoticedAtOnce(t *testing.T) {
 func TestSilentPeerTimesOut(t *testing.T) {
 	for _, method := range []harness.Method{harness.Spin, harness.Sread, harness.FD, harness.Waitset, harness.Yield} {
 		synctest.Test(t, func(t *testing.T) {
-			server, client := newEnds(t, simtest.New(t), "dgram_pingpong", 10)
+			server, client := newEnds(t, simtest.New(t), "av_xfer", 10)
 			client.options.Method, client.options.Timeout, server.options.Timeout = method, time.Second, time.Hour
 			server.test.Run = func(t *harness.T) { // it stops as a frozen process does
 				t.Connect()
@@ -162,6 +162,19 @@ func TestSilentPeerTimesOut(t *testing.T) {
 			if client.took > 1200*time.Millisecond {
 				t.Errorf("with %s the client gave up after %v", method, client.took)
 			}
+		})
+	}
+}
+
+func TestBenchmarkWithLostDatagramsTimesOut(t *testing.T) {
+	for _, method := range []harness.Method{harness.Spin, harness.Sread, harness.FD} {
+		synctest.Test(t, func(t *testing.T) {
+			fabric := plainFabric(t)
+			server, client := newEnds(t, fabric, "dgram_pingpong", 10)
+			client.options.Method, client.options.Timeout, server.options.Method = method, 100*time.Millisecond, harness.Sread
+			simtest.Inject(t, fabric, sim.Drop(sim.Packets{MinSize: 1000}))
+			play(t, server, client)
+			wantFailure(t, "client", client.err, syscall.ETIMEDOUT, "100ms timeout expired")
 		})
 	}
 }

@@ -5,7 +5,20 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
+// handshake lets the server, which sees no completion of plain RDMA, keep in step. It runs between in the middle.
+func handshake(t *harness.T, e *harness.Endpoint, between func()) {
+	if t.Client {
+		e.Signal()
+	}
+	e.AwaitSignal()
+	if !t.Client {
+		between()
+		e.Signal()
+	}
+}
+
 func writeAndRead(t *harness.T) {
+	t.Need(uverbs.OpRead, uverbs.OpWrite)
 	e := t.Connect()
 	window := e.Expose(1, uverbs.RemoteRead|uverbs.RemoteWrite)
 	if t.Client {
@@ -26,6 +39,7 @@ func writeAndRead(t *harness.T) {
 // manyRegions has each end write a different message to each of the other's regions.
 func manyRegions(t *harness.T) {
 	const regions = 8
+	t.Need(uverbs.OpWrite)
 	t.MRPerBuffer = true
 	e := t.Connect()
 	window := e.Expose(regions, uverbs.RemoteWrite)

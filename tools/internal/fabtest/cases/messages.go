@@ -7,11 +7,19 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
-const (
-	greeting = "Hello from Client!\x00"
-	// immediateData is fabtests' 0x0123456789abcdef, cut to the 32 bits that verbs has.
-	immediateData = 0x89abcdef
-)
+const greeting = "Hello from Client!\x00"
+
+// roundTrip sends one message each way, the client first.
+func roundTrip(t *harness.T, e *harness.Endpoint, size int) {
+	if !t.Client {
+		e.Recv(size)
+	}
+	e.Send(size, true)
+	if t.Client {
+		e.Recv(size)
+	}
+	e.Await()
+}
 
 func greet(t *harness.T) { greetOver(t, t.Connect()) }
 
@@ -43,10 +51,10 @@ func greetOnDescriptor(t *harness.T) {
 func immediate(t *harness.T) {
 	e := t.Connect()
 	if t.Client {
-		t.Printf("Posting send with CQ data: %#x", immediateData)
-		e.PostSignaled(uverbs.Work{Op: uverbs.OpSendImm, Imm: immediateData}, e.Slot(), t.Size())
-	} else if m := e.Recv(t.Size()); m.Flags&uverbs.HasImm == 0 || m.Imm != immediateData {
-		t.Failf("the completion has data %#x and flags %#x, expected %#x", m.Imm, m.Flags, immediateData)
+		t.Printf("Posting send with CQ data: %#x", harness.ImmediateData)
+		e.PostSignaled(uverbs.Work{Op: uverbs.OpSendImm, Imm: harness.ImmediateData}, e.Slot(), t.Size())
+	} else if m := e.Recv(t.Size()); m.Flags&uverbs.HasImm == 0 || m.Imm != harness.ImmediateData {
+		t.Failf("the completion has data %#x and flags %#x, expected %#x", m.Imm, m.Flags, harness.ImmediateData)
 	} else {
 		t.Printf("remote_cq_data: success")
 	}
@@ -118,6 +126,9 @@ func manyEndpoints(t *harness.T) {
 }
 
 func sharedReceives(t *harness.T) {
+	if t.Dev.Attrs().MaxSRQ == 0 {
+		t.Skipf("a device has no shared receive queues")
+	}
 	endpoints := make([]*harness.Endpoint, 4)
 	inbox := t.NewSharedInbox(len(endpoints))
 	for i := range endpoints {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/traffic"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 )
@@ -18,10 +19,20 @@ const (
 type Slot struct {
 	MR       *uverbs.MR
 	from, to int
+	plain    []byte // with -M, what the test uses in the place of the registered memory
 }
 
 // Bytes returns the slot's memory.
-func (s *Slot) Bytes() []byte { return s.MR.Bytes()[s.from:s.to] }
+func (s *Slot) Bytes() []byte {
+	if s.plain != nil {
+		return s.plain
+	}
+	return s.MR.Bytes()[s.from:s.to]
+}
+
+// stage copies the test's first n bytes to where the adapter reads them, and unstage copies back.
+func (s *Slot) stage(n int)   { copy(s.MR.Bytes()[s.from:][:n], s.plain) }
+func (s *Slot) unstage(n int) { copy(s.plain, s.MR.Bytes()[s.from:][:n]) }
 
 // Buffer returns the first n bytes.
 func (s *Slot) Buffer(n int) uverbs.Buffer { return s.MR.Slice(s.from, s.from+n) }
@@ -34,6 +45,28 @@ type Slots []Slot
 
 // At returns the slot of the i-th request.
 func (s Slots) At(i uint64) *Slot { return &s[i%uint64(len(s))] }
+
+// forEngine describes the slots without their first bytes.
+func (s Slots) forEngine(skip int) traffic.Slots {
+	slots := traffic.Slots{MR: s[0].MR, Offset: skip, Count: len(s)}
+	if last := s[len(s)-1]; last.MR == s[0].MR {
+		slots.Stride = last.from / max(len(s)-1, 1)
+		return slots
+	}
+	for _, slot := range s {
+		slots.Apart = append(slots.Apart, slot.MR)
+	}
+	return slots
+}
+
+// newLocalSlots makes the buffers of an endpoint's own requests.
+func (t *T) newLocalSlots(count, prefix int) Slots {
+	slots := t.NewSlots(count, prefix, uverbs.LocalWrite)
+	for i := 0; t.Unregistered && i < len(slots); i++ {
+		slots[i].plain = Must(t.Budget.Alloc(int64(slots[i].to-slots[i].from), "-M doubles them, so lower -S"))(t)
+	}
+	return slots
+}
 
 // NewSlots makes buffers for count requests, each with a prefix and then room for the test's largest message.
 func (t *T) NewSlots(count, prefix int, access uverbs.Access) Slots {
@@ -57,11 +90,11 @@ func (t *T) NewSlots(count, prefix int, access uverbs.Access) Slots {
 	for i := range slots {
 		switch {
 		case t.MRPerBuffer:
-			slots[i] = Slot{Must(t.PD.Register(memory[i*stride:][:size], access))(t), 0, size}
+			slots[i] = Slot{MR: Must(t.PD.Register(memory[i*stride:][:size], access))(t), to: size}
 		case i == 0:
-			slots[i] = Slot{Must(t.PD.Register(memory[:count*stride], access))(t), 0, size}
+			slots[i] = Slot{MR: Must(t.PD.Register(memory[:count*stride], access))(t), to: size}
 		default:
-			slots[i] = Slot{slots[0].MR, i * stride, i*stride + size}
+			slots[i] = Slot{MR: slots[0].MR, from: i * stride, to: i*stride + size}
 		}
 	}
 	return slots

@@ -11,7 +11,7 @@ import (
 // newEndpoint makes an endpoint that is not connected yet, with receives posted. shared may be nil.
 func (t *T) newEndpoint(shared *Inbox) *Endpoint {
 	depth := t.depth()
-	e := &Endpoint{t: t, id: uint64(len(t.senders)) << idOwner, Inbox: shared, slots: t.NewSlots(depth, 0, uverbs.LocalWrite)}
+	e := &Endpoint{t: t, id: uint64(len(t.senders)) << idOwner, Inbox: shared, slots: t.newLocalSlots(depth, 0)}
 	if shared == nil {
 		e.Inbox = t.newInbox(t.NewQueue(2*depth), depth)
 	}
@@ -23,13 +23,18 @@ func (t *T) newEndpoint(shared *Inbox) *Endpoint {
 		SendCQ: e.Sends.CQ, RecvCQ: e.Inbox.Queue.CQ, SRQ: e.Inbox.SRQ, Sends: depth, Recvs: depth,
 		Inline: t.Inject, Port: t.Port, GIDIndex: t.GIDIndex, PKey: cmp.Or(t.Partition, t.pathKey),
 	}
-	if t.Type == Dgram {
+	e.inject, t.senders = t.Inject, append(t.senders, e)
+	switch t.Type {
+	case RDM:
+		e.openRDM(config)
+	case Dgram:
 		config.Type, config.QKey = uverbs.UD, cm.QKey
-	}
-	e.QP, e.inject = Must(t.PD.CreateQP(config))(t), t.Inject
-	t.senders = append(t.senders, e)
-	if shared == nil {
+		fallthrough
+	default:
+		e.QP = Must(t.PD.CreateQP(config))(t)
 		e.Inbox.qp = e.QP
+	}
+	if shared == nil && !t.forEngine {
 		e.Inbox.fill()
 	}
 	return e
@@ -41,6 +46,10 @@ func (t *T) Connect() *Endpoint { return t.ConnectTo(nil) }
 // ConnectTo is Connect for an endpoint that receives into a shared inbox.
 func (t *T) ConnectTo(shared *Inbox) *Endpoint {
 	switch {
+	case t.Type == RDM:
+		e := t.newEndpoint(nil)
+		t.Barrier()
+		return e
 	case t.Setup != CM:
 		e := t.newEndpoint(shared)
 		e.connectOutOfBand()
@@ -63,12 +72,12 @@ func (t *T) ConnectTo(shared *Inbox) *Endpoint {
 	return e
 }
 
+func (t *T) connectConfig() uverbs.ConnectConfig {
+	return uverbs.ConnectConfig{SL: *cmp.Or(t.SL, &t.pathSL), TrafficClass: t.traffic().ClassByte()}
+}
+
 func (e *Endpoint) connectOutOfBand() {
-	t := e.t
-	config := uverbs.ConnectConfig{TrafficClass: t.traffic().ClassByte()}
-	if t.SL != nil {
-		config.SL = *t.SL
-	}
+	t, config := e.t, e.t.connectConfig()
 	if peer := Swap(t, e.QP.Endpoint()); t.Type == Dgram {
 		e.To = Must(e.QP.Destination(peer, config))(t)
 	} else {

@@ -1,23 +1,29 @@
 package harness
 
-import "github.com/doorbell-rdma/doorbell/uverbs"
+import (
+	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/rdm"
+	"github.com/doorbell-rdma/doorbell/uverbs"
+)
 
-// Endpoint is a QP with its buffers and counters.
+// Endpoint is a QP with its buffers and counters, for a test that takes one step at a time.
 type Endpoint struct {
-	QP    *uverbs.QP
+	QP    *uverbs.QP         // nil until an rdm endpoint first sends
 	To    uverbs.Destination // of datagrams
+	Peer  rdm.Peer           // of an rdm endpoint
 	Sends *Queue
 	Inbox *Inbox
 	// Patterned makes Send fill messages with the pattern, and Recv check it.
 	Patterned bool
 
-	t      *T
-	id     uint64
-	slots  Slots
-	inject int
-	work   uverbs.Work
-	buffer [1]uverbs.Buffer
-	inline [1][]byte
+	t        *T
+	rdm      *rdm.Endpoint
+	fetching []*Slot // with -M, of reads and atomics in flight
+	id       uint64
+	slots    Slots
+	inject   int
+	work     uverbs.Work
+	buffer   [1]uverbs.Buffer
+	inline   [1][]byte
 
 	posted, signaled, completed uint64 // counts of requests
 	filled, checked             int    // counts of patterned messages
@@ -61,11 +67,20 @@ func (e *Endpoint) SendText(text string) {
 func (e *Endpoint) Post(w uverbs.Work, slot *Slot, size int, last bool) {
 	e.Inbox.repost()
 	e.Slot()
+	e.route()
+	if !e.t.service.Ordered { // the tests count on order
+		e.Await()
+	}
+	if w.Op != uverbs.OpRead && !w.Op.IsAtomic() {
+		slot.stage(size)
+	} else if slot.plain != nil {
+		e.fetching = append(e.fetching, slot)
+	}
 	e.posted++
 	e.work = w
 	e.work.ID, e.work.To = e.id|e.posted, e.To
 
-	injected := w.Op < uverbs.OpRead && size < e.inject
+	injected := e.t.injects(w.Op, size, e.inject)
 	if injected {
 		e.inline[0] = slot.Bytes()[:size]
 		e.work.Inline = e.inline[:]
@@ -76,12 +91,17 @@ func (e *Endpoint) Post(w uverbs.Work, slot *Slot, size int, last bool) {
 	// An injected request owes no completion, and counters need only the last.
 	// Some must be signalled all the same, or the queue would never drain.
 	wanted := !injected && (last || !e.t.Counters) || injected && last && w.Op >= uverbs.OpWrite
-	if wanted || e.posted-e.signaled >= uint64(e.t.depth()/2) {
+	if wanted || !e.t.service.Ordered || e.posted-e.signaled >= uint64(e.t.depth()/2) {
 		e.signaled = e.posted
 	} else {
 		e.work.Flags |= uverbs.Unsignaled
 	}
 	e.t.Check(e.QP.Post(&e.work))
+}
+
+// injects reports whether a request goes inline. EFA's writes have no room for data.
+func (t *T) injects(op uverbs.Op, size, below int) bool {
+	return op < uverbs.OpRead && size < below && (t.service.Type != uverbs.SRD || !op.HasRemote())
 }
 
 // PostSignaled posts a request that is never injected, and waits for its completion.
@@ -98,6 +118,10 @@ func (e *Endpoint) Await() {
 	for e.completed < e.signaled {
 		e.Sends.Advance()
 	}
+	for _, slot := range e.fetching {
+		slot.unstage(len(slot.plain))
+	}
+	e.fetching = e.fetching[:0]
 }
 
 // Recv waits for a message, which must have that size.
@@ -153,10 +177,26 @@ func (w *Window) Theirs(i int) uverbs.Remote { return w.theirs[i%len(w.theirs)] 
 
 // Expose registers buffers for count requests of the peer's, and exchanges their keys.
 func (e *Endpoint) Expose(count int, access uverbs.Access) *Window {
-	w := &Window{Ours: e.t.NewSlots(count, 0, access)}
-	w.theirs = make([]uverbs.Remote, len(w.Ours))
+	return e.t.expose(count, access, func(ours uverbs.Remote) (theirs uverbs.Remote) {
+		e.t.Check(theirs.UnmarshalText([]byte(e.Exchange(ours.String()))))
+		return theirs
+	})
+}
+
+func (t *T) expose(count int, access uverbs.Access, swap func(uverbs.Remote) uverbs.Remote) *Window {
+	w := &Window{Ours: t.NewSlots(count, 0, access)}
 	for i := range w.Ours {
-		e.t.Check(w.theirs[i].UnmarshalText([]byte(e.Exchange(w.Ours[i].Remote().String()))))
+		w.theirs = append(w.theirs, swap(w.Ours[i].Remote()))
 	}
 	return w
+}
+
+// Signal sends four bytes outside the pattern.
+func (e *Endpoint) Signal() { e.SendText("ack\x00") }
+
+// AwaitSignal waits for the peer's Signal.
+func (e *Endpoint) AwaitSignal() {
+	if m := e.Inbox.Next(); string(m.Data) != "ack\x00" {
+		e.t.Failf("expected a signal, and received %d other bytes", len(m.Data))
+	}
 }

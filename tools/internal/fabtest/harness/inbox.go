@@ -17,6 +17,7 @@ type Inbox struct {
 	arrived     []uverbs.Completion // a ring
 	first, next int
 	lent        *uverbs.Completion // its receive is posted again when the caller is done with it
+	unexpected  []tagged
 }
 
 // Message is what was received. It is valid until the next Send, Post or Recv.
@@ -33,7 +34,7 @@ func (t *T) newInbox(q *Queue, depth int) *Inbox {
 	if in.header || t.Prefix {
 		in.prefix = uverbs.GRHSize
 	}
-	in.slots, in.arrived = t.NewSlots(depth, in.prefix, uverbs.LocalWrite), make([]uverbs.Completion, depth)
+	in.slots, in.arrived = t.newLocalSlots(depth, in.prefix), make([]uverbs.Completion, depth)
 	t.inboxes = append(t.inboxes, in)
 	return in
 }
@@ -53,13 +54,22 @@ func (in *Inbox) fill() {
 	}
 }
 
+// skipped is how much of a slot lies before the buffer of its receive.
+func (in *Inbox) skipped() int {
+	if in.header {
+		return 0
+	}
+	return in.prefix
+}
+
+// room is the longest payload that a receive takes.
+func (in *Inbox) room() int {
+	return min(in.slots[0].to-in.slots[0].from-in.prefix, max(int(in.t.service.MaxSend), maxControlSize))
+}
+
 func (in *Inbox) post(id uint64) {
 	slot := in.slots.At(id & idCount)
-	from := slot.from
-	if !in.header {
-		from += in.prefix
-	}
-	if buffer := slot.MR.Slice(from, slot.to); in.SRQ != nil {
+	if buffer := slot.MR.Slice(slot.from+in.skipped(), slot.from+in.prefix+in.room()); in.SRQ != nil {
 		in.t.Check(in.SRQ.Recv(id, buffer))
 	} else {
 		in.t.Check(in.qp.Recv(id, buffer))
@@ -87,12 +97,14 @@ func (in *Inbox) Next() Message {
 	c := &in.arrived[in.first%len(in.arrived)]
 	in.first, in.lent = in.first+1, c
 
-	buffer, n := in.slots.At(c.ID&idCount).Bytes(), int(c.Len)
+	slot := in.slots.At(c.ID & idCount)
+	buffer, n := slot.Bytes(), int(c.Len)
 	switch {
 	case c.Op == uverbs.OpRecvWrite:
 		n = 0
 	case in.header:
 		n -= uverbs.GRHSize
 	}
+	slot.unstage(in.prefix + n)
 	return Message{c, buffer[:in.prefix], buffer[in.prefix:][:n]}
 }

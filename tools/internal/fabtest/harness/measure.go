@@ -2,9 +2,11 @@ package harness
 
 import (
 	"cmp"
+	"encoding/binary"
 	"time"
 
-	"github.com/HdrHistogram/hdrhistogram-go"
+	"github.com/doorbell-rdma/doorbell/tools/internal/traffic"
+	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
 // Result is the measurement of one size.
@@ -12,7 +14,7 @@ type Result struct {
 	Size, Iterations int
 	Transfers        int // in one iteration
 	Elapsed          time.Duration
-	Latency          *hdrhistogram.Histogram // of one transfer, in nanoseconds; nil for bandwidth
+	Latency          *traffic.Latencies // of one iteration; nil for bandwidth
 }
 
 // iterations follows fabtests: fewer for larger messages, and twice as many for bandwidth.
@@ -29,62 +31,121 @@ func (t *T) iterations(size, factor int) int {
 	return cmp.Or(t.Iterations, n*factor)
 }
 
-// Latency measures each size, timing every call of round, which makes that many
-// transfers. An end that takes no part in them has nothing to report.
-func (t *T) Latency(e *Endpoint, transfers int, takesPart bool, round func(size int)) {
+// Latency measures each size, one request at a time.
+func (t *T) Latency(op uverbs.Op) {
+	b := t.newBench(op, 1)
+	b.rallying = true
 	for _, size := range t.Sizes {
-		r := Result{Size: size, Iterations: t.iterations(size, 1), Transfers: transfers, Latency: hdrhistogram.New(1, int64(time.Hour), 3)}
-		e.Sync()
-		for range t.Warmup {
-			round(size)
+		if size == 0 && op == uverbs.OpWrite {
+			continue // there is no last byte to watch
 		}
-		e.Patterned = t.Verify
-		start := time.Now()
-		for range r.Iterations {
-			round(size)
-			now := time.Since(start)
-			t.Check(r.Latency.RecordValue(int64(min(now-r.Elapsed, time.Hour)) / int64(transfers)))
-			r.Elapsed = now
+		r := Result{Size: size, Iterations: t.iterations(size, 1), Transfers: 2, Latency: traffic.NewLatencies()}
+		if op == uverbs.OpRead { // it is a round trip by itself, which the server does not see
+			r.Transfers = 1
+			Fill(b.target(0), 0)
 		}
-		e.Patterned = false
-		if takesPart {
+		if b.begin(size); t.Client || op != uverbs.OpRead {
+			b.rally(&r)
 			t.report(r)
 		}
+		t.Barrier()
 	}
-	e.Finish()
 }
 
-// Bandwidth measures each size, with calls of burst that make up to a window of
-// transfers. If end is not nil, it is called before the clock stops.
-func (t *T) Bandwidth(e *Endpoint, burst func(size, n int), end func()) {
-	run := func(size, total int) {
-		for ; total > 0; total -= t.Window {
-			burst(size, min(total, t.Window))
+func (b *bench) rally(r *Result) {
+	t, last := b.t, time.Now()
+	b.flow.Load = b.load(t.Warmup + r.Iterations)
+	b.flow.Load.Signal = 1
+	rally := traffic.Rally{Out: b.flow, In: b.flow, Answers: !t.Client, After: func(n int64) error {
+		now, number := time.Now(), int(n)-t.Warmup
+		if number >= 0 {
+			r.Latency.Add(now.Sub(last))
+			r.Elapsed += now.Sub(last)
 		}
-		if end != nil {
-			end()
+		last = now
+		switch b.op {
+		case uverbs.OpWrite:
+			b.check(b.target(0)[:b.size-1], number)
+		case uverbs.OpRead:
+			b.check(b.fetched(0), min(number, 0))
 		}
+		return nil
+	}}
+	if b.op == uverbs.OpWrite {
+		rally.Landing = b.target(0)
 	}
+	Must(t.end.Rally(t.Context, traffic.Plan{}, rally))(t)
+}
+
+// Bandwidth measures each size, in windows of requests from the client.
+func (t *T) Bandwidth(op uverbs.Op) {
+	b := t.newBench(op, t.Window)
 	for _, size := range t.Sizes {
 		r := Result{Size: size, Iterations: t.iterations(size, 2), Transfers: 1}
-		e.Sync()
-		run(size, t.Warmup)
-		e.Patterned = t.Verify
+		b.begin(size)
+		b.windows(t.Warmup)
 		start := time.Now()
-		run(size, r.Iterations)
+		b.windows(r.Iterations)
 		r.Elapsed = time.Since(start)
-		e.Patterned = false
 		t.report(r)
+		t.Barrier()
 	}
-	e.Finish()
 }
 
-// Signal sends the four bytes that end a window, outside the pattern.
-func (e *Endpoint) Signal() { e.SendText("ack\x00") }
+func (b *bench) windows(total int) {
+	for ; total > 0; total -= b.t.Window {
+		n := min(total, b.t.Window)
+		b.burst(n)
+		b.number, b.added = b.number+n, b.added+uint64(n)
+	}
+	if b.usesReceive() {
+		return
+	}
+	b.meet(func() {
+		if got := binary.NativeEndian.Uint64(b.window.Ours[0].Bytes()); b.op.IsAtomic() && got != b.added {
+			b.t.Failf("the word holds %d after %d additions", got, b.added)
+		}
+	})
+}
 
-// AwaitSignal waits for the peer's Signal.
-func (e *Endpoint) AwaitSignal() {
-	if m := e.Inbox.Next(); string(m.Data) != "ack\x00" {
-		e.t.Failf("expected the end of a window, and received %d other bytes", len(m.Data))
+// burst is one window. The server answers what it receives, and otherwise takes part only to verify.
+func (b *bench) burst(n int) {
+	t := b.t
+	each := func(do func(i int)) func() {
+		return func() {
+			for i := range n {
+				do(i)
+			}
+		}
+	}
+	if t.Verify && b.op == uverbs.OpRead {
+		b.meet(each(func(i int) { Fill(b.target(i)[:b.size], max(b.number+i, 0)) }))
+	}
+	switch {
+	case t.Client && b.usesReceive():
+		load := b.load(n)
+		load.Expect, load.Arrived = 1, nil
+		b.run(load)
+	case t.Client:
+		b.run(b.load(n))
+	case b.usesReceive():
+		b.await(n)
+		b.signal()
+	}
+	switch {
+	case !t.Verify:
+	case b.op == uverbs.OpWrite:
+		b.meet(each(func(i int) { b.check(b.target(i)[:b.size], b.number+i) }))
+	case b.op == uverbs.OpRead && t.Client:
+		each(func(i int) { b.check(b.fetched(i), b.number+i) })()
+	case b.op.IsAtomic() && t.Client && t.Operation != Base:
+		each(func(i int) { t.ExpectOld(b.fetched(i), b.added+uint64(i), t.Operation) })()
+	}
+}
+
+// ExpectOld fails the test unless an atomic has returned the value.
+func (t *T) ExpectOld(returned []byte, want uint64, op Operation) {
+	if old := binary.NativeEndian.Uint64(returned); old != want {
+		t.Failf("Error at iteration=%d size=%d: %s returned %d, expected %d", want+1, AtomicSize, op, old, want)
 	}
 }

@@ -21,7 +21,7 @@ type EndpointType string
 const (
 	Msg   EndpointType = "msg"   // RC
 	Dgram EndpointType = "dgram" // UD
-	RDM   EndpointType = "rdm"   // software over RC in libfabric; never run here
+	RDM   EndpointType = "rdm"   // reliable, with no connection: see package rdm
 )
 
 // Method is how completions are waited for.
@@ -88,21 +88,25 @@ type Options struct {
 	SourcePort, ServerPort uint16 // of the connection manager
 	TCPPort                uint16
 
+	Provider Provider
+	Fabric   string
 	Device   string
 	Port     ib.Port
 	GIDIndex *int
 	SL       *ib.SL
 
-	Method      Method
-	Counters    bool // count completions, and signal no more sends than that takes
-	SharedCQ    bool
-	MRPerBuffer bool
-	PageAlign   bool
-	Prefix      bool // leave room for a GRH before each buffer, as UD always does
-	Inject      int  // sizes below this are sent inline
-	Timeout     time.Duration
-	Budget      budget.Budget // of each test's buffers
-	Brief       bool          // benchmarks run a tenth of their default iterations
+	Method       Method
+	Counters     bool // count completions, and signal no more sends than that takes
+	SharedCQ     bool
+	MRPerBuffer  bool
+	Unregistered bool   // the test's local buffers are not registered, so the endpoint copies them
+	VectorName   string // rdm endpoints share the address vector of this name
+	PageAlign    bool
+	Prefix       bool // leave room for a GRH before each buffer, as UD always does
+	Inject       int  // sizes below this are sent inline
+	Timeout      time.Duration
+	Budget       budget.Budget // of each test's buffers
+	Brief        bool          // benchmarks run a tenth of their default iterations
 }
 
 // Defaults returns fabtests' defaults, but with a timeout.

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"context"
 	"runtime"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
@@ -39,27 +40,37 @@ func (t *T) NewQueue(depth int) *Queue {
 }
 
 // Advance waits for at least one completion, and passes each to its owner.
-func (q *Queue) Advance() {
+func (q *Queue) Advance() { q.dispatch(Must(q.wait(q.t.Context, q.done[:]))(q.t)) }
+
+// wait is [uverbs.CQ.Wait] by the test's method.
+func (q *Queue) wait(ctx context.Context, out []uverbs.Completion) (n int, err error) {
 	t := q.t
 	if t.Method == Sread {
-		n, err := q.CQ.Wait(t.Context, q.done[:])
-		t.Check(err)
-		q.dispatch(n)
-		return
+		n, err = q.CQ.Wait(ctx, out)
 	}
-	for armed := false; !q.Poll(); armed = q.Channel != nil && !armed {
-		t.Check(t.Context.Err())
-		switch {
+	for armed := false; n == 0 && err == nil; armed = q.Channel != nil && !armed {
+		if n, err = q.CQ.Poll(out); n > 0 || err != nil {
+			break
+		}
+		switch err = ctx.Err(); {
+		case err != nil:
 		case t.Method == Yield:
 			runtime.Gosched()
 		case q.Channel == nil:
 		case !armed:
-			t.Check(q.CQ.Arm(false))
+			err = q.CQ.Arm(false)
 		default:
 			// In a wait set this may be another CQ's event. That one is polled when it is next needed.
-			_, err := q.Channel.Wait(t.Context)
-			t.Check(err)
+			_, err = q.Channel.Wait(ctx)
 		}
+	}
+	t.noteProgress(n)
+	return n, err
+}
+
+func (t *T) noteProgress(completions int) {
+	if completions > 0 && !t.progress.Load() {
+		t.progress.Store(true)
 	}
 }
 
@@ -67,6 +78,7 @@ func (q *Queue) Advance() {
 func (q *Queue) Poll() bool {
 	n, err := q.CQ.Poll(q.done[:])
 	q.t.Check(err)
+	q.t.noteProgress(n)
 	q.dispatch(n)
 	return n > 0
 }
@@ -91,15 +103,12 @@ func (q *Queue) dispatch(n int) {
 			t.senders[owner].completed = c.ID & idCount
 		}
 	}
-	if n > 0 && !t.progress.Load() {
-		t.progress.Store(true)
-	}
 }
 
 // explain fails the test. A flushed receive is only a symptom, so a failed send is looked for first.
 func (t *T) explain(c uverbs.Completion) {
 	for _, e := range t.senders {
-		if e.QP.Number() != c.QPN {
+		if e.QP == nil || e.QP.Number() != c.QPN {
 			continue
 		}
 		if c.ID&idRecv != 0 && c.Status == uverbs.Flushed && e.Sends != e.Inbox.Queue {

@@ -51,7 +51,7 @@ type message struct {
 	Verdict  *verdict        `json:"verdict,omitempty"`
 }
 
-const protocol = 1
+const protocol = 2
 
 var errPeerGone = fmt.Errorf("the peer has gone: %w", syscall.ECONNRESET)
 

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest/rdm"
+	"github.com/doorbell-rdma/doorbell/tools/internal/traffic"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -29,6 +31,9 @@ type T struct {
 	MaxSize int
 
 	pathKey  ib.PKey // the partition that the connection manager chose
+	pathSL   ib.SL
+	end      *traffic.End
+	service  uverbs.Service // of the endpoints' transport
 	session  *Session
 	cancel   context.CancelCauseFunc
 	report   func(Result)
@@ -36,9 +41,11 @@ type T struct {
 	progress atomic.Bool
 	closers  []io.Closer
 
-	waitset *uverbs.Channel
-	senders []*Endpoint
-	inboxes []*Inbox
+	forEngine bool // endpoints are made with no receives posted
+	vectors   map[string]*rdm.Vector
+	waitset   *uverbs.Channel
+	senders   []*Endpoint
+	inboxes   []*Inbox
 }
 
 // stop is the panic that ends a test.
@@ -100,8 +107,9 @@ func (t *T) run(test Test) (err error) {
 			err = s.err
 		}
 	}()
+	t.vectors = map[string]*rdm.Vector{}
 	t.choose(test)
-	t.open()
+	t.open(test)
 	t.chooseSizes(test)
 	test.Run(t)
 	return nil

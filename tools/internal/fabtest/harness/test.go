@@ -4,10 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"syscall"
-
-	"github.com/doorbell-rdma/doorbell/uverbs"
-	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 )
 
 // Test is a function that runs on both ends.
@@ -26,9 +22,6 @@ type NotRunError string
 
 func (e NotRunError) Error() string { return string(e) }
 
-// NoRDM is why nothing runs on an rdm endpoint.
-const NoRDM = "verbs has no rdm endpoint: libfabric builds it in software over RC"
-
 // A functional test checks every byte, so each request of its window has a buffer of its own.
 const (
 	functionalWindowBytes = 2 << 20
@@ -40,10 +33,8 @@ func (test Test) Applies(terms Terms) error {
 	switch {
 	case test.Run == nil:
 		return NotRunError(test.Summary)
-	case terms.Type == RDM:
-		return NotRunError(NoRDM)
 	case terms.Type != "" && !slices.Contains(test.Types, terms.Type):
-		return NotRunError(fmt.Sprintf("it needs a %s endpoint", test.Types[0]))
+		return NotRunError(fmt.Sprintf("it needs %s %s endpoint", map[bool]string{true: "an", false: "a"}[test.Types[0] == RDM], test.Types[0]))
 	case terms.Operation != "" && test.Operations != nil && !slices.Contains(test.Operations, terms.Operation):
 		return NotRunError(fmt.Sprintf("its operations are %v", test.Operations))
 	}
@@ -57,33 +48,6 @@ func (t *T) choose(test Test) {
 		t.Operation = cmp.Or(t.Operation, test.Operations[0])
 	}
 	t.Verify = t.Verify || !test.Benchmark
-}
-
-// open opens the device that the control connection runs on or, out of band, the one that was named.
-func (t *T) open() {
-	if stream, ok := t.session.conn.(*cm.Stream); ok {
-		path := stream.Path()
-		if t.Device != "" && t.Device != path.Device {
-			t.Check(fmt.Errorf("the route to %v goes through %s and not %s; pick a device by its address with -s, or use -b: %w",
-				path.Remote.Addr(), path.Device, t.Device, syscall.ENODEV))
-		}
-		if t.Partition != 0 && t.Partition != path.PKey.Partition() {
-			t.Check(fmt.Errorf("the connection manager takes the partition from the IP address, and %v is in %v; use an address in %v, or -b: %w",
-				path.Local.Addr(), path.PKey.Partition(), t.Partition, syscall.EINVAL))
-		}
-		t.Device, t.Port, t.pathKey = path.Device, path.Port, path.PKey
-	}
-	t.Dev = Must(uverbs.Open(t.Host, t.Device))(t)
-	t.CloseLater(t.Dev)
-	t.PD = Must(t.Dev.AllocPD())(t)
-
-	port := Must(t.Dev.Port(t.Port))(t)
-	t.session.Used = Must(t.traffic().On(port.LinkLayer, cmp.Or(t.pathKey, t.session.Used.PKey)))(t)
-	t.Port, t.MaxSize = port.Port, int(min(port.MaxMessage, 1<<30))
-	if t.Type == Dgram {
-		t.MaxSize = port.ActiveMTU.Bytes()
-	}
-	t.MaxSize = int(min(uint(t.MaxSize), Swap(t, uint(t.MaxSize))))
 }
 
 func (t *T) chooseSizes(test Test) {
