@@ -59,7 +59,7 @@ func TestVMPerftest(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	port := 21000
+	port, turn := 21000, len(os.Getenv("RDMAVM")) // 6.1 and 6.12 take the releases the other way round
 	for i, test := range []string{"send bw", "send lat", "write lat", "write bw", "read bw", "read lat", "atomic lat", "atomic bw"} {
 		var both sync.WaitGroup // the stock tools sleep for most of their time
 		for role := range 2 {
@@ -67,7 +67,7 @@ func TestVMPerftest(t *testing.T) {
 			if strings.HasSuffix(test, "bw") && !strings.HasPrefix(test, "atomic") {
 				flags += " -s 5000"
 			}
-			stock := []string{"", cache + "/doorbell-tools/trixie/run "}[(i+role)%2] + "ib_" + strings.ReplaceAll(test, " ", "_") + flags
+			stock := []string{"", cache + "/doorbell-tools/trixie/run "}[(i+role+turn)%2] + "ib_" + strings.ReplaceAll(test, " ", "_") + flags
 			ends := []string{stock, "perf " + test + flags}
 			port++
 			number := port
