@@ -37,7 +37,7 @@ func TestJudgeLibefa(t *testing.T) {
 	for seed := range uint64(60) {
 		scripts.WriteString(writeScript(seed, 400))
 	}
-	scripts.WriteString(writeScript(0, 250_000)) // which takes the counts of sends and completions past their 16 bits
+	scripts.WriteString(writeScript(0, 330_000)) // which takes the counts of sends and completions past their 16 bits
 	transcript := libefa(scripts.String())
 	if last := transcript[strings.LastIndex(transcript, "open"):]; strings.Count(last, "\twqe") <= 1<<16 {
 		t.Error("no doorbell wrapped")

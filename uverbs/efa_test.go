@@ -70,6 +70,15 @@ func TestEFACompletionsOutliveNoQP(t *testing.T) {
 	}
 }
 
+func TestEFATakesNoEntryOfNoQueue(t *testing.T) {
+	r := new(nullEFA).rig(t, uverbs.CQConfig{}, uverbs.QPConfig{})
+	check(t, r.qp.Recv(7))
+	r.efa.putCQE(0, []byte{4: nullQPN & 0xff, 5: nullQPN >> 8}, []byte{0, 0})
+	if ids := r.polled(); ids != nil {
+		t.Errorf("it completed %v", ids)
+	}
+}
+
 func TestEFASubCQsTakeTurns(t *testing.T) {
 	r := newEFARig(t)
 	postSRDSends(r, 1)

@@ -139,6 +139,8 @@ func (c *CQ) completeAny(s *subCQ, index uint64, done *work.Completion) bool {
 	queue, isSend := &rings.Recv.requests, flags&efaio.CQEQueueMask == efaio.CQESendQueue
 	if isSend {
 		queue = &rings.Send.requests
+	} else if flags&efaio.CQEQueueMask != efaio.CQERecvQueue {
+		return false // the ring of a removed adapter reads as zeros, which have the phase of every other lap
 	}
 	if queue.cq != c || index < queue.born[s.number] || !queue.outstanding() {
 		return false
