@@ -227,7 +227,7 @@ func TestEFADatagramsAreLostInSilence(t *testing.T) {
 		check(t, p.a.qp.SendTo(1, 0, p.toB, p.a.mr.Slice(0, 8)))
 		p.a.ends(efaio.StatusOK)
 		p.b.staysEmpty(time.Second)
-		blames(t, p.Fabric, sim.CauseNoReceive, "UD QP", "was lost")
+		blames(t, p.Fabric, sim.CauseNoReceive, "UD QP 0x000000", "was lost")
 		p.works()
 		if !bytes.Equal(p.b.buf[uverbs.GRHSize:][:8], p.a.buf[:8]) {
 			t.Error("the datagram is not after its header's room")

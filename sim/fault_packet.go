@@ -8,6 +8,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/fault"
+	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
 	"github.com/doorbell-rdma/doorbell/sim/packet"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -109,8 +110,8 @@ func (p *Packets) resolve(f *Fabric) error {
 func (p *Packets) matches(f *Fabric, c fabric.Crossing) bool {
 	size := len(c.Packet.Payload)
 	return (p.Traffic == AllTraffic || (p.Traffic == ManagementTraffic) == (c.Packet.DestQP <= 1)) &&
-		(p.SrcQP == 0 || p.SrcQP == c.Packet.SrcQP) &&
-		(p.DestQP == 0 || p.DestQP == c.Packet.DestQP) &&
+		(p.SrcQP == 0 || p.SrcQP == wire.Number(c.Packet.SrcQP)) &&
+		(p.DestQP == 0 || p.DestQP == wire.Number(c.Packet.DestQP)) &&
 		(len(p.Opcodes) == 0 || slices.Contains(p.Opcodes, packet.Opcode(c.Packet.Opcode))) &&
 		size >= p.MinSize && (p.MaxSize == 0 || size <= p.MaxSize) &&
 		(p.Match == nil || p.Match(f.crossing(c)))

@@ -115,7 +115,7 @@ func (r *Recorder) whoseQP(d *drop) string {
 var stateNames = map[transport.State]string{transport.Reset: "RESET", transport.Init: "INIT", transport.Error: "the error state"}
 
 func (d *drop) why() string {
-	qp := fmt.Sprintf("QP 0x%06x", uint32(d.DestQP))
+	qp := fmt.Sprintf("QP 0x%06x", uint32(wire.Number(d.DestQP)))
 	switch d.reason {
 	case fabric.MappedToVL15:
 		return fmt.Sprintf("its SL-to-VL table maps SL %d to VL15", d.SL)
@@ -179,7 +179,7 @@ func (r *Recorder) explainRNR(d *drop, q inspect.QP) explanation {
 	naks := q.Progress().RNRNAKs
 	return explanation{cause: NoReceive, port: d.port, got: uint64(naks), text: fmt.Sprintf(
 		"QP 0x%06x at %v%s (waiting on RNR for %v at a time; NAKs so far: %d)",
-		uint32(d.DestQP), r.GraphPort(d.port), d.lacksReceive(), d.pause.Duration(), naks)}
+		uint32(wire.Number(d.DestQP)), r.GraphPort(d.port), d.lacksReceive(), d.pause.Duration(), naks)}
 }
 
 func explainFailedDevice(q inspect.QP) explanation {

@@ -161,7 +161,7 @@ func (r *Recorder) whyFailed(q inspect.QP, work inspect.Work, status transport.S
 
 // addLoss records a message that nobody will send again. q is nil if it is closed.
 func (r *Recorder) addLoss(a *Adapter, q inspect.QP, request transport.Served, cause Cause, at *fabric.Port, explain func() explanation) {
-	op, number := uverbs.OpSend, request.Requester.QPN
+	op, number := uverbs.OpSend, wire.Number(request.Requester.QPN)
 	if request.Opcode.Has(wire.Write) {
 		op = uverbs.OpWrite
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
+	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
 )
 
 var checkFor = map[Cause]misuse.Checks{
@@ -36,7 +37,7 @@ func (r *Recorder) addMisuse(j *journal, a *Adapter, i incident.Incident) {
 	j.add(t, func() Finding {
 		object, origin, what := describeMisuse(a, i)
 		return Finding{
-			QPN: i.QPN, Key: i.Key, Got: i.Got, Want: i.Want, CreatedAt: misuse.ProgramLine(origin),
+			QPN: wire.Number(i.QPN), Key: i.Key, Got: i.Got, Want: i.Want, CreatedAt: misuse.ProgramLine(origin),
 			Sentence: fmt.Sprintf("%s: %s %s", a.Name, madeAt(object, origin), what),
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/inspect"
 	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
+	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -47,7 +48,7 @@ func nameFailure(q inspect.QP, work inspect.Work, status transport.Status) strin
 }
 
 func nameLoss(op uverbs.Op, request transport.Served) string {
-	return fmt.Sprintf("%v on %s was lost", op, nameQPNumber(transport.Service(request.Opcode.Transport()), request.Requester.QPN))
+	return fmt.Sprintf("%v on %s was lost", op, nameQPNumber(transport.Service(request.Opcode.Transport()), wire.Number(request.Requester.QPN)))
 }
 
 func namePortInInit(p *fabric.Port) string { return fmt.Sprintf("port %d stays in INIT", p.Number) }

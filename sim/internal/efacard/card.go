@@ -111,8 +111,9 @@ func New(node *fabric.Node, rank int, seed uint64, limits Limits) *Card {
 	c := &Card{
 		Node: node, Limits: limits,
 		clock: node.Fabric.Clock, rand: rand.New(rand.NewPCG(seed, ^uint64(rank))), order: uint64(rank+1) << 32, port: node.Port(1),
-		pds: newTable[PD](2, 16, rank, MaxPDs), keys: newTable[Key](0x1000, 24, rank, limits.Keys), ahs: newTable[AH](0x10, 16, rank, MaxAHs),
-		cqs: newTable[CQ](0x400, 16, rank, limits.CQs), qps: newTable[QP](0x100, 16, rank, limits.QPs),
+		// An EFA reserves no number, so the first card's start at zero.
+		pds: newTable[PD](0, 16, rank, MaxPDs), keys: newTable[Key](0x1000, 24, rank, limits.Keys), ahs: newTable[AH](0, 16, rank, MaxAHs),
+		cqs: newTable[CQ](0x400, 16, rank, limits.CQs), qps: newTable[QP](0, 16, rank, limits.QPs),
 		peers: map[ib.GID]*peer{}, senders: map[ib.GID]*sender{},
 	}
 	c.monitor = misuse.Monitor{Checker: new(misuse.Checker), Clock: c.clock, Report: c.report}

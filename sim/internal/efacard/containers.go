@@ -33,8 +33,8 @@ func (t *table[T]) add(v *T) (uint32, error) {
 	for len(t.slots) < t.limit {
 		number := (t.start + t.given) & t.numberMask
 		t.given++
-		// QPs 0 and 1 are management's in the fabric, and the highest AH stands for none.
-		if _, taken := t.slots[number&t.slotMask]; !taken && number > 1 && number != t.numberMask {
+		// The highest AH stands for none.
+		if _, taken := t.slots[number&t.slotMask]; !taken && number != t.numberMask {
 			t.slots[number&t.slotMask] = numbered[T]{number, v}
 			return number, nil
 		}
@@ -52,7 +52,7 @@ func (t *table[T]) get(number uint32) *T {
 func (t *table[T]) remove(number uint32) { delete(t.slots, number&t.slotMask) }
 
 func (t *table[T]) wasUsed(number uint32) bool {
-	return number > 1 && number < t.numberMask && (number-t.start)&t.numberMask < t.given
+	return number < t.numberMask && (number-t.start)&t.numberMask < t.given
 }
 
 func (t *table[T]) all(yield func(*T) bool) {

@@ -53,6 +53,10 @@ func (c *Card) CreateCQ(config CQConfig) (cq *CQ, err error) {
 	if cq.Number, err = c.cqs.add(cq); err != nil {
 		return nil, err
 	}
+	if cq.Number == 0 { // which an incident takes for none
+		c.cqs.remove(0)
+		return c.CreateCQ(config)
+	}
 	cq.Doorbell = c.newRegister(cq.Number, cq.rung)
 	cq.audit = c.monitor.NewCQ(cq.Number, config.Origin, cq, config.Channel)
 	return cq, nil

@@ -20,7 +20,7 @@ func (c inspected) Events() *inspect.Events  { return &c.card.events }
 func (c inspected) Monitor() *misuse.Monitor { return &c.card.monitor }
 
 func (c inspected) QP(number ib.QPN) inspect.QP {
-	if q := c.card.qps.get(uint32(number)); q != nil {
+	if q := c.card.qp(number); q != nil {
 		return q
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/efaio"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 // Key is a memory region. Its value has 24 bits, and is both lkey and rkey.
@@ -31,7 +32,7 @@ func (k *Key) Destroy() {
 		var last misuse.Queue // each request is a queue of its own
 		for _, holder := range k.audit.Holders() {
 			if holder.Use != last.Use || holder.Number != last.Number {
-				c.qps.get(holder.Number).report(incident.Incident{Cause: incident.KeyInUse, Key: k.Value, Field: string(holder.Use)})
+				c.qp(ib.QPN(holder.Number)).report(incident.Incident{Cause: incident.KeyInUse, Key: k.Value, Field: string(holder.Use)})
 			}
 			last = *holder
 		}

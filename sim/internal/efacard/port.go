@@ -102,7 +102,8 @@ func (c *Card) transmit(f *flight) *wire.Packet {
 	r, offset := f.request, uint64(f.index)*packetPayload
 	q, to := r.qp, r.peer
 	p := c.newPacket(to.gid, wire.Opcode(q.Service)|r.operation(f.index))
-	p.DestQP, p.SrcQP, p.QKey, p.Requester = ib.QPN(r.QPN), q.Number, ib.QKey(r.QKey), c.Node.Requester(q.Number)
+	p.DestQP, p.SrcQP, p.QKey = wire.DataQP(ib.QPN(r.QPN)), wire.DataQP(q.Number), ib.QKey(r.QKey)
+	p.Requester = c.Node.Requester(p.SrcQP)
 	p.MSN, p.DMALength, p.VA, p.RKey, p.Immediate, p.Solicited = r.number, uint32(r.length), r.Remote.Addr, r.Remote.Key, r.Imm, q.Unsolicited
 	header{f.number, to.oldest(), offset}.put(p)
 	if r.IsInline {

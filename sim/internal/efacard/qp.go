@@ -7,6 +7,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
 	"github.com/doorbell-rdma/doorbell/sim/internal/misuse"
 	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
+	"github.com/doorbell-rdma/doorbell/sim/internal/wire"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/efaio"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -68,7 +69,7 @@ func (c *Card) CreateQP(config QPConfig) (*QP, error) {
 	if err != nil {
 		return nil, err
 	}
-	q.Number, q.audit = ib.QPN(number), misuse.Queue{Use: misuse.Receive, Number: number}
+	q.Number, q.audit = ib.QPN(number), misuse.Queue{Use: misuse.Receive, Number: uint32(wire.DataQP(ib.QPN(number)))}
 	q.Send = WorkQueue{Ring: Ring{Entries: sends, EntrySize: efaio.SendWQESize}, Doorbell: c.newRegister(number, q.sendRung), SubCQ: uint16(number % SubCQs)}
 	q.Recv = WorkQueue{Ring: Ring{Entries: descs, EntrySize: efaio.RecvDescSize}, Doorbell: c.newRegister(number+1, q.recvRung), SubCQ: uint16((number + 1) % SubCQs)}
 	q.flush = clock.Event{Fire: q.flushWork, Order: c.order}
@@ -76,6 +77,14 @@ func (c *Card) CreateQP(config QPConfig) (*QP, error) {
 }
 
 var freshAttributes = transport.Attributes{Port: 1, RNRRetries: retryForever}
+
+// qp returns the queue pair that a packet or an incident names, or nil.
+func (c *Card) qp(name ib.QPN) *QP {
+	if name <= 1 {
+		return nil
+	}
+	return c.qps.get(uint32(wire.Number(name)))
+}
 
 // Destroy cancels the queue pair's requests, without completions.
 func (q *QP) Destroy() {
@@ -136,7 +145,7 @@ func (q *QP) flushWork() {
 }
 
 func (q *QP) report(i incident.Incident) {
-	i.QPN = q.Number
+	i.QPN = wire.DataQP(q.Number)
 	q.card.report(i)
 }
 

@@ -85,7 +85,7 @@ func (c *Card) respond(p *wire.Packet) {
 
 // destination returns the queue pair that takes a packet, or the status that refuses it.
 func (c *Card) destination(p *wire.Packet) (*QP, efaio.Status) {
-	q := c.qps.get(uint32(p.DestQP))
+	q := c.qp(p.DestQP)
 	switch {
 	case q == nil:
 		c.drop(p, fabric.NoSuchQP)

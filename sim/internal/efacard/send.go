@@ -68,7 +68,7 @@ func (q *QP) fetchRequest() *request {
 	c.requests++
 	r.progress = progress{SendWQE: efaio.ParseSendWQE((*[efaio.SendWQESize]byte)(slot)), qp: q, number: c.requests}
 	r.length = totalLength(r.Buffers()) + uint64(len(r.Inline()))
-	r.audit.Use, r.audit.Number = misuse.Send, uint32(q.Number)
+	r.audit.Use, r.audit.Number = misuse.Send, q.audit.Number
 	q.requests.push(&r.ofQP, r)
 	return r
 }
