@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -288,6 +290,33 @@ func TestRoutesFollowTheLinks(t *testing.T) {
 			l.t.Errorf("the way has %d links again, want 4", hops())
 		}
 	})
+}
+
+// Routes are mended where a link changes, and must come out as if they were worked out afresh.
+func TestMendedRoutesAreThoseOfAFreshFabric(t *testing.T) {
+	config := specified("roce-fattree:4", sim.RoCE{})
+	links, random := slices.Collect(config.Topology.Links()), rand.New(rand.NewPCG(1, 0))
+	mended, cuts := got(sim.New(config)), map[*topo.Port]*sim.Injection{}
+	defer mended.Close()
+	for step := range 60 {
+		if port := links[random.IntN(len(links))].A; cuts[port] == nil {
+			cuts[port] = got(mended.Inject(sim.Cut(port)))
+		} else {
+			cuts[port].Stop()
+			delete(cuts, port)
+		}
+		fresh := got(sim.New(config))
+		for port := range cuts {
+			got(fresh.Inject(sim.Cut(port)))
+		}
+		for pair := range 16 * 16 {
+			route := func(f *sim.Fabric) []*topo.Port { return f.Route(f.Host(pair/16), f.Host(pair%16), uint32(1+step)) }
+			if !slices.Equal(route(mended), route(fresh)) {
+				t.Fatalf("after %d changes a route is %v, want %v", step+1, route(mended), route(fresh))
+			}
+		}
+		check(t, fresh.Close())
+	}
 }
 
 func TestOneSeedGivesOneCongestion(t *testing.T) {

@@ -30,7 +30,7 @@ type Packet struct {
 	// Corrupt marks a packet whose CRCs no longer match.
 	Corrupt bool
 
-	// Local route header. On Ethernet, SL is the priority.
+	// Local route header. On Ethernet, SL is the priority in a VLAN tag.
 	VL         ib.VL
 	SL         ib.SL
 	DLID, SLID ib.LID
