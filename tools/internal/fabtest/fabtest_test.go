@@ -168,6 +168,7 @@ func TestRefusals(t *testing.T) {
 		"shared_ctx --sim -S 1g":              {61, "up to 64 MiB"},
 		"all --sim -p efa":                    {61, "no test applies"},
 		"msg --sim -b -f IB-0x1":              {61, "mlx5_0 is mlx5 on IB-0xfe80000000000000"},
+		"msg --topology efa:2":                {95, "give both ends -b"},
 		"msg --sim -p tcp":                    {2, "verbs ofi_rxm"},
 		"msg --sim -M context":                {2, "mr_local"},
 		"msg --topology efa:2 -b":             {61, "use -e rdm"},

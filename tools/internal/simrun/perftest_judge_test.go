@@ -4,7 +4,6 @@ package simrun_test
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -13,9 +12,9 @@ import (
 // perfPair is one run, of which either end may be the stock tool.
 type perfPair struct{ test, flags, row string }
 
-// commands returns the server's and the client's. The pair's number is its port.
-func (pair perfPair) commands(stock string, stockServes bool, number int) (server, client string) {
-	flags := fmt.Sprintf(" -F -p %d %s", 20000+number, pair.flags)
+// commands returns the server's and the client's.
+func (pair perfPair) commands(stock string, stockServes bool) (server, client string) {
+	flags := " -F " + pair.flags
 	server, client = "doorbell perf "+pair.test+flags+" --timeout 2m", stock+"ib_"+strings.ReplaceAll(pair.test, " ", "_")+flags
 	if stockServes {
 		server, client = client, server
@@ -25,17 +24,15 @@ func (pair perfPair) commands(stock string, stockServes bool, number int) (serve
 
 // judgePerftest runs each pair in both roles. Most of a stock tool's time is sleep, so they run side by side.
 func judgePerftest(t *testing.T, topology string, pairs []perfPair) {
-	cache, err := os.UserCacheDir()
-	newPlace(t).check(err)
-	for version, stock := range map[string]string{"6.06": "", "6.24": cache + "/doorbell-tools/trixie/run "} { // Debian 12's and 13's
+	for version, stock := range map[string]string{"6.06": "", "6.24": newPlace(t).trixie() + "/run "} { // Debian 12's and 13's
 		for _, pair := range pairs {
 			t.Run(version+" "+pair.test+" "+pair.flags, func(t *testing.T) {
 				t.Parallel()
 				var both sync.WaitGroup
-				for i, stockServes := range []bool{true, false} {
+				for _, stockServes := range []bool{true, false} {
 					both.Go(func() {
 						t.Run(fmt.Sprint("stock serves=", stockServes), func(t *testing.T) {
-							server, client := pair.commands(stock, stockServes, i)
+							server, client := pair.commands(stock, stockServes)
 							p := newPlace(t)
 							script := fmt.Sprintf("between '%s' '%s host0'", server, client)
 							if strings.Contains(pair.flags, "-R") || strings.Contains(pair.flags, "-z") { // there is no TCP socket to look for
@@ -68,6 +65,10 @@ func TestJudgePerfWithPerftestsOptions(t *testing.T) {
 	judgePerftest(t, "roce:2", []perfPair{
 		{"write bw", "-n 20 -R -q 2", "65536 +40"}, {"send lat", "-n 20 -z -c UD", "2 +20"}, {"send bw", "-n 20 -b -c XRC", "65536 +20"},
 	})
+}
+
+func TestJudgePerfWithPerftestOnEFA(t *testing.T) {
+	judgePerftest(t, "efa:2", []perfPair{{"send bw", "-n 20 -c SRD -x 0", "8928 +20"}})
 }
 
 func TestJudgePerfNamesWhatPerftestWasGiven(t *testing.T) {

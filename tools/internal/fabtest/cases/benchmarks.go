@@ -15,18 +15,12 @@ func sendLatency(t *harness.T)     { t.Latency(uverbs.OpSend) }
 func sendBandwidth(t *harness.T)   { t.Bandwidth(uverbs.OpSend) }
 func taggedLatency(t *harness.T)   { t.Latency(uverbs.OpSendImm) }
 func taggedBandwidth(t *harness.T) { t.Bandwidth(uverbs.OpSendImm) }
+func rmaLatency(t *harness.T)      { t.Latency(requests[t.Operation]) }
 func rmaBandwidth(t *harness.T)    { t.Bandwidth(requests[t.Operation]) }
 
 func countedLatency(t *harness.T) {
 	t.Counters = true
 	sendLatency(t)
-}
-
-func rmaLatency(t *harness.T) {
-	if t.Operation == harness.Write && t.Size() == 0 {
-		t.Skipf("a plain write shows its arrival by its last byte, so it needs one")
-	}
-	t.Latency(requests[t.Operation])
 }
 
 func atomicRate(t *harness.T) {

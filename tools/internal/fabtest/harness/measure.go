@@ -33,12 +33,12 @@ func (t *T) iterations(size, factor int) int {
 
 // Latency measures each size, one request at a time.
 func (t *T) Latency(op uverbs.Op) {
+	if op == uverbs.OpWrite && (t.Size() == 0 || !t.service.Ordered) {
+		t.Skipf("a plain write shows its arrival by its last byte, so it needs one that comes last")
+	}
 	b := t.newBench(op, 1)
 	b.rallying = true
 	for _, size := range t.Sizes {
-		if size == 0 && op == uverbs.OpWrite {
-			continue // there is no last byte to watch
-		}
 		r := Result{Size: size, Iterations: t.iterations(size, 1), Transfers: 2, Latency: traffic.NewLatencies()}
 		if op == uverbs.OpRead { // it is a round trip by itself, which the server does not see
 			r.Transfers = 1

@@ -74,7 +74,7 @@ func Listen(ctx context.Context, h host.Host, o Options) (net.Listener, error) {
 	config.Source = netip.AddrPort{}
 	listener, err := cm.ListenStream(ctx, h, join(address, o.SourcePort), config)
 	if err != nil {
-		return nil, err
+		return nil, suggestTCP(err)
 	}
 	return listener, nil
 }
@@ -88,9 +88,16 @@ func Dial(ctx context.Context, h host.Host, o Options) (net.Conn, error) {
 	}
 	stream, err := cm.DialStream(ctx, h, join(o.Server, o.ServerPort), o.streamConfig())
 	if err != nil {
-		return nil, err
+		return nil, suggestTCP(err)
 	}
 	return stream, nil
+}
+
+func suggestTCP(err error) error {
+	if errors.Is(err, errors.ErrUnsupported) {
+		return fmt.Errorf("%w\ngive both ends -b, and on EFA also -e rdm", err)
+	}
+	return err
 }
 
 func join(name string, port uint16) string { return net.JoinHostPort(name, strconv.Itoa(int(port))) }

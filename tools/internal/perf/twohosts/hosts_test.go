@@ -10,7 +10,10 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
@@ -107,6 +110,71 @@ func TestClientMayStartFirst(t *testing.T) {
 		on(fabric.Host(1)).Run(t, command(), "send", "lat", "-n5", "host0").Prints("\n 2       5 ")
 		serving.Wait()
 		on(fabric.Host(1)).Run(t, command(), "send", "lat", "host0").Fails(1, "start the server there first")
+	})
+}
+
+// tamperer spoils one byte of what is registered, at each WQE and CQE.
+type tamperer struct {
+	host.Host
+	registered []byte
+	at         int
+}
+
+type tamperingFile struct {
+	host.File
+	h *tamperer
+}
+
+func (h *tamperer) Open(path string) (host.File, error) {
+	file, err := h.Host.Open(path)
+	return tamperingFile{file, h}, err
+}
+
+func (f tamperingFile) Ioctl(request uint32, arg []byte, lent ...[]byte) error {
+	for _, b := range lent {
+		if len(b) >= 8192 && f.h.registered == nil && abi.Decode[abi.IoctlHdr](arg).ObjectID != abi.ObjectCQ {
+			f.h.registered = b
+		}
+	}
+	return f.File.Ioctl(request, arg, lent...)
+}
+
+func (f tamperingFile) Hooks() host.Hooks {
+	hooks := f.File.Hooks()
+	hooks.Trace = func(host.QueueEvent) { f.h.registered[f.h.at] = 0xff }
+	return hooks
+}
+
+func TestVerifyFindsOneWrongByte(t *testing.T) {
+	for verb, want := range map[string]string{"send -s 3000": "byte 2500 of message 1 ", "write -s 3000": "byte 2500 of message 1 ", "read -s 3000": "byte 2500 of message 1 ", "atomic": "an atomic returned"} {
+		for _, kind := range []string{" bw ", " lat "} {
+			onFabric(t, func(t *testing.T, fabric *sim.Fabric) {
+				name, flags, _ := strings.Cut(verb, " ")
+				line, spoilt := name+kind+flags+" -n 5 --verify", &tamperer{Host: fabric.Host(1), at: 2500}
+				if name == "atomic" {
+					spoilt.at = 3
+				}
+				served, called := play(t, on(fabric.Host(0)), on(spoilt), line, line)
+				served.Fails(1, want)
+				called.Fails(1, want)
+			})
+		}
+	}
+}
+
+func TestEndsUseTheAddressesByWhichTheyMet(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		graph, err := topo.Generate("roce-rail:2x2")
+		if err != nil {
+			t.Fatal(err)
+		}
+		hosts := simtest.NewWith(t, sim.Config{Topology: graph}).Hosts()
+		server, client := hosts[0], hosts[len(hosts)-1]
+		var serving sync.WaitGroup
+		serving.Go(func() { on(server).Run(t, command(), "send", "lat", "-zn5").Prints("Device         : mlx5_1") })
+		synctest.Wait()
+		on(client).Run(t, command(), "send", "lat", "-zn5", server.Adapters()[1].PortAddr(1).String()).Prints("Device         : mlx5_1")
+		serving.Wait()
 	})
 }
 

@@ -87,7 +87,7 @@ func TestLatenciesAgree(t *testing.T) {
 }
 
 func TestAllSizes(t *testing.T) {
-	for line, sizes := range map[string]int{"write bw --sim": 23, "send lat --sim -c UD -m 1024 --verify": 10, "send bw --topology efa:2 --verify": 13} {
+	for line, sizes := range map[string]int{"write bw --sim": 23, "send lat --sim -c UD -m 1024 --verify": 10, "send bw --topology efa:2 --verify": 13, "write lat --topology efa:2 --verify": 23} {
 		if r := measure(t, line+" -a -n 5"); len(r.Results) != sizes || r.Results[sizes-1].Bytes != 1<<sizes {
 			t.Errorf("%s: %+v", line, r)
 		}

@@ -100,6 +100,14 @@ func compare(got, want []byte, size int, first int64) error {
 	return fmt.Errorf("--verify: byte %d of message %d is %#02x, and should be %#02x", i%size, first+int64(i/size)+1, got[i], want[i])
 }
 
+// settle gives packets that are still on their way some time to land.
+func settle(got, want []byte) {
+	const longest = 100 * time.Millisecond
+	for pause := 100 * time.Nanosecond; pause < longest && !bytes.Equal(got, want); pause *= 2 {
+		time.Sleep(pause)
+	}
+}
+
 // compareWords checks the counters of atomics.
 func compareWords(words []byte, want int64, what string) error {
 	for word := range slices.Chunk(words, atomicSize) {
@@ -200,9 +208,8 @@ func (e *end) checkRound(l *lane, r round) (err error) {
 	case e.op == uverbs.OpRead && e.sends():
 		err = compare(got, e.expected(l, r), r.size, r.first)
 	case e.op == uverbs.OpWrite && e.isTarget():
-		// UC's writes complete when they leave, so the side channel may have overtaken them.
-		for tries := 100; !e.reliable() && tries > 0 && !bytes.Equal(got, e.expected(l, r)); tries-- {
-			time.Sleep(time.Millisecond)
+		if !e.reliable() { // UC's writes complete when they leave, so the side channel may have overtaken them
+			settle(got, e.expected(l, r))
 		}
 		err = compare(got, e.expected(l, r), r.size, r.first)
 	}
@@ -230,6 +237,12 @@ func (e *end) verifyRally(rally *traffic.Rally, size int) {
 		pattern, out := make([]byte, size+shifts*shiftStep), l.own.Bytes(0, size)
 		fillPattern(pattern, 0)
 		rally.Before = func(n int64) { copy(out, pattern[shift(n):]) }
-		rally.After = func(n int64) error { return compare(got[:size-1], pattern[shift(n):][:size-1], size, n) }
+		rally.After = func(n int64) error {
+			want := pattern[shift(n):][:size-1]
+			if e.transport == uverbs.SRD { // the last byte may have come first
+				settle(got[:size-1], want)
+			}
+			return compare(got[:size-1], want, size, n)
+		}
 	}
 }
