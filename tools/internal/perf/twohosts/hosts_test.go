@@ -173,7 +173,7 @@ func TestEndsUseTheAddressesByWhichTheyMet(t *testing.T) {
 		var serving sync.WaitGroup
 		serving.Go(func() { on(server).Run(t, command(), "send", "lat", "-zn5").Prints("Device         : mlx5_1") })
 		synctest.Wait()
-		on(client).Run(t, command(), "send", "lat", "-zn5", server.Adapters()[1].PortAddr(1).String()).Prints("Device         : mlx5_1")
+		on(client).Run(t, command(), "send", "lat", "-zn5", "--bind_source_ip", client.Adapters()[1].PortAddr(1).String(), server.Adapters()[1].PortAddr(1).String()).Prints("Device         : mlx5_1")
 		serving.Wait()
 	})
 }
