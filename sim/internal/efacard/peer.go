@@ -214,7 +214,8 @@ func (p *peer) find(number uint64) *flight {
 	for f := range p.flights.all {
 		if f.number == number {
 			return f
-		} else if f.number > number {
+		}
+		if f.number > number {
 			break
 		}
 	}

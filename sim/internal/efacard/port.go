@@ -23,18 +23,36 @@ const (
 func packetsFor(length uint64) int { return max(1, int((length+packetPayload-1)/packetPayload)) }
 
 // header is what a packet needs beyond RoCE's fields. It travels in those of
-// atomics, which EFA lacks, and no capture shows it.
+// operations that EFA lacks, and no capture shows it.
 type header struct {
 	number uint64
-	oldest uint64 // the sender is done with all lower numbers
-	offset uint64 // of the payload in its message, whose length is the packet's DMALength
+	oldest uint64       // the sender is done with all lower numbers
+	offset uint64       // of the payload in its message, whose length is the packet's DMALength
+	status efaio.Status // in an answer
 }
 
 func (h header) put(p *wire.Packet) {
 	p.PSN, p.Compare, p.SwapAdd, p.Original = ib.PSN(0).Add(int(h.number)), h.number, h.oldest, h.offset
+	p.InvalidateKey, p.Syndrome = uint32(h.status), syndromeOf(h.status)
 }
 
-func headerOf(p *wire.Packet) header { return header{p.Compare, p.SwapAdd, p.Original} }
+// syndromeOf returns the nearest of InfiniBand's, for the reader of a capture.
+func syndromeOf(status efaio.Status) uint8 {
+	const ack, rnr, invalidRequest, remoteAccess = 0x1f, 0x20, 0x61, 0x62
+	switch status {
+	case efaio.StatusOK:
+		return ack
+	case efaio.StatusRNR:
+		return rnr
+	case efaio.StatusBadAddress:
+		return remoteAccess
+	}
+	return invalidRequest
+}
+
+func headerOf(p *wire.Packet) header {
+	return header{p.Compare, p.SwapAdd, p.Original, efaio.Status(p.InvalidateKey)}
+}
 
 // plugIn makes the port's GID from its MAC address (RFC 4291, appendix A), as an EFA's is.
 func (c *Card) plugIn() {
@@ -105,7 +123,7 @@ func (c *Card) transmit(f *flight) *wire.Packet {
 	p.DestQP, p.SrcQP, p.QKey = wire.DataQP(ib.QPN(r.QPN)), wire.DataQP(q.Number), ib.QKey(r.QKey)
 	p.Requester = c.Node.Requester(p.SrcQP)
 	p.MSN, p.DMALength, p.VA, p.RKey, p.Immediate, p.Solicited = r.number, uint32(r.length), r.Remote.Addr, r.Remote.Key, r.Imm, q.Unsolicited
-	header{f.number, to.oldest(), offset}.put(p)
+	header{number: f.number, oldest: to.oldest(), offset: offset}.put(p)
 	if r.IsInline {
 		copy(p.Resize(int(r.length)), r.Inline())
 	} else if r.Op != efaio.OpRead && !q.transfer(r.Buffers(), offset, p.Resize(int(min(r.length-offset, packetPayload))), 0, requester) {
@@ -155,7 +173,7 @@ func (c port) Receive(p *wire.Packet) {
 	case !p.Opcode.Has(wire.Response):
 		c.respond(p)
 	case c.peers[p.SGID] != nil:
-		c.peers[p.SGID].answer(headerOf(p).number, efaio.Status(p.Syndrome), p.Payload)
+		c.peers[p.SGID].answer(headerOf(p).number, headerOf(p).status, p.Payload)
 	}
 }
 

@@ -68,13 +68,12 @@ func (c *Card) respond(p *wire.Packet) {
 	}
 	answer := c.newPacket(p.SGID, wire.SRD|wire.Acknowledge)
 	answer.DestQP, answer.SrcQP, answer.Requester, answer.MSN = p.SrcQP, p.DestQP, p.Requester, p.MSN
-	header{number: h.number}.put(answer)
 	if p.Opcode.Operation() == wire.ReadRequest { // which does no harm twice
 		*status = c.serveRead(p, answer)
 	} else if *status == unseen {
 		*status = c.serve(from, p)
 	}
-	answer.Syndrome = uint8(*status)
+	header{number: h.number, status: *status}.put(answer)
 	if len(answer.Payload) == 0 {
 		c.port.Send(c.sent(answer))
 		return
