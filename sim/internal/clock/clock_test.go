@@ -195,20 +195,25 @@ func (*hop) Prefetch(int) bool         { return false }
 func (h *hop) QuietFor() time.Duration { return h.ahead }
 
 func TestQuietEventsRunWithTheNextAtTheirOwnTime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c, began := locked(t), time.Now()
-		arrived, passing := newFlag(c), &hop{ahead: 300}
-		var fabrics, gos time.Duration
-		passing.Owner, passing.Fire = passing, func() {
-			fabrics, gos = c.Now(), time.Since(began)
-			c.After(&arrived.Event, passing.ahead)
-		}
-		c.After(&passing.Event, 100)
-		arrived.wait(t, c)
-		if woke := time.Since(began); fabrics != 100 || gos != 400 || woke != 400 {
-			t.Errorf("it ran for %v at %v, and the waiter woke at %v", fabrics, gos, woke)
-		}
-	})
+	for _, others := range []int{0, few} { // which put them on the wheel
+		synctest.Test(t, func(t *testing.T) {
+			c, began := locked(t), time.Now()
+			for range others {
+				c.After(&newFlag(c).Event, time.Hour)
+			}
+			arrived, passing := newFlag(c), &hop{ahead: 300}
+			var fabrics, gos time.Duration
+			passing.Owner, passing.Fire = passing, func() {
+				fabrics, gos = c.Now(), time.Since(began)
+				c.After(&arrived.Event, passing.ahead)
+			}
+			c.After(&passing.Event, 100)
+			arrived.wait(t, c)
+			if woke := time.Since(began); fabrics != 100 || gos != 400 || woke != 400 {
+				t.Errorf("it ran for %v at %v, and the waiter woke at %v", fabrics, gos, woke)
+			}
+		})
+	}
 }
 
 func TestAPollThatHandsOverReturnsWithoutAnAnswer(t *testing.T) {

@@ -15,13 +15,31 @@ const busyLatency = 50 * time.Nanosecond
 
 // nextNoticed returns when the next events have to run for a program's sake.
 func (q *queue) nextNoticed() time.Duration {
-	switch {
-	case q.near.count >= busy:
+	if q.near.count >= busy {
 		return q.next() + busyLatency
-	case q.near.count > 0:
-		return q.next()
 	}
-	return q.rest.noticedBefore(0, never)
+	return q.near.noticedBefore(q.rest.noticedBefore(0, never))
+}
+
+// mostQuiet bounds the search for an event that is noticed.
+const mostQuiet = 8
+
+// noticedBefore returns when the first of the wheel's events is noticed, or limit.
+func (w *wheel) noticedBefore(limit time.Duration) time.Duration {
+	for at, seen := w.first, 0; seen < w.count && at < limit; at = w.firstFrom(at + 1) {
+		s := w.slots[slotOf(at)]
+		for _, e := range s.events[s.head:] {
+			if e == nil {
+				continue
+			}
+			quiet, is := e.Owner.(Quiet)
+			if seen++; !is || seen > mostQuiet {
+				return at
+			}
+			limit = min(limit, at+quiet.QuietFor())
+		}
+	}
+	return limit
 }
 
 // noticedBefore returns the first time at which entry i or one below it is noticed, or limit.
