@@ -28,8 +28,10 @@ type wheel struct {
 	used  [horizon / 64]uint64 // a bit for each slot
 	spare []*slot
 
-	prefetched int // events that are left of the last look ahead
-	ahead      []*Event
+	// The last look ahead ended before this index of this instant's slot.
+	endAt    time.Duration
+	endIndex int
+	ahead    []*Event
 }
 
 // slot is the events of one instant, in the order in which they were scheduled.
@@ -99,12 +101,12 @@ func (w *wheel) firstFrom(at time.Duration) time.Duration {
 
 // peek returns the earliest event.
 func (w *wheel) peek() *Event {
-	if w.prefetched--; w.prefetched < 0 && w.count >= busy {
-		w.prefetch()
-	}
 	s := w.slots[slotOf(w.first)]
 	for s.events[s.head] == nil {
 		s.head++
+	}
+	if w.count >= busy && (w.first > w.endAt || w.first == w.endAt && s.head >= w.endIndex) {
+		w.prefetch()
 	}
 	return s.events[s.head]
 }
@@ -117,11 +119,11 @@ func (w *wheel) prefetch() {
 		for i := s.head; i < len(s.events) && len(ahead) < lookAhead; i++ {
 			if e := s.events[i]; e != nil {
 				prefetch.Bytes(e, eventAndOwner)
-				ahead = append(ahead, e)
+				ahead, w.endAt, w.endIndex = append(ahead, e), at, i+1
 			}
 		}
 	}
-	w.ahead, w.prefetched = ahead, lookAhead-1
+	w.ahead = ahead
 	for step := 0; len(ahead) > 0; step++ {
 		more := ahead[:0]
 		for _, e := range ahead {

@@ -11,8 +11,10 @@ import (
 // [clock.Prefetcher]. A mistake here costs only speed.
 
 func (p *port) prefetchLane(priority uint8) {
-	prefetch.Fields(&p.peer, &p.sender)
-	prefetch.Value(&p.lanes[priority%Priorities])
+	if p != nil {
+		prefetch.Fields(&p.peer, &p.sender)
+		prefetch.Value(&p.lanes[priority%Priorities])
+	}
 }
 
 // Prefetch implements [clock.Prefetcher] for the frame's arrival.
@@ -48,7 +50,7 @@ func (f *frame) Prefetch(step int) bool {
 		b.ports[out].prefetchLane(f.priority)
 		return true
 	}
-	if l := &b.ports[out].lanes[f.priority%Priorities]; l.head != nil {
+	if l := &b.ports[out].lanes[f.priority%Priorities]; l.head != nil && l.tail != nil {
 		prefetch.Value(&l.tail.next)
 	}
 	return false
@@ -58,7 +60,7 @@ func (f *frame) Prefetch(step int) bool {
 func (p *port) prefetchHost(step int) (early bool) {
 	switch step {
 	case 0:
-		prefetch.Fields(&p.Counters.XmitBytes, &p.MTU)
+		p.Port.PrefetchReceiving()
 		p.station.Prefetch()
 	case 1:
 		if gids := p.station.gids; len(gids) > usualGID {
@@ -72,7 +74,11 @@ func (p *port) prefetchHost(step int) (early bool) {
 const usualGID = 3
 
 // Prefetch fetches what each packet needs of the interface.
-func (i *Interface) Prefetch() { prefetch.Fields(&i.MAC, &i.gids) }
+func (i *Interface) Prefetch() {
+	if i != nil {
+		prefetch.Fields(&i.MAC, &i.gids)
+	}
+}
 
 // PrefetchLaunch is the steps after that, towards its port's next frame.
 func (i *Interface) PrefetchLaunch(step int) {
@@ -101,7 +107,9 @@ func (s *sender) Prefetch(step int) bool {
 		prefetch.Value(head)
 		return p.bridge != nil
 	}
-	prefetch.Fields(&p.bridge.ports, &p.bridge.used)
+	if b := p.bridge; b != nil {
+		prefetch.Fields(&b.ports, &b.used)
+	}
 	head.at.prefetchLane(head.priority)
 	return false
 }

@@ -42,6 +42,7 @@ type Fabric struct {
 
 	taps         []*tap
 	linkWatchers []*func()
+	sparePorts   []Port
 	spare        *transit
 	patrol       patrol
 }
@@ -88,11 +89,12 @@ const BoardID = "DOORBELL_SIM"
 
 // Node is an adapter, a switch or a router.
 type Node struct {
+	Fabric     *Fabric
+	Index      int     // in Fabric.Nodes
+	Switch     *Switch // nil unless the node is one
+	ports      []Port
+	forwarding Switch // what Switch points to
 	NodeConfig
-	Fabric *Fabric
-	Index  int     // in Fabric.Nodes
-	Switch *Switch // nil unless the node is one
-	ports  []Port
 	Health Health
 	// Firmware is the version that the node runs.
 	Firmware Version
@@ -109,15 +111,25 @@ func (f *Fabric) AddNode(config NodeConfig) *Node {
 		n.LinkLayer = ib.InfiniBand
 	}
 	if n.Type == ib.Switch {
-		n.Switch = &Switch{}
+		n.Switch = &n.forwarding
 	}
 	first := int(n.firstPort())
-	n.ports = make([]Port, n.Ports+1-first)
+	n.ports = f.newPorts(n.Ports + 1 - first)
 	for i := range n.ports {
 		n.ports[i].init(n, ib.Port(first+i))
 	}
 	f.Nodes = append(f.Nodes, n)
 	return n
+}
+
+// newPorts takes those of a large fabric from large blocks, which Go aligns with cache lines.
+func (f *Fabric) newPorts(n int) (ports []Port) {
+	const largest = 512
+	if len(f.sparePorts) < n {
+		f.sparePorts = make([]Port, max(n, min(len(f.Nodes), largest)))
+	}
+	ports, f.sparePorts = f.sparePorts[:n:n], f.sparePorts[n:]
+	return ports
 }
 
 func (n *Node) firstPort() ib.Port {

@@ -216,8 +216,8 @@ func TestCreditsSurviveAFlap(t *testing.T) {
 	from.SetState(ib.PortActive)
 	from.Peer.SetState(ib.PortActive)
 	r.drain()
-	if got := r.cards[1].received[0] + r.drops[LostWithLink]; got != 200 || from.lanes[0].spent != 0 {
-		t.Errorf("%d of 200 packets accounted for, %d credits out", got, from.lanes[0].spent)
+	if got := r.cards[1].received[0] + r.drops[LostWithLink]; got != 200 || from.spent[0] != 0 {
+		t.Errorf("%d of 200 packets accounted for, %d credits out", got, from.spent[0])
 	}
 }
 

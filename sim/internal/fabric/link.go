@@ -135,9 +135,7 @@ func (l *Link) setUp(up bool) {
 		(*changed)()
 	}
 	for _, p := range l.Ends {
-		for vl := range p.lanes {
-			p.lanes[vl].spent = 0
-		}
+		clear(p.spent[:])
 		if up {
 			p.Phys = ib.PhysLinkUp
 			continue
@@ -201,7 +199,7 @@ func (f *Fabric) finish(t *transit) *wire.Packet {
 
 func (t *transit) returnCredits() {
 	if from := t.from; t.credits != 0 && t.epoch == from.epoch {
-		from.lanes[t.vl].spent -= int32(t.credits)
+		from.spent[t.vl] -= int32(t.credits)
 		if from.stalled {
 			from.wake()
 		}
@@ -215,7 +213,7 @@ func (p *Port) cross(t *transit, sending time.Duration) {
 	t.from, t.to, t.vl, t.epoch = p, p.Peer, packet.VL, p.epoch
 	if t.vl != ib.ManagementVL {
 		t.credits = blocks(t.size)
-		p.lanes[t.vl].spent += int32(t.credits)
+		p.spent[t.vl] += int32(t.credits)
 	}
 	p.Counters.XmitPackets++
 	p.Counters.XmitBytes += uint64(t.size - vcrcSize)

@@ -85,10 +85,39 @@ type Address struct {
 
 // Port is one port of a node. Whoever changes an attribute calls Changed.
 //
-// What a packet touches lies together, from the end of Counters to the first of
-// the lanes, and prefetch.go fetches ranges of it.
+// The fields are in the order of the processor's 64-byte cache lines, and prefetch.go fetches ranges
+// of them. A port fills 12 lines. Returning credits takes the first, and receiving the first two.
 type Port struct {
+	*Address
+	Node   *Node
+	fabric *Fabric
+	epoch  uint32 // counts the link's trainings; a packet of an earlier one is lost
+
+	Number         ib.Port
+	State          ib.PortState // set with SetState
+	HeadOfQueue    uint8        // lifetime on a switch: 4.096 µs × 2^n; above 19 for ever
+	Width          ib.Width
+	Speed          ib.Speed
+	MTU            ib.MTU         // the neighbour's, and so the active one
+	OperationalVLs uint8          // how many, not PortInfo's code
+	relays         bool           // it is a switch's
+	tapped         bool           // a tap hears what it sends
+	stalled        bool           // there is data, and none of it can go
+	spent          [DataVLs]int32 // credits that the peer has not returned
+
+	Traffic  Traffic
+	Counters Counters
+
+	Peer    *Port
+	Carrier Carrier   // nil on InfiniBand
+	late    *lateLine // nil until a packet is held up
+	slToVL  SLToVL
+	Arbiter Arbiter
+	cable
+	output
+
 	Link *Link // nil without a cable
+	Phys ib.PhysState
 	// FrameLimit is the size of the largest frame that an Ethernet port takes.
 	FrameLimit int
 	// BeforeRead holds what faults do to the counters before each reading.
@@ -98,33 +127,6 @@ type Port struct {
 
 	slToVLByInput []SLToVL     // nil while all inputs have one table
 	expiry        *clock.Event // nil until a packet waits long
-
-	Counters Counters
-	Traffic  Traffic
-	*Address
-	Node    *Node
-	fabric  *Fabric
-	Carrier Carrier // nil on InfiniBand
-	epoch   uint32  // counts the link's trainings; a packet of an earlier one is lost
-
-	Number         ib.Port
-	State          ib.PortState // set with SetState
-	Phys           ib.PhysState
-	Width          ib.Width
-	Speed          ib.Speed
-	MTU            ib.MTU // the neighbour's, and so the active one
-	OperationalVLs uint8  // how many, not PortInfo's code
-	HeadOfQueue    uint8  // lifetime on a switch: 4.096 µs × 2^n; above 19 for ever
-	relays         bool   // it is a switch's
-	tapped         bool   // a tap hears what it sends
-
-	mapping mapping
-	Peer    *Port
-	late    *lateLine // nil until a packet is held up
-	slToVL  SLToVL
-	Arbiter Arbiter
-	cable
-	output
 }
 
 // Traffic is the bytes that have crossed a port's link, less management datagrams. Nothing resets it.
@@ -133,6 +135,10 @@ type Traffic struct{ Sent, Received uint64 }
 // Counters are a port's performance counters. They do not saturate; whoever
 // reports them does that.
 type Counters struct {
+	XmitBytes, XmitPackets uint64 // bytes are from LRH to ICRC
+	XmitWait               uint64 // ticks with data to send but no credit or no weight
+	RcvBytes, RcvPackets   uint64
+
 	XmitDiscards         uint64
 	RcvErrors            uint64
 	RcvSwitchRelayErrors uint64
@@ -141,9 +147,6 @@ type Counters struct {
 	LinkDowned           uint64
 
 	XmitMulticast, RcvMulticast uint64
-	XmitBytes, XmitPackets      uint64 // bytes are from LRH to ICRC
-	XmitWait                    uint64 // ticks with data to send but no credit or no weight
-	RcvBytes, RcvPackets        uint64
 }
 
 // Bits of Capabilities that the fabric's own parts use.

@@ -22,40 +22,82 @@ func (t *transit) Prefetch(step int) bool {
 	in := t.to
 	switch {
 	case step == 0:
-		prefetch.Fields(&in.Counters.RcvBytes, &in.tapped)
+		in.PrefetchReceiving()
 		prefetchRouting(t.packet)
 		t.prefetchCredits()
 		return true
 	case in.relays:
-		return in.prefetchRelay(t.packet, step-1)
+		return t.prefetchRelay(step - 1)
 	}
 	return in.PrefetchReceive(t.packet, step-1)
 }
 
-func prefetchRouting(p *wire.Packet) { prefetch.Fields(&p.Payload, &p.SrcQP) }
-
-func (t *transit) prefetchCredits() {
-	if t.credits != 0 {
-		prefetch.Value(&t.from.epoch)
-		prefetch.Fields(&t.from.stalled, &t.from.lanes[0])
+func prefetchRouting(p *wire.Packet) {
+	if p != nil {
+		prefetch.Fields(&p.Payload, &p.SrcQP)
 	}
 }
 
-func (p *Port) prefetchSending() { prefetch.Fields(&p.Counters.XmitBytes, &p.lanes[0]) }
+func (t *transit) prefetchCredits() {
+	if from := t.from; from != nil {
+		prefetch.Fields(&from.Address, &from.spent[0])
+	}
+}
 
-func (p *Port) prefetchRelay(packet *wire.Packet, step int) bool {
-	table := p.Node.Switch.Linear
+// PrefetchReceiving fetches the port's state and the counters of every packet.
+func (p *Port) PrefetchReceiving() {
+	if p != nil {
+		prefetch.Fields(&p.Address, &p.Counters.RcvPackets)
+	}
+}
+
+func (p *Port) prefetchSending() {
+	if p != nil {
+		p.PrefetchReceiving()
+		prefetch.Fields(&p.Peer, &p.lanes[0])
+	}
+}
+
+func (t *transit) prefetchRelay(step int) bool {
+	node, address, lid := t.to.Node, t.to.Address, int(t.packet.DLID)
 	switch {
-	case int(packet.DLID) >= len(table):
+	case node == nil || address == nil:
+		return false
 	case step == 0:
-		prefetch.Value(&table[packet.DLID])
+		prefetch.Fields(&node.Fabric, &node.forwarding.LinearTop)
+		prefetch.Value(&address.LID)
 		return true
+	case lid >= len(node.forwarding.Linear):
+		return false
+	case step == 1:
+		prefetch.Value(&node.forwarding.Linear[lid])
+		return true
+	}
+	switch out := node.Port(node.forwarding.Linear[lid]); {
+	case out == nil:
+	case step == 2:
+		out.prefetchSending()
+		return true
+	case out.queued == 0:
+		return t.prefetchUpstream(step - 3)
 	default:
-		if out := p.Node.Port(table[packet.DLID]); out != nil {
-			out.prefetchSending()
+		if l := &out.lanes[bits.TrailingZeros16(out.queued)]; l.tail != nil {
+			prefetch.Value(&l.tail.next)
 		}
 	}
 	return false
+}
+
+// prefetchUpstream is for a packet that is about to leave a switch. Its credits have a stalled
+// port send at that instant, too soon to prefetch for itself.
+func (t *transit) prefetchUpstream(step int) bool {
+	if t.credits == 0 || !t.from.stalled {
+		return false
+	}
+	if step == 1 {
+		prefetch.Closure(t.from.sender.Fire)
+	}
+	return (*sender)(t.from).Prefetch(step)
 }
 
 // sender is a port as the owner of its event.
@@ -72,14 +114,20 @@ func (s *sender) Prefetch(step int) bool {
 		return p.ready != 0 && p.PrefetchPull(ib.SL(bits.TrailingZeros16(p.ready)), step-1)
 	}
 	head := p.lanes[bits.TrailingZeros16(p.queued)].head
-	if step == 1 {
+	switch {
+	case step == 1:
 		prefetch.Value(head)
-		return true
+	case step == 2:
+		prefetchRouting(head.packet)
+		head.prefetchCredits()
+	default:
+		return step < mostSteps && head.prefetchUpstream(step-3)
 	}
-	prefetchRouting(head.packet)
-	head.prefetchCredits()
-	return false
+	return true
 }
+
+// mostSteps ends the way upstream, which a credit loop would not.
+const mostSteps = 24
 
 // adapterSteps is how many steps it takes to reach an end port's adapter.
 const adapterSteps = 2
@@ -106,10 +154,12 @@ func (p *Port) PrefetchReceive(packet *wire.Packet, step int) (more bool) {
 }
 
 func (p *Port) prefetchAdapter(step int) bool {
-	if step == 0 {
-		prefetch.Fields(&p.Adapter, &p.NeedsGRH)
-		prefetch.Fields(&p.Node.Fabric, &p.Node.Switch)
-	} else {
+	switch address, node := p.Address, p.Node; {
+	case address == nil || node == nil:
+	case step == 0:
+		prefetch.Fields(&address.Adapter, &address.NeedsGRH)
+		prefetch.Fields(&node.Fabric, &node.Switch)
+	default:
 		prefetch.Boxed(&p.Adapter)
 		prefetch.Start(p.PKeys)
 	}

@@ -50,10 +50,10 @@ type output struct {
 	ready  uint16 // SLs for which the adapter has packets
 	queued uint16 // VLs whose queue holds a packet
 
+	mapping   mapping
 	watch     headWatch
 	pulling   bool // and it will look at ready afterwards
 	patrolled bool // it is in the patrol's list
-	stalled   bool // there is data, and none of it can go
 	stalledAt time.Duration
 
 	freeAt time.Duration // when the last packet has left
@@ -65,11 +65,10 @@ type output struct {
 type lane struct {
 	queue
 	headSince time.Duration
-	spent     int32 // credits that the peer has not returned
 	lastSL    ib.SL // SLs that share a VL take turns
 }
 
-func (p *Port) credits(vl ib.VL) int { return p.buffer - int(p.lanes[vl].spent) }
+func (p *Port) credits(vl ib.VL) int { return p.buffer - int(p.spent[vl]) }
 
 // Ready says that the adapter has packets of one SL to be pulled.
 func (p *Port) Ready(sl ib.SL) {

@@ -65,8 +65,12 @@ type Profile struct {
 
 // Adapter is one card.
 type Adapter struct {
+	// What every packet needs comes first.
+	keys table[Key]
+	qps  table[QP]
+	Node *fabric.Node
+
 	Profile Profile
-	Node    *fabric.Node
 	Ports   []*Port // port 1 first
 	PCI     fabric.PCILink
 
@@ -93,8 +97,6 @@ type Adapter struct {
 	lastPD   PD
 	lastXRCD XRCD
 	lastTag  uint8
-	keys     table[Key]
-	qps      table[QP]
 	cqs      table[CQ]
 	srqs     table[SRQ]
 	uars     table[UAR]

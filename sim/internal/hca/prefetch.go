@@ -32,7 +32,9 @@ func (owner *paced) Prefetch(step int) bool {
 		q.prefetch()
 		return true
 	case step == 1:
-		prefetch.Fields(&q.port.Port, &q.port.turns[0])
+		if p := q.port; p != nil {
+			prefetch.Fields(&p.Port, &p.turns[0])
+		}
 		q.adapter.prefetchTables()
 	case q.port.Ethernet == nil:
 	case step == 2:
@@ -72,18 +74,22 @@ func (p *Port) PrefetchReceive(packet *wire.Packet, step int) bool {
 	case 1:
 		a.qps.prefetch(uint32(packet.DestQP))
 	case 2:
-		if q := a.QP(packet.DestQP); q != nil {
-			q.prefetch()
-		}
+		a.QP(packet.DestQP).prefetch()
 	}
 	return a.prefetchKey(packet.RKey, step-1)
 }
 
-func (q *QP) prefetch() { prefetch.Fields(&q.QP, &q.config.XRCD) }
+func (q *QP) prefetch() {
+	if q != nil {
+		prefetch.Fields(&q.QP, &q.config.XRCD)
+	}
+}
 
 func (a *Adapter) prefetchTables() {
-	prefetch.Value(&a.Monitor.Checker)
-	prefetch.Fields(&a.keys, &a.qps)
+	if a != nil {
+		prefetch.Value(&a.Monitor.Checker)
+		prefetch.Fields(&a.keys, &a.Node)
+	}
 }
 
 func (a *Adapter) prefetchKey(value uint32, step int) bool {

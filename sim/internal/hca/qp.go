@@ -58,8 +58,10 @@ type QP struct {
 	port    *Port
 	turn    turn
 	pace    pace
-	config  QPConfig
-	uar     *UAR
+	// The SRQs of an XRC target: that of the latest request, and that of the receive in use.
+	selected, filling *SRQ
+	config            QPConfig
+	uar               *UAR
 
 	send struct {
 		counter
@@ -69,9 +71,6 @@ type QP struct {
 	}
 	recv  counter
 	audit audit
-
-	// The SRQs of an XRC target: that of the latest request, and that of the receive in use.
-	selected, filling *SRQ
 
 	// The request that was finished last, if it succeeded without a completion.
 	unsignaled      inspect.Work

@@ -2,7 +2,8 @@
 // wait for it. A large fabric is many times the size of those caches, and a miss costs
 // as much as a packet's whole hop. Dozens of prefetches take no longer than one miss.
 //
-// Nothing is read, so any pointer will do, nil too.
+// Nothing is read, so any pointer will do, nil too. But to take the address of a field, Go
+// checks the pointer by reading through it, and waits for that. Compare it with nil first.
 package prefetch
 
 import "unsafe"
