@@ -187,6 +187,10 @@ func (r *rally) nod(waited time.Duration) {
 	time.Sleep(step)
 }
 
+// Observe goes before a look at bytes that the peer has written, where no completion has told of
+// them. It polls for nothing, which orders the look after the simulator's writes for the race detector.
+func (e *End) Observe() { _, _ = e.CQ.Poll(nil) } // a failed CQ shows in the next real poll
+
 // peek reads memory that an adapter writes. The call keeps the compiler from reading it only once.
 //
 //go:noinline

@@ -65,6 +65,9 @@ func (b *bench) rally(r *Result) {
 		last = now
 		switch b.op {
 		case uverbs.OpWrite:
+			if t.Verify {
+				t.end.Observe()
+			}
 			b.check(b.target(0)[:b.size-1], number)
 		case uverbs.OpRead:
 			b.check(b.fetched(0), min(number, 0))

@@ -101,9 +101,13 @@ func compare(got, want []byte, size int, first int64) error {
 }
 
 // settle gives packets that are still on their way some time to land.
-func settle(got, want []byte) {
+func (e *end) settle(got, want []byte) {
 	const longest = 100 * time.Millisecond
-	for pause := 100 * time.Nanosecond; pause < longest && !bytes.Equal(got, want); pause *= 2 {
+	for pause := 100 * time.Nanosecond; pause < longest; pause *= 2 {
+		if e.Observe(); bytes.Equal(got, want) {
+			return
+		}
+		e.Observe()
 		time.Sleep(pause)
 	}
 }
@@ -209,7 +213,7 @@ func (e *end) checkRound(l *lane, r round) (err error) {
 		err = compare(got, e.expected(l, r), r.size, r.first)
 	case e.op == uverbs.OpWrite && e.isTarget():
 		if !e.reliable() { // UC's writes complete when they leave, so the side channel may have overtaken them
-			settle(got, e.expected(l, r))
+			e.settle(got, e.expected(l, r))
 		}
 		err = compare(got, e.expected(l, r), r.size, r.first)
 	}
@@ -240,7 +244,9 @@ func (e *end) verifyRally(rally *traffic.Rally, size int) {
 		rally.After = func(n int64) error {
 			want := pattern[shift(n):][:size-1]
 			if e.transport == uverbs.SRD { // the last byte may have come first
-				settle(got[:size-1], want)
+				e.settle(got[:size-1], want)
+			} else {
+				e.Observe()
 			}
 			return compare(got[:size-1], want, size, n)
 		}
