@@ -31,6 +31,7 @@ const (
 // write from, one that the peer writes to, and one to read that back into.
 type member struct {
 	host  *sim.Host
+	pd    *uverbs.PD
 	cq    *uverbs.CQ
 	mr    *uverbs.MR
 	qps   []*uverbs.QP
@@ -46,7 +47,7 @@ func newMember(t *testing.T, h *sim.Host, qps int) *member {
 	dev := must(uverbs.Open(h, ""))
 	t.Cleanup(func() { dev.Close() })
 	pd := must(dev.AllocPD())
-	m := &member{host: h, cq: must(dev.CreateCQ(uverbs.CQConfig{})), peers: make([]uverbs.Remote, qps)}
+	m := &member{host: h, pd: pd, cq: must(dev.CreateCQ(uverbs.CQConfig{})), peers: make([]uverbs.Remote, qps)}
 	m.mr = must(pd.Register(make([]byte, 3*qps*blockSize), uverbs.RemoteWrite|uverbs.RemoteRead))
 	for range qps {
 		m.qps = append(m.qps, must(pd.CreateQP(uverbs.QPConfig{SendCQ: m.cq, Sends: 4, Recvs: 1})))
