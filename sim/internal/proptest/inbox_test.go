@@ -99,7 +99,8 @@ func (r *request) arrivedAs(f *flow, c uverbs.Completion, buffers scatter) bool 
 // than the last one, unless the fabric duplicates or reorders.
 func (f *flow) receivedUnreliably(c uverbs.Completion, buffers scatter) {
 	from := f.delivered
-	if f.shuffled {
+	// A link that fails or returns moves flows to other paths, where their packets may pass earlier ones.
+	if f.shuffled || f.round.Outage > 0 && f.wire.overtaken[sender{f.from.host.Node().GUID, f.from.qp.Number()}] {
 		from = 0
 	}
 	i := slices.IndexFunc(f.messages[from:], func(r *request) bool { return r.arrivedAs(f, c, buffers) })

@@ -54,6 +54,7 @@ func (w *world) isSmooth() bool {
 }
 
 func (w *world) prepare() {
+	clear(w.wire.overtaken)
 	w.dropsBefore = w.fabric.Congestion().Drops
 	for _, in := range w.inboxes {
 		in.expected = 0

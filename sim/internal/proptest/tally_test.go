@@ -55,6 +55,10 @@ func requireSome(t *testing.T, counts map[string]int) {
 type wiretap struct {
 	total   *tally
 	highest map[sender]ib.PSN
+
+	// For UC and UD, on the last link.
+	arrived   map[sender]ib.PSN
+	overtaken map[sender]bool
 }
 
 type sender struct {
@@ -64,17 +68,33 @@ type sender struct {
 
 // tapWires goes beneath Fabric.Tap, which would spend most of the time on building frames.
 func tapWires(f *sim.Fabric, total *tally) *wiretap {
-	tap, m := &wiretap{total, map[sender]ib.PSN{}}, insides(f)
+	tap, m := &wiretap{total, map[sender]ib.PSN{}, map[sender]ib.PSN{}, map[sender]bool{}}, insides(f)
 	m.Clock.Lock()
 	defer m.Clock.Unlock()
 	m.Kernel.Devices[0].Identity.Node.Fabric.AddTap(tap.see)
 	return tap
 }
 
-func (w *wiretap) forget(h *sim.Host, qpn ib.QPN) { delete(w.highest, sender{h.Node().GUID, qpn}) }
+func (w *wiretap) forget(h *sim.Host, qpn ib.QPN) {
+	from := sender{h.Node().GUID, qpn}
+	delete(w.highest, from)
+	delete(w.arrived, from)
+}
+
+func (w *wiretap) seeArrival(c fabric.Crossing) {
+	p := c.Packet
+	from := sender{c.To.Node.Fabric.Nodes[p.Requester.Node-1].GUID, p.SrcQP}
+	if latest, seen := w.arrived[from]; seen && p.PSN.Sub(latest) < 0 {
+		w.overtaken[from] = true
+	}
+	w.arrived[from] = p.PSN
+}
 
 func (w *wiretap) see(c fabric.Crossing) {
 	p := c.Packet
+	if kind := p.Opcode.Transport(); (kind == wire.UC || kind == wire.UD) && p.Requester.Node != 0 && c.To.IsEndPort() {
+		w.seeArrival(c)
+	}
 	if !c.First || p.DestQP <= 1 || p.Opcode == wire.CNP {
 		return
 	}
