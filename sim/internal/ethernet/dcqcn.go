@@ -102,7 +102,7 @@ func (i *Interface) Congested(f *Flow) {
 func (p *port) lineRate() float64 { return 8e6 / float64(max(p.byteTime, 1)) }
 
 func (f *Flow) cut(d *DCQCN, now time.Duration) {
-	if d.ClampTarget || f.timeSteps > 0 {
+	if d.ClampTarget || f.timeSteps+f.byteSteps > 0 {
 		f.target = f.rate
 	}
 	f.rate = min(f.rate, max(f.rate*(1-f.alpha/2), d.MinMbps/1e3))

@@ -36,6 +36,9 @@ func TestDCQCNCutsAndRecovers(t *testing.T) {
 		{"again", 0, send, 26.83203125, 28},
 		{"and again", 0, send, 27.916015625, 29},
 		{"both counts have passed the fast steps", 0, send, 30.4580078125, 33},
+		{"six periods leave alpha at 3/256 + 1/2", 0, cnp, 22.665040969848633, 30.4580078125},
+		{"a fast step by the byte counter alone", 10 * us, send, 26.561524391174316, 30.4580078125},
+		{"lets the next cut set the target too", 0, cnp, 19.7655093614012, 26.561524391174316},
 	} {
 		n.clock.After(&clock.Event{Fire: step.do}, step.after)
 		n.clock.Settle(func() bool { return false })
