@@ -38,6 +38,9 @@ type Env struct {
 	Trace trace.Kinds
 	Watch func(trace.Event) // writes the events of those kinds as the flags ask
 
+	// TellCollisions is set by a tool whose result is what ECMP collisions cost, to have one named even if it succeeds.
+	TellCollisions bool
+
 	diagnosis []string // of a failure or of congestion, on the simulator
 }
 

@@ -51,7 +51,7 @@ func onFabric(ctx context.Context, flags *sharedFlags, env *Env, built func() bo
 	}
 	err = run(ctx)
 	review()
-	env.diagnosis = diagnose(ctx, env.Fabric, err)
+	env.diagnosis = diagnose(ctx, env.Fabric, err, env.TellCollisions || flags.roceTexts != nil)
 	return err
 }
 

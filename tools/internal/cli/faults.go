@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
@@ -53,23 +54,44 @@ func (f *sharedFlags) reaction() time.Duration {
 }
 
 // diagnose returns what the fabric knows of a command's failure, or else of what slowed it, in lines.
-func diagnose(ctx context.Context, fabric *sim.Fabric, failure error) (lines []string) {
+// A healthy Clos has many ECMP collisions, so they get one line at most, and after a success only if wanted.
+func diagnose(ctx context.Context, fabric *sim.Fabric, failure error, wantCollisions bool) (lines []string) {
 	if exit, ok := errors.AsType[*exitError](failure); ctx.Err() != nil || ok && exit.usage {
 		return nil
 	}
-	if failure == nil && !hasEthernet(fabric.Topology()) {
+	failed := failure != nil
+	if !failed && !hasEthernet(fabric.Topology()) {
 		return nil
 	}
 	diagnosis := fabric.Diagnose()
-	findings := diagnosis.Findings
-	if failure == nil {
-		findings = slices.DeleteFunc(findings, func(f sim.Finding) bool { return f.Outcome != sim.Slowed })
+	var findings, collisions []sim.Finding
+	for _, f := range diagnosis.Findings {
+		if f.Cause == sim.CauseECMPCollision {
+			collisions = append(collisions, f)
+		} else if failed || f.Outcome == sim.Slowed {
+			findings = append(findings, f)
+		}
 	}
 	for _, finding := range findings[:min(len(findings), mostFindings)] {
 		lines = append(lines, fmt.Sprint("diagnosis: ", finding))
 	}
-	if more := len(findings) + diagnosis.Omitted - mostFindings; more > 0 {
-		lines = append(lines, fmt.Sprintf("diagnosis: and %d more", more))
+	if more := len(findings) - mostFindings; more > 0 {
+		lines = append(lines, fmt.Sprintf("diagnosis: and %s more", countOf(more, diagnosis)))
+	}
+	if len(collisions) > 0 && (failed || wantCollisions) {
+		line := fmt.Sprint("diagnosis: ", collisions[0])
+		if len(collisions) > 1 {
+			line += fmt.Sprintf(" (the first of %s such ports)", countOf(len(collisions), diagnosis))
+		}
+		lines = append(lines, line)
 	}
 	return lines
+}
+
+// countOf gives a number of findings. Those that a diagnosis has omitted may be of any kind.
+func countOf(kept int, d sim.Diagnosis) string {
+	if d.Omitted > 0 {
+		return fmt.Sprint("at least ", kept)
+	}
+	return strconv.Itoa(kept)
 }

@@ -44,3 +44,13 @@ func TestCommandsUnderFaults(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTroubleIsDiagnosedAfterASuccess(t *testing.T) {
+	const cluster = "doorbell perf cluster --topology roce-fattree:4 -n 4 --host 0,1,2,3,4,5,6,7"
+	for flags, want := range map[string]int{"": 0, " --pattern ring": 0, " --roce ecn=on": 1, " --pattern permutation": 1} {
+		_, stderr, code := run(t, cluster+flags)
+		if code != 0 || strings.Count(stderr, "diagnosis: ") != want || strings.Count(stderr, "diagnosis: ECMP collision") != want {
+			t.Errorf("%q: exit code %d, want 0 and %d collisions\n%s", flags, code, want, stderr)
+		}
+	}
+}

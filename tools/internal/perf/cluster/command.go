@@ -104,6 +104,7 @@ The exit code is 1 if there is a suspect.`,
 		Check: func([]string) error { return o.check(devices) },
 		Run: func(ctx context.Context, env *cli.Env, _ []string) error {
 			if env.Simulated() {
+				env.TellCollisions = o.pattern != pairs
 				return o.simulate(ctx, env)
 			}
 			return o.launched(ctx, env)
