@@ -77,7 +77,8 @@ func TestVMRailDiesAndReturns(t *testing.T) {
 		}
 	}
 	first, second := guestDevices(t)
-	kill, revive := "ibportstate -t 10000 -C mlx5_0 -D 0,1 2 disable", "ibportstate -t 10000 -C mlx5_0 -D 0,1 2 enable"
+	const switchPort = "ibportstate -t 10000 -C mlx5_0 -D 0,1 $((2 * ${GUEST:-0} + 2))" // where mlx5_1 is cabled
+	kill, revive := switchPort+" disable", switchPort+" enable"
 	if second.Driver == "rxe" { // the guest's two are on one cable, and would go down together
 		run(`ip link add spare0 type veth peer name spare1; ip address add 198.51.100.1/24 dev spare0
 			ip link set spare0 up; ip link set spare1 up; rdma link add rxe2 type rxe netdev spare0`)
