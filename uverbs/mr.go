@@ -88,7 +88,7 @@ func (pd *PD) RegisterDMABuf(fd, offset, length int, access Access) (*MR, error)
 				pd.noteDMABuf()
 			}
 		case errors.Is(err, syscall.EOPNOTSUPP), errors.Is(err, syscall.EPROTONOSUPPORT):
-			return fmt.Errorf("%w (%w)", err, unsupportedError("the device or the kernel takes no dma-buf, or not with these rights"))
+			return unsupportedError("the device or the kernel takes no dma-buf, or not with these rights")
 		case errors.Is(err, syscall.EINVAL):
 			return fmt.Errorf("%w (descriptor %d must be a dma-buf of at least %d bytes)", err, fd, uint64(offset)+uint64(length))
 		}

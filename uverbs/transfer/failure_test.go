@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -46,6 +47,16 @@ func TestRailDiesAndReturns(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRailReturnsThoughItsQueryFailed(t *testing.T) {
+	connected(t, "rail:2x2", func(r *rig) {
+		local, remote := r.buffers(1 << 20)
+		r.inject(sim.Cut(port(r.near, 1)).For(time.Second))
+		r.inject(sim.FailCalls(r.near, syscall.ENOMEM).After(500 * time.Millisecond).For(2 * time.Second))
+		time.Sleep(10 * time.Second)
+		r.uses("xx", remote, local)
+	})
 }
 
 // Such an adapter would itself retry for 3.8 s.

@@ -92,7 +92,8 @@ func TestVMRailDiesAndReturns(t *testing.T) {
 		t.Helper()
 		for deadline := time.Now().Add(2 * time.Minute); (r.copies(remote, local)[1] > 0) != bothRails; time.Sleep(100 * time.Millisecond) {
 			if time.Now().After(deadline) {
-				t.Fatalf("the rails stay %+v", r.client.Rails())
+				ports, _ := exec.Command("rdma", "link").CombinedOutput()
+				t.Fatalf("the rails stay %+v, on\n%s", r.client.Rails(), ports)
 			}
 		}
 	}

@@ -50,8 +50,9 @@ type railState struct {
 }
 
 const (
-	maxRails    = 64
-	reopenEvery = 500 * time.Millisecond
+	maxRails     = 64
+	reopenEvery  = 500 * time.Millisecond
+	recheckEvery = 2 * time.Second
 )
 
 func (e *Engine) openRails() error {
@@ -153,8 +154,10 @@ func (e *Engine) reopen(r *rail) *card {
 
 func (e *Engine) watchPort(ctx context.Context, r *rail, c *card) {
 	for {
-		event, err := c.dev.NextEvent(ctx)
+		event, err := e.nextEvent(ctx, r, c)
 		switch {
+		case errors.Is(err, context.DeadlineExceeded):
+			e.setRail(r, c, nil)
 		case err != nil:
 			return
 		case event.Port != r.Port:
@@ -164,6 +167,20 @@ func (e *Engine) watchPort(ctx context.Context, r *rail, c *card) {
 			e.setRail(r, c, nil)
 		}
 	}
+}
+
+// nextEvent gives up now and then on a rail that is down, so that one failed query
+// of its port, or one lost event, does not keep it down for good.
+func (e *Engine) nextEvent(ctx context.Context, r *rail, c *card) (uverbs.Event, error) {
+	e.mu.Lock()
+	up := r.Up
+	e.mu.Unlock()
+	if !up {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, recheckEvery)
+		defer cancel()
+	}
+	return c.dev.NextEvent(ctx)
 }
 
 // setRail gives a rail its card, and takes it down for a cause, or else brings it

@@ -59,6 +59,9 @@ func (f *Firmware) general(logMaxQP uint64) ifc.Values {
 		ifc.CmdHcaCap.UmrExtendedTranslationOffset: 1, ifc.CmdHcaCap.UmrPtrRlky: 1, ifc.CmdHcaCap.UmrFence: noFence,
 		ifc.CmdHcaCap.FixedBufferSize: 1, ifc.CmdHcaCap.LogMaxUctx: log2(maxUsers), ifc.CmdHcaCap.LogMaxUmem: log2(maxUMEMs),
 
+		// Linux registers a dma-buf only on a card that has paging. No transport is offered it, so no page ever faults.
+		ifc.CmdHcaCap.Pg: 1,
+
 		// Without bf the drivers ring with one store, but they still place the registers by this size.
 		ifc.CmdHcaCap.LogBfRegSize: log2(hca.RegisterSize), ifc.CmdHcaCap.UarSz: log2(hca.MaxUARs * uarSize >> 20),
 

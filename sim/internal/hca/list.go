@@ -113,7 +113,11 @@ func (k *Key) findPage(offset uint64, _ bool) (memory.Region, uint64, uint64) {
 	if page >= uint64(len(l.entries)/pageEntrySize) {
 		return nil, 0, 0
 	}
-	return l.bus, be.Uint64(l.entries[page*pageEntrySize:])&^pageFlags + within, size - within
+	entry := be.Uint64(l.entries[page*pageEntrySize:])
+	if entry == 0 { // how Linux marks a page that is not present
+		return nil, 0, 0
+	}
+	return l.bus, entry&^pageFlags + within, size - within
 }
 
 // changeList does the part of a UMR WQE that changeKey leaves.

@@ -174,7 +174,7 @@ func TestProbeRegions(t *testing.T) {
 		variant{"atomics alone", invalid, access(abi.AccessRemoteAtomic)},
 		variant{"unknown access", invalid, access(1 << 12)},
 		variant{"optional access", ok, access(1 << 29)},
-		variant{"on demand", unsupported, newer(access(abi.AccessOnDemand))},
+		variant{"on demand", unsupported, staging(access(abi.AccessOnDemand))}, // the PCI card claims paging, for the sake of dma-buf
 		variant{"flush", unsupported, newer(access(1 << 8))},
 		exhausted((*rig).register),
 	)

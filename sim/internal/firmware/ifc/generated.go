@@ -341,6 +341,7 @@ var CmdHcaCap = struct {
 	Atomic                       Field
 	CqOi                         Field
 	CqResize                     Field
+	Pg                           Field
 	BlockLbMc                    Field
 	UmrPtrRlky                   Field
 	Imaicl                       Field
@@ -400,6 +401,7 @@ var CmdHcaCap = struct {
 	Atomic:                       Field{"atomic", 0x21e, 1},
 	CqOi:                         Field{"cq_oi", 0x220, 1},
 	CqResize:                     Field{"cq_resize", 0x221, 1},
+	Pg:                           Field{"pg", 0x227, 1},
 	BlockLbMc:                    Field{"block_lb_mc", 0x228, 1},
 	UmrPtrRlky:                   Field{"umr_ptr_rlky", 0x230, 1},
 	Imaicl:                       Field{"imaicl", 0x231, 1},
