@@ -38,8 +38,6 @@ func TestGuideShowsThisFile(t *testing.T) {
 	}
 }
 
-const blockSize = 32 << 10
-
 // Entry says where a key's blocks lie in the store's pool.
 type Entry struct {
 	Key    string
@@ -53,6 +51,8 @@ type Store struct {
 	free    []int
 	entries map[string]Entry
 }
+
+const blockSize = 32 << 10
 
 func NewStore(engine *transfer.Engine, blocks int) (*Store, error) {
 	pool, err := engine.Register(make([]byte, blocks*blockSize))

@@ -43,7 +43,7 @@ func TestJSON(t *testing.T) {
 
 func TestCutRail(t *testing.T) {
 	r := run(t, "--topology rail:2x4 -s 8M --verify --fault cut=leaf-2-0:1,after=50us")
-	r.Prints("mlx5_2  1     down", "wrote 1 x 8 MiB", "(modelled)", "every byte verified")
+	r.Prints("mlx5_2  1     down", "wrote 1 x 8 MiB", "(modelled)", "Gb/s; every byte verified")
 	if !strings.Contains(r.Stderr, "mlx5_2") {
 		t.Errorf("no word of the failure: %q", r.Stderr)
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -96,7 +97,7 @@ func (r *result) summary(links float64) string {
 		text.WriteString(" (modelled)")
 	}
 	fmt.Fprintf(&text, ": %.2f Gb/s", r.Gbits)
-	if links > 0 {
+	if !slices.ContainsFunc(r.Rails, func(rail railResult) bool { return !rail.Up && rail.Bytes > 0 }) && links > 0 {
 		fmt.Fprintf(&text, ", %.1f%% of the links", 100*r.Gbits/links)
 	}
 	if r.Verify {
