@@ -21,7 +21,10 @@ import (
 func TestBatches(t *testing.T) {
 	onEachCluster(t, func(r *rig) {
 		local, remote := r.buffers(1 << 20)
-		ranges := []transfer.Range{{0, 900_000, 1}, {1 << 20, 1 << 20, 0}, {7, 3, 300_001}, {500_000, 1<<20 - 65536, 65536}, {}}
+		ranges := []transfer.Range{
+			{Remote: 900_000, Len: 1}, {Local: 1 << 20, Remote: 1 << 20}, {Local: 7, Remote: 3, Len: 300_001},
+			{Local: 500_000, Remote: 1<<20 - 65536, Len: 65536}, {},
+		}
 		want := make([]byte, 1<<20)
 		for _, each := range ranges {
 			copy(want[each.Remote:], local.Bytes()[each.Local:][:each.Len])
@@ -181,7 +184,10 @@ func TestPeersShareConnections(t *testing.T) {
 				peer, err := r.client.Dial(r.Context(), r.address())
 				if err == nil {
 					defer peer.Close()
-					pages := []transfer.Range{{i * part, i * part, 1}, {i*part + 1, i*part + 1, 1}, {i*part + 2, i*part + 2, part - 2}}
+					var pages []transfer.Range
+					for at := i * part; at < (i+1)*part; at += part / 4 {
+						pages = append(pages, transfer.Range{Local: at, Remote: at, Len: part / 4})
+					}
 					err = peer.WriteBatch(r.Context(), remote.Descriptor(), local, pages)
 				}
 				if err != nil {

@@ -41,8 +41,8 @@ func (s *session) keepWatch() {
 		case <-s.ctx.Done():
 			return
 		}
-		for sleep(s.ctx, tick) && s.tick() {
-			continue
+		for awake := true; awake; {
+			awake = sleep(s.ctx, tick) && s.tick()
 		}
 	}
 }
