@@ -55,6 +55,18 @@ func TestIncastIsMarkedAndSlowed(t *testing.T) {
 	})
 }
 
+func TestATrafficClassIsNoMark(t *testing.T) {
+	for _, noECN := range []bool{false, true} {
+		underLoad(t, oneSwitch(2, sim.RoCE{NoECN: noECN}), func(l *loaded) {
+			l.start(1, 0, uverbs.ConnectConfig{TrafficClass: 26<<2 | 3})
+			l.near("a lone flow's rate", onWire(l.rates(time.Millisecond))[0], 40, 0.02)
+			if c := l.Congestion(); c.CNPs > 0 {
+				l.t.Errorf("with NoECN %v: %+v", noECN, c)
+			}
+		})
+	}
+}
+
 func TestSendersCanIgnoreCNPs(t *testing.T) {
 	underLoad(t, oneSwitch(3, sim.RoCE{Buffer: 1 << 20, DCQCN: sim.DCQCN{Off: true}}), func(l *loaded) {
 		l.incast(2)

@@ -50,8 +50,9 @@ type Flow struct {
 }
 
 // Capable lets switches mark a packet, as an adapter does whatever the traffic class says.
-func (i *Interface) Capable(p *wire.Packet) {
-	if i.network.ECN && p.Framing == wire.RoCEv2 {
+// It does so where no switch marks too, or a class that ends in two ones would pass for a mark.
+func Capable(p *wire.Packet) {
+	if p.Framing == wire.RoCEv2 {
 		p.TrafficClass = p.TrafficClass&^ecnMask | ecnCapable
 	}
 }

@@ -109,7 +109,7 @@ func (p *Port) address(packet *wire.Packet, path *transport.Path) {
 	}
 	if p.Ethernet != nil {
 		p.Ethernet.Address(packet, path.SGIDIndex, path.DMAC, path.UDPPort)
-		p.Ethernet.Capable(packet)
+		ethernet.Capable(packet)
 		return
 	}
 	packet.DLID, packet.SLID = path.DLID, p.LID|ib.LID(path.SourceBits)&p.pathBits()
