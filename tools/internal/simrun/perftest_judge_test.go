@@ -44,7 +44,11 @@ func judgePerftest(t *testing.T, topology string, pairs []perfPair) {
 							if pair.test == "read lat" || pair.test == "atomic lat" { // the server sees nothing
 								rows = 1
 							}
-							p.has(out, rows, `^ `+pair.row+` +\d+\.\d+`)
+							figure := `\d+\.\d+`
+							if strings.Contains(out, "Correlation coefficient") { // on a busy machine perftest fails to time its clock
+								figure += "|inf|-?nan"
+							}
+							p.has(out, rows, `^ `+pair.row+` +(`+figure+`)`)
 						})
 					})
 				}

@@ -86,7 +86,7 @@ func (e *end) judge(ctx context.Context) error {
 		}
 		v.sides = append(v.sides, peer)
 	}
-	if e.report.LinkGbits > 0 {
+	if e.report.LinkGbits > 0 && v.gbits > 0 {
 		e.report.Share, e.report.Limit = v.gbits/e.report.LinkGbits, v.limit()
 	}
 	return nil

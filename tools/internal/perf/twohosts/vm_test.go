@@ -73,7 +73,12 @@ func TestVMPerftest(t *testing.T) {
 			number := port
 			both.Go(func() {
 				out, err := pair(t.Context(), ends[role], ends[1-role], number)
-				rows := len(regexp.MustCompile(`(?m)^ (2|8|5000) +10 +\d+\.\d+`).FindAllString(out, -1))
+				// On a busy machine perftest fails to time its clock, says so, and prints inf.
+				figure := `\d+\.\d+`
+				if strings.Contains(out, "Correlation coefficient") {
+					figure += "|inf|-?nan"
+				}
+				rows := len(regexp.MustCompile(`(?m)^ (2|8|5000) +10 +(`+figure+`)`).FindAllString(out, -1))
 				if passive := test == "read lat" || test == "atomic lat"; err != nil || rows != map[bool]int{true: 1, false: 2}[passive] {
 					t.Errorf("%s served %s: %v\n%s", ends[role], ends[1-role], err, out)
 				}
