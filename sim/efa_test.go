@@ -2,6 +2,7 @@ package sim_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io/fs"
 	"slices"
@@ -219,6 +220,40 @@ func TestALocalErrorStopsLaterSends(t *testing.T) {
 		p.a.ends(efaio.StatusInvalidLKey)
 		p.a.ends(efaio.StatusFlushed)
 		blames(t, p.Fabric, sim.CauseUnknownKey, "lkey", "a region on host1")
+	})
+}
+
+func TestAPostHeldBackOnEFAIsBlamed(t *testing.T) {
+	onEFA(t, uverbs.QPConfig{Type: uverbs.SRD, Sends: 32}, func(t *testing.T, p *efaPair) {
+		for range 40 { // into the ring's second lap
+			p.works()
+			nothingIsWrong(t, p.Fabric)
+		}
+		check(t, p.a.qp.WriteTo(1, uverbs.More, p.toB, p.b.mr.Remote(), p.a.mr.Slice(0, 8)))
+		p.a.staysEmpty(time.Second)
+		blames(t, p.Fabric, sim.CauseNoDoorbell, "RDMA write", "More")
+		check(t, p.a.qp.Ring())
+		p.a.ends(efaio.StatusOK)
+		check(t, p.a.qp.Reset())
+		nothingIsWrong(t, p.Fabric)
+	})
+}
+
+func TestDrainOutlastsAnOverrunOnEFA(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := unchecked(simtest.NewWith(t, sim.Config{Topology: got(topo.EFA(1, 1))}))
+		p := simtest.NewPeer(t, f.Host(0), simtest.PeerConfig{CQ: uverbs.CQConfig{Depth: 4}, QP: srd})
+		var want, ended []uint64
+		for id := range uint64(20) {
+			check(t, p.QP.Recv(id))
+			want = append(want, id)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		check(t, p.QP.Drain(ctx, func(c uverbs.Completion) { ended = append(ended, c.ID) }))
+		if slices.Sort(ended); !slices.Equal(ended, want) {
+			t.Errorf("the receives that ended are %v", ended)
+		}
 	})
 }
 

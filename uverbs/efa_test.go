@@ -3,6 +3,7 @@ package uverbs_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -68,6 +69,35 @@ func TestEFACompletionsOutliveNoQP(t *testing.T) {
 			t.Errorf("%s: the new QP's completions are %v", name, ids)
 		}
 	}
+}
+
+// The null device flushes nothing, as a real EFA might.
+func TestEFADrainsWithoutTheAdaptersHelp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := (&nullEFA{subCQs: 2}).rig(t, uverbs.CQConfig{}, uverbs.QPConfig{Recvs: 4, RecvBuffers: 3})
+		for id := range uint64(3) {
+			check(t, errors.Join(r.qp.SendTo(id, uverbs.More, r.to), r.qp.Recv(10+id)))
+		}
+		check(t, r.qp.Ring())
+		r.efa.complete(1, efaio.CQE{})
+		r.efa.complete(0, efaio.CQE{Recv: true})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		var ends []string
+		check(t, r.qp.Drain(ctx, func(c uverbs.Completion) { ends = append(ends, fmt.Sprint(c.ID, c.Op, c.Status == uverbs.Flushed)) }))
+		slices.Sort(ends)
+		if want := []string{"0 send true", "1 send false", "10 receive false", "11 receive true", "12 receive true", "2 send true"}; !slices.Equal(ends, want) {
+			t.Errorf("the requests ended as %q, want %q", ends, want)
+		}
+		if err := r.qp.Recv(0); err == nil || !strings.Contains(err.Error(), "Reset it") {
+			t.Errorf("a post after Drain gave %v", err)
+		}
+		check(t, errors.Join(r.qp.Reset(), r.qp.SendTo(7, 0, r.to)))
+		r.efa.complete(0, efaio.CQE{})
+		if ids := r.polled(); !slices.Equal(ids, []uint64{7}) {
+			t.Errorf("after Reset the completions are %v", ids)
+		}
+	})
 }
 
 func TestEFATakesNoEntryOfNoQueue(t *testing.T) {

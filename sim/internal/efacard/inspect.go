@@ -98,5 +98,23 @@ func (q *QP) Progress() transport.Progress {
 	}
 }
 
-// Unannounced implements [inspect.QP]. Drivers keep a WQE to themselves until they ring.
-func (*QP) Unannounced() (inspect.Work, bool) { return inspect.Work{}, false }
+// Unannounced implements [inspect.QP]. It does not look into another process, whose library rings at once.
+func (q *QP) Unannounced() (inspect.Work, bool) {
+	if q.state != transport.RTS || q.Send.Ring.bytes == nil || q.Send.Doorbell.sampled {
+		return inspect.Work{}, false
+	}
+	slot := peek(q.Send.Ring.entry(uint32(q.Send.fetched)))
+	next := request{progress: progress{SendWQE: efaio.ParseSendWQE(&slot)}}
+	return next.work(), next.Control&efaio.SendMeta != 0 && !q.flipped(next.Phase)
+}
+
+// peek reads a slot that is still the program's, which may be writing it. That is
+// no race of the program's, and a torn value does no harm.
+//
+//go:norace
+func peek(slot []byte) (wqe [efaio.SendWQESize]byte) {
+	for i := range wqe {
+		wqe[i] = slot[i]
+	}
+	return wqe
+}

@@ -106,6 +106,7 @@ func (q *QP) Modify(to transport.State, attrs transport.Attributes) {
 	}
 	if to == transport.Reset {
 		q.reset()
+		clear(q.Send.Ring.bytes) // or an old WQE would pass for one that awaits its doorbell
 		return
 	}
 	q.state, q.attrs = to, attrs

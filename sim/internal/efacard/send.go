@@ -83,12 +83,17 @@ func (q *QP) check(r *request) efaio.Status {
 	return q.address(r)
 }
 
+// flipped reports whether a phase is the opposite of the next WQE's.
+func (q *QP) flipped(phase bool) bool {
+	return phase != (uint32(q.Send.fetched)&q.Send.Ring.Entries != 0)
+}
+
 func (q *QP) checkForm(r *request) efaio.Status {
 	malformed := func(status efaio.Status, field string, got, want uint64) efaio.Status {
 		q.report(incident.Incident{Cause: incident.MalformedWQE, Field: field, Got: got, Want: want})
 		return status
 	}
-	flipped := r.Phase != (uint32(q.Send.fetched)&q.Send.Ring.Entries != 0)
+	flipped := q.flipped(r.Phase)
 	if !q.phaseKnown {
 		q.phaseKnown, q.phaseFlipped = true, flipped
 	}

@@ -1,6 +1,7 @@
 package efa
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sync/atomic"
@@ -123,6 +124,22 @@ func (qp *QP) Recv(id uint64, buffers []work.Buffer) error {
 func (qp *QP) Pending() provider.Pending {
 	rings := qp.Rings.Load()
 	return provider.Pending{Sends: rings.Send.outstanding(), Recvs: rings.Recv.outstanding()}
+}
+
+// Outstanding lists what a flush would complete. AWS's SRD.txt has the error state
+// flush both queues, but efa_io_defs.h knows of a flush only when a QP is destroyed.
+func (qp *QP) Outstanding(cq provider.CQ) (flushed []work.Completion) {
+	rings := qp.Rings.Load()
+	for _, queue := range []*requests{&rings.Send.requests, &rings.Recv.requests} {
+		if queue.cq != cq {
+			continue
+		}
+		for _, s := range queue.taken() {
+			op := cmp.Or(s.op, work.OpRecv)
+			flushed = append(flushed, work.Completion{ID: s.id, QPN: qp.number, Op: op, Status: work.Flushed, Vendor: uint8(efaio.StatusFlushed)})
+		}
+	}
+	return flushed
 }
 
 // Cause explains the adapter's own status, which says more than the one of verbs.

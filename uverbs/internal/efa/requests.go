@@ -34,7 +34,7 @@ type requests struct {
 type slot struct {
 	id       uint64
 	sequence uint32
-	op       work.Op
+	op       work.Op // zero for a receive
 }
 
 const retired = ^uint32(0)
@@ -69,3 +69,17 @@ func (r *requests) finish(number uint16) (id uint64, op work.Op) {
 }
 
 func (r *requests) outstanding() bool { return r.freed.Load()-r.depth != r.posted.Load() }
+
+// taken returns the slots of the outstanding requests.
+func (r *requests) taken() (slots []slot) {
+	free := make([]bool, len(r.slots))
+	for i := r.posted.Load(); i != r.freed.Load(); i++ {
+		free[r.free[i&r.mask]] = true
+	}
+	for number := range r.depth {
+		if !free[number] {
+			slots = append(slots, r.slots[number])
+		}
+	}
+	return slots
+}

@@ -147,14 +147,24 @@ func (q *SendQueue) end(flags work.Flags) {
 	inlinedStep(func() {
 		posted := q.posted.Load() + 1
 		q.posted.publish(posted)
-		switch {
-		case flags&work.More != 0 && posted-q.rung != q.batch:
+		switch held := flags&work.More != 0 && posted-q.rung != q.batch; {
 		case q.observed:
-			q.Ring()
-		default:
+			q.endObserved(held)
+		case !held:
 			ringSends(q, posted)
 		}
 	})
+}
+
+// endObserved puts a WQE that is held back in the LLQ of a simulated adapter, where the diagnosis looks for it.
+//
+//go:noinline
+func (q *SendQueue) endObserved(held bool) {
+	if !held {
+		q.Ring()
+	} else if last := (q.posted.Load() - 1) & q.mask; q.bell.rung != nil {
+		q.llq[last] = q.staged[q.free[last]]
+	}
 }
 
 var controls = [...]uint64{

@@ -139,6 +139,13 @@ type QP interface {
 	Pending() Pending
 }
 
+// Lister is a QP whose adapter is not known to flush its queues in the error state.
+type Lister interface {
+	// Outstanding returns a flushed completion for each request that has yet to
+	// give one in cq. Nobody may post, or poll cq, meanwhile.
+	Outstanding(cq CQ) []work.Completion
+}
+
 // Pending says which kinds of request a queue pair holds.
 type Pending struct {
 	Recvs  bool
