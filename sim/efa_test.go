@@ -257,6 +257,14 @@ func TestDrainOutlastsAnOverrunOnEFA(t *testing.T) {
 	})
 }
 
+func TestAnErrorNamesQPZeroByItsNumber(t *testing.T) {
+	onEFA(t, srd, func(t *testing.T, p *efaPair) {
+		if err := p.a.qp.SendTo(1, 0, p.toA); err == nil || !strings.HasPrefix(err.Error(), "efa_0 QP 0x000000: ") {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
 func TestEFADatagramsAreLostInSilence(t *testing.T) {
 	onEFA(t, uverbs.QPConfig{Type: uverbs.UD}, func(t *testing.T, p *efaPair) {
 		check(t, p.a.qp.SendTo(1, 0, p.toB, p.a.mr.Slice(0, 8)))

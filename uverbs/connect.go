@@ -114,7 +114,7 @@ func (qp *QP) Connect(peer Endpoint, config ConnectConfig) error {
 	return qp.do("connect", func() error {
 		switch state := QPState(qp.state.Load()); {
 		case qp.transport == UD:
-			return fmt.Errorf("%w: a %v QP has no one peer; use Destination and SendTo", syscall.EINVAL, qp.Type())
+			return fmt.Errorf("%w: %v has no one peer; use Destination and SendTo", syscall.EINVAL, qp.Type())
 		case qp.config.Manual:
 			return fmt.Errorf("%w: the QP is Manual; use Modify", syscall.EINVAL)
 		case state != QPInit:

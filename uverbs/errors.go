@@ -117,7 +117,11 @@ func (d *Device) creationCause(err error, k kind) error {
 	d.mu.Unlock()
 	// Some objects of the device's maximum are reserved, so ours stop a little short of it.
 	if most := d.attrs.maxOf(k); most > 0 && open >= most-most/100-1 {
-		return &LimitError{What: k.String() + "s", Asked: int64(open + 1), Limit: int64(most), Advice: "the device reserves some"}
+		limit := &LimitError{What: k.String() + "s", Asked: int64(open + 1), Limit: int64(most)}
+		if open < most {
+			limit.Advice = "the device reserves some"
+		}
+		return limit
 	}
 	if errors.Is(err, syscall.ENOMEM) && limits.Mappings >= limits.MaxMappings {
 		return &LimitError{What: "mappings", Asked: int64(limits.Mappings + 1), Limit: int64(limits.MaxMappings), Advice: "raise vm.max_map_count"}

@@ -63,7 +63,7 @@ func (o *object) label() string {
 	switch {
 	case o.kind == kindDevice:
 		return o.dev.info.Name
-	case o.number != 0:
+	case o.number != 0 || o.kind == kindQP: // an EFA has a QP 0
 		return fmt.Sprintf("%s %v %#06x", o.dev.info.Name, o.kind, o.number)
 	}
 	return fmt.Sprintf("%s %v %d", o.dev.info.Name, o.kind, o.tag)

@@ -13,7 +13,8 @@ func (qp *QP) Flush() error { return qp.Modify(QPAttrs{State: QPError}, SetState
 // Drain flushes the queue pair, and waits until each of its receives and signalled
 // sends has completed; then its buffers are the caller's again. It passes the QP's
 // completions to each, which may be nil. Those of other QPs stay in their CQ. The
-// caller must own both queues and their CQs.
+// caller must own both queues and their CQs. On an EFA that does not flush, Drain
+// takes the buffers back by itself after a second.
 func (qp *QP) Drain(ctx context.Context, each func(Completion)) error {
 	if QPState(qp.state.Load()) == QPReset { // it holds nothing, and has no move to the error state
 		return nil

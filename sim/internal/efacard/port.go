@@ -38,7 +38,8 @@ func (h header) put(p *wire.Packet) {
 
 // syndromeOf returns the nearest of InfiniBand's, for the reader of a capture.
 func syndromeOf(status efaio.Status) uint8 {
-	const ack, rnr, invalidRequest, remoteAccess = 0x1f, 0x20, 0x61, 0x62
+	const ack, invalidRequest, remoteAccess, remoteOperation = 0x1f, 0x61, 0x62, 0x63
+	const rnr = 0x27 // with the timer that is nearest to shortestRNRWait
 	switch status {
 	case efaio.StatusOK:
 		return ack
@@ -46,6 +47,8 @@ func syndromeOf(status efaio.Status) uint8 {
 		return rnr
 	case efaio.StatusBadAddress:
 		return remoteAccess
+	case efaio.StatusUnknownPeer:
+		return remoteOperation
 	}
 	return invalidRequest
 }

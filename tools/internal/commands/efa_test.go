@@ -30,7 +30,7 @@ func TestCommandsWorkOnEFA(t *testing.T) {
 		"pingpong srd -n 50 -c --fault drop=0.1": {"50 iters in"},
 		"pingpong ud -n 20 -c":                   {"40960 bytes in", "GID fe80::"},
 		"stat -v":                                {"qp_types=SRD,UD", "RDMA write", "srd_max_send=8928 ", "srd_max_receives=32768 "},
-		"limits -q -r":                           {"reached 256 QPs", "cannot resize a CQ"},
+		"limits -q -r":                           {"reached 256 QPs", "but the limit is 256\n", "cannot resize a CQ"},
 		"export --once":                          {`rdma_port_transmit_bytes_total{device="efa_0"`, `counter="rx_drops"`},
 		"counters":                               {"PortXmitPkts", "rdma_read_bytes"},
 		"check":                                  {"healthy: 0 errors"},
@@ -39,6 +39,7 @@ func TestCommandsWorkOnEFA(t *testing.T) {
 	} {
 		expect(t, line+onEFA, 0, phrases...)
 	}
+	expect(t, "perf send bw -n 50"+onEFA, 0, "likely limit: the test is so short") // and not the MTU, which can go no higher
 	const old = onEFA + ",generation=1"
 	expect(t, "stat"+old, 0, "srd_operations=send,send with immediate,RDMA read\n")
 	expect(t, "limits -m --budget 1M"+old, 0, "reached 102 regions")
@@ -51,6 +52,7 @@ func TestCommandsWithNoMeaningOnEFASaySo(t *testing.T) {
 	} {
 		expect(t, line+onEFA, 1, "efa_0 is an EFA")
 	}
+	expect(t, "perf atomic bw"+onEFA, 1, "no fetch-and-add", "a send can take its place")
 	expect(t, "fabtest all"+onEFA, 95, "efa_0 is an EFA")
 	expect(t, "counters 3"+onEFA, 1, "EFA only this host's")
 	expect(t, "pingpong srd --tclass 8"+onEFA, 1, "EFA has no traffic classes")

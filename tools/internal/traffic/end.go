@@ -109,7 +109,7 @@ func (e *End) MaxMessage(t uverbs.QPType, op uverbs.Op) (int64, error) {
 	case err != nil:
 		return 0, err
 	case !service.Has(op):
-		return 0, fmt.Errorf("%s has no %v over %v: %w", e.Device.Name(), op, t, errors.ErrUnsupported)
+		return 0, fmt.Errorf("%s has no %v over %v: %w; a send can take its place", e.Device.Name(), op, t, errors.ErrUnsupported)
 	case op.HasRemote():
 		return service.MaxRDMA, nil
 	case t == uverbs.UD:

@@ -91,7 +91,7 @@ func (s *Service) Check(r *Request, capacity *work.Capacity) error {
 	case !s.Ordered && r.Flags&(work.Unsignaled|work.Fence) != 0:
 		return Invalid("%v keeps no order on this device, so a request takes neither Unsignaled nor Fence; wait for each completion", s.Type)
 	case s.Datagram && r.Path == nil:
-		return Invalid("a datagram needs a destination")
+		return Invalid("a datagram needs a destination; use SendTo, or on SRD also WriteTo and ReadFrom")
 	case !s.Datagram && r.Path != nil:
 		return Invalid("%v sends to its peer, and takes no destination", s.Type)
 	case (s.Type == work.XRCSend) != (r.SRQ != 0):

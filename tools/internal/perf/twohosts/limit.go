@@ -130,7 +130,7 @@ func (v evidence) limit() *limit {
 			return found("pcie", "PCIe: %s adapter is behind %v, which carries at most %.0f Gb/s; doorbell check says whether it could do more", whose, s.PCIe, pcie)
 		}
 	}
-	if v.size > v.mtu && v.gbits >= good*efficiency*link {
+	if v.size > v.mtu && v.mtu < ib.MTU4096.Bytes() && v.gbits >= good*efficiency*link {
 		return found("mtu", "the MTU of %d, at which headers take %.0f%% of the link; raise -m, or on RoCE the MTU of both interfaces to 4200", v.mtu, 100*(1-efficiency))
 	}
 	for i, s := range v.sides {
