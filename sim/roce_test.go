@@ -55,6 +55,14 @@ func TestEthernetPortInSysfs(t *testing.T) {
 			_, err := fs.ReadFile(port, name)
 			refusedWith(t, err, want)
 		}
+		slots := got(f.peer(1, uverbs.QPConfig{}).dev.Port(1)).GIDs
+		if listed := len(got(fs.ReadDir(port, "gids"))); listed != slots {
+			t.Errorf("sysfs lists %d GIDs of %d", listed, slots)
+		}
+		for _, name := range []string{fmt.Sprint(slots), "-1", "03", "+3"} {
+			_, err := fs.ReadFile(port, "gids/"+name)
+			refusedWith(t, err, fs.ErrNotExist)
+		}
 	})
 }
 

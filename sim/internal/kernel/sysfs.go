@@ -1,6 +1,9 @@
 package kernel
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
 
 // Dir is a directory of sysfs. A file is a function that reads the model, so
 // it is never stale, and costs nothing until it is opened.
@@ -9,6 +12,20 @@ type Dir struct {
 	files map[string]func() (string, error)
 	links map[string]string
 	fill  []func(*Dir)
+	table *table // or nil
+}
+
+// table is files that are named by their index. A RoCE port has hundreds, so none has an entry of its own.
+type table struct {
+	length int
+	show   func(index int) (string, error)
+}
+
+func (t *table) file(index int) func() (string, error) {
+	return func() (string, error) {
+		text, err := t.show(index)
+		return text + "\n", err
+	}
 }
 
 // Dir returns the directory at a slash-separated path below d, creating it if
@@ -56,6 +73,32 @@ func (d *Dir) Try(name string, show func() (string, error)) {
 		text, err := show()
 		return text + "\n", err
 	})
+}
+
+// Table adds the files 0 to length-1, whose reading may fail. A directory has one at most.
+func (d *Dir) Table(length int, show func(index int) (string, error)) { d.table = &table{length, show} }
+
+// file returns how to read a file, or nil if there is none of that name.
+func (d *Dir) file(name string) func() (string, error) {
+	if d.table != nil {
+		if i, err := strconv.Atoi(name); err == nil && i >= 0 && i < d.table.length && name == strconv.Itoa(i) {
+			return d.table.file(i)
+		}
+	}
+	return d.files[name]
+}
+
+func (d *Dir) allFiles(yield func(name string, show func() (string, error)) bool) {
+	for name, show := range d.files {
+		if !yield(name, show) {
+			return
+		}
+	}
+	for i := 0; d.table != nil && i < d.table.length; i++ {
+		if !yield(strconv.Itoa(i), d.table.file(i)) {
+			return
+		}
+	}
 }
 
 // Binary adds a file of bytes that never change.

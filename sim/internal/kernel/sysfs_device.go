@@ -111,29 +111,27 @@ func (d *Device) describePort(dir *Dir, p *fabric.Port) {
 // describeGIDs lists every slot. An empty one reads as zeros, and reading its
 // attributes fails.
 func (d *Device) describeGIDs(dir *Dir, p *fabric.Port) {
-	for i := range d.gidTableLength(p) {
-		name := strconv.Itoa(i)
-		dir.Dir("gids").Show(name, func() string {
-			gid := d.gidAt(p, i).gid
-			return ib.GUID(gid.Prefix()).Grouped() + ":" + gid.GUID().Grouped()
-		})
-		dir.Dir("gid_attrs/types").Try(name, func() (string, error) {
-			switch entry := d.gidAt(p, i); {
-			case entry.gid.IsZero():
-				return "", syscall.EINVAL
-			case entry.kind == ib.GIDRoCEv2:
-				return "RoCE v2", nil
-			}
-			return "IB/RoCE v1", nil
-		})
-		dir.Dir("gid_attrs/ndevs").Try(name, func() (string, error) {
-			nic := d.roce(p)
-			if nic == nil || d.gidAt(p, i).gid.IsZero() {
-				return "", syscall.EINVAL
-			}
-			return nic.NameAt(i), nil
-		})
-	}
+	length := d.gidTableLength(p)
+	dir.Dir("gids").Table(length, func(i int) (string, error) {
+		gid := d.gidAt(p, i).gid
+		return ib.GUID(gid.Prefix()).Grouped() + ":" + gid.GUID().Grouped(), nil
+	})
+	dir.Dir("gid_attrs/types").Table(length, func(i int) (string, error) {
+		switch entry := d.gidAt(p, i); {
+		case entry.gid.IsZero():
+			return "", syscall.EINVAL
+		case entry.kind == ib.GIDRoCEv2:
+			return "RoCE v2", nil
+		}
+		return "IB/RoCE v1", nil
+	})
+	dir.Dir("gid_attrs/ndevs").Table(length, func(i int) (string, error) {
+		nic := d.roce(p)
+		if nic == nil || d.gidAt(p, i).gid.IsZero() {
+			return "", syscall.EINVAL
+		}
+		return nic.NameAt(i), nil
+	})
 }
 
 // describeCounters shows what the port's performance agent would answer, so

@@ -66,7 +66,7 @@ func (d *Dir) snapshot(name string, followLast bool) (fstest.MapFS, error) {
 	for rest := name; rest != "" && rest != "."; {
 		var element string
 		element, rest, _ = strings.Cut(rest, "/")
-		show, target := dir.files[element], dir.links[element]
+		show, target := dir.file(element), dir.links[element]
 		switch {
 		case show != nil && rest == "":
 			text, err := show()
@@ -93,7 +93,7 @@ func (d *Dir) listing(name, prefix string) fstest.MapFS {
 	for child, target := range d.links {
 		listing[path.Join(name, child)] = &fstest.MapFile{Data: []byte(relative(prefix, target)), Mode: linkMode}
 	}
-	for child, show := range d.files {
+	for child, show := range d.allFiles {
 		text, _ := show() // a file that cannot be read is still listed
 		listing[path.Join(name, child)] = &fstest.MapFile{Data: []byte(text), Mode: fileMode}
 	}

@@ -4,7 +4,7 @@ package kernel
 // read, in no particular order. It follows no link.
 func (d *Dir) Walk(visit func(path, text string)) {
 	d.walk("", func(prefix string, dir *Dir) {
-		for name, show := range dir.files {
+		for name, show := range dir.allFiles {
 			if text, err := show(); err == nil {
 				visit(prefix+name, text)
 			}
