@@ -34,17 +34,18 @@ func (w *wqeBuffer) setLocal(b work.Buffer) { w.set(b.Addr, b.Len, b.Key&efaio.K
 // in host memory, under its request's number, and copied when the doorbell rings.
 type SendQueue struct {
 	requests
-	staged   []wqe // by request number
-	llq      []wqe
-	bell     doorbell
-	rung     uint64 // posted, as of the last doorbell
-	batch    uint64 // the most that one doorbell may announce
-	lapShift uint8
-	observed bool // by a trace or a simulated adapter
+	staged     []wqe // by request number
+	llq        []wqe
+	bell       doorbell
+	rung       uint64 // posted, as of the last doorbell
+	quietBatch uint64 // batch, or zero if the queue is observed
+	lapShift   uint8
+	observed   bool // by a trace or a simulated adapter
 
 	longest   [work.OpRead + 1]int64 // bytes for each operation, or -1 if the queue lacks it
 	maxInline int
 
+	batch  uint64 // the most that one doorbell may announce
 	qp     *QP
 	failed slot // the first request that failed, or zero; the poller sets it
 }
@@ -57,6 +58,9 @@ func (q *SendQueue) init(qp *QP) {
 	q.batch = uint64(max(depth-1, 1)) // a doorbell for the whole ring would look like none
 	if most := qp.context.queues.MaxTxBatch; most != 0 {
 		q.batch = min(q.batch, uint64(most))
+	}
+	if !q.observed {
+		q.quietBatch = q.batch
 	}
 	q.longest[work.OpSend], q.maxInline = s.MaxSend, qp.capacity.Inline
 	for _, op := range []work.Op{work.OpRead, work.OpWrite} {
@@ -147,10 +151,11 @@ func (q *SendQueue) end(flags work.Flags) {
 	inlinedStep(func() {
 		posted := q.posted.Load() + 1
 		q.posted.publish(posted)
-		switch held := flags&work.More != 0 && posted-q.rung != q.batch; {
+		switch {
+		case flags&work.More != 0 && posted-q.rung < q.quietBatch:
 		case q.observed:
-			q.endObserved(held)
-		case !held:
+			q.endObserved(flags)
+		default:
 			ringSends(q, posted)
 		}
 	})
@@ -159,10 +164,10 @@ func (q *SendQueue) end(flags work.Flags) {
 // endObserved puts a WQE that is held back in the LLQ of a simulated adapter, where the diagnosis looks for it.
 //
 //go:noinline
-func (q *SendQueue) endObserved(held bool) {
-	if !held {
+func (q *SendQueue) endObserved(flags work.Flags) {
+	if posted := q.posted.Load(); flags&work.More == 0 || posted-q.rung == q.batch {
 		q.Ring()
-	} else if last := (q.posted.Load() - 1) & q.mask; q.bell.rung != nil {
+	} else if last := (posted - 1) & q.mask; q.bell.rung != nil {
 		q.llq[last] = q.staged[q.free[last]]
 	}
 }
