@@ -98,9 +98,7 @@ func (d *Device) describePort(dir *Dir, p *fabric.Port) {
 		dir.Show(name, func() string { return show(d.Ops.QueryPort(p)) })
 	}
 	dir.Dir("pkeys").Lazily(func(dir *Dir) {
-		for i := range int(d.Ops.QueryPort(p).PKeyTblLen) {
-			dir.Show(strconv.Itoa(i), func() string { return p.PKeys[i].String() })
-		}
+		dir.Table(int(d.Ops.QueryPort(p).PKeyTblLen), func(i int) (string, error) { return p.PKeys[i].String(), nil })
 	})
 	d.describeGIDs(dir, p)
 	if !d.Identity.OwnProtocol { // Linux reads these with MADs
