@@ -109,6 +109,7 @@ func TestAHealthyClusterHasNoSuspect(t *testing.T) {
 	for _, flags := range []string{
 		"fattree:4 -n 2", "fattree:4,rate=800 -s 64 -n 1", "fattree:4,oversubscription=2 -n 1 --pattern alltoall",
 		"roce-fattree:4 --pattern permutation", "roce-fattree:4,oversubscription=2 --pattern ring --roce delay=10us", "roce-rail:3x2,rate=400 --pattern incast",
+		"roce:3+3,oversubscription=10 -n 4", "roce:2+1,oversubscription=4 -n 2 --roce pfc=off,ecn=off,buffer=128K", // a lone flow floods the router's link
 		"roce:2+2", "roce:4 --pattern incast --roce pfc=off,ecn=off,buffer=256K", "../../../../umad/topo/testdata/reference.topo -n 2",
 		odd + "ring.topo", odd + "islands.topo", odd + "mixed-ports.topo", odd + "two-adapters-one-host.topo", odd + "aggregation-node.topo",
 		"fattree:4 --host 0,1 --fault slow=agg-3-0:3", // which none of its flows takes
@@ -132,6 +133,10 @@ func TestSuspects(t *testing.T) {
 		"star:6 --fault kill=host2,after=300us":                     {"host2", "failed or was removed"},
 		"star:5 --fault drop,from=host4 --pattern ring":             {"host4", "retry counter exceeded"},
 		"star:6 --fault flap=host1,after=20us,count=1":              {"host1, host4", "as when packets are lost"},
+		"star:4 --fault misroute=switch0,to=host2":                  {"switch0", "lacks a route"},
+		"roce:2+2 -n 2 --fault kill=router0":                        {"router0", "none of its 2 links"},
+		tree + "cut=edge-0-0:3 --fault cut=edge-0-0:4":              {"edge-0-0", "none of its 2 links"},
+		tree + "cut=edge-1-0:3 --fault cut=edge-1-0:4 --host 0,4":   {"edge-1-0", "none of its 2 links"},
 		"rail:3x2 --fault kill=gpu2":                                {"gpu2", "all its 2 adapters"},
 		"rail:3x2 --fault remove-device=4":                          {"gpu1 mlx5_1", "no device mlx5_1"},
 		tree + "cut=agg-1-0:3 --fault kill-sm":                      {cable, "Down"},

@@ -181,7 +181,15 @@ func (q *inquiry) capacity(f *flow) float64 {
 // usual returns the Gb/s that a flow should reach alone.
 func (q *inquiry) usual(f *flow) float64 { return q.best[f.from.Layer] * q.capacity(f) }
 
-func (q *inquiry) slow(f *flow) bool { return f.rate() < q.usual(f)*(1-q.tolerance/100) }
+func (q *inquiry) slow(f *flow) bool {
+	return f.rate() < q.usual(f)*(1-q.tolerance/100) && !q.floods(f)
+}
+
+// floods reports whether a flow congests its path even alone. Where Ethernet narrows by design,
+// a switch marks or drops what the sender has too much, and the rate then says little about any part.
+func (q *inquiry) floods(f *flow) bool {
+	return f.from.Layer == ib.Ethernet && f.from.want > q.capacity(f)
+}
 
 // weigh takes a flow as evidence, and reports whether it was slow or failed.
 func (q *inquiry) weigh(f *flow) bool {

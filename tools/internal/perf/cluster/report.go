@@ -85,7 +85,7 @@ func (r *report) warn() {
 	}
 	for layer, share := range r.inquiry.best {
 		if share > 0 && share < 0.5 {
-			r.env.Warnf("even alone, no %v flow reaches more than %.0f%% of its links' rate; \"doorbell perf write bw\" can tell why", layer, 100*share)
+			r.env.Warnf("even alone, no %v flow reaches more than %.2g%% of its links' rate; \"doorbell perf write bw\" can tell why", layer, 100*share)
 		}
 	}
 }

@@ -190,6 +190,9 @@ func (q *inquiry) infer() (found []suspect, unexplained []*flow) {
 		alike := slices.DeleteFunc(slices.Clone(candidates), func(p *part) bool {
 			return !slices.Equal(explains[p], flows) || q.waysCleared(p) != q.waysCleared(best)
 		})
+		if at := slices.IndexFunc(alike, func(p *part) bool { return p.noRoute }); at >= 0 { // its table tells it from the rest
+			best, alike = alike[at], alike[at:at+1]
+		}
 		if q.unfinished && len(flows) < 3 { // too few to blame a part that was never tried again
 			unexplained = append(unexplained, flows...)
 		} else {
@@ -234,6 +237,9 @@ func (q *inquiry) accuse(alike []*part, where string, flows []*flow) (found []su
 	symptom := q.symptom(slices.MinFunc(flows, func(a, b *flow) int { return cmp.Compare(a.gbps, b.gbps) }), where)
 	for _, p := range alike {
 		s := suspect{Name: p.name, Reason: symptom, parts: []*part{p}}
+		if p.noRoute {
+			s.Reason = "its forwarding table lacks a route, and " + symptom
+		}
 		var others []string
 		for _, other := range alike {
 			if other != p {

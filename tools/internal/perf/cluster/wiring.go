@@ -25,6 +25,8 @@ type part struct {
 	want  float64       // Gb/s when it is sound; zero if unknown
 	down  bool          // of a cable between switches
 	fault string        // what shows without any flow
+	// noRoute says that a switch's table lacks a host of the test.
+	noRoute bool
 }
 
 // lane is one way through a part. An adapter's forward way is out.
@@ -40,6 +42,7 @@ type wiring struct {
 	between []*part // the parts that are not adapters
 	planned map[portID]*topo.Port
 	seen    map[portID]seenPort // of adapters
+	islands map[ib.GUID]*island // by switch; empty while no cable between switches is down
 	// whole says that the test has every adapter of the fabric.
 	whole bool
 }
@@ -123,6 +126,7 @@ func (w *wiring) read(ctx context.Context, plan *topo.Graph) {
 		}
 	}
 	judgeRates(readings)
+	w.findIslands()
 }
 
 func (w *wiring) noteUnread(ctx context.Context, err error) {
@@ -253,14 +257,18 @@ func portText(p *topo.Port) string {
 }
 
 // path returns the lanes that a flow's data takes, or with back its acknowledgements.
-// Where the routes are unknown, it has only the adapters.
+// Where the routes are unknown, it has only the adapters, and any dead cables that part them.
 func (w *wiring) path(f *flow, back bool) []lane {
 	from, to := f.from, f.to
 	if back {
 		from, to = to, from
 	}
 	lanes := append(make([]lane, 0, 8), lane{from.part, true})
-	for _, exit := range w.exits(from, to, w.label(f.from, f.to)) {
+	exits := w.exits(from, to, w.label(f.from, f.to))
+	if exits == nil {
+		exits = w.gap(from, to)
+	}
+	for _, exit := range exits {
 		if c := w.cable(exit); c != from.part && c != to.part {
 			lanes = append(lanes, lane{c, idOf(exit) == idOf(c.ends[0])})
 		}
@@ -289,6 +297,8 @@ func (w *wiring) exits(from, to *adapter, label uint32) []*topo.Port {
 		return exits[:len(exits)-1]
 	case snapshot.DeadPort:
 		return exits
+	case snapshot.NoRoute:
+		w.cable(last.Node.Port(0)).noRoute = true
 	}
 	return append(exits[:len(exits)-1], last.Node.Port(0))
 }
