@@ -5,6 +5,7 @@ package transfer_test
 import (
 	"bytes"
 	"errors"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -143,14 +144,20 @@ func TestVMDMABuf(t *testing.T) {
 	const size, offset = 256 << 10, 5000
 	r := acrossTheLink(t)
 	_, second := guestDevices(t)
-	memory, fd := udmabuf(t, size)
-	gpu, err := r.server.RegisterDMABuf(fd, offset, size-offset, locality.OfAdapter(uverbs.Local(), second.Name).Address())
-	_, pastEnd := r.server.RegisterDMABuf(fd, offset, size, "")
-	check(t, unix.Close(fd))
+	_, err := r.server.RegisterDMABuf(int(os.Stdout.Fd()), 0, size, "")
 	if second.Driver == "rxe" {
 		wantError(t, err, errors.ErrUnsupported)
 		return
 	}
+	wantError(t, err, unix.EINVAL, "must be a dma-buf")
+	if os.Getenv("RDMAVM") == "6.1" { // Debian builds it without udmabuf
+		return
+	}
+
+	memory, fd := udmabuf(t, size)
+	gpu, err := r.server.RegisterDMABuf(fd, offset, size-offset, locality.OfAdapter(uverbs.Local(), second.Name).Address())
+	_, pastEnd := r.server.RegisterDMABuf(fd, offset, size, "")
+	check(t, unix.Close(fd))
 	check(t, err)
 	wantError(t, pastEnd, unix.EINVAL)
 
