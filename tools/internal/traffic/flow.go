@@ -40,6 +40,17 @@ const (
 	idCount     = idReceive - 1
 )
 
+// explain returns the error of a failed completion. Its ID would mean nothing to a reader,
+// so it gets the number of the run's first message that is not known to have arrived.
+func (f *Flow) explain(c uverbs.Completion) error {
+	done := f.sender.completed
+	if c.ID&idReceive != 0 {
+		done = f.receiver.completed
+	}
+	c.ID = uint64(done) + 1
+	return f.QP.Explain(c)
+}
+
 // Offer is what a flow tells its peer.
 type Offer struct {
 	Endpoint uverbs.Endpoint `json:"endpoint"`

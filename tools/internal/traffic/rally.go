@@ -139,7 +139,7 @@ func (r *rally) until(count *int64, goal int64) error {
 			switch f := r.end.flows[c.ID>>idFlowShift]; {
 			case f == nil:
 			case c.Status != uverbs.Success:
-				err = f.QP.Explain(*c)
+				err = f.explain(*c)
 			case c.ID&idReceive != 0:
 				err = f.receive(c)
 			default:

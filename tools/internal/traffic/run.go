@@ -97,7 +97,7 @@ func (r *run) loop() error {
 			switch {
 			case f == nil || f.Err != nil:
 			case c.Status != uverbs.Success:
-				r.check(f, f.QP.Explain(*c))
+				r.check(f, f.explain(*c))
 			case c.ID&idReceive != 0:
 				if err := f.receive(c); err != nil {
 					r.check(f, err)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -79,7 +80,7 @@ func TestFlowsShareTheLinkAndOneFailsAlone(t *testing.T) {
 		plan := traffic.Plan{WarmUp: 100 * time.Microsecond, Window: 400 * time.Microsecond, CoolDown: 50 * time.Microsecond}
 		check(t, a.Run(t.Context(), plan, flows...))
 		check(t, errors.Join(flows[0].Err, flows[1].Err))
-		if !errors.Is(flows[2].Err, uverbs.RemoteAccessError) {
+		if !errors.Is(flows[2].Err, uverbs.RemoteAccessError) || !strings.HasPrefix(flows[2].Err.Error(), "RDMA write 1 on QP") {
 			t.Errorf("the flow with a wrong key ended with %v", flows[2].Err)
 		}
 		for _, f := range flows[:2] {

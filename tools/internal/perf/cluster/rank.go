@@ -5,15 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/traffic"
-	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
@@ -128,7 +123,7 @@ func (r *rank) openStation(name portName, devices []host.Device, a *answer) *sta
 		s.Trouble = err.Error()
 		return s
 	}
-	s.Gbps = inspect.Rate{Width: s.Port.Width, Speed: s.Port.Speed}.DataGbps()
+	s.Gbps = s.LinkGbps()
 	longest, err := s.MaxMessage(s.Reliable(), uverbs.OpWrite)
 	if errors.Is(err, errors.ErrUnsupported) {
 		s.ReadsOnly = true
@@ -146,10 +141,8 @@ func (r *rank) openStation(name portName, devices []host.Device, a *answer) *sta
 }
 
 func (r *rank) emulation(device host.Device) emulation {
-	board, _ := fs.ReadFile(r.host.Sysfs(), path.Join("class/infiniband", device.Name, "board_id"))
-	_, outsideSimRun := os.Stat("/dev/.doorbell") // an EFA has no board's name
 	switch {
-	case strings.TrimSpace(string(board)) == "DOORBELL_SIM" || outsideSimRun == nil:
+	case traffic.Simulated(r.host, device.Name):
 		return bySimulator
 	case device.Driver == abi.DriverRXE:
 		return byKernel

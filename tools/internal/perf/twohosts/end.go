@@ -53,6 +53,11 @@ func (e *end) isTarget() bool { return !e.client() || e.both || e.latency && !e.
 
 func (e *end) reliable() bool { return e.transport != uverbs.UC && e.transport != uverbs.UD }
 
+// underSimRun reports whether the adapter is simulated although this process runs only one end.
+func (e *end) underSimRun() bool {
+	return !e.env.Simulated() && traffic.Simulated(e.env.Host, e.Device.Name())
+}
+
 // runEnd runs a test at one end, which is the client of server if that is not empty.
 func (o *options) runEnd(ctx context.Context, env *cli.Env, server string) (err error) {
 	e := &end{options: *o, env: env, server: server}
@@ -93,6 +98,12 @@ func (e *end) agree(ctx context.Context) (err error) {
 	}
 	if e.rdmaCM {
 		e.system.MTU = e.path.MTU
+		if e.mtu != 0 && e.mtu != e.path.MTU.Bytes() {
+			e.warnf("with -R the route decides the MTU, so it is %d; for -m %d, use -z in place of -R", e.path.MTU.Bytes(), e.mtu)
+		}
+		if e.reads > 0 {
+			e.warnf("with -R the connection manager decides how many reads are on the wire; for -o %d, use -z in place of -R", e.reads)
+		}
 	}
 	return e.chooseSizes()
 }
@@ -109,7 +120,7 @@ func (e *end) measure(ctx context.Context) error {
 	err := test(running)
 	switch {
 	case e.endless && (ctx.Err() != nil || !e.client() && (err == nil || errors.Is(e.blamePeer(err), cli.ErrPeerLeft))):
-		return nil // that is how such a run ends
+		return e.judge(context.WithoutCancel(ctx)) // that is how such a run ends
 	case err != nil:
 		return err
 	}

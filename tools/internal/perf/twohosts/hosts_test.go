@@ -64,6 +64,17 @@ func TestServerPrintsTheClientsResultInItsOwnUnit(t *testing.T) {
 	})
 }
 
+func TestASimulatedAdapterIsNotTakenForHardware(t *testing.T) {
+	onFabric(t, func(t *testing.T, fabric *sim.Fabric) {
+		const line = "write bw -n 5 -s 64 --json"
+		var r report
+		_, called := play(t, on(fabric.Host(0)), on(fabric.Host(1)), line, line)
+		if called.JSON(&r); !r.Modelled || r.Limit.Name != "software" {
+			t.Errorf("%+v", r)
+		}
+	})
+}
+
 func TestAVanishedPeerIsNoticed(t *testing.T) {
 	const vanishAt, limit = 300 * time.Microsecond, 25 * time.Second
 	for _, test := range []string{"write bw", "send bw", "write lat", "send lat -c UD", "read lat -R", "write bw -R"} {
@@ -85,7 +96,7 @@ func TestAVanishedPeerIsNoticed(t *testing.T) {
 }
 
 func TestEndlessRunEndsWellOnCtrlC(t *testing.T) {
-	for _, test := range []string{"write bw", "send bw -q 2", "send bw --verify -s 4k"} {
+	for _, test := range []string{"write bw", "write bw -b", "send bw -q 2", "send bw --verify -s 4k"} {
 		onFabric(t, func(t *testing.T, fabric *sim.Fabric) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 			defer cancel()
@@ -93,7 +104,7 @@ func TestEndlessRunEndsWellOnCtrlC(t *testing.T) {
 			served, called := play(t, on(fabric.Host(0)), clitest.Process{Local: fabric.Host(1), Context: ctx}, line, line)
 			var r report
 			served.OK()
-			if called.JSON(&r); len(r.Results) < 3 || r.Results[2].Gbits < 90 || r.Results[2].Gbits > 100 {
+			if called.JSON(&r); len(r.Results) < 3 || r.Results[2].Gbits < 90 || r.Results[2].Gbits > 100 || r.Share < 0.9 || r.Share > 1 {
 				t.Errorf("%s: %+v", test, r)
 			}
 		})

@@ -39,7 +39,7 @@ func (e *end) watchCounters() counterWatch {
 }
 
 func (e *end) inspect(ctx context.Context) side {
-	s := side{LinkGbps: e.LinkGbps(), Software: e.Device.Info().Driver == "rxe", Far: e.report.farFromDevice}
+	s := side{LinkGbps: e.LinkGbps(), Software: e.Device.Info().Driver == "rxe" || e.underSimRun(), Far: e.report.farFromDevice}
 	if e.watch.Host == nil || e.watch.Resample(ctx, e.env.Host, 0) != nil {
 		return s
 	}
@@ -73,13 +73,13 @@ func (e *end) judge(ctx context.Context) error {
 		sides: []side{e.inspect(ctx)}, gbits: best.Gbits, size: best.Bytes, seconds: best.Seconds, qps: e.qps, inFlight: e.depth,
 		mtu: e.system.MTU.Bytes(), ethernet: e.Port.LinkLayer == ib.Ethernet, verified: e.verify,
 	}
-	if e.both {
+	if e.both && !e.endless { // whose rows count one way
 		v.gbits /= 2
 	}
 	if e.op == uverbs.OpRead && e.transport != uverbs.SRD {
 		v.inFlight = min(v.inFlight, e.readsInFlight())
 	}
-	if !e.channel.Stock() {
+	if !e.channel.Stock() && !e.endless { // whose peer may have gone
 		peer, err := wire.Swap(ctx, e.channel, v.sides[0])
 		if err != nil {
 			return err
@@ -123,7 +123,7 @@ func (v evidence) limit() *limit {
 		whose := []string{"this end's", "the peer's"}[i]
 		switch pcie := s.PCIe.Gbps(); {
 		case s.Software:
-			return found("software", "the processor, since %s device is soft-RoCE", whose)
+			return found("software", "the processor, since %s device is soft-RoCE or simulated", whose)
 		case s.LinkGbps < link && v.gbits >= near*efficiency*s.LinkGbps:
 			return found("peer-link", "the peer's link, which runs at %.4g Gb/s", s.LinkGbps)
 		case pcie*pcieBest < link && v.gbits >= pcieWorst*pcie && v.gbits <= pcie:

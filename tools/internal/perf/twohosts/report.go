@@ -91,7 +91,7 @@ func (e *end) notef(format string, args ...any) {
 // describe fills in what was chosen, and says so.
 func (e *end) describe() {
 	r, qp := &e.report, e.lanes[0].out.QP
-	r.Test, r.Modelled, r.Peer, r.Connection = e.testName(), e.env.Simulated(), "doorbell", e.connectionName()
+	r.Test, r.Modelled, r.Peer, r.Connection = e.testName(), e.env.Simulated() || e.underSimRun(), "doorbell", e.connectionName()
 	r.QPs, r.Bidirectional, r.Verified, r.Results = e.qps, e.both, e.verify, []row{}
 	r.Device, r.Port, r.GIDIndex, r.MTU, r.LinkGbits = e.Device.Name(), e.Port.Port, e.ours[0].GIDIndex, e.system.MTU.Bytes(), e.LinkGbps()
 	if e.channel.Stock() {
@@ -140,8 +140,10 @@ func (e *end) finish() error {
 	if e.verify {
 		e.notef("every byte was verified")
 	}
-	if r.Modelled {
+	if e.env.Simulated() {
 		e.notef("times and rates are modelled")
+	} else if r.Modelled {
+		e.notef("the adapter is simulated, so times and rates measure a processor")
 	}
 	if e.env.JSON {
 		e.writeErr = cmp.Or(e.writeErr, e.env.WriteJSON(r))

@@ -19,6 +19,7 @@ import (
 type report struct {
 	Connection string
 	Verified   bool
+	Modelled   bool
 	MTU        int
 	Share      float64 `json:"share_of_link"`
 	Limit      struct{ Name, Text string }
@@ -111,6 +112,14 @@ func TestLikelyLimit(t *testing.T) {
 			t.Errorf("%s: %.3f of the link, limited by %+v, want %s", flags, r.Share, r.Limit, want)
 		}
 	}
+}
+
+func TestFlagsThatTheConnectionManagerOverridesGetAWarning(t *testing.T) {
+	const line = "read bw --sim -n 5 -m 1024 -o 2"
+	if said := run(t, line+" -R").Stderr; !strings.Contains(said, "for -m 1024, use -z") || !strings.Contains(said, "for -o 2, use -z") {
+		t.Errorf("with -R: %s", said)
+	}
+	run(t, line+" -z").Prints("Mtu             : 1024[B]", "Outstand reads  : 2")
 }
 
 func TestLostDatagramsAreCounted(t *testing.T) {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/traffic"
-	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -27,7 +26,7 @@ const (
 func (o *options) run(ctx context.Context, env *cli.Env, e *end, classes []class, server uverbs.Endpoint) (*report, error) {
 	port := &e.streams.Port
 	r := &report{Modelled: env.Simulated(), MTU: cmp.Or(o.mtu, min(port.ActiveMTU, server.MTU)).Bytes()}
-	r.LinkGbps = inspect.Rate{Width: port.Width, Speed: port.Speed}.DataGbps()
+	r.LinkGbps = e.streams.LinkGbps()
 	var route path
 	if port.LinkLayer == ib.InfiniBand {
 		var err error
