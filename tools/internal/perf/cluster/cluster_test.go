@@ -152,6 +152,16 @@ func TestSuspects(t *testing.T) {
 	}
 }
 
+func TestALinkThatIsSlowByDesignIsPointedOut(t *testing.T) {
+	const note = "has a link of"
+	if r := clitest.Run(t, Command(), "--topology", "../../../../umad/topo/testdata/reference.topo", "-n", "1"); !strings.Contains(r.Stderr, "host6 "+note+" 2 Gb/s") {
+		t.Errorf("with a link of 1xSDR: %q", r.Stderr)
+	}
+	if r := clitest.Run(t, Command(), "--topology", "star:3", "--fault", "slow=host1", "-n", "1"); strings.Contains(r.Stderr, note) {
+		t.Errorf("with a fault: %q", r.Stderr)
+	}
+}
+
 func TestEFA(t *testing.T) {
 	for _, flags := range []string{"efa:3x2", "efa:3x2,generation=1"} {
 		d := simulate(t, flags)

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -82,6 +83,14 @@ func (r *report) write() (err error) {
 func (r *report) warn() {
 	if !r.timed() {
 		r.env.Notef("a processor plays these adapters, so no flow is judged by its rate")
+	}
+	for _, rail := range r.rails {
+		byRate := func(a, b *adapter) int { return cmp.Compare(a.want, b.want) }
+		slowest, fastest := slices.MinFunc(rail.adapters, byRate), slices.MaxFunc(rail.adapters, byRate)
+		if slowest.fault == "" && slowest.want > 0 && slowest.want < fastest.want*(1-r.tolerance/100) {
+			r.env.Notef("%s has a link of %.4g Gb/s and %s one of %.4g; both are taken to be so by design, unless a plan for --against says otherwise",
+				cli.Safe(slowest.name), slowest.want, cli.Safe(fastest.name), fastest.want)
+		}
 	}
 	for layer, share := range r.inquiry.best {
 		if share > 0 && share < 0.5 {
