@@ -137,6 +137,7 @@ func TestSuspects(t *testing.T) {
 		"roce:2+2 -n 2 --fault kill=router0":                        {"router0", "none of its 2 links"},
 		tree + "cut=edge-0-0:3 --fault cut=edge-0-0:4":              {"edge-0-0", "none of its 2 links"},
 		tree + "cut=edge-1-0:3 --fault cut=edge-1-0:4 --host 0,4":   {"edge-1-0", "none of its 2 links"},
+		tree + "duplicate-lid=host-3-0-0,of=host-1-0-0":             {"host-3-0-0", "also that of host-1-0-0"},
 		"rail:3x2 --fault kill=gpu2":                                {"gpu2", "all its 2 adapters"},
 		"rail:3x2 --fault remove-device=4":                          {"gpu1 mlx5_1", "no device mlx5_1"},
 		tree + "cut=agg-1-0:3 --fault kill-sm":                      {cable, "Down"},

@@ -165,6 +165,7 @@ func (w *wiring) readSubnet(ctx context.Context, h host.Host, through portName) 
 		if mine := w.parts[idOf(p)]; p.Node.Type != ib.Switch && mine != nil && mine.host != "" {
 			w.seen[idOf(p)] = seenPort{p, routes}
 			w.attach(mine, p)
+			mine.fault = cmp.Or(mine.fault, lidTaken(routes, p))
 			inTest++
 		}
 	}
@@ -180,6 +181,19 @@ func (w *wiring) readSubnet(ctx context.Context, h host.Host, through portName) 
 		}
 	}
 	return readings, nil
+}
+
+// lidTaken says so if the packets for a port's LID go to another that has the same.
+func lidTaken(routes *snapshot.Routes, p *topo.Port) string {
+	if p.Peer == nil || p.LID == 0 {
+		return ""
+	}
+	if exits := routes.Exits(p.Peer, p); len(exits) > 0 {
+		if other := exits[len(exits)-1].Peer; other != nil && other != p && other.LID == p.LID {
+			return fmt.Sprintf("its LID %d is also that of %s, which gets its packets", p.LID, portText(other))
+		}
+	}
+	return ""
 }
 
 // readEthernet asks the simulator what an operator would ask the switches.
