@@ -19,6 +19,7 @@ func (c *CQ) Take(out []Completion) int {
 	}
 	// This loop takes the commonest completions, as long as they are of one QP.
 	index, qp, n := c.index, c.recent, 0
+common:
 	for cqe := c.entry(index); ; cqe = c.entry(index) {
 		fenceFromDevice()
 		last, done := be.Uint32(cqe[cqeLastWord:]), &out[n]
@@ -28,21 +29,22 @@ func (c *CQ) Take(out []Completion) int {
 		}
 		*done = Completion{} // a literal with fields would be built on the stack, and copied slowly
 		done.Timestamp, done.QPN = be.Uint64(cqe[cqeTimestamp:]), qp.number
-		if kind == uint8(CQERequester)<<4 {
+		switch {
+		case kind == uint8(CQERequester)<<4:
 			id, op := qp.Send.complete(last >> 16)
 			done.ID, done.Op = id, op
 			if op >= OpRead {
 				done.Len = fetched(op, cqe)
 			}
-		} else if kind == uint8(CQERecv)<<4 && !qp.datagram {
+		case kind == uint8(CQERecv)<<4 && !qp.datagram:
 			done.Len, done.PKeyIndex, done.Op = be.Uint32(cqe[cqeLen:]), be.Uint16(cqe[cqeImm+2:]), OpRecv
 			if qp.returns != nil {
 				done.ID = qp.returns.complete(last >> 16)
 			} else {
 				done.ID = qp.Recv.complete(last >> 16)
 			}
-		} else {
-			break
+		default:
+			break common
 		}
 		if n, index = n+1, index+1; n == len(out) || !c.written(index) {
 			c.index = index

@@ -23,7 +23,7 @@ import (
 // the one that a program gets if it names no device, and that [Host.Node],
 // [Host.Addr] and [Host.Interface] speak of. [Host.Adapters] selects the others.
 type Host struct {
-	base //nolint:unused // it makes this a host.Host, without an exported field
+	base // it makes this a host.Host, without an exported field
 	slot
 	*computer
 	fabric *Fabric
@@ -39,7 +39,7 @@ type Host struct {
 }
 
 type (
-	base = host.Base //nolint:unused // see Host
+	base = host.Base
 	slot = machine.Slot
 )
 

@@ -90,7 +90,7 @@ func (l *lane) run() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	l.release(uverbs.OpWrite, err)
-	l.pair.lane = nil
+	l.lane = nil
 	delete(e.lanes, l.id)
 	s.lanes = slices.DeleteFunc(s.lanes, func(other *lane) bool { return other == l })
 	s.plan()

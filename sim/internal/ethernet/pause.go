@@ -27,7 +27,8 @@ const (
 // each yields the members of a set of priorities.
 func each(set uint8) iter.Seq[uint8] {
 	return func(yield func(uint8) bool) {
-		for ; set != 0 && yield(uint8(bits.TrailingZeros8(set))); set &= set - 1 {
+		for set != 0 && yield(uint8(bits.TrailingZeros8(set))) {
+			set &= set - 1
 		}
 	}
 }

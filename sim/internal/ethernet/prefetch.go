@@ -60,7 +60,7 @@ func (f *frame) Prefetch(step int) bool {
 func (p *port) prefetchHost(step int) (early bool) {
 	switch step {
 	case 0:
-		p.Port.PrefetchReceiving()
+		p.PrefetchReceiving()
 		p.station.Prefetch()
 	case 1:
 		if gids := p.station.gids; len(gids) > usualGID {

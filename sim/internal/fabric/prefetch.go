@@ -114,10 +114,10 @@ func (s *sender) Prefetch(step int) bool {
 		return p.ready != 0 && p.PrefetchPull(ib.SL(bits.TrailingZeros16(p.ready)), step-1)
 	}
 	head := p.lanes[bits.TrailingZeros16(p.queued)].head
-	switch {
-	case step == 1:
+	switch step {
+	case 1:
 		prefetch.Value(head)
-	case step == 2:
+	case 2:
 		prefetchRouting(head.packet)
 		head.prefetchCredits()
 	default:

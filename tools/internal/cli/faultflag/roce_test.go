@@ -17,9 +17,10 @@ const everyKey = "pfc=3+4,buffer=1M,headroom=32K,watchdog=1ms,pause-at=1/16,drop
 func TestRoCESettingsAreRead(t *testing.T) {
 	const us = time.Microsecond
 	for text, want := range map[string]sim.RoCE{
-		"pfc=on,ecn=on,watchdog=on":         {},
-		" PFC = Off , ECN=OFF,Buffer=2 MiB": {NoPFC: true, NoECN: true, Buffer: 2 << 20},
-		"watchdog=off,":                     {NoWatchdog: true},
+		"pfc=on,ecn=on,watchdog=on":        {},
+		"PFC = Off , ECN=OFF,Buffer=2 MiB": {NoPFC: true, NoECN: true, Buffer: 2 << 20},
+		" pfc=off ":                        {NoPFC: true},
+		"watchdog=off,":                    {NoWatchdog: true},
 		everyKey: {
 			Lossy: []int{0, 1, 2, 5, 6, 7}, Buffer: 1 << 20, Headroom: 32 << 10, Watchdog: time.Millisecond, PauseAt: 1.0 / 16, DropAt: 2, Delay: us,
 			PriorityOf: map[int]int{26: 3, 46: 5}, Weights: [8]int{1, 2, 3, 4, 5, 6, sim.Strict, 8}, MarkFrom: 1024, MarkAll: 2048, MarkProbability: 0.2,

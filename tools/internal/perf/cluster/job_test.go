@@ -265,7 +265,7 @@ func TestSuspectsWithoutAPlan(t *testing.T) {
 				ranks = append(ranks, s.start(s.Context(), disguised{h}, "", fmt.Sprintf("--rank %d --ranks %d --leader 10.0.0.1", i, len(s.Hosts()))))
 			}
 			d := s.verdict(ranks...)
-			if got := names(d); d.Modelled || got != tc.want && !(tc.want == "path from " && strings.HasPrefix(got, tc.want)) {
+			if got := names(d); d.Modelled || got != tc.want && (tc.want != "path from " || !strings.HasPrefix(got, tc.want)) {
 				t.Errorf("%s with %s: %v", tc.spec, tc.node, d.Suspects)
 			}
 			if c := d.Congestion; tc.fault == nil && (*c.Marks == 0 || *c.CNPs == 0 || c.Drops != nil) {

@@ -155,7 +155,7 @@ func (s *station) usable() error {
 	if s.End == nil {
 		return errors.New(s.Trouble)
 	}
-	port, err := s.End.Device.Port(s.Number)
+	port, err := s.Device.Port(s.Number)
 	if err != nil {
 		return err
 	}

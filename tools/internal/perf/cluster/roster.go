@@ -146,7 +146,7 @@ func (l *leader) nameAdapters() {
 // label is the adapter's device, with the port's number if the others need that.
 func (a *adapter) label(others []*adapter) string {
 	if slices.ContainsFunc(others, func(b *adapter) bool { return b.Device == a.Device && b.Number != a.Number }) {
-		return a.portName.String()
+		return a.String()
 	}
 	return a.Device
 }

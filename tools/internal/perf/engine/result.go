@@ -57,12 +57,12 @@ func (r *result) print(env *cli.Env, failure error) error {
 	r.OK, r.Seconds = failure == nil, r.elapsed.Seconds()
 	r.Gbits = r.gbits(float64(r.Size) * float64(r.Iterations))
 	switch {
-	case env.JSON && failure != nil:
+	case env.JSON && !r.OK:
 		r.Error = failure.Error()
 		fallthrough
 	case env.JSON:
 		return env.WriteJSON(r)
-	case failure != nil:
+	case !r.OK:
 		return nil
 	}
 	table := tabwriter.NewWriter(env.Stdout, 0, 0, 2, ' ', 0)
