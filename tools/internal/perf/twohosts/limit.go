@@ -161,7 +161,7 @@ func (v evidence) guess(found func(name, format string, args ...any) *limit) *li
 	case v.sides[0].Far || v.sides[len(v.sides)-1].Far:
 		return found("numa", "NUMA: an end may not run on its adapter's node; see its taskset, numactl or cpuset")
 	case v.qps == 1:
-		return found("one-qp", "one QP, which takes one path and one of the adapter's engines; try -q 4, and if that is no faster, doorbell check")
+		return found("one-qp", "one QP, which takes one path and one of the adapter's engines; try -q 4, on a long path a higher -t and -n, and then doorbell check")
 	}
-	return found("path", "the path: a slow link, or other traffic; doorbell check finds both")
+	return found("path", "the path: a slow link or other traffic, which doorbell check finds, or a distance that needs a higher -t and -n")
 }
