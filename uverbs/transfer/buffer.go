@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/locality"
 )
 
@@ -60,8 +61,11 @@ func (e *Engine) register(b *Buffer, pin func(*card) (*uverbs.MR, error)) (*Buff
 	defer func() { <-e.pinning }()
 	b.regions = make([]*uverbs.MR, len(e.rails))
 	err := b.spread(nil, pin)
-	if short, ok := errors.AsType[*uverbs.MemlockError](err); ok && e.shed(short) {
+	if short, ok := errors.AsType[*uverbs.MemlockError](err); ok && e.shed(short.Pinned+short.Request, short.Limit) {
 		err = b.spread(nil, pin)
+	}
+	if limits := e.host.Limits(); err == nil && limits.Memlock != host.Unlimited {
+		e.shed(limits.Pinned, limits.Memlock) // the buffer may have taken the room that QPs need
 	}
 	if err == nil && b.memory != nil && b.place.Node == locality.NoNode {
 		b.place = locality.OfMemory(e.host, b.memory) // untouched pages got their node just now

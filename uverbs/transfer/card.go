@@ -67,8 +67,9 @@ func (c *card) link() (up bool, gbps float64) {
 
 // queue is a QP and, where each request names its peer, that peer.
 type queue struct {
-	qp *uverbs.QP
-	to uverbs.Destination
+	dev *uverbs.Device
+	qp  *uverbs.QP
+	to  uverbs.Destination
 }
 
 // queues is one end of a lane.
@@ -83,9 +84,10 @@ func (e *Engine) createQueues(c *card, count, depth int) (q queues, err error) {
 		}
 		qp, err := c.pd.CreateQP(config)
 		if err != nil {
-			return nil, errors.Join(err, q.close())
+			q.close()
+			return nil, err
 		}
-		q = append(q, queue{qp: qp})
+		q = append(q, queue{dev: c.dev, qp: qp})
 	}
 	return q, nil
 }
@@ -112,14 +114,15 @@ func (q queues) join(c *card, peers []uverbs.Endpoint, path uverbs.ConnectConfig
 	return err
 }
 
-// close may be called again, and by several goroutines. Once it has succeeded,
+// close may be called again, and by several goroutines. Once it has returned,
 // these QPs touch no memory.
-func (q queues) close() (err error) {
+func (q queues) close() {
 	for _, each := range q {
-		err = errors.Join(err, each.qp.Close())
+		if each.qp.Close() != nil {
+			_ = each.dev.Close() // which cannot be refused; the rail opens it again
+		}
 		if each.to.AH != nil {
 			_ = each.to.AH.Close() // at worst it stays until the device closes
 		}
 	}
-	return err
 }

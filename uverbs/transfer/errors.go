@@ -20,7 +20,7 @@ var (
 	ErrUnreachable = errors.New("peer unreachable")
 	// ErrUnsettled comes with another error, from a write whose peer was lost before
 	// it could confirm that no packet is still on its way. The ranges of its memory may
-	// yet change, until it closes the buffer or the next call on the [Peer] connects.
+	// yet change, until it closes the buffer or this engine next connects to its address.
 	ErrUnsettled = errors.New("late packets may still change the peer's memory")
 )
 

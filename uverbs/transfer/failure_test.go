@@ -2,10 +2,12 @@ package transfer_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"net"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 	"github.com/doorbell-rdma/doorbell/uverbs/transfer"
 )
 
@@ -73,6 +76,32 @@ func TestSlowAdapterDoesNotDelayFailover(t *testing.T) {
 	})
 }
 
+// On Ethernet a dead spine takes one of a lane's QPs, while other transfers keep the second busy.
+func TestBusyQPDoesNotHideADeadOne(t *testing.T) {
+	bubble(t, "roce-rail:2x1", sim.Config{Kind: sim.HostKind{TimeoutFloor: true}}, func(r *rig) {
+		r.connect()
+		local, remote := r.buffers(4096)
+		var dead ib.QPN
+		loss := r.inject(sim.Drop(sim.Packets{From: port(r.near, 0), Traffic: sim.DataTraffic, Match: func(c sim.Crossing) bool {
+			dead = cmp.Or(dead, c.Headers().DestQP)
+			return c.Headers().DestQP == dead
+		}}))
+		var all sync.WaitGroup
+		for range 40 {
+			all.Go(func() {
+				start := time.Now()
+				if err := r.write(remote, local); err != nil || time.Since(start) >= time.Second {
+					r.Errorf("after %v: %v", time.Since(start), err)
+				}
+			})
+			time.Sleep(50 * time.Millisecond)
+		}
+		if all.Wait(); loss.Hits() == 0 {
+			r.Error("the fault missed the transfers")
+		}
+	})
+}
+
 // hold keeps a rail's data in the fabric until long after its sender has given up.
 func (r *rig) hold(from *sim.Host, rail int) {
 	r.inject(sim.Delay(sim.Packets{From: port(from, rail), MinSize: 1000, Traffic: sim.DataTraffic}, 3*time.Second).Count(1))
@@ -111,6 +140,20 @@ func TestNoLatePacket(t *testing.T) {
 				})
 			})
 		}
+	}
+}
+
+func TestNoLatePacketThoughAQPCannotBeDestroyed(t *testing.T) {
+	for _, side := range []int{0, 1} {
+		onEachCluster(t, func(r *rig) {
+			local, remote := r.buffers(1 << 20)
+			time.Sleep(time.Second)
+			r.copies(remote, local)
+			r.inject(sim.FailCalls(r.fabric.Hosts()[side], syscall.ENOMEM).For(1500 * time.Millisecond))
+			r.inject(sim.Delay(sim.Packets{From: port(r.near, 0), MinSize: 1000, Traffic: sim.DataTraffic}, 5*time.Second).For(time.Second))
+			r.copies(remote, local)
+			r.stays(remote.Bytes())
+		})
 	}
 }
 
@@ -237,7 +280,7 @@ func (c *silenceable) Close() error {
 }
 
 func TestNextCallSettles(t *testing.T) {
-	for _, callAgain := range []bool{false, true} {
+	for _, next := range []string{"nothing", "a call", "a new Peer"} {
 		bubble(t, "rail:2x2", sim.Config{}, func(r *rig) {
 			h := &breakable{Host: r.near}
 			r.client = newEngine(r, h, transfer.Config{Secret: secret, Timeout: time.Second})
@@ -249,7 +292,11 @@ func TestNextCallSettles(t *testing.T) {
 			h.last.silent.Store(true)
 			r.hold(r.near, 0)
 			wantError(r, r.write(remote, local), transfer.ErrUnsettled)
-			if callAgain {
+			if next == "a new Peer" {
+				check(r, r.peer.Close())
+				r.connect()
+			}
+			if next != "nothing" {
 				check(r, r.peer.Notify(r.Context(), remote.Descriptor(), nil))
 				r.stays(remote.Bytes())
 				return
@@ -257,7 +304,7 @@ func TestNextCallSettles(t *testing.T) {
 			clear(remote.Bytes())
 			time.Sleep(time.Minute)
 			if check(r, remote.Close()); bytes.Equal(remote.Bytes(), make([]byte, 1<<20)) {
-				r.Error("no packet was late, so the other case shows nothing")
+				r.Error("no packet was late, so the other cases show nothing")
 			}
 		})
 	}

@@ -65,7 +65,7 @@ func (e *Engine) serve(conn net.Conn) {
 		return
 	}
 	c.run(g.handle)
-	_ = g.closeLanes() // nobody is left to tell
+	g.closeLanes()
 	e.mu.Lock()
 	delete(e.guests, link)
 	e.mu.Unlock()
@@ -94,23 +94,21 @@ func (g *guest) enter(link uint64, proof []byte) bool {
 
 // dismiss ends the session so that the dialler knows its writes to be settled.
 func (g *guest) dismiss() {
-	if g.closeLanes() == nil {
-		ctx, cancel := context.WithTimeout(context.Background(), byeLimit)
-		defer cancel()
-		_, _ = g.call(ctx, message{Kind: kindBye}) // the answer is to hang up
-	}
+	g.closeLanes()
+	ctx, cancel := context.WithTimeout(context.Background(), byeLimit)
+	defer cancel()
+	_, _ = g.call(ctx, message{Kind: kindBye}) // the answer is to hang up
 	g.end(errEngineClosed)
 }
 
-func (g *guest) closeLanes() (err error) {
+func (g *guest) closeLanes() {
 	g.engine.mu.Lock()
 	g.leaving = true
 	lanes := maps.Clone(g.lanes)
 	g.engine.mu.Unlock()
 	for _, l := range lanes {
-		err = errors.Join(err, l.queues.close())
+		l.queues.close()
 	}
-	return err
 }
 
 func (g *guest) queuesOn(r *rail) (all []queues) {
@@ -124,7 +122,8 @@ func (g *guest) queuesOn(r *rail) (all []queues) {
 
 func (g *guest) handle(m message) error {
 	if m.Kind == kindClose {
-		return g.closeLane(m)
+		g.closeLane(m)
+		return nil
 	}
 	e := g.engine
 	e.mu.Lock()
@@ -174,12 +173,12 @@ func (g *guest) openLane(l *guestLane, m message) {
 	}
 	e.mu.Unlock()
 	if err != nil {
-		g.reply(m, message{Refusal: errors.Join(err, q.close()).Error()})
+		q.close()
+		g.reply(m, message{Refusal: err.Error()})
 	}
 }
 
-// closeLane ends the session if it fails, since the dialler cannot then send the lane's slices again.
-func (g *guest) closeLane(m message) error {
+func (g *guest) closeLane(m message) {
 	e := g.engine
 	e.mu.Lock()
 	l := g.lanes[m.Lane]
@@ -188,13 +187,10 @@ func (g *guest) closeLane(m message) error {
 	}
 	e.mu.Unlock()
 	if l != nil {
-		if err := l.queues.close(); err != nil {
-			return err
-		}
+		l.queues.close()
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	delete(g.lanes, m.Lane)
 	g.reply(m, message{})
-	return nil
 }

@@ -28,7 +28,7 @@ type lane struct {
 	nextRoute int
 	inFlight  int // bytes
 	pace
-	silentTicks int
+	silentTicks [maxQueues]int // by QP, since each takes its own path
 }
 
 type laneState uint8
@@ -78,9 +78,7 @@ func (l *lane) run() {
 	<-l.stopped
 
 	// With this end destroyed, no read can land. A write may still be in the fabric.
-	if err := q.close(); err != nil {
-		_ = l.card.dev.Close() // which cannot be refused; the rail opens it again
-	}
+	q.close()
 	e.mu.Lock()
 	l.release(uverbs.OpRead, nil)
 	s.plan()
@@ -130,7 +128,7 @@ func (l *lane) connect() (queues, error) {
 
 func (l *lane) probed() {
 	s := l.session
-	l.state = laneReady
+	l.state, l.silentTicks[0] = laneReady, 0
 	if !s.proven {
 		s.proven = true
 		close(s.usable)

@@ -53,6 +53,9 @@ func (p *Peer) notify(ctx context.Context, about Descriptor, text []byte) error 
 		case !sleep(ctx, noticePause):
 			return ctx.Err()
 		}
+		if _, _, err := p.current(); err != nil {
+			return err
+		}
 	}
 }
 

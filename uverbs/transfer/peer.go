@@ -3,8 +3,11 @@ package transfer
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"net"
 )
 
 // Peer is a way to the buffers of the engine that listens at an address. If its
@@ -18,20 +21,27 @@ type Peer struct {
 type link struct {
 	engine   *Engine
 	address  string
-	id       uint64        // lets the listener find the session that a new one replaces
 	dialling chan struct{} // held by the one caller that connects
 	peers    int
 	session  *session // the last one, which may have ended
 }
 
+// id lets the listener find the session that a new one replaces, even if every Peer was closed between the two.
+func (k *link) id() uint64 {
+	sum := sha256.Sum256([]byte(k.address))
+	return k.engine.id ^ binary.BigEndian.Uint64(sum[:])
+}
+
 // Dial connects to the engine that listens at host:port, and returns once a rail
 // reaches it. The Peers of one address share their connections.
 func (e *Engine) Dial(ctx context.Context, address string) (*Peer, error) {
-	id := randomID(e.host)
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		return nil, fmt.Errorf("transfer: dial: %w", invalid("%q is not a host and a port, such as \"node1:7000\"", address))
+	}
 	e.mu.Lock()
 	k := e.links[address]
 	if k == nil {
-		k = &link{engine: e, address: address, id: id, dialling: make(chan struct{}, 1)}
+		k = &link{engine: e, address: address, dialling: make(chan struct{}, 1)}
 		e.links[address] = k
 	}
 	k.peers++
@@ -91,12 +101,16 @@ func (p *Peer) current() (s *session, proven bool, err error) {
 }
 
 // session returns a session that has had a working lane, and connects if it must.
-func (p *Peer) session(ctx context.Context) (*session, error) {
+func (p *Peer) session(caller context.Context) (*session, error) {
 	s, proven, err := p.current()
-	if err != nil || proven {
+	if err = cmp.Or(caller.Err(), err); err != nil || proven {
 		return s, err
 	}
 	e := p.link.engine
+	// The caller's own cause is left out: in an errgroup it is another call's error.
+	ctx, end := context.WithCancelCause(context.WithoutCancel(caller))
+	defer end(nil)
+	defer context.AfterFunc(caller, func() { end(caller.Err()) })()
 	ctx, cancel := context.WithTimeoutCause(ctx, e.config.Timeout, fmt.Errorf("%w: it gave no answer for %v", ErrUnreachable, e.config.Timeout))
 	defer cancel()
 	select {
@@ -125,7 +139,7 @@ func (p *Peer) connect(ctx context.Context) (*session, error) {
 	}
 	c := e.newControl(conn)
 	stop := c.until(ctx)
-	welcome, err := e.introduce(c, k.id)
+	welcome, err := e.introduce(c, k.id())
 	if !stop() {
 		err = context.Cause(ctx)
 	}
@@ -144,9 +158,6 @@ func (p *Peer) connect(ctx context.Context) (*session, error) {
 func (p *Peer) sessionFor(ctx context.Context, d Descriptor) (*session, error) {
 	if d.engine == 0 {
 		return nil, invalid("the descriptor is empty")
-	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
 	}
 	for again := true; ; again = false {
 		s, err := p.session(ctx)

@@ -99,11 +99,14 @@ func (b *Buffer) withdraw(r *rail) {
 	}
 }
 
-// shed makes room under the memlock limit, if it can, by leaving buffers on fewer
-// rails. A rail is down meanwhile, since peers have its keys. The caller holds pinning.
-func (e *Engine) shed(short *uverbs.MemlockError) (enough bool) {
-	spares := make([][]*Buffer, len(e.rails))
-	need := int64(short.Pinned + short.Request + railCost - short.Limit)
+// shed makes the wanted bytes and some QPs fit the memlock limit, if it can, by leaving
+// buffers on fewer rails. A rail is down meanwhile, since peers have its keys.
+// The caller holds pinning.
+func (e *Engine) shed(wanted, limit uint64) (enough bool) {
+	if wanted+railCost <= limit {
+		return true
+	}
+	spares, need := make([][]*Buffer, len(e.rails)), int64(wanted+railCost-limit)
 	for _, b := range e.memoryBuffers() {
 		held := slices.DeleteFunc(b.railsByMerit(nil), func(r *rail) bool { return b.regions[r.index] == nil })
 		for i, r := range slices.Backward(held) {

@@ -142,6 +142,18 @@ func TestMemlock(t *testing.T) {
 	})
 }
 
+func TestSpareRegistrationsLeaveRoomForQPs(t *testing.T) {
+	const limit = 8 << 20
+	bubble(t, "rail:2x4", sim.Config{Limits: sim.Limits{Memlock: limit}}, func(r *rig) {
+		r.startServer()
+		r.client = newEngine(r, r.near, transfer.Config{Secret: secret})
+		local, remote := r.buffers(1 << 20)
+		try(r.client.Register(make([]byte, limit-r.near.Limits().Pinned-4096)))(r)
+		r.connect()
+		r.copies(remote, local)
+	})
+}
+
 func TestTinyMemlock(t *testing.T) {
 	bubble(t, "rail:2x8", sim.Config{Limits: sim.Limits{Memlock: 128 << 10}}, func(r *rig) {
 		r.connect()

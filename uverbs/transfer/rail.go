@@ -231,7 +231,7 @@ func (e *Engine) takeDown(r *rail, c *card, cause error) {
 	}
 	e.mu.Unlock()
 	for _, q := range doomed {
-		_ = q.close() // their owners close them too, and see any error
+		q.close()
 	}
 	if c == nil {
 		e.forgetRegions(r)

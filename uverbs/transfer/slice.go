@@ -47,7 +47,7 @@ func (l *lane) load() float64 { return float64(l.inFlight+sliceSize) / l.weight 
 func (l *lane) fill(bytes int) {
 	j := l.nextJob()
 	if j != nil && l.inFlight == 0 {
-		l.since, l.silentTicks = time.Now(), 0
+		l.since = time.Now()
 	}
 	limit := min(l.window, l.inFlight+bytes)
 	for range l.queues {
@@ -166,6 +166,7 @@ func (l *lane) complete(done []uverbs.Completion, now time.Time) {
 		}
 		j := s.job
 		s.job, l.free[queue] = nil, append(l.free[queue], uint16(index))
+		l.silentTicks[queue] = 0
 		landed += s.Len
 		j.left -= s.Len
 		j.route.moved = true
@@ -176,7 +177,7 @@ func (l *lane) complete(done []uverbs.Completion, now time.Time) {
 	l.inFlight -= landed
 	l.local.Bytes += int64(landed)
 	if l.state == laneReady {
-		l.failures, l.silentTicks = 0, 0
+		l.failures = 0
 		l.measure(landed, now)
 		l.fill(maxWindow)
 	}

@@ -156,6 +156,11 @@ func TestNotices(t *testing.T) {
 		ctx, cancel := context.WithTimeout(r.Context(), 105*time.Millisecond) // between two tries
 		defer cancel()
 		wantError(r, notify(ctx, 99), context.DeadlineExceeded)
+		other := try(r.client.Dial(r.Context(), r.address()))(r)
+		ctx, cancel = context.WithTimeout(r.Context(), time.Second)
+		defer cancel()
+		time.AfterFunc(15*time.Millisecond, func() { other.Close() })
+		wantError(r, other.Notify(ctx, remote.Descriptor(), nil), uverbs.ErrClosed)
 		last := background(func() error { return notify(r.Context(), 1024) })
 		for n := range 1025 {
 			if got := try(r.server.NextNotice(r.Context()))(r); got.Buffer != remote || got.Message[0] != byte(n) {
@@ -168,6 +173,21 @@ func TestNotices(t *testing.T) {
 		try(r.server.NextNotice(r.Context()))(r)
 		_, err := r.server.NextNotice(r.Context())
 		wantError(r, err, uverbs.ErrClosed)
+	})
+}
+
+func TestDialErrors(t *testing.T) {
+	connected(t, "pair", func(r *rig) {
+		_, err := r.client.Dial(r.Context(), r.far.Name())
+		wantError(r, err, transfer.ErrInvalid, "a host and a port")
+
+		// An errgroup cancels with the error of another call, which must not pass for this one's.
+		mute := try(r.far.Listen(r.Context(), ":7001"))(r)
+		defer mute.Close()
+		ctx, cancel := context.WithCancelCause(r.Context())
+		time.AfterFunc(time.Second, func() { cancel(transfer.ErrStale) })
+		_, err = r.client.Dial(ctx, r.far.Name()+":7001")
+		wantError(r, err, context.Canceled)
 	})
 }
 

@@ -81,12 +81,23 @@ func (s *session) watchLanes() (stalled, pending bool) {
 			continue
 		}
 		pending = true
-		if l.silentTicks++; l.silentTicks >= patience {
+		if l.countSilence() >= patience {
 			stalled = stalled || l.state == laneReady
 			l.fail(fmt.Errorf("nothing was acknowledged for %v", time.Duration(patience-1)*tick))
 		}
 	}
 	return stalled, pending
+}
+
+// countSilence adds a tick for each QP that awaits an answer, and returns the longest silence.
+func (l *lane) countSilence() (longest int) {
+	for i := range l.queues {
+		if l.state == laneProbing && i == 0 || len(l.free[i]) < len(l.slots)/len(l.queues) {
+			l.silentTicks[i]++
+			longest = max(longest, l.silentTicks[i])
+		}
+	}
+	return longest
 }
 
 // watchJobs lets a job wait its turn behind others for any time, but not lose its slices for ever.
