@@ -16,7 +16,7 @@ func (l *QPLayout) Check(w *Work) error {
 	case !l.Transport.supports(w.Op):
 		return fmt.Errorf("%w: %v has no %v", ErrInvalidWork, l.Transport, w.Op)
 	case l.Transport == UD && w.To.AV == nil:
-		return fmt.Errorf("%w: a datagram needs a destination", ErrInvalidWork)
+		return fmt.Errorf("%w: a datagram needs a destination; use SendTo", ErrInvalidWork)
 	case l.Transport != UD && w.To.AV != nil:
 		return fmt.Errorf("%w: %v sends to its peer, and takes no destination", ErrInvalidWork, l.Transport)
 	case (l.Transport == XRCSend) != (w.SRQ != 0) || w.SRQ > mask24:

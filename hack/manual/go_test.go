@@ -14,6 +14,12 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	// With these, go test has compiled most of the module before go list would do so a second time.
+	_ "github.com/doorbell-rdma/doorbell/sim/bridge"
+	_ "github.com/doorbell-rdma/doorbell/sim/pci"
+	_ "github.com/doorbell-rdma/doorbell/sim/simtest"
+	_ "github.com/doorbell-rdma/doorbell/uverbs/transfer"
 )
 
 const module = "github.com/doorbell-rdma/doorbell/"

@@ -90,8 +90,10 @@ func (s *Service) Check(r *Request, capacity *work.Capacity) error {
 		return s.lacks(r.Op)
 	case !s.Ordered && r.Flags&(work.Unsignaled|work.Fence) != 0:
 		return Invalid("%v keeps no order on this device, so a request takes neither Unsignaled nor Fence; wait for each completion", s.Type)
+	case s.Datagram && r.Path == nil && s.MaxRDMA > 0:
+		return Invalid("%v needs a destination; use SendTo, WriteTo or ReadFrom", s.Type)
 	case s.Datagram && r.Path == nil:
-		return Invalid("a datagram needs a destination; use SendTo, or on SRD also WriteTo and ReadFrom")
+		return Invalid("a datagram needs a destination; use SendTo")
 	case !s.Datagram && r.Path != nil:
 		return Invalid("%v sends to its peer, and takes no destination", s.Type)
 	case (s.Type == work.XRCSend) != (r.SRQ != 0):
