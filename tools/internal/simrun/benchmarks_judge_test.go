@@ -5,15 +5,16 @@ package simrun_test
 import "testing"
 
 func TestJudgeQperf(t *testing.T) {
-	// qperf's clock ticks every 10 ms, and a transfer within one tick has a rate of 0.
+	// qperf's clock ticks every 10 ms, and a transfer within one tick has a rate of 0. The client stops
+	// its clock once it has posted all, with 1,024 in flight, so the others must take longer than a tick.
 	for name, tc := range map[string]struct{ topology, options string }{
 		"by LID": {"pair", ""}, "rdma_cm": {"pair", "-cm1"}, "RoCE": {"roce:2", "-cm1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPlace(t)
-			c := p.runCounted("--topology "+tc.topology, "between qperf 'qperf host0 -to 120 -n 500 -m 262144 -vvs "+tc.options+" rc_bw quit'")
-			p.has(c.output, 1, `^ +bw += +[1-9]`, `send_msgs += +500 `, `recv_msgs += +500 `)
-			c.carried("host1", "host0", 500*262144)
+			c := p.runCounted("--topology "+tc.topology, "between qperf 'qperf host0 -to 120 -n 3000 -m 65536 -vvs "+tc.options+" rc_bw quit'")
+			p.has(c.output, 1, `^ +bw += +[1-9]`, `send_msgs += +3,?000 `, `recv_msgs += +3,?000 `)
+			c.carried("host1", "host0", 3000*65536)
 		})
 	}
 }
