@@ -37,6 +37,8 @@ var excuses = []excuse{
 	{"privileges", "", "no huge pages"},
 	{"another link layer", "", "on Ethernet link layer|skip RoCE test"},
 	{"another link layer", "test_mlx5_udp_sport", "No supported port is up"},
+	// On InfiniBand, Linux has no empty slot in a GID table. The probes of hack/test-mlx5 show it.
+	{"another link layer", "test_query_gid_ex_bad_flow", "All gid indices populated"},
 }
 
 func (e excuse) covers(test, reason string) bool {
@@ -45,7 +47,7 @@ func (e excuse) covers(test, reason string) bool {
 
 func TestJudgePyverbs(t *testing.T) {
 	const total = 273
-	for topology, leastPassed := range map[string]int{"pair": 129, "roce:2": 130} {
+	for topology, leastPassed := range map[string]int{"pair": 128, "roce:2": 130} {
 		t.Run(topology, func(t *testing.T) {
 			t.Parallel() // one test waits 15 s for a peer that has skipped
 			p := newPlace(t)
