@@ -102,6 +102,9 @@ func (c *Command) WriteCut(b Buffer, data []byte) {
 
 // writePadded fills b with as much of data as fits, and then zeros.
 func (c *Command) writePadded(b Buffer, data []byte) {
+	if c.Failed() {
+		return // and b's length may be the very thing that was refused
+	}
 	c.WriteCut(b, data)
 	spare := b.From(len(data))
 	c.Write(spare.Address, make([]byte, spare.Length))
