@@ -218,13 +218,15 @@ func (s *scanner) transport() {
 	if op.hasXRCETH() {
 		s.take(new(XRCETH).size())
 	}
-	switch traits := wire.Opcode(op); {
-	case !op.Known():
-	case traits.Has(wire.DETH):
+	traits := wire.Opcode(op)
+	if op.Known() && traits.Has(wire.DETH) { // on SRD, others may follow it
 		s.SrcQP = ib.QPN(be.Uint32(s.take(new(DETH).size())[4:]) & low24)
 		if !s.Cut && op == UD|SendOnly && s.DestQP <= 1 {
 			s.MAD = s.data[s.at:min(s.at+payload, len(s.data))]
 		}
+	}
+	switch {
+	case !op.Known():
 	case traits.Has(wire.RETH):
 		b = s.take(new(RETH).size())
 		s.Address, s.Length = be.Uint64(b), be.Uint32(b[12:])
