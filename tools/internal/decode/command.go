@@ -46,7 +46,7 @@ With no kind given, each record says which was assumed, and why.
 With --summary, reads all the logs of a job, and names its first failure and the
 likeliest cause. Of a capture, --summary lists the flows.`,
 		Example: `  doorbell decode --summary job.out job.err
-  doorbell decode --summary --fabric fabric.json job.out
+  doorbell decode --summary --against fabric.json job.out
   dmesg | doorbell decode
   doorbell decode wqe --qp-type ud dump.txt
   doorbell decode --diff ours.txt libmlx5.txt
@@ -55,7 +55,7 @@ likeliest cause. Of a capture, --summary lists the flows.`,
 	}
 	cmd.Flags().BoolVar(&o.summary, "summary", false, "sum up the failures in one or more logs, or the flows in a capture")
 	cmd.Flags().BoolVar(&o.diff, "diff", false, "show the fields in which the WQEs, CQEs or MADs of two files differ")
-	cmd.Flags().StringVar(&o.fabric, "fabric", "", "name addresses, switches and cables from this snapshot or topology `FILE`")
+	cmd.Flags().StringVar(&o.fabric, "against", "", "name addresses, switches and cables from the plan in `FILE`, a snapshot or any topology")
 	cmd.Flags().StringVar(&o.QPType, "qp-type", "", "read WQEs as those of this `TYPE` of QP: rc, uc, ud, srd or eth")
 	cmd.Flags().BoolVar(&o.EFA, "efa", false, "read WQEs, CQEs and vendor codes as those of an AWS EFA")
 	cmd.Flags().BoolVar(&o.Receive, "receive", false, "read WQEs as those of a receive queue")

@@ -298,7 +298,7 @@ func FuzzText(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		checkOutcome(t, run(t, text, "--json"))
-		checkOutcome(t, run(t, text, "--json", "--summary", "--fabric", "fattree:4"))
+		checkOutcome(t, run(t, text, "--json", "--summary", "--against", "fattree:4"))
 	})
 }
 

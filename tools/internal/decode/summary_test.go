@@ -134,7 +134,7 @@ func runJob(t *testing.T, fault func(*topo.Graph) sim.Fault) (log, snapshotFile 
 
 func TestJobWithACutCable(t *testing.T) {
 	log, fabric := runJob(t, func(g *topo.Graph) sim.Fault { return sim.Cut(must(g.Find("node37")).Port(1)) })
-	r := sumUp(t, log, "--fabric", fabric)
+	r := sumUp(t, log, "--against", fabric)
 	suspects(t, r, "node37", "node37 port 1 to leaf4 port 6")
 	if r.Failures != 12 || r.Flushes != 24 || r.First.Status != 12 || r.Groups[11].Status != 12 || r.Groups[12].Status != 5 {
 		t.Errorf("got %+v", r)
@@ -143,15 +143,15 @@ func TestJobWithACutCable(t *testing.T) {
 	if r := sumUp(t, log); len(r.Suspects) != 2 || r.Suspects[0].Name != "node37" || !strings.HasPrefix(r.Suspects[1].Name, "LID ") {
 		t.Errorf("suspects are %+v", r.Suspects)
 	}
-	run(t, log, "--summary", "--fabric", fabric).Prints("1. node37\n", "all 12 failed connections")
-	run(t, log, "--fabric", fabric).Prints("on node38, to node37 at LID ")
+	run(t, log, "--summary", "--against", fabric).Prints("1. node37\n", "all 12 failed connections")
+	run(t, log, "--against", fabric).Prints("on node38, to node37 at LID ")
 }
 
 func TestJobWithABadCableBetweenSwitches(t *testing.T) {
 	log, fabric := runJob(t, func(g *topo.Graph) sim.Fault {
 		return sim.Drop(sim.Packets{Link: must(g.Find("leaf2")).Port(10)})
 	})
-	if r := sumUp(t, log, "--fabric", fabric); !strings.Contains(r.Suspects[0].Name, "leaf2 port 10") || !strings.Contains(r.Suspects[0].Name, "spine1 port 3") {
+	if r := sumUp(t, log, "--against", fabric); !strings.Contains(r.Suspects[0].Name, "leaf2 port 10") || !strings.Contains(r.Suspects[0].Name, "spine1 port 3") {
 		t.Errorf("suspects are %+v", r.Suspects)
 	}
 }
@@ -175,10 +175,10 @@ func failuresTo(silent ...int) (log string) {
 
 func TestSuspectsInATopology(t *testing.T) {
 	fabric := save(t, "fabric.topo", leavesAndSpines())
-	suspects(t, sumUp(t, failuresTo(16, 17, 18, 19, 20, 21, 22, 23), "--fabric", fabric), "leaf2")
+	suspects(t, sumUp(t, failuresTo(16, 17, 18, 19, 20, 21, 22, 23), "--against", fabric), "leaf2")
 
 	// Two hosts of a leaf are no case against it, and nor are the failures that follow a job's death.
-	suspects(t, sumUp(t, failuresTo(16, 17)+openMPI(18, 40)+openMPI(3, 50), "--fabric", fabric),
+	suspects(t, sumUp(t, failuresTo(16, 17)+openMPI(18, 40)+openMPI(3, 50), "--against", fabric),
 		"node16", "node16 port 1 to leaf2 port 1", "node17", "node17 port 1 to leaf2 port 2")
 }
 
@@ -225,7 +225,7 @@ func TestFirstFailureOfSeveralFiles(t *testing.T) {
 	if folder.Code != 1 || folder.Stdout != "" {
 		t.Errorf("a folder gave exit code %d and %q", folder.Code, folder.Stdout)
 	}
-	run(t, "", "--fabric", "absent.topo", early).Fails(1, "absent.topo")
+	run(t, "", "--against", "absent.topo", early).Fails(1, "absent.topo")
 }
 
 func TestFabricNamesGIDsAndPackets(t *testing.T) {
@@ -236,10 +236,10 @@ Ca 1 "H-0002c90300000020" # "beta mlx5_0"
 [1](0002c90300000021) "H-0002c90300000010"[1](0002c90300000011) # lid 11 lmc 0 "alpha mlx5_0" lid 2 4xEDR
 `)
 	for _, peer := range []string{"dgid=fe80::2:c903:0:21", "dlid=11", "remote_guid 0x0002c90300000020"} {
-		run(t, "wc status 12, "+peer, "--fabric", fabric).Prints(", to beta at ")
+		run(t, "wc status 12, "+peer, "--against", fabric).Prints(", to beta at ")
 	}
 	const packet = "0002000b000a00020c40ffff00000240809e782d9a195f87d879e0007001037a00000fafd492a3e18736"
-	run(t, packet, "--fabric", fabric).Prints("LID 2 (alpha mlx5_0) > 11 (beta mlx5_0)", "11 (beta mlx5_0)\n")
+	run(t, packet, "--against", fabric).Prints("LID 2 (alpha mlx5_0) > 11 (beta mlx5_0)", "11 (beta mlx5_0)\n")
 }
 
 func TestLogsAndCapturesTogether(t *testing.T) {
@@ -279,5 +279,5 @@ func TestAFailureReportedTwiceIsOneConnection(t *testing.T) {
 
 func TestAFailedCQIsNoCaseAgainstACable(t *testing.T) {
 	fabric := save(t, "fabric.topo", leavesAndSpines())
-	suspects(t, sumUp(t, "node3: mlx5_core 0000:3b:00.0: CQ error on CQN 0x41b, syndrome 0x1\n", "--fabric", fabric), "node3")
+	suspects(t, sumUp(t, "node3: mlx5_core 0000:3b:00.0: CQ error on CQN 0x41b, syndrome 0x1\n", "--against", fabric), "node3")
 }

@@ -199,7 +199,7 @@ func (c *Collector) notes(r *Report, failures []*Group, byClock bool) (notes []s
 	unnamed := some(func(g *Group) bool { return g.Peer != "" && !g.named })
 	switch {
 	case c.fabric == nil && unnamed:
-		notes = append(notes, "Some peers are known only by an address. --fabric names them from a snapshot or a topology.")
+		notes = append(notes, "Some peers are known only by an address. --against names them from a snapshot or a topology.")
 	case unnamed && !c.fabric.HasLIDs() && some(func(g *Group) bool { return strings.HasPrefix(g.Peer, "LID ") }):
 		notes = append(notes, "The fabric's file has no LIDs. Save one from the running fabric with doorbell check --save.")
 	case unnamed:
