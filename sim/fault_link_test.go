@@ -92,6 +92,17 @@ func TestAManagerStartsBesideALinkThatNeverRests(t *testing.T) {
 	})
 }
 
+func TestAFastFlapDoesNotKeepTheManagerFromAnotherLink(t *testing.T) {
+	onBench(t, "fattree:4", func(t *testing.T, f bench) {
+		a, b := f.rc(0, 15)
+		atCore := pathOf(f, a, b)[3]
+		defer f.inject(sim.Flap(f.port(4), 50*time.Microsecond, 50*time.Microsecond)).Stop()
+		f.inject(sim.Cut(atCore))
+		time.Sleep(sweepTime)
+		check(t, sendOver(a, b, 8, uverbs.Success))
+	})
+}
+
 func TestACutLosesWhatADelayHolds(t *testing.T) {
 	onBothLayers(t, func(t *testing.T, f bench) {
 		a, b := f.rc(0, 1)

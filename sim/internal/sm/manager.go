@@ -135,12 +135,13 @@ func (m *Manager) Info() mad.SMInfo {
 	return mad.SMInfo{GUID: m.port.End.GUID(), ActivityCount: m.pipeline.sent, Priority: priority, State: mad.SMMaster}
 }
 
+// linkChanged waits for further traps. Only a switch's first puts the sweep off, or a link that flaps fast would for ever.
 func (m *Manager) linkChanged(at ib.LID) {
+	m.repairs = 0
 	if !slices.Contains(m.reporters, at) {
 		m.reporters = append(m.reporters, at)
+		m.clock.After(&m.due, trapDelay)
 	}
-	m.repairs = 0
-	m.clock.After(&m.due, trapDelay)
 }
 
 // Recheck has the manager sweep a little later. It stands for the periodic sweep,
