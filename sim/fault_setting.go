@@ -94,7 +94,7 @@ func StrayMaster(port *topo.Port) Fault {
 	})
 }
 
-// OldFirmware has a node tell the fabric that it runs an earlier firmware than the others.
+// OldFirmware has a node report an earlier firmware than the others.
 func OldFirmware(node *topo.Node) Fault {
 	return newFault("old firmware", func(f *Fabric) (fault.Effect, error) {
 		n, err := f.simulatedNode(node)

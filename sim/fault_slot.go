@@ -21,10 +21,8 @@ func SlowSlot(h *Host, lanes, generation int) Fault {
 		if lanes > link.Max.Lanes || generation > link.Max.Generation {
 			return nil, fmt.Errorf("the slot of %v has %d lanes of generation %d, and cannot be made wider or faster", h, link.Max.Lanes, link.Max.Generation)
 		}
-		return func(*fault.Injection) func() {
-			link.Current = fabric.PCIMode{Generation: cmp.Or(generation, link.Max.Generation), Lanes: cmp.Or(lanes, link.Max.Lanes)}
-			return func() { link.Current = link.Max }
-		}, nil
+		slow := fabric.PCIMode{Generation: cmp.Or(generation, link.Max.Generation), Lanes: cmp.Or(lanes, link.Max.Lanes)}
+		return fault.Hold(h.adapter.Node, func() *fabric.PCIMode { return &link.Current }, slow, func() {}), nil
 	}).require(lanes != 0 || generation != 0, "give the lanes or the generation").
 		require(bits.OnesCount(uint(lanes)) <= 1 && lanes >= 0, "a slot has 1, 2, 4, 8 or 16 lanes, not %d", lanes).
 		require(generation >= 0, "%d is no generation of PCIe", generation)

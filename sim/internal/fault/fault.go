@@ -35,6 +35,7 @@ type Injector struct {
 	Seed     uint64
 
 	injected uint64
+	holds    []imposer
 	// These are in force.
 	packets []*packetFault
 	mads    []*madFault

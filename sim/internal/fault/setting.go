@@ -7,29 +7,56 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-// Hold keeps one of a node's settings at a wrong value, whatever a subnet manager
-// writes there. In the end the setting gets the value that was last written.
+// hold is a setting that faults keep at a wrong value. They share it, so that none takes another's value for the right one.
+type hold[T comparable] struct {
+	node    *fabric.Node
+	setting func() *T
+	changed func()
+
+	wrong       []*T // one for each fault in force
+	right, left T    // what was last written by anybody else, and what impose last left there
+}
+
+type imposer interface{ impose() }
+
+// Hold keeps one of a node's settings at a wrong value, whatever a subnet manager writes there.
+// Of several faults the latest counts, and after the last the setting gets the value that was last written.
 // setting may return nil while it does not exist. changed follows each change.
 func Hold[T comparable](n *fabric.Node, setting func() *T, wrong T, changed func()) Effect {
-	return func(*Injection) (end func()) {
-		right := wrong
-		impose := func() {
-			if value := setting(); value != nil && *value != wrong {
-				right, *value = *value, wrong
-				n.Fabric.Edits++
-				changed()
-			}
+	return func(in *Injection) (end func()) {
+		h := (&hold[T]{node: n, setting: setting, changed: changed}).sharedIn(in.injector)
+		remove := enlist(&h.wrong, &wrong)
+		h.impose()
+		return func() { remove(); h.impose() }
+	}
+}
+
+// sharedIn returns the hold that the setting has already, or else starts h.
+func (h *hold[T]) sharedIn(f *Injector) *hold[T] {
+	for _, other := range f.holds {
+		if other, alike := other.(*hold[T]); alike && h.setting() != nil && h.setting() == other.setting() {
+			return other
 		}
-		impose()
-		remove := enlist(&n.Health.AfterSet, &impose)
-		return func() {
-			remove()
-			if value := setting(); value != nil && *value == wrong {
-				*value = right
-				n.Fabric.Edits++
-				changed()
-			}
-		}
+	}
+	f.holds, h.node.Health.AfterSet = append(f.holds, h), append(h.node.Health.AfterSet, new(h.impose))
+	return h
+}
+
+func (h *hold[T]) impose() {
+	value := h.setting()
+	if value == nil {
+		return
+	}
+	if *value != h.left {
+		h.right = *value
+	}
+	if h.left = h.right; len(h.wrong) > 0 {
+		h.left = *h.wrong[len(h.wrong)-1]
+	}
+	if *value != h.left {
+		*value = h.left
+		h.node.Fabric.Edits++
+		h.changed()
 	}
 }
 
