@@ -96,3 +96,14 @@ func TestErrorsAndTheFabricGiveQueuesOneName(t *testing.T) {
 		}
 	}
 }
+
+func TestSRQOfAnotherXRCDomainIsBlamedAndNoKey(t *testing.T) {
+	onBench(t, "pair", func(t *testing.T, f bench) {
+		a, b := newPeer(t, f.Host(0), uverbs.QPConfig{Type: uverbs.XRCSend}, 8), newPeer(t, f.Host(1), uverbs.QPConfig{}, 8)
+		connect(t, a.qp, got(got(b.dev.OpenXRCDomain(nil)).CreateTarget(uverbs.QPConfig{})), uverbs.ConnectConfig{})
+		foreign := got(b.pd.CreateSRQ(uverbs.SRQConfig{Recvs: 4, Domain: got(b.dev.OpenXRCDomain(nil)), CQ: b.cq}))
+		check(t, a.qp.Post(&uverbs.Work{Op: uverbs.OpSend, SRQ: foreign.Number()}))
+		a.next(uverbs.RemoteInvalidRequest)
+		blames(t, f.Fabric, sim.CauseInvalidRequest, "of host1, the request names an SRQ")
+	})
+}

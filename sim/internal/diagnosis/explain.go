@@ -254,7 +254,8 @@ func (r *Recorder) explainIncident(a *Adapter, q inspect.QP, i incident.Incident
 		e.text = fmt.Sprintf("%d reads and atomics are outstanding and the QP serves %d at once", i.Got, i.Want)
 	case incident.MalformedWQE:
 		e.text = "a WQE" + wrongField(i)
-	case incident.BadOpcodeSequence, incident.BadPayloadLength, incident.UnknownAH, incident.AHClosed, incident.UnknownPeer, incident.UnsolicitedMismatch:
+	case incident.BadOpcodeSequence, incident.BadPayloadLength, incident.ForeignSRQ,
+		incident.UnknownAH, incident.AHClosed, incident.UnknownPeer, incident.UnsolicitedMismatch:
 		e.text = i.Cause.String()
 	default:
 		e.key, e.got, e.want, e.text = i.Key, 0, 0, whyNoAccess(a, i)+r.whoseRegion(a, q, i)
