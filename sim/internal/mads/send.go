@@ -47,6 +47,13 @@ type transaction struct {
 	window
 }
 
+// TID returns a transaction ID that no other agent of the port uses.
+func (a *Agent) TID(low uint32) uint64 { return uint64(a.id)<<32 | uint64(low) }
+
+// Post sends one MAD with its TID as it is, and waits for nothing. The CM needs
+// that: it answers with Send, under the TID of the peer.
+func (a *Agent) Post(to Address, m mad.Message) error { return a.port.transmit(to, m) }
+
 // Send sends a copy of m, which holds at least its class's headers. A request
 // gets the agent's number in the top half of its TID.
 func (a *Agent) Send(to Address, m mad.Message, wait Wait) error {
@@ -62,7 +69,7 @@ func (a *Agent) Send(to Address, m mad.Message, wait Wait) error {
 	t.message = append(t.message[:0], m...)
 	response := m.Method().IsResponse()
 	if !response {
-		t.message.SetTID(uint64(a.id)<<32 | m.TID()&0xffffffff)
+		t.message.SetTID(a.TID(uint32(m.TID())))
 	}
 	t.key = keyOf(t.message, response, &to)
 
