@@ -1,5 +1,5 @@
 // Package sim is an InfiniBand or RoCE fabric in a process: hosts, their kernels,
-// ConnectX adapters, links and switches.
+// ConnectX or EFA adapters, links and switches.
 //
 // It is no mock of the verbs API. A [Host] takes the ioctls that Linux would
 // take and executes the WQEs that an adapter would, so a test that passes here

@@ -34,7 +34,7 @@ func (f *Fabric) simulatedNode(node *topo.Node) (*fabric.Node, error) {
 // cabledPort is simulatedNode for a port, which must have a link.
 func (f *Fabric) cabledPort(port *topo.Port) (*fabric.Port, error) {
 	if port == nil {
-		return nil, errors.New("the port is nil")
+		return nil, errors.New("the port is nil, as Node.Port gives for a number that the node lacks; ports count from 1")
 	}
 	node, err := f.simulatedNode(port.Node)
 	if err != nil {

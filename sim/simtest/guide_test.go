@@ -2,12 +2,16 @@ package simtest_test
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 )
 
 // The code of docs/testing.md.
@@ -24,6 +28,28 @@ func check(t testing.TB, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func TestStreamOutlivesACutCable(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fabric := simtest.New(t)
+		listener, err := cm.ListenStream(t.Context(), fabric.Host(0), ":7471", cm.StreamConfig{})
+		check(t, err)
+		defer listener.Close()
+		client, err := cm.DialStream(t.Context(), fabric.Host(1), "host0:7471", cm.StreamConfig{})
+		check(t, err)
+		defer client.Close()
+		server, err := listener.Accept()
+		check(t, err)
+		defer server.Close()
+
+		simtest.Inject(t, fabric, sim.Cut(fabric.Host(0).Node().Port(1)).For(5*time.Second))
+		fmt.Fprint(client, "hello")
+		check(t, client.CloseWrite())
+		if got, err := io.ReadAll(server); string(got) != "hello" || err != nil {
+			t.Errorf("the server read %q, and then %v", got, err)
+		}
+	})
 }
 
 func TestWrite(t *testing.T) {

@@ -25,7 +25,7 @@ func (t *inner) Errorf(format string, args ...any) { t.Error(fmt.Sprintf(format,
 func (t *inner) Failed() bool                      { return len(t.errors) > 0 }
 func (*inner) Skipped() bool                       { return false }
 func (t *inner) Log(args ...any)                   { t.log += fmt.Sprintln(args...) }
-func (*inner) Logf(string, ...any)                 {}
+func (t *inner) Logf(format string, args ...any)   { t.Log(fmt.Sprintf(format, args...)) }
 
 func (t *inner) end() {
 	for _, cleanup := range slices.Backward(t.cleanups) {

@@ -41,10 +41,11 @@ type PeerConfig struct {
 // connected to each other. For anything else, use [NewPeer] and [Connect].
 func Pair(t testing.TB, fabric *sim.Fabric) (a, b *Peer) {
 	t.Helper()
-	if hosts := len(fabric.Hosts()); hosts < 2 {
-		t.Fatalf("simtest: Pair needs two hosts, and the fabric has %d", hosts)
+	hosts := fabric.Hosts()
+	if len(hosts) < 2 {
+		t.Fatalf("simtest: Pair needs two hosts, and the fabric has %d", len(hosts))
 	}
-	a, b = NewPeer(t, fabric.Host(0), PeerConfig{}), NewPeer(t, fabric.Host(1), PeerConfig{})
+	a, b = NewPeer(t, hosts[0], PeerConfig{}), NewPeer(t, hosts[1], PeerConfig{})
 	Connect(t, a.QP, b.QP, uverbs.ConnectConfig{})
 	return a, b
 }

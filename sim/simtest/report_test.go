@@ -12,7 +12,9 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 )
 
 const failingVariable = "SIMTEST_RUN_FAILING"
@@ -96,6 +98,31 @@ func TestFailureThatIsNotTheFabricsSaysSo(t *testing.T) {
 			t.Errorf("the log:\n%s", test.log)
 		}
 	})
+}
+
+func TestFailureNamesAFaultThatLeftNoFinding(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		test := &inner{}
+		fabric := simtest.New(test)
+		simtest.Inject(test, fabric, sim.Cut(fabric.Host(0).Node().Port(1)))
+		_, err := cm.DialStream(t.Context(), fabric.Host(1), "host0:7471", cm.StreamConfig{})
+		test.Error(err)
+		test.end()
+		if !regexp.MustCompile(`injected at report_test.go:\d+; hits: 1`).MatchString(test.log) {
+			t.Errorf("the log:\n%s", test.log)
+		}
+	})
+}
+
+func TestPairTakesTwoHostsAndNotTwoAdaptersOfOne(t *testing.T) {
+	graph := must(topo.Generate("star:3"))
+	for i, description := range []string{"near mlx5_0", "near mlx5_1", "far mlx5_0"} {
+		must(graph.Find(fmt.Sprint("host", i))).Description = description
+	}
+	fabric := simtest.NewWith(t, sim.Config{Topology: graph})
+	if _, b := simtest.Pair(t, fabric); b.Device.Host() != must(fabric.FindHost("far")) {
+		t.Errorf("the second peer is on %v", b.Device.Host())
+	}
 }
 
 // A program sees only a status. The fabric knows why.

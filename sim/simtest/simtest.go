@@ -85,9 +85,9 @@ func reportMisuse(t testing.TB, fabric *sim.Fabric) {
 		endClosedStreams(fabric)
 		reportLeaks(t, fabric.Leaks())
 	}
-	d.Findings = slices.DeleteFunc(d.Findings, isMisuse)
-	if text := list(d); t.Failed() && text != "" {
-		t.Log(text)
+	if t.Failed() && len(d.Findings) > 0 { // the last packets say nothing of a leak
+		d.Findings = slices.DeleteFunc(d.Findings, isMisuse)
+		t.Log(list(d))
 	}
 }
 
