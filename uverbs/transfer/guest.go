@@ -136,7 +136,7 @@ func (g *guest) handle(m message) error {
 		l := &guestLane{rail: e.rails[m.Rail]}
 		g.lanes[m.Lane] = l
 		g.workers.Go(func() { g.openLane(l, m) }) // on RoCE it can wait seconds for a neighbour
-	case m.Kind != kindLookUp && m.Kind != kindNotice:
+	case m.Kind != kindLookUp && m.Kind != kindNotice, len(m.Data) > MaxNotice:
 		return errProtocol
 	case b == nil || m.Engine != e.id || e.closed:
 		g.reply(m, message{Refusal: refusedStale})

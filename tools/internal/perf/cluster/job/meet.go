@@ -72,7 +72,7 @@ func (j *Job) Join(ctx context.Context, h host.Host, leader string) (*Link, erro
 				return link, nil
 			}
 			if err == nil {
-				stranger = fmt.Errorf("the leader at %s does not let rank %d in: %s", address, j.Rank, answer.Refusal)
+				stranger = fmt.Errorf("the leader at %s does not let rank %d in: %.300s", address, j.Rank, answer.Refusal)
 				if !answer.OtherJob || j.Port != 0 {
 					return nil, stranger
 				}
@@ -183,7 +183,7 @@ func (d *Door) judge(theirs hello) welcome {
 	taken := d.links[theirs.Rank]
 	switch {
 	case theirs.Protocol != protocol:
-		answer.Refusal = fmt.Sprintf("the leader speaks %q, and the rank %q", protocol, theirs.Protocol)
+		answer.Refusal = fmt.Sprintf("the leader speaks %q, and the rank %.40q", protocol, theirs.Protocol)
 	case theirs.Job != mine.Job || theirs.Size != mine.Size:
 		answer.Refusal, answer.OtherJob = "it leads another job", true
 	case theirs.Rank < 0 || theirs.Rank >= mine.Size:
@@ -193,7 +193,7 @@ func (d *Door) judge(theirs hello) welcome {
 	default:
 		for _, flag := range slices.Sorted(maps.Keys(mine.Terms)) {
 			if theirs.Terms[flag] != mine.Terms[flag] {
-				answer.Refusal = fmt.Sprintf("the leader has --%s %s, and the rank --%s %s", flag, mine.Terms[flag], flag, theirs.Terms[flag])
+				answer.Refusal = fmt.Sprintf("the leader has --%s %s, and the rank --%s %.200s", flag, mine.Terms[flag], flag, theirs.Terms[flag])
 			}
 		}
 	}
