@@ -35,7 +35,8 @@ type Config struct {
 	Source netip.AddrPort
 	// PrivateData is what Dial and Listener.Accept send.
 	PrivateData []byte
-	// Backlog is how many requests may wait for a listener; 128 if zero.
+	// Backlog is how many requests may wait for a listener. If zero it is 1024,
+	// Linux's usual limit. One more is dropped, and comes again after four seconds.
 	Backlog int
 	// SendOnly joins a multicast group without receiving from it.
 	SendOnly bool
@@ -56,7 +57,7 @@ type Config struct {
 }
 
 const (
-	defaultBacklog  = 128
+	defaultBacklog  = 1024
 	defaultTimeout  = 134 * time.Millisecond // the path's is 2.1 s with OpenSM's defaults
 	defaultRNRDelay = 640 * time.Microsecond
 	maxRetries      = 7

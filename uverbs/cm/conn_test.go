@@ -201,3 +201,22 @@ func TestVanishedPeerDoesNotHoldUpAccept(t *testing.T) {
 		}
 	})
 }
+
+func TestClientsThatStartTogetherDoNotWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, r := simulated(t, "roce:2")
+		l, address := r.listen(t, cm.Config{})
+		ctx := within(t, time.Second)
+		var dials []func() (*cm.Conn, error)
+		for range 150 {
+			dials = append(dials, start(func() (*cm.Conn, error) { return cm.Dial(ctx, r.client, address, cm.Config{}) }))
+		}
+		time.Sleep(time.Millisecond)
+		for range dials {
+			owned(t, must(l.Accept(ctx)))
+		}
+		for _, dialled := range dials {
+			owned(t, must(dialled()))
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -12,7 +13,7 @@ import (
 )
 
 // StreamListener is a [net.Listener] whose connections are [Stream]s. As with
-// TCP, up to [Config.Backlog] dials succeed before Accept is called.
+// TCP, up to [Config.Backlog] dials succeed before Accept is called, or 128 if that is zero.
 type StreamListener struct {
 	listener *Listener
 	config   StreamConfig
@@ -31,6 +32,8 @@ type accepted struct {
 
 // ListenStream listens on host:port, as [Listen] does.
 func ListenStream(ctx context.Context, h host.Host, address string, config StreamConfig) (*StreamListener, error) {
+	const defaultPlaces = 128 // fewer than the requests that may wait, since a stream locks memory
+	places := cmp.Or(config.Backlog, defaultPlaces)
 	config, err := config.settled()
 	if err != nil {
 		return nil, fail("listen", netip.AddrPort{}, err)
@@ -39,7 +42,7 @@ func ListenStream(ctx context.Context, h host.Host, address string, config Strea
 	if err != nil {
 		return nil, err
 	}
-	l := &StreamListener{listener: listener, config: config, places: make(chan struct{}, listener.config.Backlog), results: make(chan accepted)}
+	l := &StreamListener{listener: listener, config: config, places: make(chan struct{}, places), results: make(chan accepted)}
 	l.alive, l.end = context.WithCancelCause(context.Background())
 	l.workers.Go(l.serve)
 	return l, nil

@@ -51,8 +51,7 @@ func shareRegistry(h host.Host) (*registry, error) {
 	defer registriesMu.Unlock()
 	r := registries[key]
 	if r == nil || r.alive.Err() != nil {
-		const backlog = 1024 // the kernel's most, since an outage sends every peer here at once
-		listener, err := Listen(context.Background(), h, ":0", Config{Backlog: backlog})
+		listener, err := Listen(context.Background(), h, ":0", Config{})
 		if err != nil {
 			return nil, errors.Unwrap(err)
 		}
