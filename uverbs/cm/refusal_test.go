@@ -44,6 +44,8 @@ func badCalls(t *testing.T, r rig) {
 	}
 	_, err = cm.DialStream(ctx, r.client, r.at(7), cm.StreamConfig{Buffer: 1 << 30})
 	wantError(t, err, syscall.EINVAL, "Buffer is 1073741824")
+	_, err = cm.DialStream(ctx, r.client, r.at(7), cm.StreamConfig{KeepAlive: 15})
+	wantError(t, err, syscall.EINVAL, "KeepAlive is 15ns")
 
 	route := must(cm.Resolve(ctx, r.client, r.at(7), r.from(cm.Config{})))
 	datagrams := newEnd(t, r.client, route.Device, uverbs.QPConfig{Type: uverbs.UD})

@@ -45,5 +45,5 @@ func (c StreamConfig) settled() (_ StreamConfig, err error) {
 	}
 	c.Buffer, c.Timeout = (c.Buffer+minBuffer-1)/minBuffer*minBuffer, min(c.Timeout, time.Hour)
 	c.Config, err = c.Config.settled()
-	return c, cmp.Or(err, duration.Check("ResumeTimeout", c.ResumeTimeout))
+	return c, cmp.Or(err, duration.Check("KeepAlive", c.KeepAlive), duration.Check("ResumeTimeout", c.ResumeTimeout))
 }
