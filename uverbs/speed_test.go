@@ -2,9 +2,11 @@ package uverbs_test
 
 import (
 	"errors"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/doorbell-rdma/doorbell/mlx"
 	"github.com/doorbell-rdma/doorbell/sim"
@@ -78,6 +80,44 @@ func TestConnectionsQueryNoPort(t *testing.T) {
 		try(fabric.Inject(sim.Cut(fabric.Host(0).Node().Port(1))))(t)
 		if err := connect(); !errors.Is(err, syscall.ENETDOWN) {
 			t.Errorf("just after the link was cut: %v, want ENETDOWN", err)
+		}
+	})
+}
+
+func TestConnsSpareTheFirmware(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fabric := simtest.New(t)
+		var calls, portQueries atomic.Int64
+		spied := &spiedHost{fabric.Host(0), func(call ioctl) { // a pointer, so that its connections share a device
+			calls.Add(1)
+			if call.method == [2]uint16{abi.ObjectDevice, abi.MethodQueryPort} {
+				portQueries.Add(1)
+			}
+		}}
+		listener := try(cm.Listen(t.Context(), fabric.Host(1), ":7", cm.Config{}))(t)
+		defer listener.Close()
+		dial := func() *cm.Conn {
+			accepted := make(chan *cm.Conn)
+			go func() { accepted <- must(listener.Accept(t.Context())) }()
+			client, server := must(cm.Dial(t.Context(), spied, "host1:7", cm.Config{})), <-accepted
+			t.Cleanup(func() { check(t, errors.Join(client.Close(), server.Close())) })
+			return client
+		}
+		dial()
+		portQueries.Store(0)
+		conn := dial()
+		if n := portQueries.Load(); n != 0 {
+			t.Errorf("a second connection queried the port %d times", n)
+		}
+
+		calls.Store(0)
+		for range 100 {
+			check(t, conn.QP().Write(1, 0, uverbs.Remote{}))
+			try(conn.CQ().Wait(t.Context(), make([]uverbs.Completion, 1)))(t)
+			time.Sleep(50 * time.Millisecond)
+		}
+		if n := calls.Load(); n > 6 {
+			t.Errorf("five seconds of traffic took %d calls to the kernel", n)
 		}
 	})
 }

@@ -115,9 +115,11 @@ func deviceName(h host.Host, guid ib.GUID, port ib.Port, gid ib.GID) (string, er
 	if err != nil {
 		return "", err
 	}
-	devices = slices.DeleteFunc(slices.Clone(devices), func(d host.Device) bool {
-		return readLine(h, "class/infiniband/"+d.Name+"/node_guid") != guid.Grouped()
-	})
+	if len(devices) > 1 {
+		devices = slices.DeleteFunc(slices.Clone(devices), func(d host.Device) bool {
+			return readLine(h, "class/infiniband/"+d.Name+"/node_guid") != guid.Grouped()
+		})
+	}
 	for _, d := range devices {
 		if len(devices) == 1 || hasGID(h, d.Name, port, gid) {
 			return d.Name, nil

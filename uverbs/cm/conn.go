@@ -95,7 +95,7 @@ func (c *Conn) failed(err error) {
 // no event of the device's, so it looks at the QP after any completion. To arm for
 // solicited ones would be cheaper, but rxe does not count failed ones as such.
 func (c *Conn) watchCQ() {
-	const rest = 100 * time.Millisecond // a query is a firmware command
+	const rest = time.Second // a query is a firmware command, and a server may have thousands of connections
 	watch := host.Watch(c.alive)
 	for err := c.own.cq.Arm(false); err == nil; sleep(c.alive, rest) {
 		if _, err = c.own.channel.Wait(watch); err != nil || c.Err() != nil {

@@ -21,17 +21,14 @@ type queues struct {
 }
 
 func newQueues(h host.Host, device string, config uverbs.QPConfig) (*queues, error) {
-	shared, err := shareDevice(h, device)
-	if err != nil {
-		return nil, err
-	}
-	q := &queues{device: shared}
-	if q.pd, err = shared.AllocPD(); err == nil {
-		q.channel, err = shared.CreateChannel()
+	q := new(queues)
+	err := q.openChannel(h, device)
+	if err == nil {
+		q.pd, err = q.device.AllocPD()
 	}
 	if err == nil {
 		// A queue may round up to nearly twice its size, and one more entry would double the CQ's ring.
-		q.cq, err = shared.CreateCQ(uverbs.CQConfig{Channel: q.channel, Depth: 2*(config.Sends+config.Recvs) - 1})
+		q.cq, err = q.device.CreateCQ(uverbs.CQConfig{Channel: q.channel, Depth: 2*(config.Sends+config.Recvs) - 1})
 	}
 	if err == nil {
 		config.SendCQ, config.Manual = q.cq, true
@@ -44,7 +41,7 @@ func newQueues(h host.Host, device string, config uverbs.QPConfig) (*queues, err
 }
 
 func (q *queues) close() (err error) {
-	if q == nil {
+	if q == nil || q.device == nil {
 		return nil
 	}
 	if q.channel != nil {
@@ -84,27 +81,29 @@ func hostKey(h host.Host) host.Host {
 	return &struct{ host.Host }{h}
 }
 
-func shareDevice(h host.Host, name string) (*sharedDevice, error) {
+// openChannel takes a share of the device, and creates the channel. That needs no
+// firmware command, and shows whether the device is still there.
+func (q *queues) openChannel(h host.Host, name string) (err error) {
 	key := deviceKey{hostKey(h), name}
 	sharing.Lock()
 	defer sharing.Unlock()
 	d := sharedDevices[key].Value()
 	if d != nil {
-		if _, err := d.Port(1); err != nil { // it was removed, and this is its successor
-			d = nil
-		}
+		q.channel, err = d.CreateChannel()
 	}
-	if d == nil {
-		device, err := uverbs.Open(h, name)
-		if err != nil {
-			return nil, err
+	if d == nil || errors.Is(err, uverbs.ErrDeviceFailed) || errors.Is(err, uverbs.ErrClosed) { // a successor may have the name
+		var device *uverbs.Device
+		if device, err = uverbs.Open(h, name); err != nil {
+			return err
 		}
 		d = &sharedDevice{Device: device, key: key}
 		sharedDevices[key] = weak.Make(d)
 		runtime.AddCleanup(d, forgetDevice, key)
+		q.channel, err = d.CreateChannel()
 	}
+	q.device = d
 	d.users++
-	return d, nil
+	return err
 }
 
 func forgetDevice(key deviceKey) {
