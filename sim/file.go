@@ -30,7 +30,7 @@ type file struct {
 }
 
 func (f *file) Ioctl(request uint32, arg []byte, lent ...[]byte) error {
-	call := f.process.enter(callers(), arg, lent)
+	call := f.process.enter(arg, lent)
 	defer f.process.leave()
 	if f.closed {
 		return fs.ErrClosed
@@ -39,7 +39,7 @@ func (f *file) Ioctl(request uint32, arg []byte, lent ...[]byte) error {
 }
 
 func (f *file) Write(p []byte, lent ...[]byte) (int, error) {
-	call := f.process.enter(nil, p, lent)
+	call := f.process.enter(p, lent)
 	defer f.process.leave()
 	if f.closed {
 		return 0, fs.ErrClosed
@@ -48,7 +48,7 @@ func (f *file) Write(p []byte, lent ...[]byte) (int, error) {
 }
 
 func (f *file) Read(p []byte) (int, error) {
-	call := f.process.enter(nil, p, nil)
+	call := f.process.enter(p, nil)
 	defer f.process.leave()
 	if f.closed {
 		return 0, fs.ErrClosed
@@ -72,7 +72,7 @@ func (f *file) Wait(ctx context.Context) error {
 
 func (f *file) Mmap(offset uint64, length int, access host.Access) (*host.Mapping, error) {
 	p := f.process
-	call := p.enter(nil, nil, nil)
+	call := p.enter(nil, nil)
 	defer p.leave()
 	if f.closed {
 		return nil, fs.ErrClosed

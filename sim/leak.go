@@ -47,9 +47,9 @@ func (f *Fabric) Leaks() []Leak {
 	return leaks
 }
 
-// callers returns enough of the stack to reach past the driver.
+// callers returns enough of the stack to reach past the kernel and the driver.
 func callers() kernel.Origin {
-	const skip, depth = 3, 32
+	const skip, depth = 3, 48
 	var stack [depth]uintptr
 	return slices.Clone(stack[:runtime.Callers(skip, stack[:])])
 }

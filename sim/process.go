@@ -15,12 +15,22 @@ type process struct {
 	files    map[host.FD]*file // until they are released
 	lastFD   host.FD
 	mappings uint64
-	lent     memory.Lent // to the call in progress
+
+	// These are of the call in progress.
+	lent   memory.Lent
+	origin kernel.Origin
+	caller func() kernel.Origin // finds origin, which only a call that creates something pays for
 }
 
 func (p *process) init(c *clock.Clock, memlock uint64) {
 	const stderr = 2
 	*p = process{Process: kernel.Process{FrontEnd: p, Memlock: memlock}, clock: c, lastFD: stderr}
+	p.caller = func() kernel.Origin {
+		if p.origin == nil {
+			p.origin = callers()
+		}
+		return p.origin
+	}
 }
 
 // install never uses a number again, so a stale descriptor is always EBADF.
@@ -39,7 +49,7 @@ func (p *process) install(opened kernel.File) *file {
 // Install implements [kernel.FrontEnd].
 func (p *process) Install(opened kernel.File) (host.FD, error) {
 	f := p.install(opened)
-	f.path, f.origin, f.orphan = "event file", callers(), true
+	f.path, f.origin, f.orphan = "event file", p.caller(), true
 	if kernel.ChannelOf(opened) != nil {
 		f.path = "completion channel"
 	}
@@ -61,14 +71,14 @@ func (*process) Pages(_ kernel.File, _ uint64, length int) ([]byte, error) {
 }
 
 // enter starts a system call that may touch the given slices and no others.
-func (p *process) enter(origin kernel.Origin, arg []byte, lent [][]byte) kernel.Call {
+func (p *process) enter(arg []byte, lent [][]byte) kernel.Call {
 	p.clock.Lock()
 	p.lent = append(append(p.lent, arg), lent...)
-	return kernel.Call{Process: &p.Process, Memory: &p.lent, Origin: origin}
+	return kernel.Call{Process: &p.Process, Memory: &p.lent, Caller: p.caller}
 }
 
 func (p *process) leave() {
 	clear(p.lent)
-	p.lent = p.lent[:0]
+	p.lent, p.origin = p.lent[:0], nil
 	p.clock.Unlock()
 }

@@ -76,7 +76,7 @@ func (u *userContext) RegisterMR(c *kernel.Command, r kernel.Region) kernel.MR {
 	if c.Require(r.Length <= maxRegionPages*c.PageSize(), syscall.EINVAL); c.Failed() {
 		return nil
 	}
-	key, status := r.PD.(protectionDomain).CreateKey(inspect.Key{Start: r.IOVA, Length: r.Length, Access: r.Access, Origin: c.Origin}, r.Memory)
+	key, status := r.PD.(protectionDomain).CreateKey(inspect.Key{Start: r.IOVA, Length: r.Length, Access: r.Access, Origin: c.Origin()}, r.Memory)
 	if !accepted(c, status) {
 		return nil
 	}

@@ -35,7 +35,7 @@ func (u *userContext) CreateCQ(c *kernel.Command, asked kernel.CQConfig) kernel.
 	private := request[efaabi.CreateCQ](c, unsafe.Offsetof(efaabi.CreateCQ{}.Flags))
 	config := efacard.CQConfig{
 		Depth: asked.Depth, EntrySize: private.CQEntrySize, WithSource: private.Flags&efaabi.CreateCQWithSGID != 0,
-		Channel: asked.Channel, Origin: c.Origin,
+		Channel: asked.Channel, Origin: c.Origin(),
 	}
 	c.Require(private.CompMask == 0 && private.Reserved58 == [5]byte{} && private.NumSubCqs == efacard.SubCQs, syscall.EINVAL)
 	c.Require(config.EntrySize == efaio.CQESize || config.EntrySize == efaio.ShortCQESize && !config.WithSource, syscall.EINVAL)

@@ -63,7 +63,7 @@ func (u *userContext) CreateQP(c *kernel.Command, asked *kernel.QPConfig) kernel
 		return nil
 	}
 	config := efacard.QPConfig{
-		Service: transport.SRD, PD: asked.PD.(protectionDomain).PD, Origin: c.Origin,
+		Service: transport.SRD, PD: asked.PD.(protectionDomain).PD, Origin: c.Origin(),
 		SendCQ: asked.SendCQ.(*completionQueue).card, RecvCQ: asked.RecvCQ.(*completionQueue).card,
 		SendBytes: private.SQRingSize, RecvBytes: private.RQRingSize, Unsolicited: private.Flags != 0,
 	}

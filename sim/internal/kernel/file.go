@@ -22,8 +22,15 @@ import (
 type Call struct {
 	Process *Process
 	Memory  memory.Space
-	// Origin, if the front end knows it, is kept with what the call creates.
-	Origin Origin
+	Caller  func() Origin // nil if the front end cannot tell
+}
+
+// Origin returns the caller's stack, to keep with what the call creates.
+func (c Call) Origin() Origin {
+	if c.Caller == nil {
+		return nil
+	}
+	return c.Caller()
 }
 
 // Origin is a caller's stack, as [runtime.Callers] gives it.

@@ -75,7 +75,7 @@ func (c *Command) create(o *object, r Resource) bool {
 		return false
 	}
 	f := c.file
-	o.Resource, o.origin, o.id = r, c.Origin, f.device.nextID(o.kind)
+	o.Resource, o.origin, o.id = r, c.Origin(), f.device.nextID(o.kind)
 	for _, parent := range o.parents {
 		parent.users++
 	}

@@ -72,7 +72,7 @@ func (u *userContext) CreateCQ(c *kernel.Command, config kernel.CQConfig) kernel
 		Events:        eventQueue{config.Completions, config.Events},
 		Asked:         config.Depth,
 		Channel:       config.Channel,
-		Origin:        c.Origin,
+		Origin:        c.Origin(),
 	})
 	if !accepted(c, status) {
 		return nil

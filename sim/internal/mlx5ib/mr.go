@@ -62,7 +62,7 @@ func regionConfig(r kernel.Region, origin []uintptr) hca.RegionConfig {
 
 // RegisterMR implements [kernel.Context].
 func (u *userContext) RegisterMR(c *kernel.Command, r kernel.Region) kernel.MR {
-	key, status := u.adapter.CreateRegion(regionConfig(r, c.Origin))
+	key, status := u.adapter.CreateRegion(regionConfig(r, c.Origin()))
 	if !accepted(c, status) {
 		return nil
 	}

@@ -128,7 +128,7 @@ func (u *userContext) CreateQP(c *kernel.Command, asked *kernel.QPConfig) kernel
 	scatter := private.Flags&mlx5abi.QPFlagScatterCQE != 0 && service != transport.XRC
 	config := hca.QPConfig{
 		Service:          service,
-		Origin:           c.Origin,
+		Origin:           c.Origin(),
 		PD:               numberOf(asked.PD),
 		SendCQ:           asked.SendCQ.(*completionQueue).CQ,
 		RecvCQ:           asked.RecvCQ.(*completionQueue).CQ,

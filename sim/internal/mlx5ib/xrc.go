@@ -31,7 +31,7 @@ func (u *userContext) createTarget(c *kernel.Command, asked *kernel.QPConfig) ke
 		return nil
 	}
 	card, status := u.adapter.CreateQP(hca.QPConfig{
-		Service: transport.XRC, XRCD: hca.XRCD(asked.XRCD.(xrcDomain)), Origin: c.Origin, Events: eventQueue{async: asked.Events},
+		Service: transport.XRC, XRCD: hca.XRCD(asked.XRCD.(xrcDomain)), Origin: c.Origin(), Events: eventQueue{async: asked.Events},
 	})
 	if !accepted(c, status) {
 		return nil
