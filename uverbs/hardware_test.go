@@ -14,6 +14,9 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/command"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/provider"
+	"github.com/doorbell-rdma/doorbell/uverbs/internal/rxe"
 )
 
 // These tests are of hosts that exist, and that the simulator does not model.
@@ -167,4 +170,17 @@ func TestEventOfALaterKernelHarmsNoQueue(t *testing.T) {
 		}
 	}
 	try(e.cq.Poll(make([]uverbs.Completion, 1)))(t)
+}
+
+// muteFile is a kernel that takes every command, and leaves its answers zero.
+type muteFile struct{ host.BaseFile }
+
+func (muteFile) Ioctl(uint32, []byte, ...[]byte) error { return nil }
+
+func TestSoftRoCEThatNumbersNoAddressHandleRefusesDatagrams(t *testing.T) {
+	device, _, err := rxe.Driver.Open(&command.Conn{File: muteFile{}})
+	check(t, err)
+	if _, err := device.CreateAH(provider.AHRequest{}); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("CreateAH gave %v, want ErrUnsupported", err)
+	}
 }

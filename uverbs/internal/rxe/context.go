@@ -3,6 +3,8 @@ package rxe
 
 import (
 	"encoding/binary"
+	"errors"
+	"fmt"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/rxeabi"
@@ -29,10 +31,15 @@ func (*Context) Offer() provider.Offer {
 // Close has nothing to release.
 func (*Context) Close() error { return nil }
 
+var errOldKernel = fmt.Errorf("%w: datagrams on soft-RoCE need Linux 5.16", errors.ErrUnsupported)
+
 // CreateAH creates an address handle. Its path holds the kernel's number for it.
 func (c *Context) CreateAH(r provider.AHRequest) (provider.AH, error) {
 	var out rxeabi.CreateAHResp
 	handle, err := c.conn.CreateAH(r.PD, r.Attr, command.Private{Out: abi.Bytes(&out)})
+	if err == nil && out.AHNum == 0 { // such a kernel wants the whole address in each WQE, as rdma-core's rxe_create_ah tells
+		return provider.AH{}, errors.Join(errOldKernel, c.conn.DestroyAH(handle))
+	}
 	ah := provider.AH{Handle: &handle}
 	binary.NativeEndian.PutUint32(ah.Path[:], out.AHNum)
 	return ah, err
