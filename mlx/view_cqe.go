@@ -6,12 +6,6 @@ import "fmt"
 // of a 128-byte one.
 type CQE [64]byte
 
-// Of these the poller has no need. The other places are in cq.go.
-const (
-	cqeOpcodeAndQPN = 56
-	cqeCompressed   = 3 // a format
-)
-
 // Opcode returns the kind of entry.
 func (c *CQE) Opcode() CQEOpcode { return CQEOpcode(c[cqeOwner] >> 4) }
 
@@ -30,13 +24,15 @@ func (c *CQE) Syndrome() Syndrome { return Syndrome(c[cqeSyndrome]) }
 func (c *CQE) Vendor() uint8 { return c[cqeVendor] }
 
 // wqeOpcode returns the operation that a send queue's entry ends.
-func (c *CQE) wqeOpcode() Opcode { return Opcode(c[cqeOpcodeAndQPN]) }
+func (c *CQE) wqeOpcode() Opcode { return Opcode(c[cqeQPNWord]) }
 
 // QPN returns the number of the queue pair.
-func (c *CQE) QPN() uint32 { return be.Uint32(c[cqeOpcodeAndQPN:]) & mask24 }
+func (c *CQE) QPN() uint32 { return be.Uint32(c[cqeQPNWord:]) & mask24 }
 
 // Counter returns the index of the WQE.
 func (c *CQE) Counter() uint16 { return be.Uint16(c[cqeLastWord:]) }
+
+const compressedFormat = 3
 
 // format says whether the entry holds data, or is a block of compressed entries.
 func (c *CQE) format() uint8 { return c[cqeOwner] >> 2 & 3 }
@@ -44,7 +40,7 @@ func (c *CQE) format() uint8 { return c[cqeOwner] >> 2 & 3 }
 // scattered returns how many bytes of the message may lie in the entry itself.
 func (c *CQE) scattered() int { return [4]int{0, 32, 64, 0}[c.format()] }
 
-func (c *CQE) compressed() bool { return c.format() == cqeCompressed }
+func (c *CQE) compressed() bool { return c.format() == compressedFormat }
 
 var (
 	indexSpec     = fieldSpec{"UserIndex", 33, 0, 24, inDecimal} // or the SRQ's number

@@ -2,6 +2,7 @@ package uverbs
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
@@ -28,8 +29,8 @@ func providerFor(h host.Host, device host.Device) (*provider.Driver, error) {
 			known = append(known, driverNames[p.ID])
 		case p.ABI != device.DriverABI:
 			return nil, fmt.Errorf("the kernel's %s driver has ABI version %d, and we know version %d", name, device.DriverABI, p.ABI)
-		case p.Usable != nil:
-			return p, p.Usable(h)
+		case p.NeedsFences && runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" && h == host.Local():
+			return nil, fmt.Errorf("%s needs device fences, which exist for amd64 and arm64 only", name)
 		default:
 			return p, nil
 		}

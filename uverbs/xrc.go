@@ -27,7 +27,7 @@ type XRCDomain struct {
 func (d *Device) OpenXRCDomain(file *os.File) (*XRCDomain, error) {
 	x := new(XRCDomain)
 	return created(x, d.create("open an XRC domain", &x.object, kindXRCDomain, x, func() (err error) {
-		if _, unknown := d.service(XRCSend); unknown != nil || !d.attrs.XRC {
+		if !d.Can(XRCSend) {
 			return fmt.Errorf("%w: the device has no XRC", errors.ErrUnsupported)
 		}
 		x.handle, err = d.conn.OpenXRCD(file)

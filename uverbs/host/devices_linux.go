@@ -22,7 +22,7 @@ func (l local) Devices() ([]Device, error) {
 	devices, err := netlinkDevices(l.Sysfs())
 	if err != nil {
 		if devices, err = sysfsDevices(l.Sysfs()); err != nil {
-			return nil, fmt.Errorf("list RDMA devices: %w", err)
+			return nil, err
 		}
 	}
 	slices.SortFunc(devices, func(a, b Device) int { return compareNames(a.Name, b.Name) })

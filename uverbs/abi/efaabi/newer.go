@@ -2,7 +2,6 @@ package efaabi
 
 // What Linux 6.12 has, and the header of 6.1 that the rest is generated from does not.
 const (
-	QueryDeviceCapsDataPolling128       = 1 << 4 // EFA_QUERY_DEVICE_CAPS_DATA_POLLING_128
 	QueryDeviceCapsRDMAWrite            = 1 << 5 // EFA_QUERY_DEVICE_CAPS_RDMA_WRITE
 	QueryDeviceCapsUnsolicitedWriteRecv = 1 << 6 // EFA_QUERY_DEVICE_CAPS_UNSOLICITED_WRITE_RECV
 

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
-	"runtime"
 	"sync"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
@@ -24,16 +23,9 @@ import (
 )
 
 // Driver is the provider's entry in the registry.
-var Driver = provider.Driver{ID: abi.DriverEfa, ABI: efaabi.UverbsABIVersion, Usable: usable, Open: open}
+var Driver = provider.Driver{ID: abi.DriverEfa, ABI: efaabi.UverbsABIVersion, NeedsFences: true, Open: open}
 
 var le = binary.LittleEndian
-
-func usable(h host.Host) error {
-	if runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" && h == host.Local() {
-		return errors.New("efa needs device fences, which exist for amd64 and arm64 only")
-	}
-	return nil
-}
 
 // Context is an EFA device context.
 type Context struct {

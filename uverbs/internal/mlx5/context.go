@@ -4,7 +4,6 @@ package mlx5
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 
 	"github.com/doorbell-rdma/doorbell/mlx"
@@ -16,14 +15,7 @@ import (
 )
 
 // Driver is the provider's entry in the registry.
-var Driver = provider.Driver{ID: abi.DriverMLX5, ABI: mlx5abi.UverbsABIVersion, Usable: usable, Open: open}
-
-func usable(h host.Host) error {
-	if runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" && h == host.Local() {
-		return errors.New("mlx5 needs device fences, which exist for amd64 and arm64 only")
-	}
-	return nil
-}
+var Driver = provider.Driver{ID: abi.DriverMLX5, ABI: mlx5abi.UverbsABIVersion, NeedsFences: true, Open: open}
 
 // Context is a ConnectX device context.
 type Context struct {

@@ -20,8 +20,8 @@ import (
 type Driver struct {
 	ID  host.Driver
 	ABI int // the version of the kernel driver's private commands that the provider speaks
-	// Usable, unless nil, returns why the provider cannot run on a host.
-	Usable func(host.Host) error
+	// NeedsFences says that a real adapter reads the rings, which takes assembly for each processor.
+	NeedsFences bool
 	// Open creates the device's context, and returns its number of completion vectors.
 	Open func(*command.Conn) (Context, int, error)
 }
@@ -137,13 +137,6 @@ type QP interface {
 	Recv(id uint64, buffers []work.Buffer) error
 	// Pending may be called on any goroutine.
 	Pending() Pending
-}
-
-// Lister is a QP whose adapter is not known to flush its queues in the error state.
-type Lister interface {
-	// Outstanding returns a flushed completion for each request that has yet to
-	// give one in cq. Nobody may post, or poll cq, meanwhile.
-	Outstanding(cq CQ) []work.Completion
 }
 
 // Pending says which kinds of request a queue pair holds.
