@@ -129,6 +129,7 @@ func (c *Conn) QP() *uverbs.QP { return c.qp }
 
 // CQ returns the queue of all the QP's completions, or nil if the QP is the caller's.
 // Once the connection has ended, a wait on it gives the last completions and then [Conn.Err].
+// Close closes it.
 func (c *Conn) CQ() *uverbs.CQ {
 	if c.own == nil {
 		return nil
