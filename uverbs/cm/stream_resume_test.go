@@ -122,7 +122,7 @@ func TestOutageThatDoesNotEnd(t *testing.T) {
 			must(f.Inject(c.fault))
 			began := time.Now()
 			_, err := c.call(client, make([]byte, 1<<20))
-			wantError(t, err, uverbs.RetryExceeded)
+			wantError(t, err, uverbs.RetryExceeded, " 0 on QP ")
 			if wantError(t, err, syscall.ETIMEDOUT); time.Since(began) < c.least || time.Since(began) > c.most {
 				t.Errorf("that took %v", time.Since(began))
 			}

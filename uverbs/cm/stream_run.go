@@ -97,6 +97,7 @@ func (s *Stream) complete(c *uverbs.Completion) {
 // completeFailed tells what only the peer can have caused from what a new link may cure.
 func (s *Stream) completeFailed(c *uverbs.Completion) {
 	l := s.link
+	c.ID = 0 // ours would mean nothing in the program's error
 	switch c.Status {
 	case uverbs.LocalLengthError, uverbs.LocalAccessError, uverbs.RemoteAccessError, uverbs.RemoteInvalidRequest:
 		s.breakOff(fmt.Errorf("%w: %w", ErrProtocol, l.qp.Explain(*c)))
