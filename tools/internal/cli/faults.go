@@ -56,7 +56,9 @@ func (f *sharedFlags) reaction() time.Duration {
 // diagnose returns what the fabric knows of a command's failure, or else of what slowed it, in lines.
 // A healthy Clos has many ECMP collisions, so they get one line at most, and after a success only if wanted.
 func diagnose(ctx context.Context, fabric *sim.Fabric, failure error, wantCollisions bool) (lines []string) {
-	if exit, ok := errors.AsType[*exitError](failure); ctx.Err() != nil || ok && exit.usage {
+	// A bare status, such as that of sim run's program, gets a diagnosis after Ctrl-C too: the program may have hung.
+	exit, ok := errors.AsType[*exitError](failure)
+	if isStatus := ok && exit.err == nil; ctx.Err() != nil && !isStatus || ok && exit.usage {
 		return nil
 	}
 	failed := failure != nil

@@ -17,3 +17,16 @@ func TestJudgeStockProgramsMeetFaults(t *testing.T) {
 	p.has(p.run("--fault cut=1", "ibv_devinfo"), 1, "PORT_ACTIVE", "PORT_DOWN")
 	p.has(p.exits(1, p.script("--fault fail-calls=0,errno=EPERM", "ibv_rc_pingpong -d mlx5_0")), 1, `Couldn't get context`)
 }
+
+func TestJudgeAHungRunThatIsInterruptedGetsItsDiagnosis(t *testing.T) {
+	const hang = `sent_data() { [ $(cat /sys/class/infiniband/mlx5_1/ports/1/counters/port_xmit_data) -gt $((before + 1000)) ]; }
+		before=$(cat /sys/class/infiniband/mlx5_1/ports/1/counters/port_xmit_data)
+		ibv_uc_pingpong -e -d mlx5_0 & server=$!
+		await listening
+		ibv_uc_pingpong -e -d mlx5_1 localhost & client=$!
+		await sent_data
+		trap 'kill $server $client; exit 9' INT
+		kill -INT $PPID; wait`
+	p := newPlace(t)
+	p.has(p.exits(9, p.script("--fault drop,rate=1", hang)), 1, `^diagnosis: host1: send on UC QP .* was lost`)
+}
