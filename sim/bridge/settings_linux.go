@@ -37,22 +37,29 @@ var mpiSettings = []string{
 	// The hosts share the processors, so each one's first rank would take the same core.
 	"OMPI_MCA_hwloc_base_binding_policy=none",
 	"OMPI_MCA_mpi_yield_when_idle=1",
-	// Debian's configuration turns UCX off, and the job would pass over TCP.
-	"OMPI_MCA_pml=ucx",
-	"OMPI_MCA_osc=ucx,sm",
 	// Root's ranks stay on this machine, with no more rights than mpirun has.
 	"OMPI_ALLOW_RUN_AS_ROOT=1",
 	"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
 }
 
+// Debian's configuration of Open MPI turns UCX and libfabric off, and a job would pass over TCP.
+var (
+	overUCX       = []string{"OMPI_MCA_pml=ucx", "OMPI_MCA_osc=ucx,sm"}
+	overLibfabric = []string{"OMPI_MCA_pml=cm", "OMPI_MCA_mtl=ofi", "OMPI_MCA_osc=^ucx"}
+)
+
 // environment adds the run's variables to the program's. Of two with one name the
 // later counts, so the user's MPI settings win.
 func (k *cluster) environment(own []string) []string {
+	transport := overUCX
+	if k.hosts[0].Node().IsEFA() {
+		transport = overLibfabric
+	}
 	var shared []string
 	if k.ShareNetwork { // mpirun would offer the machine's addresses, which a host may have too
 		shared = []string{"OMPI_MCA_oob_tcp_if_include=127.0.0.1/32"}
 	}
-	return slices.Concat(mpiSettings, shared, own, []string{
+	return slices.Concat(mpiSettings, transport, shared, own, []string{
 		fmt.Sprint("DOORBELL_SIZE=", len(k.hosts)),
 		"DOORBELL_HOSTS=" + strings.Join(k.names(), ","),
 	})

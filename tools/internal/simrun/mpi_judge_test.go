@@ -38,6 +38,16 @@ func TestJudgeMPICollective(t *testing.T) {
 	}
 }
 
+// Debian's MPICH has only UCX, whose release knows no EFA.
+func TestJudgeOpenMPIOnEFA(t *testing.T) {
+	const rounds, block = 2, 64 << 10
+	p := newPlace(t)
+	p.buildCollective("openmpi")
+	c := p.runCounted(onEFA, fmt.Sprint("mpirun.openmpi -n 2 ./collective ", rounds))
+	p.has(c.output, 2, fmt.Sprintf(`^rank \d of 2 on host\d checked %d rounds$`, rounds))
+	c.exchanged(rounds * block)
+}
+
 func TestJudgeNetPIPE(t *testing.T) {
 	const repeats = 5
 	for mpi, program := range map[string]string{"mpich": "NPmpich2", "openmpi": "NPopenmpi"} {
