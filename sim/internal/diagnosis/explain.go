@@ -205,6 +205,9 @@ func explainFailedCQ(i incident.Incident) explanation {
 	if i.Cause != incident.CQOverrun {
 		return explanation{want: i.Want, text: i.Cause.String()}
 	}
+	if i.Suspected {
+		return explanation{want: i.Want, text: fmt.Sprintf("it got more than its ring of %d entries holds, with no sign that the program had polled", i.Want)}
+	}
 	return explanation{want: i.Want, text: fmt.Sprintf("it overran its ring of %d entries, since the program did not poll in time", i.Want)}
 }
 

@@ -174,8 +174,12 @@ func (r *Recorder) addLoss(a *Adapter, q inspect.QP, request transport.Served, c
 
 // cqFailed records a completion queue that has overrun, or lost its memory.
 func (r *Recorder) cqFailed(a *Adapter, i incident.Incident) {
-	r.past.add(topic{outcome: Failed, cause: causeOfIncident[i.Cause], adapter: a, object: i.Queue}, func() Finding {
-		f := r.finding(a, nil, nameCQ(i.Queue)+" failed, and its QPs with it", explainFailedCQ(i))
+	outcome, what := Failed, " failed, and its QPs with it"
+	if i.Suspected {
+		outcome, what = Stuck, " may have lost completions"
+	}
+	r.past.add(topic{outcome: outcome, cause: causeOfIncident[i.Cause], adapter: a, object: i.Queue}, func() Finding {
+		f := r.finding(a, nil, nameCQ(i.Queue)+what, explainFailedCQ(i))
 		f.CreatedAt = misuse.ProgramLine(a.CQ(i.Queue).Origin)
 		return f
 	})

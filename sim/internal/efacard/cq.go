@@ -2,6 +2,7 @@ package efacard
 
 import (
 	"encoding/binary"
+	"maps"
 	"math/bits"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/incident"
@@ -38,10 +39,19 @@ type CQ struct {
 		produced uint32
 		// held is the least that the sub-CQ can hold, since the doorbell counts for all together.
 		held uint32
+		// unreturned is, of another process, the completed requests whose IDs it has not used
+		// again. A library frees an ID when it polls, so the sub-CQ holds no others.
+		unreturned map[requestID]struct{}
 	}
 	produced, consumed uint32
 	events             uint8
 	armed, overrun     bool
+	suspected          bool // of an overrun
+}
+
+type requestID struct {
+	qp, id uint16
+	isRecv bool
 }
 
 // CreateCQ makes a completion queue.
@@ -111,7 +121,9 @@ func (cq *CQ) write(subCQ uint16, entry efaio.CQE) {
 	if cq.overrun || cq.Ring.bytes == nil {
 		return
 	}
-	if sub.held == cq.Depth && !cq.Doorbell.sampled {
+	if cq.Doorbell.sampled {
+		cq.watchForOverrun(subCQ, entry)
+	} else if sub.held == cq.Depth {
 		cq.fail()
 		return
 	}
@@ -141,6 +153,29 @@ func (cq *CQ) write(subCQ uint16, entry efaio.CQE) {
 	if cq.armed {
 		cq.notify()
 	}
+}
+
+// watchForOverrun reports an entry that may take the place of one which another process
+// has not polled. The queue goes on, since the program may have polled without a doorbell.
+func (cq *CQ) watchForOverrun(subCQ uint16, entry efaio.CQE) {
+	sub := &cq.subs[subCQ]
+	if !cq.suspected && len(sub.unreturned) >= int(cq.Depth) {
+		cq.Doorbell.catchUp()
+		if cq.suspected = sub.held >= cq.Depth; cq.suspected {
+			cq.card.report(incident.Incident{Cause: incident.CQOverrun, Suspected: true, Queue: cq.Number, Want: uint64(cq.Depth)})
+		}
+	}
+	if sub.unreturned == nil {
+		sub.unreturned = map[requestID]struct{}{}
+	}
+	if !entry.Unsolicited {
+		sub.unreturned[requestID{entry.QPN, entry.ID, entry.Recv}] = struct{}{}
+	}
+}
+
+// forget drops the IDs of a queue pair that starts afresh.
+func (cq *CQ) forget(subCQ uint16, qp ib.QPN) {
+	maps.DeleteFunc(cq.subs[subCQ].unreturned, func(r requestID, _ struct{}) bool { return r.qp == uint16(qp) })
 }
 
 // fail stops the queue and, once the present step is over, its queue pairs. No event tells of it.

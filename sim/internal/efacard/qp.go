@@ -118,6 +118,8 @@ func (q *QP) reset() {
 	q.flushWork()
 	q.phaseKnown = false
 	q.Send.fetched, q.Recv.fetched = 0, 0
+	q.SendCQ.forget(q.Send.SubCQ, q.Number)
+	q.RecvCQ.forget(q.Recv.SubCQ, q.Number)
 }
 
 // fail enters the Error state. The flush waits, since the caller may be in the middle of some list.

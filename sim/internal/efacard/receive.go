@@ -52,6 +52,7 @@ func (q *QP) post(r receive) {
 	q.posted++
 	q.descriptors += uint32(r.count)
 	q.receives.push(r)
+	delete(q.RecvCQ.subs[q.Recv.SubCQ].unreturned, requestID{uint16(q.Number), r.id, true})
 	if !q.card.monitor.On(misuse.MRs) {
 		return
 	}

@@ -70,6 +70,7 @@ func (q *QP) fetchRequest() *request {
 	r.length = totalLength(r.Buffers()) + uint64(len(r.Inline()))
 	r.audit.Use, r.audit.Number = misuse.Send, q.audit.Number
 	q.requests.push(&r.ofQP, r)
+	delete(q.SendCQ.subs[q.Send.SubCQ].unreturned, requestID{uint16(q.Number), r.ID, false})
 	return r
 }
 

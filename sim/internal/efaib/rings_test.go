@@ -8,6 +8,8 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/internal/efacard"
+	"github.com/doorbell-rdma/doorbell/sim/internal/machine"
+	"github.com/doorbell-rdma/doorbell/sim/internal/transport"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/efaabi"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/efaio"
@@ -121,6 +123,61 @@ func TestACQThatOverrunsStopsItsQPs(t *testing.T) {
 	state := must(invoke[abi.QueryQPResp](l.rig, abi.CmdQueryQP, abi.QueryQP{QPHandle: uint32(l.b.handle)}, nil)).QPState
 	if d := l.Diagnose(); len(l.cq.poll()) != 2 || state != abi.QPStateErr || len(d.Findings) != 1 || d.Findings[0].Cause != sim.CauseCQOverrun {
 		t.Errorf("the other QP is in state %d:\n%v", state, d)
+	}
+}
+
+// Under sim run the card samples the doorbells, and libefa's extended poll may ring none.
+func TestAnOverrunInAnotherProcessIsSuspected(t *testing.T) {
+	const cqDepth = 4
+	for _, c := range []struct {
+		name            string
+		receives        uint16
+		rings, reuseIDs bool
+		findings        int
+	}{
+		{"fills the CQ", cqDepth, false, false, 0},
+		{"never polls", cqDepth + 1, false, false, 1},
+		{"polls and rings", depth, true, false, 0},
+		{"polls and posts again", depth, false, true, 0},
+	} {
+		r := newRig(t, "efa:1")
+		card := machine.DriverOf(r.Host(0)).(interface {
+			AllocPD() (*efacard.PD, error)
+			CreateCQ(efacard.CQConfig) (*efacard.CQ, error)
+			CreateQP(efacard.QPConfig) (*efacard.QP, error)
+		})
+		sampled := func(doorbell *efacard.Register) (ring func(uint16)) {
+			page := make([]byte, pageSize)
+			doorbell.Map(page)
+			doorbell.Poll()
+			return func(count uint16) {
+				le.PutUint32(page[doorbell.Offset:], uint32(count))
+				doorbell.Poll()
+			}
+		}
+		clock, descriptors := machine.Of(r.Host(0)).Clock, make([]byte, pageSize)
+		clock.Lock()
+		cq := must(card.CreateCQ(efacard.CQConfig{Depth: cqDepth, EntrySize: efaio.CQESize}))
+		qp := must(card.CreateQP(efacard.QPConfig{
+			Service: transport.SRD, PD: must(card.AllocPD()), SendCQ: cq, RecvCQ: cq, SendBytes: usualQP.SQRingSize, RecvBytes: usualQP.RQRingSize,
+		}))
+		cq.Ring.Map(make([]byte, pageSize))
+		qp.Recv.Ring.Map(descriptors)
+		qp.Modify(transport.Error, qp.Attributes()) // so that each receive completes at once
+		polled, posted := sampled(&cq.Doorbell), sampled(&qp.Recv.Doorbell)
+		for i := range c.receives {
+			d := descriptors[i*efaio.RecvDescSize:]
+			if copy(d, receive(efaio.Buffer{}, whole)); !c.reuseIDs {
+				le.PutUint16(d[8:], i)
+			}
+			if posted(i + 1); c.rings {
+				polled(i + 1)
+			}
+		}
+		clock.Unlock()
+		if d := r.Diagnose(); len(d.Findings) != c.findings || c.findings > 0 && d.Findings[0].Cause != sim.CauseCQOverrun {
+			t.Errorf("a program that %s:\n%v", c.name, d)
+		}
 	}
 }
 
