@@ -16,8 +16,8 @@ import (
 // MaxRequest is the longest datagram that a socket takes: Linux's default net.core.wmem_default.
 const MaxRequest = 212992
 
-// maxUnread bounds the answers that a program can pile up. One dump may exceed it.
-const maxUnread = 1 << 16
+// maxUnread bounds the bytes of answers that a program can pile up. One dump may exceed it.
+const maxUnread = 16 << 20
 
 // Socket is an open NETLINK_RDMA socket. A front end moves its datagrams.
 type Socket struct {
@@ -29,6 +29,7 @@ type Socket struct {
 	cm      *rdmacm.Stack
 	devices []Device // by index
 	unread  [][]byte
+	size    int // of unread
 }
 
 // Open returns a socket that speaks of those devices, numbered from 0.
@@ -44,7 +45,7 @@ func (s *Socket) Send(datagram []byte) error {
 		if length < headerSize || length > int64(len(datagram)) {
 			break
 		}
-		if len(s.unread) >= maxUnread {
+		if s.size >= maxUnread {
 			return syscall.ENOBUFS
 		}
 		s.answer(datagram[:length])
@@ -60,7 +61,7 @@ func (s *Socket) Receive(peek bool) ([]byte, error) {
 	}
 	next := s.unread[0]
 	if !peek {
-		s.unread = s.unread[1:]
+		s.unread, s.size = s.unread[1:], s.size-len(next)
 		s.Readiness().Set(len(s.unread) > 0)
 	}
 	return next, nil
@@ -71,6 +72,7 @@ func (s *Socket) answer(message []byte) {
 	reply := func(kind, flags uint16, body []byte) {
 		header := native.AppendUint16(native.AppendUint16(native.AppendUint32(nil, uint32(headerSize+len(body))), kind), flags)
 		s.unread = append(s.unread, slices.Concat(header, sequence, native.AppendUint32(nil, s.Port), body))
+		s.size += headerSize + len(body)
 		s.Readiness().Set(true)
 	}
 	var bodies []attrs

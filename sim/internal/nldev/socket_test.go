@@ -86,6 +86,21 @@ func TestAnswers(t *testing.T) {
 	}
 }
 
+// A refusal repeats its request, so a few of them can be large.
+func TestUnreadAnswersAreBounded(t *testing.T) {
+	s, refused := newSocket(), message(abi.NLCmdGet, 0, make(attrs, MaxRequest-headerSize))
+	for range 2 {
+		sent := 0
+		for ; sent < 1000 && s.Send(refused) == nil; sent++ {
+			continue
+		}
+		if want := maxUnread/MaxRequest + 1; sent != want {
+			t.Fatalf("the socket took %d requests, want %d", sent, want)
+		}
+		_, _ = drain(t, s)
+	}
+}
+
 func FuzzRequest(f *testing.F) {
 	for _, tc := range requests {
 		f.Add(tc.request)
