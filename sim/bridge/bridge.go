@@ -45,6 +45,7 @@ type Config struct {
 	// most. Those of a single host keep their names. Otherwise the selected
 	// adapters are mlx5_0, mlx5_1 and so on, and the hosts' other adapters follow.
 	// Nil means Hosts, or their first and last if they have too many adapters.
+	// With Each it is not used.
 	Visible []*sim.Host
 
 	// Each runs the program on every host, and not on the login node. Each line
@@ -83,7 +84,9 @@ func Run(ctx context.Context, cmd *exec.Cmd, config Config) error {
 	if n := len(config.Hosts); n == 0 || n > maxHosts {
 		return fmt.Errorf("a run can have from 1 to %d simulated hosts, not %d", maxHosts, n)
 	}
-	if len(config.Visible) == 0 {
+	if config.Each { // no program runs on the login node
+		config.Visible = config.Hosts[:1]
+	} else if len(config.Visible) == 0 {
 		config.Visible = config.Hosts
 		first, last := config.Hosts[0], config.Hosts[len(config.Hosts)-1]
 		for _, fewer := range [][]*sim.Host{{first, last}, {first}} {

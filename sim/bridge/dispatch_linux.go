@@ -5,7 +5,6 @@ package bridge
 import (
 	"errors"
 	"path"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -166,7 +165,7 @@ func (f *file) stat(c *call, caller space) error {
 	const mode = unix.S_IFCHR | nodePermissions
 	n := f.node
 	if c.number == unix.SYS_STATX {
-		return writeStruct(caller, c.args[4], &unix.Statx_t{
+		return store(caller, c.args[4], unix.Statx_t{
 			Mask: unix.STATX_BASIC_STATS, Mode: mode, Nlink: 1, Blksize: memory.PageSize, Rdev_major: n.Major, Rdev_minor: n.Minor,
 			Dev_major: unix.Major(n.inode.device), Dev_minor: unix.Minor(n.inode.device), Ino: n.inode.number,
 		})
@@ -175,13 +174,9 @@ func (f *file) stat(c *call, caller space) error {
 	if c.number == unix.SYS_NEWFSTATAT {
 		result = c.args[2]
 	}
-	return writeStruct(caller, result, &unix.Stat_t{
+	return store(caller, result, unix.Stat_t{
 		Mode: mode, Nlink: 1, Blksize: memory.PageSize, Rdev: unix.Mkdev(n.Major, n.Minor), Dev: n.inode.device, Ino: n.inode.number,
 	})
-}
-
-func writeStruct[T unix.Stat_t | unix.Statx_t](caller space, address uint64, v *T) error {
-	return caller.Write(memory.Address(address), unsafe.Slice((*byte)(unsafe.Pointer(v)), unsafe.Sizeof(*v)))
 }
 
 // duplicate keeps the copy of a descriptor inside the window.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/memory"
+	"github.com/doorbell-rdma/doorbell/uverbs/abi"
 )
 
 // space is a caller's memory during one call. Its accesses obey the pages'
@@ -48,6 +49,14 @@ func (s space) Read(address memory.Address, p []byte) error {
 // Write implements [memory.Space].
 func (s space) Write(address memory.Address, p []byte) error {
 	return s.copy(unix.ProcessVMWritev, address, p)
+}
+
+func load[T any](caller space, address uint64) (v T, err error) {
+	return v, caller.Read(memory.Address(address), abi.Bytes(&v))
+}
+
+func store[T any](caller space, address uint64, v T) error {
+	return caller.Write(memory.Address(address), abi.Bytes(&v))
 }
 
 // readPath returns the string at an address, which may end a mapping.

@@ -47,14 +47,6 @@ type (
 	}
 )
 
-func load[T any](caller space, address uint64) (v T, err error) {
-	return v, caller.Read(memory.Address(address), abi.Bytes(&v))
-}
-
-func store[T any](caller space, address uint64, v T) error {
-	return caller.Write(memory.Address(address), abi.Bytes(&v))
-}
-
 // netlinkCall is one call on a netlink socket.
 type netlinkCall struct {
 	*call

@@ -95,7 +95,14 @@ func (c *call) abandoned() bool {
 // sleeps interruptibly until Linux picks it for a signal, and killably (state D)
 // from then on. The pending sets would not say which thread was picked.
 func (c *call) signalled() bool {
-	stat, _ := os.ReadFile(c.proc("task/%d/stat", c.thread))
+	// An idle run does little but this, and os.ReadFile makes three times the calls.
+	fd, err := unix.Open(c.proc("task/%d/stat", c.thread), unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	stat := make([]byte, 64) // the ID, a name of up to 15 bytes, and the state
+	_, _ = unix.Read(fd, stat)
 	return bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" D"))
 }
 

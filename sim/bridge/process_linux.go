@@ -80,6 +80,9 @@ func memlock(pid int) uint64 {
 // forgetProcesses drops those that have ended, and all that is known of
 // threads, whose IDs may be used again.
 func (s *server) forgetProcesses() {
+	if len(s.threads) == 0 { // no call has come, so no process was added
+		return
+	}
 	clear(s.threads)
 	for id, p := range s.processes {
 		if p.gone() {

@@ -6,6 +6,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/doorbell-rdma/doorbell/sim/internal/fabric"
 	"github.com/doorbell-rdma/doorbell/sim/internal/kernel"
@@ -34,7 +35,7 @@ func (d *Device) describePlane(root *kernel.Dir) {
 			}
 			for _, name := range names {
 				to.Try(name, func() (string, error) {
-					text, err := fs.ReadFile(root.FS(alreadyLocked{}), path.Join(deviceClass, d.parent, folder, name))
+					text, err := fs.ReadFile(root.FS(new(sync.Mutex)), path.Join(deviceClass, d.parent, folder, name)) // the fabric's lock is held
 					return strings.TrimSuffix(string(text), "\n"), err
 				})
 			}
@@ -51,9 +52,3 @@ func (d *Device) describePlane(root *kernel.Dir) {
 		})
 	})
 }
-
-// alreadyLocked lets one file of sysfs read another.
-type alreadyLocked struct{}
-
-func (alreadyLocked) Lock()   {}
-func (alreadyLocked) Unlock() {}
