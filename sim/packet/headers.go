@@ -45,10 +45,11 @@ func (f Frame) Headers() Headers { return scan(f).Headers }
 // scanner walks from a frame's first header to its BTH.
 type scanner struct {
 	Headers
-	data   []byte
-	at     int // where the next header begins
-	end    int // of the packet on the wire, by the last header that gave a length
-	tunnel tunnelInfo
+	data    []byte
+	overUDP bool
+	at      int // where the next header begins
+	end     int // of the packet on the wire, by the last header that gave a length
+	tunnel  tunnelInfo
 }
 
 var be = binary.BigEndian
@@ -182,7 +183,7 @@ func (s *scanner) udp() gopacket.LayerType {
 	if port != RoCEv2Port {
 		return s.udpTunnel(port)
 	}
-	s.end = start + int(be.Uint16(b[4:]))
+	s.end, s.overUDP = start+int(be.Uint16(b[4:])), true
 	return LayerTypeBTH
 }
 
@@ -212,21 +213,24 @@ func (s *scanner) transport() {
 	s.RDMA, s.Opcode, s.Payload = true, op, payload
 	s.DestQP, s.PSN = ib.QPN(be.Uint32(b[4:])&low24), ib.PSN(be.Uint32(b[8:])&low24)
 	s.Marked = s.Marked || b[4]&fecn != 0
+	if !op.Known() {
+		return
+	}
 
 	// Each extension is taken by itself, so that a cut spares those before it.
 	payloadAt := s.at + op.extensionSize()
-	if op.hasXRCETH() {
+	traits := wire.Opcode(op)
+	if traits.Has(wire.XRCETH) {
 		s.take(new(XRCETH).size())
 	}
-	traits := wire.Opcode(op)
-	if op.Known() && traits.Has(wire.DETH) { // on SRD, others may follow it
-		s.SrcQP = ib.QPN(be.Uint32(s.take(new(DETH).size())[4:]) & low24)
-		if !s.Cut && op == UD|SendOnly && s.DestQP <= 1 {
+	if traits.Has(wire.DETH) { // on SRD, others may follow it
+		b = s.take(new(DETH).size())
+		s.SrcQP = ib.QPN(be.Uint32(b[4:]) & low24)
+		if !s.Cut && carriesMAD(op, s.DestQP, ib.QKey(be.Uint32(b)), s.overUDP) {
 			s.MAD = s.data[s.at:min(s.at+payload, len(s.data))]
 		}
 	}
 	switch {
-	case !op.Known():
 	case traits.Has(wire.RETH):
 		b = s.take(new(RETH).size())
 		s.Address, s.Length = be.Uint64(b), be.Uint32(b[12:])

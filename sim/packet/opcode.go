@@ -92,8 +92,6 @@ func (o Opcode) IsResponse() bool { return o.Known() && wire.Opcode(o).Has(wire.
 // IsCNP reports whether o is a congestion notification, of RoCE v2 or of InfiniBand.
 func (o Opcode) IsCNP() bool { return o == CNP || o == infiniBandCNP }
 
-func (o Opcode) hasXRCETH() bool { return o.Known() && wire.Opcode(o).Has(wire.XRCETH) }
-
 // extensionSize returns the bytes of extension headers that follow the BTH.
 func (o Opcode) extensionSize() int {
 	if !o.Known() {
@@ -113,9 +111,6 @@ func (o Opcode) extensions() []header {
 		return nil
 	}
 	var all []header
-	if o.hasXRCETH() {
-		all = append(all, new(XRCETH))
-	}
 	for _, extension := range extensionOrder {
 		if wire.Opcode(o).Has(extension.trait) {
 			all = append(all, extension.make())
@@ -128,6 +123,7 @@ var extensionOrder = []struct {
 	trait wire.Trait
 	make  func() header
 }{
+	{wire.XRCETH, func() header { return new(XRCETH) }},
 	{wire.DETH, func() header { return new(DETH) }},
 	{wire.RETH, func() header { return new(RETH) }},
 	{wire.AtomicETH, func() header { return new(AtomicETH) }},

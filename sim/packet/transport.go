@@ -66,7 +66,11 @@ func (h *BTH) SerializeTo(b gopacket.SerializeBuffer, opts gopacket.SerializeOpt
 
 func decodeBTH(data []byte, p gopacket.PacketBuilder) error {
 	outer, known := p.(gopacket.Packet)
-	if known && toOtherPort(outer) { // gopacket also goes by UDP's source port
+	var udp *layers.UDP
+	if known {
+		udp, _ = outer.TransportLayer().(*layers.UDP)
+	}
+	if udp != nil && udp.DstPort != RoCEv2Port { // gopacket also goes by UDP's source port
 		return gopacket.DecodePayload.Decode(data, p)
 	}
 	h := &BTH{}
@@ -89,17 +93,17 @@ func decodeBTH(data []byte, p gopacket.PacketBuilder) error {
 		if err := read(extension, rest, p); err != nil {
 			return err
 		}
+		if deth, ok := extension.(*DETH); ok && carriesMAD(h.Opcode, h.DestQP, deth.QKey, udp != nil) {
+			return p.NextDecoder(gopacket.DecodeFunc(decodeMAD))
+		}
 		rest = extension.LayerPayload()
-	}
-	if h.Opcode == UD|SendOnly && h.DestQP <= 1 {
-		return p.NextDecoder(gopacket.DecodeFunc(decodeMAD))
 	}
 	return p.NextDecoder(gopacket.DecodePayload)
 }
 
-func toOtherPort(p gopacket.Packet) bool {
-	udp, ok := p.TransportLayer().(*layers.UDP)
-	return ok && udp.DstPort != RoCEv2Port
+// carriesMAD also goes by the Q_Key over UDP, where QPs 0 and 1 may be an EFA's ordinary ones.
+func carriesMAD(op Opcode, to ib.QPN, key ib.QKey, overUDP bool) bool {
+	return op == UD|SendOnly && to <= 1 && (!overUDP || key == ib.GSIQKey)
 }
 
 // MAD is a management datagram, the payload of QPs 0 and 1. Package umad/mad

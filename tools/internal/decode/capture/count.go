@@ -58,7 +58,7 @@ func (c *counter) add(frame packet.Frame) {
 	c.Seconds = max(c.Seconds, now.Seconds())
 
 	h := frame.Headers()
-	needsExtension := h.Opcode.Transport() == packet.UD || h.Opcode.Operation() == packet.Acknowledge
+	needsExtension := namesSender(h.Opcode.Transport()) || h.Opcode.Operation() == packet.Acknowledge
 	switch {
 	case h.Control != nil && (h.Control.Opcode == packet.Pause || h.Control.Opcode == packet.PFC):
 		c.pause(h.Sender, h.Control)
@@ -81,11 +81,16 @@ func (c *counter) transport(h *packet.Headers, now time.Duration) {
 	}
 	if !h.Opcode.IsCNP() {
 		s.transport = h.Opcode.Transport()
+		if s.transport == packet.SRD && s.opposite == nil {
+			if back := c.current[streamID{id.reversed(), id.srcQP, id.destQP}]; back != nil {
+				s.opposite, back.opposite = back, s
+			}
+		}
 		if h.Opcode.IsResponse() {
 			s.answered.note(now, h.Priority, &c.paused)
 			s.answer(h.PSN)
 		} else {
-			if s.asked.frames == 0 && s.reliable() && s.opposite == nil {
+			if s.asked.frames == 0 && s.reliable() && s.opposite == nil && !namesSender(s.transport) {
 				s.path.unpaired = append(s.path.unpaired, s)
 			}
 			s.asked.note(now, h.Priority, &c.paused)

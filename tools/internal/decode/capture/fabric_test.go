@@ -25,22 +25,31 @@ func lossyRun(t *testing.T, spec string, op uverbs.Op, loss float64) (all, oneLi
 	synctest.Test(t, func(t *testing.T) {
 		fabric := simtest.NewWith(t, sim.Config{Topology: must(topo.Generate(spec))})
 		hosts := fabric.Hosts()
-		a := simtest.NewPeer(t, hosts[0], simtest.PeerConfig{Memory: messageSize})
-		b := simtest.NewPeer(t, hosts[len(hosts)-1], simtest.PeerConfig{Memory: messageSize})
-		simtest.Connect(t, a.QP, b.QP, uverbs.ConnectConfig{MTU: ib.MTU1024})
+		config := simtest.PeerConfig{Memory: messageSize}
+		if hosts[0].Node().IsEFA() {
+			config.QP.Type = uverbs.SRD
+		}
+		a, b := simtest.NewPeer(t, hosts[0], config), simtest.NewPeer(t, hosts[len(hosts)-1], config)
+		work := uverbs.Work{Op: op, Remote: b.MR.Remote(), Buffers: []uverbs.Buffer{a.MR.Slice(0, messageSize)}}
+		if config.QP.Type == uverbs.SRD {
+			work.To = must(a.QP.Destination(b.QP.Endpoint(), uverbs.ConnectConfig{}))
+			must(b.QP.Destination(a.QP.Endpoint(), uverbs.ConnectConfig{}))
+		} else {
+			simtest.Connect(t, a.QP, b.QP, uverbs.ConnectConfig{MTU: ib.MTU1024})
+		}
 		if loss > 0 {
 			simtest.Inject(t, fabric, sim.Drop(sim.Packets{Traffic: sim.DataTraffic}).Rate(loss))
 		}
 		var files [2]bytes.Buffer
 		stops := []func() error{fabric.Capture(&files[0]), fabric.Capture(&files[1], hosts[0].Node().Port(1))}
 		defer fabric.Tap(func(c sim.Crossing) {
-			if c.From.Node.Type == ib.CA && c.Headers().Opcode != packet.Acknowledge {
+			if c.From.Node.Type == ib.CA && c.Headers().Opcode.Operation() != packet.Acknowledge {
 				sent++
 			}
 		})()
 		for range messages / 4 {
 			for range 4 {
-				ok(a.QP.Post(&uverbs.Work{Op: op, Remote: b.MR.Remote(), Buffers: []uverbs.Buffer{a.MR.Slice(0, messageSize)}}))
+				ok(a.QP.Post(&work))
 			}
 			for range 4 {
 				ok(simtest.Wait(t, a.CQ).Err())
@@ -61,12 +70,35 @@ func TestCopiesOnLinksAreNoRetransmissions(t *testing.T) {
 				t.Run(fmt.Sprint(spec, op, loss), func(t *testing.T) {
 					file, _, sent := lossyRun(t, spec, op, loss)
 					r := summarize(file)
-					if f := r.Flows[0]; len(r.Flows) != 1 || f.Copies != links || f.Bytes != messages*messageSize || f.Packets != sent || f.Retransmissions != sent-needed || f.From.QPN == 0 {
+					if f := r.Flows[0]; len(r.Flows) != 1 || f.Copies != links || f.Bytes != messages*messageSize || f.Packets != sent || f.Retransmissions != sent-needed || f.From.QPN == nil {
 						t.Errorf("%d packets were sent, and %d needed: %+v", sent, needed, r.Flows)
 					}
 				})
 			}
 		}
+	}
+}
+
+func TestSRDIsOneFlow(t *testing.T) {
+	for op, needed := range map[uverbs.Op]int{uverbs.OpWrite: 3 * messages, uverbs.OpRead: 6 * messages} {
+		for _, loss := range []float64{0, 0.02} {
+			file, _, sent := lossyRun(t, "efa:2", op, loss)
+			r := summarize(file)
+			if f := r.Flows[0]; len(r.Flows) != 1 || f.Transport != "SRD" || f.Bytes != messages*messageSize || f.Packets != sent || f.Retransmissions != sent-needed || f.From.QPN == nil {
+				t.Errorf("%v: %d packets were sent, and %d needed:\n%s", op, sent, needed, printed(r))
+			}
+		}
+	}
+}
+
+func TestDatagramToQPZeroOfAnEFAIsNoMAD(t *testing.T) {
+	var w wire
+	w.send(client, packet.UD|packet.SendOnly, 0, 0, &packet.DETH{QKey: 0x11111111}, data(256))
+	if r := summarize(w.file(1, whole)); r.Management != 0 || !strings.Contains(printed(r), "10.0.0.1 QP 0x000000  10.0.0.2 QP 0x000000  UD") {
+		t.Error(printed(r))
+	}
+	if line := w.frames[0].String(); !strings.HasSuffix(line, "Q_Key 0x11111111, 256 bytes") {
+		t.Error(line)
 	}
 }
 

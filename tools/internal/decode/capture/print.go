@@ -58,8 +58,8 @@ func (r *Report) Print(out *record.Printer) {
 
 func (e End) String() string {
 	qp := "?"
-	if e.QPN != 0 {
-		qp = fmt.Sprintf("0x%06x", uint32(e.QPN))
+	if e.QPN != nil {
+		qp = fmt.Sprintf("0x%06x", uint32(*e.QPN))
 	}
 	return cli.Safe(cmp.Or(e.Name, e.Address)) + " QP " + qp
 }

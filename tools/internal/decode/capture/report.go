@@ -25,9 +25,9 @@ type Report struct {
 
 // End is one end of a flow or a connection.
 type End struct {
-	Address string `json:"address"`
-	Name    string `json:"name,omitempty"`
-	QPN     ib.QPN `json:"qpn,omitempty"` // zero if the capture does not tell
+	Address string  `json:"address"`
+	Name    string  `json:"name,omitempty"`
+	QPN     *ib.QPN `json:"qpn,omitempty"` // nil if the capture does not tell
 }
 
 // Flow is the requests of one QP to another, and what came back for them.
@@ -102,7 +102,7 @@ func (c *counter) finish() *Report {
 	}
 	for _, h := range c.connections {
 		conn := Connection{
-			Client: c.end(h.from, h.clientQP), Server: c.end(h.to, h.serverQP), ServiceID: fmt.Sprintf("0x%016x", h.service),
+			Client: c.end(h.from, h.clientQP, false), Server: c.end(h.to, h.serverQP, false), ServiceID: fmt.Sprintf("0x%016x", h.service),
 			Port: h.port(), Start: h.start.Seconds(), DisconnectedBy: h.disconnectedBy,
 		}
 		conn.Established, conn.Reason = h.outcome()
@@ -111,8 +111,12 @@ func (c *counter) finish() *Report {
 	return new(c.Report) // a copy, so that the streams can go
 }
 
-func (c *counter) end(a packet.Address, qpn ib.QPN) End {
-	e := End{Address: fmt.Sprintf("LID %d", a.LID), QPN: qpn}
+// end takes QPN 0 for an unknown one, unless a packet has named it. An EFA has such a QP.
+func (c *counter) end(a packet.Address, qpn ib.QPN, named bool) End {
+	e := End{Address: fmt.Sprintf("LID %d", a.LID)}
+	if qpn != 0 || named {
+		e.QPN = &qpn
+	}
 	if !a.GID.IsZero() {
 		e.Address, a.LID = a.GID.Addr().String(), 0
 	}
@@ -122,19 +126,20 @@ func (c *counter) end(a packet.Address, qpn ib.QPN) End {
 	return e
 }
 
-var transportNames = map[packet.Opcode]string{packet.RC: "RC", packet.UC: "UC", packet.UD: "UD", packet.XRC: "XRC"}
+var transportNames = map[packet.Opcode]string{packet.RC: "RC", packet.UC: "UC", packet.UD: "UD", packet.XRC: "XRC", packet.SRD: "SRD"}
 
 // addFlow adds the flow of out's requests and back's responses, unless it is empty.
 // One of the two may be nil.
 func (c *counter) addFlow(out, back *stream, copies int) {
 	if out == nil {
-		out = &stream{streamID: streamID{route: back.reversed()}}
+		out = &stream{streamID: streamID{route: back.reversed(), destQP: back.srcQP}}
 	}
 	if back == nil {
 		back = &stream{streamID: streamID{destQP: out.srcQP}}
 	}
+	named := namesSender(out.transport) || namesSender(back.transport)
 	f := Flow{
-		From: c.end(out.from, back.destQP), To: c.end(out.to, out.destQP), Copies: copies, NAKs: map[string]int{},
+		From: c.end(out.from, back.destQP, named), To: c.end(out.to, out.destQP, named), Copies: copies, NAKs: map[string]int{},
 		Frames: out.asked.frames + back.answered.frames, Bytes: out.asked.bytes + back.answered.bytes, ReadBytes: back.answered.bytes,
 	}
 	// A CNP goes to the QP that sends too fast. If that QP only answers READs, the reader's flow is the cause.

@@ -30,9 +30,13 @@ type path struct {
 	unpaired []*stream // those with requests that a response may yet answer
 	mtu      int       // of the last packet that had to be full
 	back     *path
+	srd      numbering // all QPs of two cards share it
 	// strayAnswers says that it carried responses to requests that are not known.
 	strayAnswers bool
 }
+
+// numbering is the PSNs of one sender.
+type numbering struct{ requests, responses sequence }
 
 type streamID struct {
 	route
@@ -47,11 +51,11 @@ type stream struct {
 	transport packet.Opcode
 	opposite  *stream // the other way of the same connection, if known
 
-	requests, responses sequence
-	asked, answered     activity
-	lastRead            readRequest
-	lastAnswer          ib.PSN
-	shapes              map[shape]int
+	numbering
+	asked, answered activity
+	lastRead        readRequest
+	lastAnswer      ib.PSN
+	shapes          map[shape]int
 }
 
 // activity is a stream's requests, or its responses.
@@ -81,13 +85,22 @@ type readRequest struct {
 }
 
 // reliable reports whether the stream's packets are acknowledged, and sent again if lost.
-func (s *stream) reliable() bool { return s.transport == packet.RC || s.transport == packet.XRC }
+func (s *stream) reliable() bool { return s.transport != packet.UC && s.transport != packet.UD }
+
+// namesSender reports whether each packet of a transport says which QP sent it.
+func namesSender(transport packet.Opcode) bool {
+	return transport == packet.UD || transport == packet.SRD
+}
 
 const smallestMTU, largestMTU = 256, 4096
 
 // classify takes the first frame of a burst.
 func (s *stream) classify(h *packet.Headers) role {
-	side, order, psns := &s.asked, &s.requests, int64(1)
+	numbers := &s.numbering
+	if s.transport == packet.SRD {
+		numbers = &s.path.srd
+	}
+	side, order, psns := &s.asked, &numbers.requests, int64(1)
 	switch h.Opcode.Operation() {
 	case packet.SendFirst, packet.SendMiddle, packet.WriteFirst, packet.WriteMiddle, packet.ReadResponseFirst, packet.ReadResponseMiddle:
 		s.path.mtu = h.Payload
@@ -101,8 +114,8 @@ func (s *stream) classify(h *packet.Headers) role {
 	case h.Opcode.Operation() == packet.Acknowledge:
 		return acknowledges
 	case h.Opcode.IsResponse():
-		side, order = &s.answered, &s.responses
-	case h.Opcode.Operation() == packet.ReadRequest:
+		side, order = &s.answered, &numbers.responses
+	case h.Opcode.Operation() == packet.ReadRequest && s.transport != packet.SRD: // which asks for each packet by itself
 		if s.resumesRead(h) {
 			return repeated
 		}

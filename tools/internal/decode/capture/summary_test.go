@@ -2,6 +2,7 @@ package capture_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -74,7 +75,7 @@ func (w *wire) answer(qp ib.QPN, psn ib.PSN, s packet.Syndrome) {
 }
 
 func (w *wire) manage(from byte, message mad.Attribute) {
-	w.send(from, packet.UD|packet.SendOnly, 1, 0, &packet.DETH{SrcQP: 1}, packet.MAD(mad.New(mad.ClassCM, mad.Send, message, 0)))
+	w.send(from, packet.UD|packet.SendOnly, 1, 0, &packet.DETH{SrcQP: 1, QKey: ib.GSIQKey}, packet.MAD(mad.New(mad.ClassCM, mad.Send, message, 0)))
 	w.now += time.Second
 }
 
@@ -107,9 +108,10 @@ func printed(r *capture.Report) string {
 }
 
 func brief(r *capture.Report) (flows []string) {
+	number := func(e capture.End) uint32 { return uint32(*cmp.Or(e.QPN, new(ib.QPN))) }
 	for _, f := range r.Flows {
 		flows = append(flows, fmt.Sprintf("%#x>%#x packets=%d bytes=%d resent=%d late=%d rnr=%d ecn=%d cnps=%d %v",
-			uint32(f.From.QPN), uint32(f.To.QPN), f.Packets, f.Bytes, f.Retransmissions, f.OutOfOrder, f.RNRWaits, f.ECNMarks, f.CNPs, f.NAKs))
+			number(f.From), number(f.To), f.Packets, f.Bytes, f.Retransmissions, f.OutOfOrder, f.RNRWaits, f.ECNMarks, f.CNPs, f.NAKs))
 	}
 	return flows
 }
@@ -315,7 +317,7 @@ func TestCapturesOfTheRelease(t *testing.T) {
 		file := must(os.ReadFile("testdata/" + name))
 		r := summarize(file)
 		for _, f := range r.Flows {
-			if f.Bytes != 4096 || f.Packets != 4 || f.Retransmissions != 0 || f.From.QPN == 0 {
+			if f.Bytes != 4096 || f.Packets != 4 || f.Retransmissions != 0 || f.From.QPN == nil {
 				t.Errorf("%s: %+v", name, f)
 			}
 		}
