@@ -74,6 +74,9 @@ func (o *options) check(args []string) error {
 	if len(args) > 0 && slices.Contains([]record.Kind{record.WQE, record.CQE, record.MAD, record.Packet}, record.Kind(strings.ToLower(args[0]))) {
 		o.Kind, args = record.Kind(strings.ToLower(args[0])), args[1:]
 	}
+	if o.Receive {
+		o.Kind = cmp.Or(o.Kind, record.WQE)
+	}
 	switch {
 	case o.diff:
 		return o.checkDiff(args)
@@ -85,9 +88,6 @@ func (o *options) check(args []string) error {
 		return fmt.Errorf("%q is none of wqe, cqe, mad and packet; to read several files, add --summary", args[0])
 	default:
 		return errors.New("give one file, or add --summary")
-	}
-	if o.Receive {
-		o.Kind = cmp.Or(o.Kind, record.WQE)
 	}
 	return nil
 }

@@ -1,7 +1,6 @@
 package decode
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,9 +21,6 @@ func (o *options) checkDiff(files []string) error {
 		return errors.New("only one of the two files can be standard input")
 	}
 	o.files = files
-	if o.Receive {
-		o.Kind = cmp.Or(o.Kind, record.WQE)
-	}
 	return nil
 }
 

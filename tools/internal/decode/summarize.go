@@ -66,11 +66,11 @@ func (o *options) summarize(ctx context.Context, env *cli.Env, names *fabric.Fab
 	return errors.Join(failed, env.WriteJSON(job))
 }
 
-func (o *options) printSummary(env *cli.Env, job jobSummary) (err error) {
-	if job.logs > 0 {
-		err = job.Print(env.Stdout, o.Verbose)
-	}
+func (o *options) printSummary(env *cli.Env, job jobSummary) error {
 	out := record.NewPrinter(env)
+	if job.logs > 0 {
+		job.Print(out, o.Verbose)
+	}
 	for i, c := range job.Captures {
 		if job.logs+i > 0 {
 			out.Line("")
@@ -80,7 +80,7 @@ func (o *options) printSummary(env *cli.Env, job jobSummary) (err error) {
 		}
 		c.Print(out)
 	}
-	return errors.Join(err, out.Close(true))
+	return out.Close(true)
 }
 
 // collect adds the failures of one log. Those that name no host are the file's host's.

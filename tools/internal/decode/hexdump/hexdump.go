@@ -7,7 +7,6 @@
 package hexdump
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 )
@@ -32,26 +31,18 @@ type Dump struct {
 	Sparse         bool // its offsets skipped bytes, which were taken as zero
 }
 
-// Error is a dump that cannot be read.
-type Error struct {
-	Line  int
-	Cause string
-}
-
-func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cause) }
-
-// Refuse returns an [Error] for a line.
+// Refuse returns the error for a dump that cannot be read, with its line.
 func Refuse(line int, format string, args ...any) error {
-	return &Error{line, fmt.Sprintf(format, args...)}
+	return fmt.Errorf("line %d: %s", line, fmt.Sprintf(format, args...))
 }
 
-// Handler receives the parts of a text, in order. An error stops the reading.
+// Handler receives the parts of a text, in order.
 type Handler interface {
 	// Text takes a line that is no dump, with single spaces between its words.
-	Text(line int, text string) error
-	Dump(Dump) error
+	Text(line int, text string)
+	Dump(Dump)
 	// Damaged takes the place of a dump that cannot be read. Its bytes are those of its rows, whatever their offsets.
-	Damaged(Dump, *Error) error
+	Damaged(Dump, error)
 	// IsTitle reports whether a line announces a new dump.
 	IsTitle(text string) bool
 }
@@ -73,40 +64,36 @@ type Joiner struct {
 func (r *Joiner) InDump() bool { return r.open != nil }
 
 // Line takes the next line.
-func (r *Joiner) Line(number int, text string) error {
+func (r *Joiner) Line(number int, text string) {
 	var previous row
 	if r.open != nil {
 		previous = r.open.last()
 	}
-	next := parseRow(number, text, previous)
-	if r.open != nil {
-		if r.squeezed(number, text) || r.wrapped(number, text) {
-			return nil
-		}
-		if (next.opens() || next.follows(previous)) && r.continues(next) {
-			return r.add(next)
-		}
-	}
-	switch {
+	switch next := parseRow(number, text, previous); {
+	case r.open != nil && (r.squeezed(number, text) || r.wrapped(number, text)):
+	case r.open != nil && (next.opens() || next.follows(previous)) && r.continues(next):
+		r.add(next)
 	case next.opens():
-		if err := r.Close(); err != nil {
-			return err
-		}
+		r.Close()
 		r.open = &block{stars: map[int]bool{}}
-		return r.add(next)
+		r.add(next)
 	case strings.TrimFunc(text, isSeparator) == "":
 		r.blanks++
-		return nil
+	default:
+		r.other(number, strings.Join(strings.Fields(text), " "))
 	}
-	text = strings.Join(strings.Fields(text), " ")
+}
+
+// other takes a line that is no row. Inside a dump it waits, in case the dump goes on.
+func (r *Joiner) other(number int, text string) {
 	if r.open == nil {
-		return r.Text(number, text)
+		r.Text(number, text)
+		return
 	}
 	r.held = append(r.held, heldLine{number, text})
 	if len(r.held) > MaxInterruption || r.IsTitle(text) {
-		return r.Close()
+		r.Close()
 	}
-	return nil
 }
 
 // squeezed takes the lines by which hexdump shortens a dump: a "*" for
@@ -172,7 +159,7 @@ func (r *Joiner) continues(next row) bool {
 	return b.size%structure != 0 && len(last.bytes) == len(first.bytes) && next.digits == first.digits
 }
 
-func (r *Joiner) add(next row) error {
+func (r *Joiner) add(next row) {
 	b := r.open
 	if len(b.rows) == 1 {
 		b.spacing = r.blanks
@@ -181,40 +168,31 @@ func (r *Joiner) add(next row) error {
 	b.size += len(next.bytes)
 	if b.size > MaxDump {
 		r.open = nil
-		if err := r.Damaged(b.unchecked(), &Error{next.line, "the dump is longer than 4 MiB"}); err != nil {
-			return err
-		}
+		r.Damaged(b.unchecked(), Refuse(next.line, "the dump is longer than 4 MiB"))
 	}
 	r.blanks = 0
-	return r.release()
+	r.release()
 }
 
 // Close ends the dump that has begun, if any.
-func (r *Joiner) Close() error {
-	if r.open == nil {
-		return nil
-	}
+func (r *Joiner) Close() {
 	b := r.open
+	if b == nil {
+		return
+	}
 	r.open = nil
-	dump, err := b.join()
-	if damage, ok := errors.AsType[*Error](err); ok {
-		err = r.Damaged(b.unchecked(), damage)
+	if dump, err := b.join(); err != nil {
+		r.Damaged(b.unchecked(), err)
 	} else {
-		err = r.Dump(dump)
+		r.Dump(dump)
 	}
-	if err != nil {
-		return err
-	}
-	return r.release()
+	r.release()
 }
 
-func (r *Joiner) release() error {
+func (r *Joiner) release() {
 	held := r.held
 	r.held = nil
 	for _, line := range held {
-		if err := r.Text(line.number, line.text); err != nil {
-			return err
-		}
+		r.Text(line.number, line.text)
 	}
-	return nil
 }

@@ -2,8 +2,8 @@ package hexdump
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,26 +18,27 @@ import (
 type collector struct {
 	dumps [][]byte
 	text  []string
+	err   error // the first
 }
 
-func (c *collector) Text(_ int, text string) error { c.text = append(c.text, text); return nil }
-func (c *collector) Dump(d Dump) error             { c.dumps = append(c.dumps, d.Bytes); return nil }
-func (*collector) Damaged(_ Dump, e *Error) error  { return e }
-func (*collector) IsTitle(text string) bool        { return strings.Contains(text, "title") }
+func (c *collector) Text(_ int, text string)   { c.text = append(c.text, text) }
+func (c *collector) Dump(d Dump)               { c.dumps = append(c.dumps, d.Bytes) }
+func (c *collector) Damaged(_ Dump, err error) { c.err = cmp.Or(c.err, err) }
+func (*collector) IsTitle(text string) bool    { return strings.Contains(text, "title") }
 
 func read(text string) (*collector, error) {
 	var c collector
 	j := lines{&Joiner{Handler: &c}}
-	if err := logfile.Read(strings.NewReader(text), j); err != nil {
-		return &c, err
-	}
-	return &c, j.Close()
+	err := logfile.Read(strings.NewReader(text), j)
+	j.Close()
+	return &c, cmp.Or(c.err, err)
 }
 
 type lines struct{ *Joiner }
 
 func (l lines) Line(number int, text []byte) error {
-	return l.Joiner.Line(number, logfile.Clean(string(text)))
+	l.Joiner.Line(number, logfile.Clean(string(text)))
+	return nil
 }
 func (lines) Skipped(int) {}
 
@@ -183,8 +184,7 @@ func TestDamageIsRefusedWithItsLine(t *testing.T) {
 		{kernel + "*\n", "", "", 4, "length is unknown"},
 	} {
 		_, err := read(strings.Replace(tc.text, tc.from, tc.to, 1))
-		var refusal *Error
-		if !errors.As(err, &refusal) || refusal.Line != tc.line || !strings.Contains(refusal.Cause, tc.cause) {
+		if text := fmt.Sprint(err); !strings.HasPrefix(text, fmt.Sprintf("line %d: ", tc.line)) || !strings.Contains(text, tc.cause) {
 			t.Errorf("%q for %q: got %v, want line %d: %s", tc.to, tc.from, err, tc.line, tc.cause)
 		}
 	}
@@ -196,8 +196,7 @@ func FuzzRead(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		got, err := read(text)
-		var refusal *Error
-		if errors.As(err, &refusal) && refusal.Line < 1 {
+		if err != nil && (!strings.HasPrefix(err.Error(), "line ") || strings.HasPrefix(err.Error(), "line 0")) {
 			t.Errorf("%v names no line", err)
 		}
 		for _, dump := range got.dumps {

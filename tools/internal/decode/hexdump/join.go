@@ -1,7 +1,6 @@
 package hexdump
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,9 +43,9 @@ func (b *block) join() (Dump, error) {
 	for _, r := range b.rows {
 		switch {
 		case r.junk != "":
-			return d, &Error{r.line, fmt.Sprintf("%q follows %d bytes, and is neither hex like them nor their ASCII column", firstWord(r.junk), len(r.bytes))}
+			return d, Refuse(r.line, "%q follows %d bytes, and is neither hex like them nor their ASCII column", firstWord(r.junk), len(r.bytes))
 		case len(r.offset) == 7 && r.digits == 4 && !strings.Contains(r.text, r.offset+":"):
-			return d, &Error{r.line, "plain hexdump and od -x swap each pair of bytes; dump again with hexdump -C or xxd"}
+			return d, Refuse(r.line, "plain hexdump and od -x swap each pair of bytes; dump again with hexdump -C or xxd")
 		}
 	}
 	if b.hasOffsets() && len(b.rows) > 1 {
@@ -68,7 +67,7 @@ func firstWord(s string) string {
 }
 
 func uneven(r row, width int) error {
-	return &Error{r.line, fmt.Sprintf("this row has %d bytes where the dump's rows have %d", len(r.bytes), width)}
+	return Refuse(r.line, "this row has %d bytes where the dump's rows have %d", len(r.bytes), width)
 }
 
 // usualWidth returns the commonest length of a row, and of equals the first.
@@ -109,7 +108,7 @@ func (b *block) offsets() (offsets []int64, decimal bool, err error) {
 		return asDecimal, true, nil
 	}
 	if bad != nil {
-		return nil, false, &Error{bad.line, "this row's offset is missing, or does not follow the one before"}
+		return nil, false, Refuse(bad.line, "this row's offset is missing, or does not follow the one before")
 	}
 	return asHex, false, nil
 }
@@ -142,13 +141,13 @@ func (b *block) joinByOffset(d *Dump) error {
 			d.Bytes = append(d.Bytes, make([]byte, step-len(r.bytes))...)
 			d.Sparse = true
 		case step <= 0 || step > len(r.bytes) && len(r.bytes) == width && step%width == 0:
-			return &Error{b.rows[i+1].line, fmt.Sprintf("offset %s follows %s: a row is missing, repeated or out of order", b.rows[i+1].offset, r.offset)}
+			return Refuse(b.rows[i+1].line, "offset %s follows %s: a row is missing, repeated or out of order", b.rows[i+1].offset, r.offset)
 		default:
 			return uneven(r, step)
 		}
 	}
 	if b.stars[len(b.rows)-1] {
-		return &Error{d.LastLine, `the "*" after this row has no offset after it, so the dump's length is unknown`}
+		return Refuse(d.LastLine, `the "*" after this row has no offset after it, so the dump's length is unknown`)
 	}
 	return nil
 }

@@ -1,50 +1,42 @@
 package summary
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
-	"io"
-	"text/tabwriter"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
 )
 
 // shownGroups is how many groups of failures, and of flushes, fill a screen.
 const shownGroups = 10
 
 // Print writes the report for people. With all, it leaves out no group.
-func (r *Report) Print(w io.Writer, all bool) error {
-	var text bytes.Buffer
-	line := func(format string, args ...any) { fmt.Fprintln(&text, cli.Safe(fmt.Sprintf(format, args...))) }
+func (r *Report) Print(out *record.Printer, all bool) {
 	if r.First == nil {
-		line("No RDMA failure was found.")
-	} else {
-		line("Failures: %d. Flushes, which only follow a failure: %d.", r.Failures, r.Flushes)
-		line("")
-		r.First.print(line)
+		out.Line("No RDMA failure was found.")
+		return
 	}
+	out.Line("Failures: %d. Flushes, which only follow a failure: %d.", r.Failures, r.Flushes)
+	out.Line("")
+	r.First.print(out)
 	if len(r.Suspects) > 0 {
-		line("")
-		line("Suspects, likeliest first:")
+		out.Line("")
+		out.Line("Suspects, likeliest first:")
 	}
 	for i, s := range r.Suspects {
-		line("  %d. %s", i+1, s.Name)
-		line("     %s", s.Reason)
+		out.Line("  %d. %s", i+1, s.Name)
+		out.Line("     %s", s.Reason)
 	}
-	if r.First != nil {
-		line("")
-		r.printGroups(&text, all)
-	}
+	out.Line("")
+	r.printGroups(out, all)
 	for _, note := range r.Notes {
-		line("")
-		line("%s", note)
+		out.Line("")
+		out.Line("%s", note)
 	}
-	_, err := text.WriteTo(w)
-	return err
 }
 
-func (g *Group) print(line func(format string, args ...any)) {
+func (g *Group) print(out *record.Printer) {
 	what, ends := "failure", ""
 	if g.isFlush() {
 		what = "flush"
@@ -55,29 +47,26 @@ func (g *Group) print(line func(format string, args ...any)) {
 	if g.Peer != "" {
 		ends += ", to " + g.Peer
 	}
-	line("The first %s is at line %d of %s%s:", what, g.Line, g.File, ends)
-	line("  %s", g.Summary)
+	out.Line("The first %s is at line %d of %s%s:", what, g.Line, g.File, ends)
+	out.Line("  %s", g.Summary)
 	for _, assumption := range g.Assumed {
-		line("  Assumed %s.", assumption)
+		out.Line("  Assumed %s.", assumption)
 	}
-	line("  %s", g.meaning)
+	out.Line("  %s", g.meaning)
 }
 
-func (r *Report) printGroups(text *bytes.Buffer, all bool) {
-	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "COUNT\tKIND\tHOST\tPEER\tFIRST")
-	shown, hidden := map[bool]int{}, 0
+func (r *Report) printGroups(out *record.Printer, all bool) {
+	var rows []string
+	shown := map[bool]int{}
+	cell := func(s string) string { return cli.Safe(cmp.Or(s, "-")) }
 	for _, g := range r.Groups {
 		shown[g.isFlush()]++
-		if shown[g.isFlush()] > shownGroups && !all {
-			hidden++
-			continue
+		if all || shown[g.isFlush()] <= shownGroups {
+			rows = append(rows, fmt.Sprintf("%d\t%s\t%s\t%s\t%s:%d", g.Count, g.Kind, cell(g.Host), cell(g.Peer), cell(g.File), g.Line))
 		}
-		cell := func(s string) string { return cli.Safe(cmp.Or(s, "-")) }
-		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%s:%d\n", g.Count, g.Kind, cell(g.Host), cell(g.Peer), cell(g.File), g.Line)
 	}
-	_ = table.Flush() // a buffer takes everything
-	if hidden > 0 {
-		fmt.Fprintf(text, "Groups not shown: %d. -v shows all.\n", hidden)
+	out.Table("COUNT\tKIND\tHOST\tPEER\tFIRST", rows)
+	if hidden := len(r.Groups) - len(rows); hidden > 0 {
+		out.Line("Groups not shown: %d. -v shows all.", hidden)
 	}
 }

@@ -24,10 +24,7 @@ func (s *stream) takeTitle(dump hexdump.Dump) title {
 	return t
 }
 
-func (s *stream) Damaged(dump hexdump.Dump, cause *hexdump.Error) error {
-	s.refuse(dump, s.takeTitle(dump), cause)
-	return nil
-}
+func (s *stream) Damaged(dump hexdump.Dump, cause error) { s.refuse(dump, s.takeTitle(dump), cause) }
 
 // refuse notes a dump that cannot be read. A log has much hex that is no business
 // of ours, such as stacks, hashes and a disk's commands, and that is passed over.
@@ -43,7 +40,7 @@ func (s *stream) refuse(dump hexdump.Dump, t title, cause error) {
 	s.warn(flaw{cause, dump.Line, dump.LastLine})
 }
 
-func (s *stream) Dump(dump hexdump.Dump) error {
+func (s *stream) Dump(dump hexdump.Dump) {
 	t := s.takeTitle(dump)
 	records, err := s.decodeDump(dump, t)
 	if t.oneError && cmp.Or(s.Kind, record.CQE) == record.CQE {
@@ -55,7 +52,7 @@ func (s *stream) Dump(dump hexdump.Dump) error {
 	}
 	if err != nil {
 		s.refuse(dump, t, err)
-		return nil
+		return
 	}
 	for i := range records {
 		r := &records[i]
@@ -69,7 +66,6 @@ func (s *stream) Dump(dump hexdump.Dump) error {
 	for _, r := range records {
 		s.add(r)
 	}
-	return nil
 }
 
 func (s *stream) decodeDump(dump hexdump.Dump, t title) (records []record.Record, err error) {

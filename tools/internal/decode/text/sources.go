@@ -54,9 +54,7 @@ func (d *decoder) Line(number int, line []byte) error {
 	if s == nil {
 		return nil
 	}
-	if err := s.take(number, message); err != nil {
-		return err
-	}
+	s.take(number, message)
 	d.last = s
 	if !s.isBusy() {
 		delete(d.active, s)
@@ -119,9 +117,7 @@ func (d *decoder) sweep(number int) error {
 			earliest = min(earliest, s.since)
 			continue
 		}
-		if err := s.end(); err != nil {
-			return err
-		}
+		s.end()
 		delete(d.active, s)
 	}
 	if len(d.streams) > mostStreams {
@@ -139,9 +135,7 @@ func (d *decoder) inOrder() []*stream {
 
 func (d *decoder) finish() error {
 	for _, s := range d.inOrder() {
-		if err := s.end(); err != nil {
-			return err
-		}
+		s.end()
 	}
 	return d.release(math.MaxInt)
 }

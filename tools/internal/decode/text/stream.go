@@ -45,14 +45,13 @@ func (d *decoder) newStream(source logfile.Source) *stream {
 	return s
 }
 
-func (s *stream) take(number int, message string) error {
+func (s *stream) take(number int, message string) {
 	s.lastLine = number
 	wasInDump := s.InDump()
-	var err error
 	if s.takeCommandLine(number, message) {
-		err = s.Close()
+		s.Close()
 	} else {
-		err = s.Joiner.Line(number, message)
+		s.Joiner.Line(number, message)
 	}
 	if !wasInDump || !s.InDump() {
 		s.since = number
@@ -63,7 +62,6 @@ func (s *stream) take(number int, message string) error {
 	if s.report != nil {
 		s.since = min(s.since, s.report.line)
 	}
-	return err
 }
 
 func (s *stream) isBusy() bool {
@@ -79,17 +77,16 @@ func (s *stream) linesWanted() int {
 }
 
 // end passes on all that the stream holds.
-func (s *stream) end() error {
-	err := s.Close()
+func (s *stream) end() {
+	s.Close()
 	s.endCommands()
 	s.flushReport()
 	s.title, s.head = title{}, ""
-	return err
 }
 
 func (s *stream) IsTitle(text string) bool { return parseTitle(0, text).kind != "" }
 
-func (s *stream) Text(line int, text string) error {
+func (s *stream) Text(line int, text string) {
 	extended := s.readReport(line, text)
 	s.titleAge++
 	if t := parseTitle(line, text); t.kind != "" && !extended {
@@ -103,7 +100,6 @@ func (s *stream) Text(line int, text string) error {
 	if address := logline.OwnAddress(text); address != "" && s.Identify != nil && s.source.Host != "" {
 		s.Identify(s.source.Host, address)
 	}
-	return nil
 }
 
 // readReport holds the report in a line, and says whether the line only extended the one before.
