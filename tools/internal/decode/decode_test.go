@@ -215,6 +215,12 @@ func TestRefusedDumpHidesNoOther(t *testing.T) {
 	}
 }
 
+func TestOtherCompressionIsRefused(t *testing.T) {
+	for start, command := range map[string]string{"\xfd7zXZ\x00": "xzcat", "\x28\xb5\x2f\xfd\x24": "zstdcat", "BZh91AY&SY": "bzcat", "PK\x03\x04\x14": "unzip"} {
+		run(t, start, "--summary").Fails(1, command)
+	}
+}
+
 func TestGzippedLog(t *testing.T) {
 	var zipped strings.Builder
 	w := gzip.NewWriter(&zipped)
@@ -248,6 +254,11 @@ func TestLiveCaptureIsShownAsItComes(t *testing.T) {
 	if errors.Join(faults...) != nil || pipe.lines != 102 {
 		t.Errorf("%d of 102 packets were shown before the wait: %v", pipe.lines, faults)
 	}
+}
+
+func TestXRCWQE(t *testing.T) {
+	const send = "0000000a 00010003 00000008 00000000\n00000042 00000000 00000000 00000000\n00000040 00000b01 00007f00 00002000\n"
+	expect(t, records(t, send, 1, "wqe", "--qp-type", "xrc")[0], "XRC", map[string]any{"SRQ": 0x42})
 }
 
 func TestReceiveWQE(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/doorbell-rdma/doorbell/sim/packet"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
@@ -20,6 +21,11 @@ type input struct {
 	name      string
 	isCapture bool
 	close     func() error
+}
+
+// unpackers gives the command that reads a compressed file, by the file's first bytes.
+var unpackers = map[string]string{
+	"\xfd7zX": "xzcat", "\x28\xb5\x2f\xfd": "zstdcat", "BZh": "bzcat", "\x04\x22\x4d\x18": "lz4cat", "PK\x03\x04": "unzip -p",
 }
 
 // open opens a file, or for "-" standard input. It calls beforeWait before each
@@ -48,6 +54,11 @@ func open(ctx context.Context, env *cli.Env, file string, beforeWait func()) (*i
 		in.Reader = bufio.NewReader(unzipped)
 	}
 	start, _ = in.Peek(4)
+	for magic, unpack := range unpackers {
+		if strings.HasPrefix(string(start), magic) { // read as text, it would seem to hold no failure
+			return nil, errors.Join(fmt.Errorf("%s is compressed, and not by gzip; pipe the output of %s in", in.name, unpack), in.close())
+		}
+	}
 	in.isCapture = packet.IsCapture(start)
 	return in, nil
 }

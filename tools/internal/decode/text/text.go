@@ -16,7 +16,7 @@ import (
 )
 
 // QPTypes are the types of QP that a WQE can be read for.
-var QPTypes = map[string]mlx.Transport{"rc": mlx.RC, "uc": mlx.UC, "ud": mlx.UD, "eth": mlx.RawPacket}
+var QPTypes = map[string]mlx.Transport{"rc": mlx.RC, "uc": mlx.UC, "ud": mlx.UD, "xrc": mlx.XRCSend, "eth": mlx.RawPacket}
 
 // Options is what the user said of the dumps, and what the caller wants besides records.
 type Options struct {
