@@ -3,12 +3,16 @@ package decode
 import (
 	"fmt"
 	"math/rand/v2"
+	"net"
+	"net/netip"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/logfile"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
+	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 )
 
 // firstLines returns the first line of each record, after its line number.
@@ -57,6 +61,21 @@ func TestReports(t *testing.T) {
 	}
 	// No line takes anything from its neighbours.
 	says(t, strings.Join(log, "\n"), all...)
+}
+
+func TestFailedDials(t *testing.T) {
+	for cause, want := range map[error]string{
+		&cm.RefusedError{Reason: cm.ReasonNoListener}:                        "connection refused",
+		&cm.UnreachableError{Step: cm.StepAddress, Err: syscall.ETIMEDOUT}:   "address not resolved",
+		&cm.UnreachableError{Step: cm.StepAddress, Err: syscall.ENETUNREACH}: "no route to the peer",
+		&cm.UnreachableError{Step: cm.StepRoute, Err: syscall.EINVAL}:        "no route to the peer",
+		&cm.UnreachableError{Step: cm.StepConnect, Err: syscall.ETIMEDOUT}:   "connection request not answered",
+	} {
+		for address, peer := range map[string]string{"192.0.2.2:7471": "192.0.2.2", "[fe80::2%ib0]:7471": "fe80::2"} {
+			err := &net.OpError{Op: "dial", Net: "rdma", Addr: cm.Addr{AddrPort: netip.MustParseAddrPort(address)}, Err: cause}
+			says(t, "node1: "+err.Error(), want+", on node1, to "+peer)
+		}
+	}
 }
 
 func TestBrokenLines(t *testing.T) {

@@ -39,7 +39,8 @@ var (
 	peers     = compile(`from peer ([\w.:%-]+)<`, `peer(?:_nic)?[ =:]+(\d+\.\d+\.\d+\.\d+)`, `to (\d+\.\d+\.\d+\.\d+)`)
 	peerLIDs  = compile(`rlid[ =](\d{1,5})\b`, `dlid[ =:]+(0x[0-9a-f]{1,4}|\d{1,5})\b`, `at lid (\d{1,5})\b`)
 	peerGIDs  = compile(`remotegids? ?`+address, `remote gid `+address, `dgid[ =]`+address, `to qp \S+ at `+address,
-		`tx -> `+address+`@o2ib`, `from `+address+`@o2ib`, `with `+address+`@o2ib`, `completion on `+address)
+		`tx -> `+address+`@o2ib`, `from `+address+`@o2ib`, `with `+address+`@o2ib`, `completion on `+address,
+		dialCue+` \[?`+address+`(?:%[\w.-]+)?\]?:\d+: `)
 	peerGUIDs = compile(`remote[ _]guid[ =:]+(0x[0-9a-f]{16})\b`, `peer[ _]guid[ =:]+(0x[0-9a-f]{16})\b`)
 
 	// NCCL says at its start which address each host listens on.

@@ -12,13 +12,16 @@ type Event struct {
 }
 
 var (
-	portDown      = &Event{Name: "port down", Meaning: "The host's own port lost its link. Check the cable and the switch's port.", PortDown: true}
-	peerTimeout   = &Event{Name: "peer timed out", Meaning: "Lustre gave up waiting for the peer, which is down, overloaded or cut off.", Silence: true}
-	noNeighbour   = &Event{Name: "address not resolved", Meaning: "The QP could not be connected, because nobody answered for the peer's address. Check the GID index and the route.", Silence: true}
-	adapterFailed = &Event{Name: "adapter failed", Meaning: "The host's own adapter halted or was removed, and its QPs with it. Look in that host's dmesg."}
-	cqFailed      = &Event{Name: "CQ failed", Meaning: "The adapter could not write a completion, most often because the CQ was full. Every QP that uses the CQ fails."}
-	qpFailed      = &Event{Name: "QP failed", Meaning: "The adapter stopped a QP with no request to report it on. If it refused a peer's request, the peer's log has a remote error."}
-	foreignCode   = &Event{Name: "completion with an adapter's own code", Meaning: "This driver prints its adapter's number, which is no verbs status. The program that polled the completion has the status."}
+	portDown       = &Event{Name: "port down", Meaning: "The host's own port lost its link. Check the cable and the switch's port.", PortDown: true}
+	peerTimeout    = &Event{Name: "peer timed out", Meaning: "Lustre gave up waiting for the peer, which is down, overloaded or cut off.", Silence: true}
+	noNeighbour    = &Event{Name: "address not resolved", Meaning: "The QP could not be connected, because nobody answered for the peer's address. Check the GID index and the route.", Silence: true}
+	dialRefused    = &Event{Name: "connection refused", Meaning: "The peer was reached, and said no. Nothing listens on that port, or the program there rejected the request."}
+	dialUnanswered = &Event{Name: "connection request not answered", Meaning: "The peer's connection manager did not answer in time. Its host is down or cut off, or its program does not accept.", Silence: true}
+	noRoute        = &Event{Name: "no route to the peer", Meaning: "The host found no way to the peer. Check that both ports are active and have their addresses, and on InfiniBand that a subnet manager runs."}
+	adapterFailed  = &Event{Name: "adapter failed", Meaning: "The host's own adapter halted or was removed, and its QPs with it. Look in that host's dmesg."}
+	cqFailed       = &Event{Name: "CQ failed", Meaning: "The adapter could not write a completion, most often because the CQ was full. Every QP that uses the CQ fails."}
+	qpFailed       = &Event{Name: "QP failed", Meaning: "The adapter stopped a QP with no request to report it on. If it refused a peer's request, the peer's log has a remote error."}
+	foreignCode    = &Event{Name: "completion with an adapter's own code", Meaning: "This driver prints its adapter's number, which is no verbs status. The program that polled the completion has the status."}
 )
 
 // otherDriver matches the messages of other vendors' drivers. A device's name, such as irdma0, is none.
@@ -46,6 +49,25 @@ func findEvent(l line) *Event {
 		return peerTimeout
 	case l.has("modify_qp") && l.has("timed out"):
 		return noNeighbour
+	case l.has(dialCue):
+		return dialEvent(l)
+	}
+	return nil
+}
+
+const dialCue = "dial rdma"
+
+// dialEvent knows the errors of package cm. A dial that the program cancelled is no failure.
+func dialEvent(l line) *Event {
+	switch timedOut := l.has("deadline exceeded"); {
+	case l.has("connection refused"):
+		return dialRefused
+	case l.has("no neighbour answered"), timedOut && l.has("no answer in address resolution"):
+		return noNeighbour
+	case l.has("connection manager did not answer"), timedOut && l.has("no answer in the exchange"):
+		return dialUnanswered
+	case l.has("unreachable: "), timedOut && l.has("no answer in route resolution"):
+		return noRoute
 	}
 	return nil
 }

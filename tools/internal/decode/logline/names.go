@@ -60,7 +60,7 @@ func findName(lower string, common bool) (name statusName, start int, ok bool) {
 // Cues are parts of words, of which every line that [Parse] reads has one.
 var Cues = []string{
 	"retry", "local ", "remote ", "flush", "_err", "operation err", "bind err", "aborted", "vend", "synd",
-	"cq", "wq", "wc", "wr_id", "wrid", "rqpn", "completion", "@o2ib", "async event", "async fatal", "link down", "_qp", "<0>",
+	"cq", "wq", "wc", "wr_id", "wrid", "rqpn", "completion", "@o2ib", "async event", "async fatal", "link down", "_qp", "<0>", dialCue,
 }
 
 // MayReport is a quick test of a line in lower case. If it fails, [Parse] finds nothing there.
