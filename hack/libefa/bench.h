@@ -1,11 +1,9 @@
-// Bench, by the method of ../libmlx5/bench.h: the result is the fastest window
-// of 1024 operations, less an empty one. The QP is SRD, the device has two sub-CQs and
-// takes 16 WQEs with one doorbell, and every ring has 1024 entries.
+// Bench, by the method of ../nulldevice/timed.h. The QP is SRD, the device has two sub-CQs
+// and takes 16 WQEs with one doorbell, and every ring has 1024 entries.
 //
 // impl: classic is ibv_post_* and ibv_poll_cq, ex is ibv_wr_* and ibv_start_poll.
 // Both take libefa's spin locks, which release 56 has no way to leave out.
 
-enum { WINDOW = 1024, MAX_BATCH = 16 };
 enum op { SEND, INLINE32, WRITE, READ, RECV, POLL_SEND, POLL_RECV, POLL_EMPTY };
 
 static const char *const op_names[] = {
@@ -13,39 +11,15 @@ static const char *const op_names[] = {
 	"PollCQ/op=send", "PollCQ/op=recv", "PollCQ/op=empty",
 };
 
-struct bench {
-	struct rig r;
-	enum op op;
-	int batch;
-	struct ibv_sge sge[MAX_BATCH];
-	struct ibv_send_wr send[MAX_BATCH];
-	struct ibv_recv_wr recv[MAX_BATCH];
-};
-
-static _Alignas(PAGE) uint8_t payload[PAGE];
-
-static inline uintptr_t payload_at(int i) { return (uintptr_t)payload + (i & 63) * 64; }
-
-static inline int64_t now(void)
+static inline int post_recv(struct rig *r, struct ibv_recv_wr *wr)
 {
-	struct timespec t;
-	clock_gettime(CLOCK_MONOTONIC, &t);
-	return t.tv_sec * 1000000000LL + t.tv_nsec;
+	struct ibv_recv_wr *bad;
+	return ibv_post_recv(r->qp, wr, &bad);
 }
 
-#define TIMED static __attribute__((noinline)) void
+#include "../nulldevice/timed.h"
 
-TIMED timed_post_send(struct bench *b)
-{
-	struct ibv_send_wr *bad;
-	for (int i = 0, n = b->batch; i < WINDOW;) {
-		for (int j = 0; j < n; j++, i++) {
-			b->send[j].wr_id = i;
-			b->sge[j].addr = payload_at(i);
-		}
-		MUST(!ibv_post_send(b->r.qp, b->send, &bad));
-	}
-}
+static bool of_recvs(struct bench *b) { return b->op == RECV || b->op == POLL_RECV; }
 
 // op is a constant at each call, so each loop below compiles without the tests.
 static inline __attribute__((always_inline)) void wr_loop(struct bench *b, enum op op)
@@ -81,65 +55,12 @@ TIMED timed_wr(struct bench *b)
 	}
 }
 
-TIMED timed_post_recv(struct bench *b)
+static void (*poster(struct bench *b))(struct bench *)
 {
-	struct ibv_recv_wr *bad;
-	for (int i = 0, n = b->batch; i < WINDOW;) {
-		for (int j = 0; j < n; j++, i++) {
-			b->recv[j].wr_id = i;
-			b->sge[j].addr = payload_at(i);
-		}
-		MUST(!ibv_post_recv(b->r.qp, b->recv, &bad));
-	}
+	return of_recvs(b) ? timed_post_recv : b->new_api && b->op <= READ ? timed_wr : timed_post_send;
 }
 
-static bool of_recvs(struct bench *b) { return b->op == RECV || b->op == POLL_RECV; }
-
-// poll_sum is what the fields read in one window must add up to.
-static uint64_t poll_sum(bool recv) { return WINDOW * (WINDOW - 1) / 2 + (recv ? WINDOW * (IBV_WC_RECV + 64) : 0); }
-
-TIMED timed_poll_cq(struct bench *b)
-{
-	struct ibv_wc wc[MAX_BATCH];
-	bool recv = of_recvs(b);
-	uint64_t sum = 0;
-	for (int i = 0, n = b->batch; i < WINDOW; i += n) {
-		MUST(ibv_poll_cq(b->r.cq, n, wc) == n);
-		for (int j = 0; j < n; j++)
-			sum += wc[j].wr_id + wc[j].status + wc[j].opcode + (recv ? wc[j].byte_len : 0);
-	}
-	MUST(sum == poll_sum(recv));
-}
-
-TIMED timed_start_poll(struct bench *b)
-{
-	struct ibv_cq_ex *c = b->r.cqx;
-	struct ibv_poll_cq_attr attr = {};
-	bool recv = of_recvs(b);
-	uint64_t sum = 0;
-	for (int i = 0, n = b->batch; i < WINDOW; i += n) {
-		for (int j = 0; j < n; j++) {
-			MUST(!(j ? ibv_next_poll(c) : ibv_start_poll(c, &attr)));
-			sum += c->wr_id + c->status + ibv_wc_read_opcode(c) + (recv ? ibv_wc_read_byte_len(c) : 0);
-		}
-		ibv_end_poll(c);
-	}
-	MUST(sum == poll_sum(recv));
-}
-
-TIMED timed_poll_nothing(struct bench *b)
-{
-	struct ibv_wc wc;
-	for (int i = 0; i < WINDOW; i++)
-		MUST(ibv_poll_cq(b->r.cq, 1, &wc) == 0);
-}
-
-TIMED timed_start_poll_nothing(struct bench *b)
-{
-	struct ibv_poll_cq_attr attr = {};
-	for (int i = 0; i < WINDOW; i++)
-		MUST(ibv_start_poll(b->r.cqx, &attr) == ENOENT);
-}
+static void (*poller(struct bench *b))(struct bench *) { return b->new_api ? timed_start_poll : timed_poll_cq; }
 
 // complete_window writes a CQE for each request of the last window, which fills its ring.
 static void complete_window(struct bench *b)
@@ -150,10 +71,26 @@ static void complete_window(struct bench *b)
 		put_cqe(&b->r, recv, entry, recv ? descriptor_at(i) + 8 : wqe_at(i));
 }
 
+static void before_window(struct bench *b)
+{
+	if (b->op == POLL_SEND || b->op == POLL_RECV) {
+		poster(b)(b);
+		complete_window(b);
+	}
+}
+
+static void after_window(struct bench *b)
+{
+	if (b->op <= RECV) {
+		complete_window(b);
+		poller(b)(b);
+	}
+}
+
 static void bench_one(enum op op, int batch, bool ex, int windows)
 {
 	static struct bench b;
-	b = (struct bench){ .op = op, .batch = batch };
+	b = (struct bench){ .op = op, .batch = batch, .new_api = ex };
 	rig_open(&b.r, (struct config){ { 2, 16, 32 }, .sends = WINDOW, .recvs = WINDOW, .recv_buffers = 1, .cq_depth = WINDOW });
 	for (int j = 0; j < batch; j++) {
 		bool last = j == batch - 1;
@@ -164,30 +101,9 @@ static void bench_one(enum op op, int batch, bool ex, int windows)
 			.send_flags = op == INLINE32 ? IBV_SEND_INLINE : 0, .wr.ud = { b.r.ah, 0x48, 0x11111111 },
 		};
 	}
-	void (*post)(struct bench *) = of_recvs(&b) ? timed_post_recv : ex && op <= READ ? timed_wr : timed_post_send;
-	void (*poll)(struct bench *) = ex ? timed_start_poll : timed_poll_cq;
-	void (*timed)(struct bench *) = op <= RECV ? post : op != POLL_EMPTY ? poll : ex ? timed_start_poll_nothing : timed_poll_nothing;
-
-	int64_t best = INT64_MAX, empty = INT64_MAX;
-	for (int w = 0; w < windows; w++) {
-		if (timed == poll) {
-			post(&b);
-			complete_window(&b);
-		}
-		int64_t t0 = now(), t1 = now();
-		timed(&b);
-		int64_t t2 = now();
-		if (timed == post) {
-			complete_window(&b);
-			poll(&b);
-		}
-		if (t1 - t0 < empty)
-			empty = t1 - t0;
-		if (t2 - t1 < best)
-			best = t2 - t1;
-	}
-	printf("BenchmarkEFA/%s/batch=%d/impl=libefa-%s\t%lld\t%.2f ns/op\n", op_names[op], batch, ex ? "ex" : "classic",
-	       (long long)windows * WINDOW, (double)(best - empty) / WINDOW);
+	char name[128];
+	snprintf(name, sizeof name, "BenchmarkEFA/%s/batch=%d/impl=libefa-%s", op_names[op], batch, ex ? "ex" : "classic");
+	measure(name, op <= RECV ? poster(&b) : op == POLL_EMPTY ? timed_poll_empty : poller(&b), &b, windows);
 }
 
 static void bench(int windows)

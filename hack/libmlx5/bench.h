@@ -1,10 +1,5 @@
-// Bench.
-//
-// A window is 1024 operations between two clock reads; the result is the
-// fastest window, less an empty one, over 1024. Exactly the timed_* functions
-// are inside a window. Writing CQEs and emptying or refilling the queues is
-// outside it. The send ring has 4096 blocks, the RQ 1024 16-byte entries, the
-// SRQ 2048 32-byte entries in use, and the CQ 2048 64-byte entries.
+// Bench, by the method of ../nulldevice/timed.h. The send ring has 4096 blocks, the RQ 1024
+// 16-byte entries, the SRQ 2048 32-byte entries in use, and the CQ 2048 64-byte entries.
 //
 // Post: every request gets a new wr_id and address (two stores into a prebuilt
 //   list, or arguments) and has one 64-byte SGE or 32 inline bytes; the last
@@ -24,7 +19,6 @@
 //   ibv_start_poll; nolock sets MLX5_SINGLE_THREADED=1 and, for ex, the CQ's
 //   single-threaded flag. bf=off sets MLX5_SHUT_UP_BF=1.
 
-enum { WINDOW = 1024, MAX_BATCH = 16 };
 enum op { SEND, INLINE32, WRITE, UDSEND, RECV, SRQRECV, POLL_SEND, POLL_RECV, POLL_SRQ, POLL_EMPTY };
 
 static const char *const op_names[] = {
@@ -33,41 +27,9 @@ static const char *const op_names[] = {
 	"PollCQ/op=send", "PollCQ/op=recv", "PollCQ/op=srq", "PollCQ/op=empty",
 };
 
-struct bench {
-	struct rig r;
-	enum op op;
-	int batch;
-	uint32_t lkey;
-	struct ibv_sge sge[MAX_BATCH];
-	struct ibv_send_wr send[MAX_BATCH];
-	struct ibv_recv_wr recv[MAX_BATCH];
-};
+#include "../nulldevice/timed.h"
 
-static _Alignas(PAGE) uint8_t payload[PAGE];
-static clockid_t bench_clock = CLOCK_MONOTONIC;
-
-static inline uintptr_t payload_at(int i) { return (uintptr_t)payload + (i & 63) * 64; }
-
-static inline int64_t now(void)
-{
-	struct timespec t;
-	clock_gettime(bench_clock, &t);
-	return t.tv_sec * 1000000000LL + t.tv_nsec;
-}
-
-#define TIMED static __attribute__((noinline)) void
-
-TIMED timed_post_send(struct bench *b)
-{
-	struct ibv_send_wr *bad;
-	for (int i = 0, n = b->batch; i < WINDOW;) {
-		for (int j = 0; j < n; j++, i++) {
-			b->send[j].wr_id = i;
-			b->sge[j].addr = payload_at(i);
-		}
-		MUST(!ibv_post_send(b->r.qp, b->send, &bad));
-	}
-}
+static bool of_recvs(struct bench *b) { return b->op != POLL_SEND; }
 
 // op is a constant at each call, so each loop below compiles without the tests.
 static inline __attribute__((always_inline)) void wr_loop(struct bench *b, enum op op)
@@ -103,67 +65,9 @@ TIMED timed_wr(struct bench *b)
 	}
 }
 
-TIMED timed_post_recv(struct bench *b)
-{
-	for (int i = 0, n = b->batch; i < WINDOW;) {
-		for (int j = 0; j < n; j++, i++) {
-			b->recv[j].wr_id = i;
-			b->sge[j].addr = payload_at(i);
-		}
-		MUST(!post_recv(&b->r, b->recv));
-	}
-}
-
-// poll_sum is what the fields read in one window must add up to.
-static uint64_t poll_sum(bool recv)
-{
-	return WINDOW * (WINDOW - 1) / 2 + (recv ? WINDOW * (IBV_WC_RECV + 64) : 0);
-}
-
-TIMED timed_poll_cq(struct bench *b)
-{
-	struct ibv_wc wc[MAX_BATCH];
-	bool recv = b->op != POLL_SEND;
-	uint64_t sum = 0;
-	for (int i = 0, n = b->batch; i < WINDOW; i += n) {
-		MUST(ibv_poll_cq(b->r.cq, n, wc) == n);
-		for (int j = 0; j < n; j++)
-			sum += wc[j].wr_id + wc[j].status + wc[j].opcode + (recv ? wc[j].byte_len : 0);
-	}
-	MUST(sum == poll_sum(recv));
-}
-
-TIMED timed_start_poll(struct bench *b)
-{
-	struct ibv_cq_ex *c = b->r.cqx;
-	struct ibv_poll_cq_attr attr = {};
-	bool recv = b->op != POLL_SEND;
-	uint64_t sum = 0;
-	for (int i = 0, n = b->batch; i < WINDOW; i += n) {
-		for (int j = 0; j < n; j++) {
-			MUST(!(j ? ibv_next_poll(c) : ibv_start_poll(c, &attr)));
-			sum += c->wr_id + c->status + ibv_wc_read_opcode(c) + (recv ? ibv_wc_read_byte_len(c) : 0);
-		}
-		ibv_end_poll(c);
-	}
-	MUST(sum == poll_sum(recv));
-}
-
-TIMED timed_poll_empty(struct bench *b)
-{
-	struct ibv_poll_cq_attr attr = {};
-	struct ibv_wc wc;
-	if (b->r.c.new_api)
-		for (int i = 0; i < WINDOW; i++)
-			MUST(ibv_start_poll(b->r.cqx, &attr) == ENOENT);
-	else
-		for (int i = 0; i < WINDOW; i++)
-			MUST(ibv_poll_cq(b->r.cq, 1, &wc) == 0);
-}
-
 static void bench_open(struct bench *b, enum op op, int batch, struct config c)
 {
-	*b = (struct bench){ .op = op, .batch = batch };
+	*b = (struct bench){ .op = op, .batch = batch, .new_api = c.new_api };
 	c.type = op == UDSEND ? IBV_QPT_UD : IBV_QPT_RC;
 	c.cap = (struct ibv_qp_cap){ op == UDSEND ? 2 * WINDOW : WINDOW, WINDOW, 1, 1, 32 };
 	c.cqes = WINDOW;
@@ -192,7 +96,6 @@ static void bench_open(struct bench *b, enum op op, int batch, struct config c)
 	}
 }
 
-// Untimed: give a poll window its CQEs.
 static void before_window(struct bench *b)
 {
 	if (b->op >= POLL_SEND && b->op <= POLL_SRQ)
@@ -200,7 +103,6 @@ static void before_window(struct bench *b)
 			post_and_complete(&b->r, b->op == POLL_SEND ? SQ : b->op == POLL_RECV ? RQ : SRQ, i);
 }
 
-// Untimed: complete what a post window posted.
 static void after_window(struct bench *b)
 {
 	struct rig *r = &b->r;
@@ -229,42 +131,12 @@ static void bench_one(enum op op, int batch, struct config c, int windows, const
 		op == POLL_EMPTY ? timed_poll_empty : c.new_api ? timed_start_poll : timed_poll_cq;
 
 	bench_open(&b, op, batch, c);
-	int64_t best = INT64_MAX, empty = INT64_MAX;
-	for (int w = 0; w < windows; w++) {
-		before_window(&b);
-		int64_t t0 = now(), t1 = now();
-		timed(&b);
-		int64_t t2 = now();
-		after_window(&b);
-		if (t1 - t0 < empty)
-			empty = t1 - t0;
-		if (t2 - t1 < best)
-			best = t2 - t1;
-	}
+	measure(name, timed, &b, windows);
 	rig_close(&b.r);
-	printf("%s\t%lld\t%.2f ns/op\n", name, (long long)windows * WINDOW, (double)(best - empty) / WINDOW);
-	fflush(stdout);
 }
 
-static void bench(int count, int windows, const char *filter)
+static void bench(int windows, const char *filter)
 {
-	char line[256];
-	FILE *f = fopen("/proc/cpuinfo", "r");
-	printf("goos: linux\n");
-#if defined(__x86_64__)
-	printf("goarch: amd64\n");
-#elif defined(__aarch64__)
-	printf("goarch: arm64\n");
-#endif
-	while (f && fgets(line, sizeof line, f))
-		if (!strncmp(line, "model name", 10)) {
-			printf("cpu%s", strchr(line, ':'));
-			break;
-		}
-	if (f)
-		fclose(f);
-
-	while (count--)
 	for (enum op op = SEND; op <= POLL_EMPTY; op++)
 	for (int batch = 1; batch <= (op == POLL_EMPTY ? 1 : MAX_BATCH); batch *= MAX_BATCH)
 	for (enum bf bf = BF_ON; bf <= (op <= UDSEND && batch == 1 ? BF_SHARED : BF_ON); bf++)
