@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/meet"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -33,19 +34,17 @@ type lane struct {
 	pending uint64 // the IDs whose completion the next send waits for
 }
 
-func (o *options) end(server string) cli.End {
-	return func(ctx context.Context, env *cli.Env) (err error) {
-		dev, err := uverbs.Open(env.Host, env.Port.Device)
-		if err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, dev.Close()) }()
-		e := &end{options: o, env: env, server: server, byQPN: map[ib.QPN]*lane{}}
-		if err := e.setUp(dev); err != nil {
-			return err
-		}
-		return e.run(ctx)
+func (o *options) runEnd(ctx context.Context, env *cli.Env, server string) (err error) {
+	dev, err := uverbs.Open(env.Host, env.Port.Device)
+	if err != nil {
+		return err
 	}
+	defer func() { err = errors.Join(err, dev.Close()) }()
+	e := &end{options: o, env: env, server: server, byQPN: map[ib.QPN]*lane{}}
+	if err := e.setUp(dev); err != nil {
+		return err
+	}
+	return e.run(ctx)
 }
 
 func (e *end) isClient() bool { return e.server != "" }
@@ -147,14 +146,17 @@ const stockRetries = 3 * 67 * time.Millisecond
 
 func (e *end) run(ctx context.Context) error {
 	e.printLocal()
-	var side *sideChannel
+	side := &sideChannel{records: 1, timeout: e.timeout}
+	if e.shared {
+		side.records = srqRecords
+	}
 	var err error
 	exchange := e.exchangeAsServer
 	if e.isClient() {
-		side, err = e.dial(ctx, e.env.Host, e.server)
+		side.conn, err = meet.Dial(ctx, e.env.Host, meet.Address(e.server, e.options.port), "-p", e.timeout)
 		exchange = e.exchangeAsClient
 	} else {
-		side, err = e.accept(ctx, e.env.Host)
+		side.conn, err = meet.Accept(ctx, e.env.Host, e.options.port, func() {})
 	}
 	if err != nil {
 		return err

@@ -1,7 +1,6 @@
 package pingpong
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,11 +8,9 @@ import (
 	"net"
 	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
-	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
 // The exchange is the stock tools': the client's addresses, the server's once
@@ -32,39 +29,6 @@ type sideChannel struct {
 	conn    net.Conn
 	records int
 	timeout time.Duration
-}
-
-func (o *options) dial(ctx context.Context, h host.Host, server string) (*sideChannel, error) {
-	ctx, cancel := context.WithTimeout(ctx, o.timeout)
-	defer cancel()
-	conn, err := h.Dial(ctx, net.JoinHostPort(server, strconv.Itoa(o.port)))
-	if err != nil {
-		return nil, fmt.Errorf("couldn't connect to %s:%d: %w\nstart the server there first: the same command, with no host", server, o.port, err)
-	}
-	return o.sideChannel(conn), nil
-}
-
-// accept waits for one client, for as long as it takes.
-func (o *options) accept(ctx context.Context, h host.Host) (*sideChannel, error) {
-	listener, err := h.Listen(ctx, ":"+strconv.Itoa(o.port))
-	if err != nil {
-		return nil, fmt.Errorf("couldn't listen to port %d: %w", o.port, err)
-	}
-	defer listener.Close()
-	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	conn, err := listener.Accept()
-	if err != nil {
-		return nil, cmp.Or(ctx.Err(), err)
-	}
-	return o.sideChannel(conn), nil
-}
-
-func (o *options) sideChannel(conn net.Conn) *sideChannel {
-	s := &sideChannel{conn: conn, records: 1, timeout: o.timeout}
-	if o.shared {
-		s.records = srqRecords
-	}
-	return s
 }
 
 // do makes one read or write, bounded by ctx and the timeout.

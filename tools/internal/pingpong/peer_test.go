@@ -135,8 +135,11 @@ func TestQPStaysUntilThePeerHasFinished(t *testing.T) {
 }
 
 func TestNoServer(t *testing.T) {
-	process := clitest.Process{Local: simtest.New(t).Host(0)}
-	process.Run(t, pingpong.Command(), "rc", "host1").Fails(1, "couldn't connect to host1:18515", "start the server")
+	synctest.Test(t, func(t *testing.T) {
+		process := clitest.Process{Local: simtest.New(t).Host(0)}
+		process.Run(t, pingpong.Command(), "rc", "host1").Fails(1, "couldn't connect to host1:18515", "start the server")
+		process.Run(t, pingpong.Command(), "rc", "host1:18515").Fails(2, "its port as -p 18515")
+	})
 }
 
 func TestInterruptedServerLeavesNothing(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/budget"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
+	"github.com/doorbell-rdma/doorbell/tools/internal/meet"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -162,16 +163,8 @@ func (o *options) gid() *int {
 }
 
 func (o *options) run(ctx context.Context, env *cli.Env, args []string) error {
-	switch {
-	case env.Simulated() && len(args) > 0:
-		return cli.Usagef("the simulator runs both ends, so it takes no SERVER; choose their hosts with --host and --peer")
-	case env.Simulated():
+	if env.Simulated() {
 		o.budget.Simulate()
-		return env.BothEnds(ctx, o.end(""), o.end(env.Peer.Name()))
-	case len(args) == 0:
-		return o.end("")(ctx, env)
-	case args[0] == "":
-		return cli.Usagef("the server's name is empty")
 	}
-	return o.end(args[0])(ctx, env)
+	return meet.Run(ctx, env, args, o.runEnd)
 }

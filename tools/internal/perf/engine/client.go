@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net"
-	"strconv"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/meet"
 	"github.com/doorbell-rdma/doorbell/uverbs/transfer"
 )
 
@@ -21,23 +19,14 @@ const (
 	slowestCheck = 1 << 20
 )
 
-func (o *options) client(server string) cli.End {
-	return func(ctx context.Context, env *cli.Env) error {
-		r := result{work: o.work, Modelled: env.Simulated(), Rails: []railResult{}}
-		err := o.measure(ctx, env, net.JoinHostPort(server, strconv.Itoa(o.port)), &r)
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		return errors.Join(err, r.print(env, err))
-	}
-}
-
+// measure is the client.
 func (o *options) measure(ctx context.Context, env *cli.Env, address string, r *result) (err error) {
-	dialling, cancel := context.WithTimeout(ctx, o.timeout)
-	defer cancel()
-	conn, err := env.Host.Dial(dialling, address)
+	if r.Traffic, err = o.vetHost(ctx, env); err != nil {
+		return err
+	}
+	conn, err := meet.Dial(ctx, env.Host, address, "-p", o.timeout)
 	if err != nil {
-		return fmt.Errorf("%w\nstart the server there first: the same command, with no host", err)
+		return err
 	}
 	t := newTalk(ctx, conn)
 	defer t.close()
@@ -61,6 +50,7 @@ func (o *options) measure(ctx context.Context, env *cli.Env, address string, r *
 	if err != nil {
 		return err
 	}
+	env.NoteTraffic(r.Traffic)
 	own, iterations := pages{buffer.Bytes(), o.ranges(), false}, cmp.Or(o.iterations, 1)
 	if !env.Simulated() {
 		iterations = cmp.Or(o.iterations, defaultIterations)

@@ -2,10 +2,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,7 +15,10 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/budget"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
+	"github.com/doorbell-rdma/doorbell/tools/internal/meet"
+	"github.com/doorbell-rdma/doorbell/tools/internal/traffic"
 	"github.com/doorbell-rdma/doorbell/uverbs"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 	"github.com/doorbell-rdma/doorbell/uverbs/transfer"
 )
 
@@ -21,6 +26,7 @@ type options struct {
 	work
 	iterations     int
 	port           int
+	sl             uint8
 	devices        []string
 	ignoreDistance bool
 	timeout        time.Duration
@@ -51,15 +57,16 @@ times are modelled.`,
 	set.IntVarP(&o.iterations, "iters", "n", 0, "make `N` transfers, one after another (default 100; on the simulator 1)")
 	set.StringSliceVarP(&o.devices, "ib-dev", "d", nil, "use these `DEVICES`, with commas between (default all)")
 	set.BoolVar(&o.ignoreDistance, "ignore-distance", false, "use the adapters of other NUMA nodes than the memory's too")
+	set.Uint8VarP(&o.sl, "sl", "S", 0, "send with this service `LEVEL`, 0 to 15")
 	set.IntVarP(&o.port, "port", "p", 18515, "meet on this TCP `PORT`")
 	set.DurationVar(&o.timeout, "timeout", 10*time.Second, "fail when nothing moves for this `TIME`")
 	o.budget.AddFlag(set)
-	vet := func(args []string) error {
+	vet := func([]string) error {
 		switch {
-		case len(args) > 0 && args[0] == "":
-			return errors.New("the server's name is empty")
-		case set.Changed("ib-dev") && len(o.devices) == 0:
-			return errors.New("--ib-dev is empty")
+		case set.Changed("ib-dev") && (len(o.devices) == 0 || slices.Contains(o.devices, "")):
+			return errors.New("--ib-dev is empty, or has an empty name")
+		case ib.SL(o.sl) > ib.MaxSL:
+			return fmt.Errorf("--sl %d is outside 0-%d", o.sl, ib.MaxSL)
 		case set.Changed("page") && o.Page == 0:
 			return errors.New("--page must be above zero")
 		case set.Changed("iters") && o.iterations < 1:
@@ -74,24 +81,69 @@ times are modelled.`,
 	return cli.Bind(cmd, cli.Tool{Uses: cli.TwoHosts, AllPorts: true, JSON: true, Check: vet, Run: o.run})
 }
 
+// run prints the result itself, since on the simulator it is of whichever end failed.
 func (o *options) run(ctx context.Context, env *cli.Env, args []string) error {
-	switch {
-	case env.Simulated() && len(args) > 0:
-		return cli.Usagef("the simulator runs both ends, so it takes no SERVER; choose their hosts with --host and --peer")
-	case env.Simulated():
+	if env.Simulated() {
 		o.budget.Simulate()
-		return env.BothEnds(ctx, o.server, o.client(env.Peer.Name()))
-	case len(args) == 0:
-		return o.server(ctx, env)
 	}
-	return o.client(args[0])(ctx, env)
+	r := result{work: o.work, Modelled: env.Simulated(), Rails: []railResult{}}
+	var served *work // nil unless the server has run
+	var called bool
+	err := meet.Run(ctx, env, args, func(ctx context.Context, env *cli.Env, server string) error {
+		if server == "" {
+			served = new(work)
+			return o.serve(ctx, env, served)
+		}
+		called = true
+		return o.measure(ctx, env, meet.Address(server, o.port), &r)
+	})
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case served != nil && !env.Simulated():
+		return errors.Join(err, printServed(env, *served, err))
+	case served != nil || called:
+		return errors.Join(err, r.print(env, err))
+	}
+	return err
 }
 
 func (o *options) config(env *cli.Env, secret []byte) transfer.Config {
 	return transfer.Config{
 		Secret: secret, Devices: o.devices, IgnoreDistance: o.ignoreDistance, Timeout: o.timeout,
-		PKey: env.Traffic.PKey, Path: uverbs.ConnectConfig{TrafficClass: env.Traffic.ClassByte()},
+		PKey: env.Traffic.PKey, Path: uverbs.ConnectConfig{SL: ib.SL(o.sl), TrafficClass: env.Traffic.ClassByte()},
 	}
+}
+
+// vetHost refuses what needs no peer to be seen, and returns how the first active rail marks its packets.
+func (o *options) vetHost(ctx context.Context, env *cli.Env) (used cli.Traffic, _ error) {
+	trial, err := transfer.New(ctx, env.Host, o.config(env, nil))
+	if err != nil {
+		return used, err
+	}
+	rails := trial.Rails()
+	err = trial.Close()
+	for _, rail := range slices.Backward(rails) {
+		marks, refusal := marksOn(env, rail)
+		if err = cmp.Or(err, refusal); marks.PKey != 0 {
+			used = marks
+		}
+	}
+	return used, err
+}
+
+// marksOn leaves the P_Key zero if the rail can make no QP. The engine does without such a rail, and says why.
+func marksOn(env *cli.Env, rail transfer.Rail) (cli.Traffic, error) {
+	end, err := traffic.Open(env.Host, traffic.Config{Device: rail.Device, Port: rail.Port, PKey: env.Traffic.PKey})
+	if err != nil {
+		return cli.Traffic{}, err
+	}
+	defer end.Close()
+	var key ib.PKey
+	if flow, err := end.NewFlow(uverbs.QPConfig{Sends: 1, Recvs: 1}); err == nil && rail.Up {
+		key = flow.QP.Endpoint().PKey
+	}
+	return env.Traffic.On(end.Port.LinkLayer, key)
 }
 
 // register takes a copy of the budget, since on the simulator each end has the whole.

@@ -1,10 +1,16 @@
 package engine
 
 import (
+	"encoding/json"
 	"math"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
 )
 
@@ -52,16 +58,50 @@ func TestCutRail(t *testing.T) {
 func TestFailures(t *testing.T) {
 	for args, phrase := range map[string]string{
 		"-s 0": "above zero", "--page 0": "above zero", "-n 0": "above zero", "-s 1M --page 2M": "more than the --size",
-		"--page 1": "limit is 4194304", "-p 0": "outside", "node1": "no SERVER",
+		"--page 1": "limit is 4194304", "-p 0": "outside", "node1": "no SERVER", "node1:7": "as -p 7",
+		"-S 16": "outside", "-d mlx5_0,": "empty name",
 	} {
 		run(t, "--sim "+args).Fails(2, phrase)
 	}
-	run(t, "--sim -s 1G").Fails(1, "server: the buffers need at least 1 GiB")
-	run(t, "--sim -d mlx5_9").Fails(1, "mlx5_9")
-	r := run(t, "--sim -s 1M --json --fault drop=1,traffic=data")
-	if r.Fails(1, "no rail reached it"); !strings.Contains(r.Stdout, `"ok": false`) {
-		t.Errorf("the result is %s", r.Stdout)
+	for args, phrase := range map[string]string{
+		"-s 1G": "server: the buffers need at least 1 GiB", "-d mlx5_9": "mlx5_9", "--tclass 104": "--tclass is for RoCE",
+		"-s 1M --fault drop=1,traffic=data": "no rail reached it",
+	} {
+		wantFailure(t, run(t, "--sim --json "+args), phrase)
 	}
+}
+
+// wantFailure requires the cause in the JSON too.
+func wantFailure(t *testing.T, r clitest.Result, phrase string) {
+	t.Helper()
+	r.Fails(1, phrase)
+	got := verdict{OK: true}
+	if err := json.Unmarshal([]byte(r.Stdout), &got); err != nil || got.OK || !strings.Contains(got.Error, phrase) {
+		t.Errorf("the result is %q (%v); want a failure with %q", r.Stdout, err, phrase)
+	}
+}
+
+func TestEachEndReportsTheServersFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fabric, served := simtest.New(t), make(chan clitest.Result)
+		go func() {
+			time.Sleep(time.Second) // a script starts both ends at once
+			served <- clitest.Process{Local: fabric.Host(0)}.Run(t, Command(), "--json", "--budget=1M")
+		}()
+		wantFailure(t, clitest.Process{Local: fabric.Host(1)}.Run(t, Command(), "--json", "-s2M", "host0"), "server: the buffers need")
+		wantFailure(t, <-served, "the buffers need")
+	})
+}
+
+func TestSaysHowItMarksPackets(t *testing.T) {
+	run(t, "--topology roce:2 -s 4K --tclass 104").Fails(0, "using P_Key 0xffff, traffic class 104")
+	run(t, "--topology roce:2 -s 4K --tclass 104 --json").Prints(`"pkey": `, `"tclass": 104`)
+	path := filepath.Join(t.TempDir(), "opensm.conf")
+	if err := os.WriteFile(path, []byte("qos TRUE\nqos_sl2vl 0,0,0,15\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	run(t, "--sim -s 4K -S 2 --sm-config "+path).OK()
+	run(t, "--sim -s 4K -S 3 --timeout 1s --sm-config "+path).Fails(1, "no rail reached it")
 }
 
 func TestVerifySeesWrongBytes(t *testing.T) {

@@ -13,11 +13,37 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/transfer"
 )
 
-type result struct {
+// verdict starts the JSON of both ends.
+type verdict struct {
 	OK    bool   `json:"ok"`
 	Error string `json:"error,omitzero"`
+}
+
+func verdictOf(failure error) verdict {
+	if failure != nil {
+		return verdict{Error: failure.Error()}
+	}
+	return verdict{OK: true}
+}
+
+func printServed(env *cli.Env, w work, failure error) (err error) {
+	if env.JSON {
+		return env.WriteJSON(struct {
+			verdict
+			work
+		}{verdictOf(failure), w})
+	}
+	if failure == nil {
+		_, err = fmt.Fprintf(env.Stdout, "served transfers of %s; the client has the result\n", bytesize.Format(w.Size))
+	}
+	return err
+}
+
+type result struct {
+	verdict
 	work
-	Iterations int          `json:"iters"` // that succeeded
+	cli.Traffic
+	Iterations int          `json:"iterations"` // that succeeded
 	Seconds    float64      `json:"seconds"`
 	Gbits      float64      `json:"gbits"`
 	Modelled   bool         `json:"modelled"`
@@ -54,12 +80,9 @@ func (r *result) gbits(bytes float64) float64 {
 }
 
 func (r *result) print(env *cli.Env, failure error) error {
-	r.OK, r.Seconds = failure == nil, r.elapsed.Seconds()
+	r.verdict, r.Seconds = verdictOf(failure), r.elapsed.Seconds()
 	r.Gbits = r.gbits(float64(r.Size) * float64(r.Iterations))
 	switch {
-	case env.JSON && !r.OK:
-		r.Error = failure.Error()
-		fallthrough
 	case env.JSON:
 		return env.WriteJSON(r)
 	case !r.OK:

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/meet"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 )
 
@@ -58,19 +59,11 @@ On the simulator one command runs both ends, and its times are modelled.`,
 }
 
 func (o *options) run(ctx context.Context, env *cli.Env, args []string) error {
-	at := func(server string) cli.End {
-		return func(ctx context.Context, env *cli.Env) error { return o.runEnd(ctx, env, server) }
-	}
-	switch {
-	case env.JSON && o.output != "":
+	if env.JSON && o.output != "" {
 		return cli.Usagef("--output and --json are two forms of the same result; choose one")
-	case env.Simulated() && len(args) > 0:
-		return cli.Usagef("the simulator runs both ends, so it takes no SERVER; choose their hosts with --host and --peer")
-	case env.Simulated():
-		o.budget.Simulate()
-		return env.BothEnds(ctx, at(""), at(env.Peer.Name()))
-	case len(args) == 0:
-		return o.runEnd(ctx, env, "")
 	}
-	return o.runEnd(ctx, env, strings.TrimSpace(args[0]))
+	if env.Simulated() {
+		o.budget.Simulate()
+	}
+	return meet.Run(ctx, env, args, o.runEnd)
 }

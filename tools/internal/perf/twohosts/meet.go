@@ -3,15 +3,12 @@ package twohosts
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
-	"strconv"
-	"syscall"
-	"time"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/meet"
 	"github.com/doorbell-rdma/doorbell/tools/internal/perf/wire"
 	"github.com/doorbell-rdma/doorbell/uverbs/cm"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -24,14 +21,15 @@ func (e *end) meet(ctx context.Context) (err error) {
 	case e.overCM():
 		conn, err = e.meetOverCM(ctx)
 	case e.client():
-		conn, err = e.dial(ctx)
+		conn, err = meet.Dial(ctx, e.env.Host, e.address(e.server), alike, e.timeout)
 	default:
-		conn, err = e.accept(ctx)
+		conn, err = meet.Accept(ctx, e.env.Host, e.port, e.printWaiting)
 	}
 	if err != nil {
 		return err
 	}
 	if tcp, ok := conn.(net.Conn); ok {
+		meet.Probe(tcp, e.timeout) // perftest sends no sign of life
 		if local, err := netip.ParseAddrPort(tcp.LocalAddr().String()); err == nil {
 			e.local = local.Addr().Unmap()
 		}
@@ -40,48 +38,13 @@ func (e *end) meet(ctx context.Context) (err error) {
 	return err
 }
 
-func (e *end) address(host string) string { return net.JoinHostPort(host, strconv.Itoa(e.port)) }
+// alike are the flags that say where a server listens.
+const alike = "-p, -R and -z"
 
-// insist calls connect again for a while if nobody listens, since scripts start both ends at once.
+func (e *end) address(host string) string { return meet.Address(host, e.port) }
+
 func (e *end) insist(ctx context.Context, connect func(context.Context) error) error {
-	const grace, pause = 3 * time.Second, 50 * time.Millisecond
-	limited, cancel := context.WithTimeout(ctx, e.timeout)
-	defer cancel()
-	for start := time.Now(); ; time.Sleep(pause) {
-		err := connect(limited)
-		if err == nil || ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		if !errors.Is(err, syscall.ECONNREFUSED) {
-			return fmt.Errorf("couldn't connect to %s: %w", e.address(e.server), err)
-		}
-		if time.Since(start)+2*pause > min(grace, e.timeout) {
-			return fmt.Errorf("couldn't connect to %s: %w\nstart the server there first: the same command with no host, and the same -p, -R and -z", e.address(e.server), err)
-		}
-	}
-}
-
-func (e *end) dial(ctx context.Context) (conn net.Conn, err error) {
-	err = e.insist(ctx, func(ctx context.Context) (err error) {
-		conn, err = e.env.Host.Dial(ctx, e.address(e.server))
-		return err
-	})
-	return conn, err
-}
-
-func (e *end) accept(ctx context.Context) (net.Conn, error) {
-	listener, err := e.env.Host.Listen(ctx, e.address(""))
-	if err != nil {
-		return nil, fmt.Errorf("couldn't listen to port %d: %w", e.port, err)
-	}
-	defer listener.Close()
-	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	e.printWaiting()
-	conn, err := listener.Accept()
-	if err != nil {
-		return nil, cmp.Or(ctx.Err(), err)
-	}
-	return conn, nil
+	return meet.Insist(ctx, e.address(e.server), alike, e.timeout, connect)
 }
 
 func (e *end) cmConfig() cm.Config {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/budget"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
+	"github.com/doorbell-rdma/doorbell/tools/internal/meet"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -71,8 +71,8 @@ func newOptions(v verb, latency bool, set *pflag.FlagSet) *options {
 	set.VarP(bytesize.Flag(&o.size), "size", "s", "the `SIZE` of a message")
 	set.BoolVarP(&o.all, "all", "a", false, "run each power of two from 2 bytes to 8 MiB")
 	set.IntVarP(&o.iterations, "iters", "n", o.iterations, "send `N` messages on each QP")
-	set.VarP((*seconds)(&o.duration), "duration", "D", "run for this `TIME`, in seconds or with a unit, in place of -n")
-	set.VarP((*seconds)(&o.margin), "margin", "f", "leave out this `TIME` at each end of -D (default a quarter)")
+	set.VarP((*meet.Seconds)(&o.duration), "duration", "D", "run for this `TIME`, in seconds or with a unit, in place of -n")
+	set.VarP((*meet.Seconds)(&o.margin), "margin", "f", "leave out this `TIME` at each end of -D (default a quarter)")
 	set.BoolVar(&o.endless, "run_infinitely", false, "run until Ctrl-C, with a row for each -D (default 5 seconds)")
 	set.BoolVarP(&o.both, "bidirectional", "b", false, "send from both ends, and add their rates")
 	set.BoolVar(&o.verify, "verify", false, "check every byte; both ends must be doorbell")
@@ -111,7 +111,7 @@ func newOptions(v verb, latency bool, set *pflag.FlagSet) *options {
 	set.StringVar(&o.output, "output", "", "print only this `FIGURE`: bandwidth, message_rate or latency")
 	set.BoolVar(&o.outJSON, "out_json", false, "also write perftest's JSON file")
 	set.StringVar(&o.outFile, "out_json_file", "perftest_out.json", "the `FILE` of --out_json")
-	set.StringVar(&o.plot, "plot", "", "draw the results to `FILE.svg`")
+	set.StringVar(&o.plot, "plot", "", "draw the results to `FILE`, as SVG")
 	o.hideFlags()
 	return o
 }
@@ -178,30 +178,6 @@ func acceptAbbreviations(set *pflag.FlagSet) {
 	})
 }
 
-// seconds is a flag for a time, in which a bare number is of seconds.
-type seconds time.Duration
-
-func (s *seconds) Type() string { return "TIME" }
-
-func (s *seconds) String() string {
-	if *s == 0 {
-		return ""
-	}
-	return time.Duration(*s).String()
-}
-
-func (s *seconds) Set(text string) error {
-	d, err := time.ParseDuration(strings.TrimSpace(text))
-	if err != nil {
-		d, err = time.ParseDuration(strings.TrimSpace(text) + "s")
-	}
-	if err != nil || d < 0 {
-		return errors.New("give a number of seconds, or a time such as 20ms")
-	}
-	*s = seconds(d)
-	return nil
-}
-
 // fetches reports whether the answer to a request brings the data.
 func (v verb) fetches() bool { return v.op == uverbs.OpRead || v.op.IsAtomic() }
 
@@ -210,7 +186,7 @@ func (o *options) overCM() bool { return o.rdmaCM || o.meetByCM }
 // timed reports whether -D takes the place of -n.
 func (o *options) timed() bool { return o.duration > 0 && !o.endless }
 
-func (o *options) vet(args []string) error {
+func (o *options) vet([]string) error {
 	for _, name := range absent {
 		if o.flags.Changed(name[0]) {
 			return fmt.Errorf("--%s of perftest is not implemented", name[0])
@@ -226,18 +202,7 @@ func (o *options) vet(args []string) error {
 	if o.endless {
 		o.duration = cmp.Or(o.duration, 5*time.Second)
 	}
-	return cmp.Or(vetServer(args), o.vetNumbers(), o.vetChoices(), cli.RefuseEmpty(o.flags, "connection", "plot", "out_json_file", "output"))
-}
-
-func vetServer(args []string) error {
-	for _, server := range args {
-		if strings.TrimSpace(server) == "" { // an unset shell variable must not turn a client into a server
-			return errors.New("the server's name is empty")
-		} else if _, port, err := net.SplitHostPort(server); err == nil {
-			return fmt.Errorf("give the server alone, and its port as -p %s", port)
-		}
-	}
-	return nil
+	return cmp.Or(o.vetNumbers(), o.vetChoices(), cli.RefuseEmpty(o.flags, "connection", "plot", "out_json_file", "output"))
 }
 
 func (o *options) vetNumbers() error {

@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
@@ -147,8 +148,11 @@ func (c *Channel) deliver(b []byte) bool {
 }
 
 func gone(err error) error {
-	if err == nil || errors.Is(err, io.EOF) {
+	switch {
+	case err == nil || errors.Is(err, io.EOF):
 		return fmt.Errorf("the peer %w", cli.ErrPeerLeft)
+	case errors.Is(err, syscall.ETIMEDOUT):
+		return fmt.Errorf("the peer %w, and its host does not answer (%w)", ErrSilent, err)
 	}
 	return fmt.Errorf("the peer %w (%w)", cli.ErrPeerLeft, err)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/bytesize"
+	"github.com/doorbell-rdma/doorbell/tools/internal/meet"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -52,30 +53,24 @@ On the simulator both ends run at once, and the figures are modelled.`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVarP(&levels, "sl", "l", []string{"0"}, "the service `LEVELS`, such as 0,1,2")
+	flags.StringSliceVarP(&levels, "sl", "l", nil, "a flow for each of these service `LEVELS`, such as 0,1,2 (default 0)")
 	flags.IntSliceVar(&o.dscps, "dscp", nil, "on RoCE, a flow for each of these `DSCPS`, such as 0,26,46 (default 8 times each SL)")
-	flags.DurationVar(&o.duration, "duration", 0, "how long to measure (default 2s; on the simulator, the time that 64 MiB take)")
-	flags.VarP(bytesize.Flag(&mtu), "mtu", "m", "the path MTU, a `SIZE` from 256 to 4K (default: the largest that both ports have)")
-	flags.Uint16VarP(&o.tcpPort, "port", "p", 18516, "the server's TCP `PORT`")
+	flags.VarP((*meet.Seconds)(&o.duration), "duration", "D", "measure for this `TIME`, in seconds or with a unit (default 2s; on the simulator, the time that 64 MiB take)")
+	flags.VarP(bytesize.Flag(&mtu), "mtu", "m", "the path MTU, a `SIZE` from 256 to 4K (default the largest that both ports have)")
+	flags.Uint16VarP(&o.tcpPort, "port", "p", 18516, "meet on this TCP `PORT`")
 	return cli.Bind(cmd, cli.Tool{
 		Uses: cli.TwoHosts, JSON: true, NodeNames: true,
 		Check: func([]string) error {
 			if flags.Changed("dscp") && flags.Changed("sl") {
 				return errors.New("--sl and --dscp both give the flows; give one")
 			}
+			if !flags.Changed("sl") {
+				levels = []string{"0"}
+			}
 			return o.check(strings.Join(levels, ","), mtu)
 		},
 		Run: func(ctx context.Context, env *cli.Env, args []string) error {
-			switch {
-			case env.Simulated() && len(args) > 0:
-				return cli.Usagef("on the simulator both ends run at once; choose the server with --peer")
-			case env.Simulated():
-				server := env.Peer.Name()
-				return env.BothEnds(ctx, o.serve, func(ctx context.Context, env *cli.Env) error { return o.measure(ctx, env, server) })
-			case len(args) == 0:
-				return o.serve(ctx, env)
-			}
-			return o.measure(ctx, env, args[0])
+			return meet.Run(ctx, env, args, o.runEnd)
 		},
 	})
 }
@@ -89,8 +84,8 @@ func (o *options) check(levels string, mtu int) (err error) {
 		return fmt.Errorf("--sl: %w", err)
 	}
 	switch {
-	case o.duration < 0 || o.duration > maxDuration:
-		return fmt.Errorf("--duration cannot be negative, or above %v", maxDuration)
+	case o.duration > maxDuration:
+		return fmt.Errorf("--duration cannot be above %v", maxDuration)
 	case o.tcpPort == 0:
 		return errors.New("--port is from 1 to 65535")
 	}

@@ -4,15 +4,14 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/meet"
 	"github.com/doorbell-rdma/doorbell/tools/internal/traffic"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
@@ -151,25 +150,27 @@ func readOffer(ctx context.Context, conn net.Conn) (theirs offer, err error) {
 	return theirs, conn.SetReadDeadline(time.Time{})
 }
 
-// serve takes one client's writes until it hangs up.
-func (o *options) serve(ctx context.Context, env *cli.Env) error {
+func (o *options) runEnd(ctx context.Context, env *cli.Env, server string) error {
 	e, err := open(env)
 	if err != nil {
 		return err
 	}
 	defer e.close()
-	listener, err := env.Host.Listen(ctx, ":"+strconv.Itoa(int(o.tcpPort)))
+	if server == "" {
+		return o.serve(ctx, env, e)
+	}
+	return o.measure(ctx, env, e, server)
+}
+
+// serve takes one client's writes until it hangs up.
+func (o *options) serve(ctx context.Context, env *cli.Env, e *end) error {
+	conn, err := meet.Accept(ctx, env.Host, int(o.tcpPort), func() {
+		if !env.Simulated() {
+			env.Notef("waiting on TCP port %d; on the other host, run: doorbell qos measure --sl LEVELS %s", o.tcpPort, env.Host.Name())
+		}
+	})
 	if err != nil {
 		return err
-	}
-	defer listener.Close()
-	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	if !env.Simulated() {
-		env.Notef("waiting on TCP port %d; on the other host, run: doorbell qos measure --sl LEVELS %s", o.tcpPort, env.Host.Name())
-	}
-	conn, err := listener.Accept()
-	if err != nil {
-		return cmp.Or(ctx.Err(), err)
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
@@ -204,12 +205,7 @@ func (e *end) accept(ctx context.Context, conn net.Conn) (mine offer, _ error) {
 }
 
 // measure is the client.
-func (o *options) measure(ctx context.Context, env *cli.Env, server string) error {
-	e, err := open(env)
-	if err != nil {
-		return err
-	}
-	defer e.close()
+func (o *options) measure(ctx context.Context, env *cli.Env, e *end, server string) error {
 	classes, err := o.classes(env, e.streams.Port.LinkLayer)
 	if err != nil {
 		return err
@@ -218,11 +214,9 @@ func (o *options) measure(ctx context.Context, env *cli.Env, server string) erro
 	if err != nil {
 		return err
 	}
-	dialing, cancel := context.WithTimeout(ctx, exchangeTimeout)
-	defer cancel()
-	conn, err := env.Host.Dial(dialing, net.JoinHostPort(server, strconv.Itoa(int(o.tcpPort))))
+	conn, err := meet.Dial(ctx, env.Host, meet.Address(server, int(o.tcpPort)), "-p", exchangeTimeout)
 	if err != nil {
-		return errors.Join(err, errors.New("start the server there first: doorbell qos measure"))
+		return err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()

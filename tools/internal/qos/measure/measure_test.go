@@ -137,11 +137,14 @@ func TestRefusals(t *testing.T) {
 		"--dscp 8 --sl 1": "give one",
 		"--port 0":        "from 1 to 65535",
 		"--mtu 1500":      "MTU",
-		"--duration -1s":  "negative",
+		"--duration -1s":  "number of seconds",
+		"-D 90000":        "above 24h",
 		"server":          "--peer",
+		"server:18516":    "its port as -p 18516",
 	} {
 		clitest.Run(t, Command(), append(strings.Fields(args), "--sim")...).Fails(2, want)
 	}
+	clitest.Run(t, Command(), "").Fails(2, "the server's name is empty")
 	clitest.Run(t, Command(), "--sim", "--dscp=8").Fails(1, "--dscp is for RoCE")
 	clitest.Run(t, Command(), "--sim", "--no-sm").Fails(1, "no subnet manager")
 	clitest.Run(t, Command(), "--sim", "--duration=1ns").Fails(1, "--duration is too short")
