@@ -219,5 +219,6 @@ func TestRefusals(t *testing.T) {
 	clitest.Run(t, check.Command(), "--sim", "--no-sm").Fails(1, "no subnet manager")
 	clitest.Run(t, check.Command(), "--sim", "--expect", "missing.conf").Fails(1, "missing.conf")
 	clitest.Run(t, check.Command(), "--sim", "--expect=").Fails(2, "--expect is empty")
-	clitest.Run(t, check.Command(), "--sim", "--out", t.TempDir()).Fails(1, "open ")
+	clitest.Run(t, check.Command(), "--sim", "--out", t.TempDir()).Fails(1, "--out ")
+	clitest.Run(t, check.Command(), "--sim", "--expect", "a.conf", "--out", "./a.conf").Fails(2, "would overwrite the file of --expect")
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -32,8 +33,15 @@ The exit code is 1 if anything differs or could not be read.`,
 		Args: cobra.NoArgs,
 	}
 	cmd.Flags().StringVar(&out, "out", "", "write the SA's records to `FILE`, as osmtest writes qos.txt")
-	cmd.Flags().StringVar(&expect, "expect", "", "the `OPENSM_CONF` that the ports should agree with")
-	check := func([]string) error { return cli.RefuseEmpty(cmd.Flags(), "out", "expect") }
+	cmd.Flags().StringVar(&expect, "expect", "", "compare the ports with an opensm.conf `FILE`")
+	check := func([]string) error {
+		for _, kept := range []string{"expect", "sm-config", "topology"} {
+			if out != "" && cli.SameFile(out, cmd.Flag(kept).Value.String()) {
+				return fmt.Errorf("--out would overwrite the file of --%s; give the records another name", kept)
+			}
+		}
+		return cli.RefuseEmpty(cmd.Flags(), "out", "expect")
+	}
 	return manage.Bind(cmd, check, func(ctx context.Context, s *manage.Session) error {
 		c := newChecker(s)
 		if expect != "" {
@@ -46,7 +54,7 @@ The exit code is 1 if anything differs or could not be read.`,
 		}
 		err := c.report.write(s.Env)
 		if out != "" {
-			err = errors.Join(err, writeRecords(out, c.arbitration, c.mappings))
+			err = errors.Join(err, cli.WriteWhole("--out", out, func(w io.Writer) error { return writeRecords(w, c.arbitration, c.mappings) }))
 		}
 		return errors.Join(err, c.report.failure())
 	})

@@ -3,10 +3,8 @@ package check
 import (
 	"bufio"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
@@ -14,18 +12,14 @@ import (
 )
 
 // writeRecords writes the qos.txt of osmtest -f q.
-func writeRecords(path string, arbitration []mad.VLArbRecord, mappings []mad.SLtoVLRecord) error {
+func writeRecords(w io.Writer, arbitration []mad.VLArbRecord, mappings []mad.SLtoVLRecord) error {
 	slices.SortFunc(arbitration, func(a, b mad.VLArbRecord) int {
 		return cmp.Or(cmp.Compare(a.LID, b.LID), cmp.Compare(a.Port, b.Port), cmp.Compare(a.Block, b.Block))
 	})
 	slices.SortFunc(mappings, func(a, b mad.SLtoVLRecord) int {
 		return cmp.Or(cmp.Compare(a.LID, b.LID), cmp.Compare(a.OutPort, b.OutPort), cmp.Compare(a.InPort, b.InPort))
 	})
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	out := bufio.NewWriter(file)
+	out := bufio.NewWriter(w)
 	entries, levels := row("       ", "| %-2d ", blockEntries, identity), row("SL:", "| %-2d  ", len(mad.SLtoVLMappingTable{}.VLs), identity)
 	for _, r := range arbitration {
 		writeHead(out, "VL_ARBITRATION_TABLE", int(r.LID), "port_num", int(r.Port), "block", int(r.Block))
@@ -37,7 +31,7 @@ func writeRecords(path string, arbitration []mad.VLArbRecord, mappings []mad.SLt
 		writeHead(out, "SLtoVL_MAP_TABLE", int(r.LID), "in_port_num", int(r.InPort), "out_port_num", int(r.OutPort))
 		fmt.Fprint(out, levels, row("VL:", "| 0x%X ", len(r.Table.VLs), func(i int) int { return int(r.Table.VLs[i]) }), "END\n\n")
 	}
-	return errors.Join(out.Flush(), file.Close())
+	return out.Flush()
 }
 
 func writeHead(out io.Writer, title string, lid int, firstName string, first int, secondName string, second int) {
