@@ -241,6 +241,7 @@ func TestRefusals(t *testing.T) {
 		"--sim -d mlx5_0:x":                  "not a device",
 		"--sim --sl 16":                      "0 to 15",
 		"--sim --tolerance NaN":              "--tolerance",
+		"--sim --report .":                   "is a folder",
 		"--sim --leader host0":               "several processes",
 		"--sim --against a.x --report ./a.x": "would overwrite",
 	} {

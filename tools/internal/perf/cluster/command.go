@@ -86,8 +86,8 @@ The exit code is 1 if there is a suspect.`,
 	flags.BoolVarP(&o.both, "bidirectional", "b", false, "with pairs, send both ways at once")
 	flags.StringVar(&o.target, "target", "", "with incast, send to this `HOST` (default the first)")
 	flags.StringSliceVarP(&devices, "ib-dev", "d", nil, "use only these `DEVICES`, such as mlx5_0,mlx5_1:2, which every host must have (default all)")
-	flags.Uint8VarP(&o.sl, "sl", "S", 0, "send on this service `LEVEL`")
-	flags.IntVarP(&o.gidIndex, "gid-index", "x", 0, "send from the GID with this `INDEX` (default the one that reaches furthest)")
+	flags.Uint8VarP(&o.sl, "sl", "S", 0, "send with this service `LEVEL`, 0 to 15")
+	flags.IntVarP(&o.gidIndex, "gid-index", "x", 0, "send from the GID at this `INDEX` (default none on InfiniBand, the best on RoCE)")
 	o.traffic.AddFlags(flags)
 	flags.Float64Var(&o.tolerance, "tolerance", 20, "a flow is slow if it is this many `PERCENT` below the best")
 	flags.StringVar(&o.against, "against", "", "take the cables and their rates from the plan in `FILE`, a snapshot or any topology")
@@ -96,8 +96,8 @@ The exit code is 1 if there is a suspect.`,
 	flags.StringVar(&o.leader, "leader", "", "the `HOST` of rank 0, if the launcher names none")
 	flags.Uint16VarP(&o.tcpPort, "port", "p", 0, fmt.Sprintf("the leader's TCP `PORT` (default the first free one from %d to %d)", job.FirstPort, job.LastPort))
 	flags.DurationVar(&o.timeout, "timeout", 30*time.Second, "give up on a rank that does not start, or is silent, for this `TIME`")
-	flags.IntVar(&o.rank, "rank", 0, "without a launcher: this process's `NUMBER`, from 0")
-	flags.IntVar(&o.ranks, "ranks", 0, "without a launcher: the `NUMBER` of processes")
+	flags.IntVar(&o.rank, "rank", 0, "without a launcher: this process is rank `N`, from 0")
+	flags.IntVar(&o.ranks, "ranks", 0, "without a launcher: there are `N` processes")
 	flags.StringVar(&o.job, "job", "", "let only ranks with this `NAME` in (default what the launcher calls the job)")
 	return cli.Bind(cmd, cli.Tool{
 		JSON: true, VirtualTime: true, ManyHosts: true, NodeNames: true,

@@ -51,10 +51,13 @@ type flowEntry struct {
 	Error   string  `json:"error,omitempty"`
 }
 
-// checkReport refuses a page that has no folder, before a long test is lost to that.
+// checkReport refuses a page that has no folder, or is one, before a long test is lost to that.
 func (l *leader) checkReport() error {
 	if l.report == "" {
 		return nil
+	}
+	if info, err := os.Stat(l.report); err == nil && info.IsDir() {
+		return cli.Usagef("--report: %s is a folder; name a file in it", l.report)
 	}
 	if _, err := os.Stat(filepath.Dir(l.report)); err != nil {
 		return cli.FileError(fmt.Errorf("--report: %w", err))
@@ -89,7 +92,7 @@ func (r *report) warn() {
 		slowest, fastest := slices.MinFunc(rail.adapters, byRate), slices.MaxFunc(rail.adapters, byRate)
 		if slowest.fault == "" && slowest.want > 0 && slowest.want < fastest.want*(1-r.tolerance/100) {
 			r.env.Notef("%s has a link of %.4g Gb/s and %s one of %.4g; both are taken to be so by design, unless a plan for --against says otherwise",
-				cli.Safe(slowest.name), slowest.want, cli.Safe(fastest.name), fastest.want)
+				slowest.name, slowest.want, fastest.name, fastest.want)
 		}
 	}
 	for layer, share := range r.inquiry.best {

@@ -47,11 +47,11 @@ func expandHosts(list string) (hosts []string, _ error) {
 		if rest = rest[end+1:]; !last {
 			ranges, after, closed := strings.Cut(rest, "]")
 			if parts, rest = expandRanges(ranges), after; !closed || parts == nil {
-				return nil, fmt.Errorf("%.80q is not a list of up to %d hosts, such as n[01-04,7]", list, MostRanks)
+				return nil, fmt.Errorf("%.80q is not a list of up to %d hosts, such as n[01-04,7]", list, mostRanks)
 			}
 		}
-		if len(parts) > (MostRanks-len(hosts))/len(names) {
-			return nil, fmt.Errorf("%.80q lists more than %d hosts", list, MostRanks)
+		if len(parts) > (mostRanks-len(hosts))/len(names) {
+			return nil, fmt.Errorf("%.80q lists more than %d hosts", list, mostRanks)
 		}
 		var longer []string
 		for _, name := range names {
@@ -75,7 +75,7 @@ func expandRanges(ranges string) (numbers []string) {
 		}
 		from, errFrom := strconv.ParseUint(first, 10, 32)
 		to, errTo := strconv.ParseUint(last, 10, 32)
-		if errFrom != nil || errTo != nil || to < from || to-from >= uint64(MostRanks-len(numbers)) {
+		if errFrom != nil || errTo != nil || to < from || to-from >= uint64(mostRanks-len(numbers)) {
 			return nil
 		}
 		for n := from; n <= to; n++ {

@@ -15,8 +15,8 @@ import (
 	"time"
 )
 
-// MostRanks is the size of the largest job.
-const MostRanks = 1 << 16
+// mostRanks is the size of the largest job.
+const mostRanks = 1 << 16
 
 // mostLeaders is how many hosts get the chance to lead.
 const mostLeaders = 3
@@ -93,8 +93,8 @@ func Find(getenv func(string) string) (*Job, error) {
 // New returns the job of a rank that was started by hand.
 func New(rank, size int) (*Job, error) {
 	switch {
-	case size < 2 || size > MostRanks:
-		return nil, fmt.Errorf("a job has 2 to %d ranks", MostRanks)
+	case size < 2 || size > mostRanks:
+		return nil, fmt.Errorf("a job has 2 to %d ranks", mostRanks)
 	case rank < 0 || rank >= size:
 		return nil, fmt.Errorf("the ranks are 0 to %d", size-1)
 	}
