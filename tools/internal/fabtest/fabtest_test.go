@@ -177,6 +177,8 @@ func TestRefusals(t *testing.T) {
 		"msg --sim -W 0":                      {2, "window"},
 		"msg_bw --sim -v -S 1g":               {12, "lower -W"},
 		"msg --sim -b -E":                     {2, "give one"},
+		"msg --sim --source=":                 {2, "--source is empty"},
+		"msg_bw --sim --plot=":                {2, "--plot is empty"},
 		"msg --sim node1":                     {2, "--peer"},
 		"msg --sim --plot a.svg":              {2, "benchmark"},
 		"rma_bw --sim -o fetch":               {2, "no operation fetch"},

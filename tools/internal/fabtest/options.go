@@ -128,7 +128,7 @@ func newOptions(set *pflag.FlagSet) *options {
 
 	set.BoolVarP(&o.machine, "machine", "m", false, "print fabtests' machine-readable YAML")
 	set.BoolVar(&o.percentiles, "percentiles", false, "add latency percentiles to the table")
-	set.StringVar(&o.plot, "plot", "", "draw a benchmark's latency or bandwidth against size to `FILE.svg`")
+	set.StringVar(&o.plot, "plot", "", "draw a benchmark's latency or bandwidth against size to `FILE`, as SVG")
 	return o
 }
 
@@ -142,7 +142,7 @@ func (o *options) vet(args []string) error {
 	if strings.HasSuffix(string(o.Provider), string(harness.RxM)) { // which offers nothing else
 		o.Provider, o.Type = harness.RxM, cmp.Or(o.Type, harness.RDM)
 	}
-	if err := cmp.Or(cli.RefuseEmpty(o.flags, "fabric", "av-name"), o.vetNumbers(), o.vetSetup(), o.vetServer(args[1:])); err != nil || o.list {
+	if err := cmp.Or(cli.RefuseEmpty(o.flags, "fabric", "av-name", "source", "plot"), o.vetNumbers(), o.vetSetup(), o.vetServer(args[1:])); err != nil || o.list {
 		return err
 	}
 	o.tests = slices.DeleteFunc(cases.All(), func(t harness.Test) bool { return !o.all && t.Name != name })

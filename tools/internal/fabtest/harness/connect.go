@@ -13,11 +13,11 @@ func (t *T) newEndpoint(shared *Inbox) *Endpoint {
 	depth := t.depth()
 	e := &Endpoint{t: t, id: uint64(len(t.senders)) << idOwner, Inbox: shared, slots: t.newLocalSlots(depth, 0)}
 	if shared == nil {
-		e.Inbox = t.newInbox(t.NewQueue(2*depth), depth)
+		e.Inbox = t.newInbox(t.newQueue(2*depth), depth)
 	}
 	e.Sends = e.Inbox.Queue
 	if !t.SharedCQ {
-		e.Sends = t.NewQueue(depth)
+		e.Sends = t.newQueue(depth)
 	}
 	config := uverbs.QPConfig{
 		SendCQ: e.Sends.CQ, RecvCQ: e.Inbox.Queue.CQ, SRQ: e.Inbox.SRQ, Sends: depth, Recvs: depth,
@@ -64,7 +64,7 @@ func (t *T) ConnectTo(shared *Inbox) *Endpoint {
 	// The server learns the way back from the first datagram.
 	e := t.Handshake(shared, Meeting.lookUp)
 	if t.Client {
-		e.SendText("hello")
+		e.sendText("hello")
 	} else {
 		e.ReplyTo(e.Inbox.Next())
 	}

@@ -85,7 +85,7 @@ func (t *T) findDevice() *traffic.End {
 func (t *T) open(test Test) {
 	t.followPath()
 	t.end = t.findDevice()
-	t.CloseLater(t.end)
+	t.closeLater(t.end)
 	t.Dev, t.PD, t.Port = t.end.Device, t.end.PD, t.end.Port.Port
 	t.session.Used = Must(t.traffic().On(t.end.Port.LinkLayer, cmp.Or(t.pathKey, t.session.Used.PKey)))(t)
 

@@ -32,7 +32,7 @@ type Endpoint struct {
 // Slot returns the local buffer of the next request, once it is free.
 func (e *Endpoint) Slot() *Slot {
 	for e.posted-e.completed >= uint64(e.t.depth()) {
-		e.Sends.Advance()
+		e.Sends.advance()
 	}
 	return e.slots.At(e.posted)
 }
@@ -56,8 +56,8 @@ func (e *Endpoint) prepare(size int) *Slot {
 	return slot
 }
 
-// SendText sends a control message.
-func (e *Endpoint) SendText(text string) {
+// sendText sends a control message.
+func (e *Endpoint) sendText(text string) {
 	slot := e.Slot()
 	e.Post(uverbs.Work{Op: uverbs.OpSend}, slot, copy(slot.Bytes(), text), true)
 	e.Await()
@@ -116,7 +116,7 @@ func (e *Endpoint) PostSignaled(w uverbs.Work, slot *Slot, size int) {
 // Await waits until the signalled requests, and so all before them, have completed.
 func (e *Endpoint) Await() {
 	for e.completed < e.signaled {
-		e.Sends.Advance()
+		e.Sends.advance()
 	}
 	for _, slot := range e.fetching {
 		slot.unstage(len(slot.plain))
@@ -137,14 +137,14 @@ func (e *Endpoint) Recv(size int) Message {
 	return m
 }
 
-// Exchange gives the peer a control message, the client first, and returns the peer's.
-func (e *Endpoint) Exchange(text string) string {
+// exchange gives the peer a control message, the client first, and returns the peer's.
+func (e *Endpoint) exchange(text string) string {
 	if e.t.Client {
-		e.SendText(text)
+		e.sendText(text)
 	}
 	theirs := string(e.Inbox.Next().Data)
 	if !e.t.Client {
-		e.SendText(text)
+		e.sendText(text)
 	}
 	return theirs
 }
@@ -154,14 +154,14 @@ func (e *Endpoint) Sync() {
 	if e.t.Setup == OutOfBand {
 		e.Inbox.repost()
 		e.t.Barrier()
-	} else if got := e.Exchange("s"); got != "s" {
+	} else if got := e.exchange("s"); got != "s" {
 		e.t.Failf("expected to synchronise, and received %.20q", got)
 	}
 }
 
 // Finish ends a test's traffic: each end says so, and hears the other.
 func (e *Endpoint) Finish() {
-	if got := e.Exchange("fin\x00"); got != "fin\x00" {
+	if got := e.exchange("fin\x00"); got != "fin\x00" {
 		e.t.Failf("expected the end of the test, and received %.20q", got)
 	}
 }
@@ -178,7 +178,7 @@ func (w *Window) Theirs(i int) uverbs.Remote { return w.theirs[i%len(w.theirs)] 
 // Expose registers buffers for count requests of the peer's, and exchanges their keys.
 func (e *Endpoint) Expose(count int, access uverbs.Access) *Window {
 	return e.t.expose(count, access, func(ours uverbs.Remote) (theirs uverbs.Remote) {
-		e.t.Check(theirs.UnmarshalText([]byte(e.Exchange(ours.String()))))
+		e.t.Check(theirs.UnmarshalText([]byte(e.exchange(ours.String()))))
 		return theirs
 	})
 }
@@ -192,7 +192,7 @@ func (t *T) expose(count int, access uverbs.Access, swap func(uverbs.Remote) uve
 }
 
 // Signal sends four bytes outside the pattern.
-func (e *Endpoint) Signal() { e.SendText("ack\x00") }
+func (e *Endpoint) Signal() { e.sendText("ack\x00") }
 
 // AwaitSignal waits for the peer's Signal.
 func (e *Endpoint) AwaitSignal() {

@@ -62,7 +62,7 @@ func (t *T) meet(shared *Inbox) Meeting {
 		return m
 	}
 	m.listener = Must(cm.Listen(t.Context, t.Host, local.String(), m.config))(t)
-	t.CloseLater(m.listener)
+	t.closeLater(m.listener)
 	Swap(t, m.listener.Addr().Port())
 	return m
 }
@@ -93,7 +93,7 @@ func (m Meeting) Request() (*cm.Request, error) { return m.listener.Next(m.Conte
 
 func (m Meeting) keep(conn *cm.Conn, err error) (*cm.Conn, error) {
 	if err == nil {
-		m.t.CloseLater(conn)
+		m.t.closeLater(conn)
 	}
 	return conn, err
 }
@@ -131,6 +131,6 @@ func (e *Endpoint) Join(address netip.AddrPort, config cm.Config) *cm.Group {
 		group, err = join(t.Context)
 	}
 	t.Check(err)
-	t.CloseLater(group)
+	t.closeLater(group)
 	return group
 }

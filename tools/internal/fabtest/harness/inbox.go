@@ -42,7 +42,7 @@ func (t *T) newInbox(q *Queue, depth int) *Inbox {
 // NewSharedInbox makes an inbox on an SRQ, for that many endpoints.
 func (t *T) NewSharedInbox(endpoints int) *Inbox {
 	depth := endpoints * t.depth()
-	in := t.newInbox(t.NewQueue(2*depth), depth)
+	in := t.newInbox(t.newQueue(2*depth), depth)
 	in.SRQ = Must(t.PD.CreateSRQ(uverbs.SRQConfig{Recvs: depth}))(t)
 	in.fill()
 	return in
@@ -92,7 +92,7 @@ func (in *Inbox) repost() {
 func (in *Inbox) Next() Message {
 	in.repost()
 	for in.first == in.next {
-		in.Queue.Advance()
+		in.Queue.advance()
 	}
 	c := &in.arrived[in.first%len(in.arrived)]
 	in.first, in.lent = in.first+1, c

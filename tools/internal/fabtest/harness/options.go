@@ -126,5 +126,5 @@ func AllSizes() []int {
 	return append(sizes, 8<<20)
 }
 
-// DefaultSizes are what a benchmark runs without -S.
-func DefaultSizes() []int { return []int{64, 256, 1 << 10, 4 << 10, 64 << 10, 1 << 20} }
+// defaultSizes are what a benchmark runs without -S.
+func defaultSizes() []int { return []int{64, 256, 1 << 10, 4 << 10, 64 << 10, 1 << 20} }

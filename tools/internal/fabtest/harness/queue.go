@@ -23,8 +23,8 @@ const (
 	idCount = 1<<idOwner - 1
 )
 
-// NewQueue creates a CQ for the test's method of waiting.
-func (t *T) NewQueue(depth int) *Queue {
+// newQueue creates a CQ for the test's method of waiting.
+func (t *T) newQueue(depth int) *Queue {
 	q := &Queue{t: t}
 	switch {
 	case t.Method == FD:
@@ -39,8 +39,8 @@ func (t *T) NewQueue(depth int) *Queue {
 	return q
 }
 
-// Advance waits for at least one completion, and passes each to its owner.
-func (q *Queue) Advance() { q.dispatch(Must(q.wait(q.t.Context, q.done[:]))(q.t)) }
+// advance waits for at least one completion, and passes each to its owner.
+func (q *Queue) advance() { q.dispatch(Must(q.wait(q.t.Context, q.done[:]))(q.t)) }
 
 // wait is [uverbs.CQ.Wait] by the test's method.
 func (q *Queue) wait(ctx context.Context, out []uverbs.Completion) (n int, err error) {

@@ -22,7 +22,7 @@ func (t *T) vector() *rdm.Vector {
 func (e *Endpoint) openRDM(config uverbs.QPConfig) {
 	t, vector := e.t, e.t.vector()
 	e.rdm = Must(rdm.Open(t.PD, rdm.Config{QP: config, Connect: t.connectConfig(), Vector: vector}))(t)
-	t.CloseLater(e.rdm)
+	t.closeLater(e.rdm)
 	e.Inbox.SRQ, e.Inbox.qp = e.rdm.SRQ, e.rdm.QP
 	address := e.rdm.Address()
 	if used := &t.session.Used; used.PKey == 0 {

@@ -87,8 +87,8 @@ func (t *T) Printf(format string, args ...any) {
 	t.Check(err)
 }
 
-// CloseLater closes c once both ends have finished.
-func (t *T) CloseLater(c io.Closer) { t.closers = append(t.closers, c) }
+// closeLater closes c once both ends have finished.
+func (t *T) closeLater(c io.Closer) { t.closers = append(t.closers, c) }
 
 func (t *T) cleanUp() (err error) {
 	for _, c := range slices.Backward(t.closers) {

@@ -54,7 +54,7 @@ func (t *T) chooseSizes(test Test) {
 	switch {
 	case t.Sizes != nil:
 	case test.Benchmark:
-		t.Sizes = DefaultSizes()
+		t.Sizes = defaultSizes()
 	default:
 		t.Sizes = []int{min(1024, t.MaxSize)}
 	}
