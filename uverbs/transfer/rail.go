@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -106,16 +107,8 @@ func (e *Engine) deviceNames() ([]string, error) {
 			return nil, errors.Join(fmt.Errorf("%w on this host is usable", uverbs.ErrNoDevice), errors.Join(problems...))
 		}
 	}
-	slices.SortFunc(names, compareNames)
+	slices.SortFunc(names, func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) }) // mlx5_9 before mlx5_10
 	return slices.Compact(names), nil
-}
-
-// compareNames puts mlx5_9 before mlx5_10.
-func compareNames(a, b string) int {
-	if len(a) != len(b) {
-		return len(a) - len(b)
-	}
-	return slices.Compare([]byte(a), []byte(b))
 }
 
 // keep serves a rail until the engine closes, and opens its device again whenever that fails.

@@ -76,7 +76,7 @@ func (s *session) run() {
 func (s *session) awaitLane(ctx context.Context) error {
 	e := s.engine
 	e.mu.Lock()
-	if !slices.ContainsFunc(s.pairs, func(p *pair) bool { return s.compatible(p) }) {
+	if !slices.ContainsFunc(s.pairs, s.compatible) {
 		defer e.mu.Unlock()
 		return fmt.Errorf("%w: this host has %s, and the peer %.40q", ErrUnreachable, e.rails[0].state().Kind, s.rails[0].Kind)
 	}
