@@ -148,7 +148,7 @@ func (o *options) check(devices []string) error {
 		return errors.New("--rank and --ranks go together")
 	}
 	for _, kept := range []string{o.against, o.flags.Lookup("topology").Value.String()} {
-		if o.report != "" && cli.SameFile(o.report, kept) {
+		if o.report != "" && kept != "" && cli.SameFile(o.report, kept) {
 			return fmt.Errorf("--report would overwrite %s; give the page another name", kept)
 		}
 	}

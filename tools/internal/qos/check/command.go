@@ -36,7 +36,7 @@ The exit code is 1 if anything differs or could not be read.`,
 	cmd.Flags().StringVar(&expect, "expect", "", "compare the ports with an opensm.conf `FILE`")
 	check := func([]string) error {
 		for _, kept := range []string{"expect", "sm-config", "topology"} {
-			if out != "" && cli.SameFile(out, cmd.Flag(kept).Value.String()) {
+			if name := cmd.Flag(kept).Value.String(); out != "" && name != "" && cli.SameFile(out, name) {
 				return fmt.Errorf("--out would overwrite the file of --%s; give the records another name", kept)
 			}
 		}
