@@ -61,6 +61,7 @@ const (
 	// Parts of the owner's byte.
 	cqeOpcodeBits = 0xf0
 	cqeHoldsData  = 0x04 // MLX5_INLINE_SCATTER_32
+	cqeOwnerBit   = 0x01
 
 	mask24 = 0xffffff
 )
@@ -101,9 +102,12 @@ func (c *CQ) Config() CQConfig {
 
 func (c *cqRing) entry(index uint32) *block { return blockAt(c.memory, index&c.mask*blockSize) }
 
+// lastWord is the one part of a CQE that may be read while the adapter writes it.
+func lastWord(cqe *block) uint32 { return swap32(atomic.LoadUint32(word(cqe[cqeLastWord:]))) }
+
 // written reports whether the adapter has written the CQE of this index.
 func (c *cqRing) written(index uint32) bool {
-	last := uint8(swap32(atomic.LoadUint32(word(c.entry(index)[cqeLastWord:]))))
+	last := uint8(lastWord(c.entry(index)))
 	return last < uint8(CQEInvalid)<<4 && (uint32(last)^index>>(c.order&31))&1 == 0
 }
 

@@ -48,7 +48,7 @@ func queueFull(what string, depth int) *LimitError {
 const maxBufferLen = 1<<31 - 1
 
 // plain reports whether b fills a data segment as it is: neither empty nor too long.
-func (b *Buffer) plain() bool { return b.Len-1 < maxBufferLen }
+func (b *Buffer) plain() bool { return int32(b.Len) > 0 }
 
 // checkBuffers returns why a request that takes up to limit buffers would refuse these, or nil.
 func checkBuffers(buffers []Buffer, limit int) error {

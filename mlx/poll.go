@@ -17,43 +17,50 @@ func (c *CQ) Take(out []Completion) int {
 	if c.slowPoll.Load() {
 		return c.pollAny(out, 0)
 	}
-	// This loop takes the commonest completions, as long as they are of one QP.
+	// This loop takes the commonest completions, as long as they are of one QP. It ends with the ring's
+	// lap, so one test finds a CQE both written and common: it has the first one's owner bit.
+	const received = uint32(CQERecv) << 4
 	index, qp, n := c.index, c.recent, 0
-common:
-	for cqe := c.entry(index); ; cqe = c.entry(index) {
+	cqe := c.entry(index)
+	last := lastWord(cqe)
+	owner := last & cqeOwnerBit
+	for last&(cqeOpcodeBits&^received|cqeHoldsData|cqeOwnerBit) == owner {
 		fenceFromDevice()
-		last, done := be.Uint32(cqe[cqeLastWord:]), &out[n]
-		kind := uint8(last) & (cqeOpcodeBits | cqeHoldsData)
 		if be.Uint32(cqe[cqeUserIndex:])&mask24 != atomic.LoadUint32(&qp.user) { // loaded after the CQE, which may be of the index's next holder
 			break
 		}
+		done := &out[n]
 		*done = Completion{} // a literal with fields would be built on the stack, and copied slowly
 		done.Timestamp, done.QPN = be.Uint64(cqe[cqeTimestamp:]), qp.number
-		switch {
-		case kind == uint8(CQERequester)<<4:
+		if last&received == 0 {
 			id, op := qp.Send.complete(last >> 16)
 			done.ID, done.Op = id, op
 			if op >= OpRead {
 				done.Len = fetched(op, cqe)
 			}
-		case kind == uint8(CQERecv)<<4 && !qp.datagram:
+		} else {
+			if qp.datagram {
+				break
+			}
 			done.Len, done.PKeyIndex, done.Op = be.Uint32(cqe[cqeLen:]), be.Uint16(cqe[cqeImm+2:]), OpRecv
 			if qp.returns != nil {
 				done.ID = qp.returns.complete(last >> 16)
 			} else {
 				done.ID = qp.Recv.complete(last >> 16)
 			}
-		default:
-			break common
 		}
-		if n, index = n+1, index+1; n == len(out) || !c.written(index) {
-			c.index = index
-			storeRelease(c.record, swap32(index&mask24))
-			return n
+		index++
+		if n++; n == len(out) || index&c.mask == 0 {
+			break
 		}
+		cqe = c.entry(index)
+		last = lastWord(cqe)
 	}
-	c.index = index
-	return c.pollAny(out, n)
+	if c.index = index; n < len(out) && c.Ready() {
+		return c.pollAny(out, n)
+	}
+	storeRelease(c.record, swap32(index&mask24))
+	return n
 }
 
 // nobody is the recent QP of a CQ that has had none.

@@ -56,21 +56,17 @@ func (q *RecvQueue) RecvBatch(batch []Receive) (n int, err error) {
 	return n, nil
 }
 
-// recvShort posts as many as the short path takes, under one store of the record.
-func (q *RecvQueue) recvShort(batch []Receive) int {
-	head, mask, ids, ring := q.head, q.mask, q.ids, q.ring
-	batch = batch[:min(len(batch), int(q.limit-head))]
-	for i := range batch {
-		r := &batch[i]
-		if !r.Buffer.plain() {
-			break
-		}
-		view[dataSegment](ring, head&mask*segmentSize).set(&r.Buffer)
-		*at(ids, head&mask) = r.ID
-		head++
+// recvShort posts as many as the short path takes before the ring's end, under one store of the record.
+func (q *RecvQueue) recvShort(batch []Receive) (n int) {
+	first := q.head & q.mask
+	ids, ring := q.ids[first:], q.ring
+	batch = batch[:min(len(batch), len(ids), int(q.limit-q.head))]
+	ids = ids[:len(batch)]
+	for offset := first * segmentSize; n < len(batch) && batch[n].Buffer.plain(); n, offset = n+1, offset+segmentSize {
+		view[dataSegment](ring, offset).set(&batch[n].Buffer)
+		ids[n] = batch[n].ID
 	}
-	n := int(head - q.head)
-	q.publish(head)
+	q.publish(q.head + uint32(n))
 	return n
 }
 

@@ -104,21 +104,16 @@ func (s *SRQ) RecvBatch(batch []Receive) (n int, err error) {
 }
 
 // recvShort, publish and recvAny are as those of a [RecvQueue].
-func (s *SRQ) recvShort(batch []Receive) int {
-	count, mask, shift, ids, ring := s.count, s.mask, s.shift, s.ids, s.ring
-	batch = batch[:min(len(batch), int(s.limit-count))]
-	for i := range batch {
-		r := &batch[i]
-		if !r.Buffer.plain() {
-			break
-		}
-		entry := (count + shift) & mask
-		view[srqWQE](ring, entry*shortStride).data.set(&r.Buffer)
-		*at(ids, entry) = r.ID
-		count++
+func (s *SRQ) recvShort(batch []Receive) (n int) {
+	first := s.nextEntry()
+	ids, ring := s.ids[first:], s.ring
+	batch = batch[:min(len(batch), len(ids), int(s.limit-s.count))]
+	ids = ids[:len(batch)]
+	for offset := first * shortStride; n < len(batch) && batch[n].Buffer.plain(); n, offset = n+1, offset+shortStride {
+		view[srqWQE](ring, offset).data.set(&batch[n].Buffer)
+		ids[n] = batch[n].ID
 	}
-	n := int(count - s.count)
-	s.publish(count)
+	s.publish(s.count + uint32(n))
 	return n
 }
 
