@@ -56,8 +56,7 @@ type Clock struct {
 	spare    []*waiter
 	punctual int           // parked goroutines whose signal allows no latency
 	latency  time.Duration // of the pacing goroutine's signal
-	drivers  int           // parked goroutines that would run events
-	work     chan struct{} // asks one parked goroutine to run events
+	drivers  []*waiter     // parked goroutines that would run events
 	relay    relay
 }
 
@@ -69,7 +68,6 @@ func New(seed uint64) *Clock {
 		start:   time.Now(),
 		rand:    rand.New(rand.NewPCG(seed, 0)),
 		alarmAt: never,
-		work:    make(chan struct{}, 1),
 	}
 }
 
@@ -126,8 +124,8 @@ func (c *Clock) Unlock() {
 	case c.events.empty():
 		c.ringBy(c.timers.next())
 	default:
-		if c.drivers > 0 {
-			notify(c.work)
+		if len(c.drivers) > 0 {
+			c.drivers[0].nudge()
 		}
 		c.ringSoon()
 	}
@@ -178,7 +176,12 @@ func (c *Clock) Close() {
 	}
 }
 
-func (c *Clock) goNow() time.Duration { return time.Since(c.start) + c.lead }
+func (c *Clock) goNow() time.Duration {
+	if c.virtual { // Since is slow without a monotonic reading
+		return time.Duration(time.Now().UnixNano()-c.start.UnixNano()) + c.lead
+	}
+	return time.Since(c.start)
+}
 
 // ringBy makes the Go timer ring no later than at.
 func (c *Clock) ringBy(at time.Duration) {

@@ -29,31 +29,23 @@ type Signal struct {
 }
 
 type waiter struct {
-	wake           chan struct{}
-	asleep, roused bool
-	alarm          Event
-	late           Event // wakes it after the jitter
+	wake   chan struct{}
+	asleep bool // and nothing has been sent to wake
+	roused bool
+	alarm  Event
+	late   Event // wakes it after the jitter
 }
 
-// rouse spares the channel if the waiter has the lock, and so is running this event itself.
 func (w *waiter) rouse() {
-	if w.asleep && !w.roused {
-		notify(w.wake)
-	}
+	w.nudge()
 	w.roused = true
 }
 
-func notify(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-func take(c chan struct{}) {
-	select {
-	case <-c:
-	default:
+// nudge spares the channel if the waiter has the lock, and so is running this event itself.
+func (w *waiter) nudge() {
+	if w.asleep {
+		w.asleep = false
+		w.wake <- struct{}{}
 	}
 }
 
@@ -138,53 +130,63 @@ func (c *Clock) park(done <-chan struct{}, s *Signal, limit time.Duration) {
 	if limit != never {
 		c.After(&w.alarm, limit)
 	}
-	if !s.Background && s.Latency == 0 {
+	punctual := !s.Background && s.Latency == 0
+	if punctual {
 		c.punctual++
-		defer func() { c.punctual-- }()
 	}
 	switch {
 	case s.Background || c.pacing:
-		c.sleep(w, done, nil, nil)
+		c.sleep(w, done, nil)
 	case c.virtual:
 		c.setPacing(true)
 		c.latency = s.Latency
 		for rang := true; rang && !w.roused; {
-			rang = c.sleep(w, done, nil, c.pace.C)
+			rang = c.sleep(w, done, c.pace.C)
 		}
 		c.setPacing(false)
 		c.latency = 0
 	default:
-		take(c.work) // whoever was asked, the events have run
-		c.drivers++
-		c.sleep(w, done, c.work, nil)
-		c.drivers--
+		c.drivers = append(c.drivers, w)
+		c.sleep(w, done, nil)
+		c.drivers = without(c.drivers, w)
+	}
+	if punctual {
+		c.punctual--
 	}
 	c.Cancel(&w.alarm)
 	c.Cancel(&w.late)
-	i := slices.Index(s.waiters, w)
-	s.waiters = slices.Delete(s.waiters, i, i+1)
-	take(w.wake)
-	w.roused = false
+	s.waiters, w.roused = without(s.waiters, w), false
 	c.spare = append(c.spare, w)
 }
 
-// sleep gives up the lock until w is woken or a channel is ready, and reports
+func without(all []*waiter, w *waiter) []*waiter {
+	if last := len(all) - 1; all[last] == w {
+		return all[:last]
+	}
+	i := slices.Index(all, w)
+	return slices.Delete(all, i, i+1)
+}
+
+// sleep gives up the lock until w is nudged or a channel is ready, and reports
 // whether that was the alarm.
-func (c *Clock) sleep(w *waiter, done, work <-chan struct{}, alarm <-chan time.Time) (rang bool) {
+func (c *Clock) sleep(w *waiter, done <-chan struct{}, alarm <-chan time.Time) (rang bool) {
 	w.asleep = true
 	c.Unlock()
-	if done == nil && work == nil && alarm == nil {
-		<-w.wake // at half the cost of a select
+	woken := false
+	if done == nil && alarm == nil {
+		_, woken = <-w.wake // at half the cost of a select
 	} else {
 		select {
-		case <-w.wake:
+		case _, woken = <-w.wake:
 		case <-done:
-		case <-work:
 		case <-alarm:
 			rang = true
 		}
 	}
 	c.mu.Lock()
+	if !w.asleep && !woken { // the nudge came meanwhile
+		<-w.wake
+	}
 	if w.asleep = false; rang {
 		c.alarmAt = never
 	}
