@@ -64,7 +64,7 @@ func (d *Device) ownChannel() (*Channel, error) {
 // again and then poll it until it is empty: completions that are already there
 // raise no new event.
 func (ch *Channel) Wait(ctx context.Context) (*CQ, error) {
-	if err := ch.waiting.take(ctx); err != nil {
+	if _, err := ch.waiting.take(ctx, nil); err != nil {
 		return nil, ch.fail("wait", err)
 	}
 	defer ch.waiting.give()
@@ -124,14 +124,11 @@ func (ch *Channel) list(cq *CQ) {
 // await returns once wanted has been raised, reading events while nobody else does.
 func (ch *Channel) await(ctx context.Context, wanted signal) error {
 	for {
-		if len(wanted) > 0 || !ch.reading.try() {
-			select {
-			case <-wanted:
-				return nil
-			case <-ctx.Done():
-				return ctx.Err()
-			case ch.reading <- struct{}{}:
-			}
+		if wanted.take() {
+			return nil
+		}
+		if reads, err := ch.reading.take(ctx, wanted); !reads {
+			return err
 		}
 		var err error
 		for err == nil && len(wanted) == 0 {
@@ -145,8 +142,6 @@ func (ch *Channel) await(ctx context.Context, wanted signal) error {
 			return ErrDeviceFailed
 		case err != nil:
 			return err
-		case wanted.take():
-			return nil
 		}
 	}
 }

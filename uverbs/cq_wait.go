@@ -36,7 +36,7 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 	if n, err := cq.poll(out, false); n > 0 || err != nil {
 		return n, cq.fail("wait", err)
 	}
-	if err := cq.turn.take(ctx); err != nil {
+	if _, err := cq.turn.take(ctx, nil); err != nil {
 		return 0, cq.fail("wait", err)
 	}
 	defer cq.turn.give()

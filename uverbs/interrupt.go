@@ -3,6 +3,7 @@ package uverbs
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 )
 
 // interrupter ends a wait on a file for a reason that the file knows nothing of:
@@ -39,29 +40,39 @@ func (in *interrupter) interrupt() {
 
 // turn lets one waiter at a time use an interrupter. Two would each cancel the
 // other's child context, and spin.
-type turn chan struct{}
-
-func newTurn() turn { return make(turn, 1) }
-
-func (t turn) try() bool {
-	select {
-	case t <- struct{}{}:
-		return true
-	default:
-		return false
-	}
+// It is a mutex that a context can end the wait for. A channel alone would do, at five times the cost.
+type turn struct {
+	state atomic.Int32
+	freed signal
 }
 
-func (t turn) take(ctx context.Context) error {
-	if t.try() { // a free turn wins over a context that has ended
-		return nil
+const (
+	turnFree int32 = iota
+	turnHeld
+	turnWanted // held, and whoever gives it back must raise freed
+)
+
+func newTurn() turn { return turn{freed: newSignal()} }
+
+// take waits for the turn until ctx ends or instead, which may be nil, is raised. It reports whether it got the turn.
+func (t *turn) take(ctx context.Context, instead signal) (bool, error) {
+	if t.state.CompareAndSwap(turnFree, turnHeld) { // a free turn wins over a context that has ended
+		return true, nil
 	}
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	for t.state.Swap(turnWanted) != turnFree {
+		select {
+		case <-t.freed:
+		case <-instead:
+			return false, nil
+		case <-ctx.Done():
+			return false, ctx.Err()
+		}
 	}
+	return true, nil
 }
 
-func (t turn) give() { <-t }
+func (t *turn) give() {
+	if t.state.Swap(turnFree) == turnWanted {
+		t.freed.raise()
+	}
+}
