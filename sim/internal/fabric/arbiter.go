@@ -56,6 +56,10 @@ func (a *Arbiter) Serves(vl ib.VL) bool {
 
 // next takes the data packet that p sends next, if any can go.
 func (a *Arbiter) next(p *Port, candidates uint16) *transit {
+	if a.High.empty() { // as it usually is
+		a.highSent = 0
+		return a.Low.next(p, &candidates)
+	}
 	if a.HighLimit != unlimited && a.highSent > 0 && a.highSent >= int32(a.HighLimit)*highLimitUnit {
 		a.highSent = 0
 		if t := a.Low.next(p, &candidates); t != nil {
@@ -72,13 +76,15 @@ func (a *Arbiter) next(p *Port, candidates uint16) *transit {
 	return a.Low.next(p, &candidates)
 }
 
+func (t *Table) empty() bool {
+	e := &t.Entries
+	return e[0].Blocks|e[1].Blocks|e[2].Blocks|e[3].Blocks|e[4].Blocks|e[5].Blocks|e[6].Blocks|e[7].Blocks == 0
+}
+
 // next goes once round the table. A packet may start while any weight is left,
 // and an entry that cannot send loses its turn. VLs found unable to send are
 // struck from candidates.
 func (t *Table) next(p *Port, candidates *uint16) *transit {
-	if t.Entries == [ArbitrationCap]Weight{} { // as the high table usually is
-		return nil
-	}
 	turn, used := t.turn, t.used
 	for i := 0; i <= ArbitrationCap && *candidates != 0; i++ {
 		if w := t.Entries[turn]; used < int16(w.Blocks) && *candidates>>w.VL&1 != 0 {

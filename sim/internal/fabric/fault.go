@@ -17,7 +17,7 @@ type Verdict struct {
 	Hold      time.Duration // later packets wait behind it
 }
 
-// disturb is the rest of cross on a fabric with faults or jitter.
+// disturb is the rest of cross on a fabric with taps, faults or jitter.
 func (p *Port) disturb(t *transit, v Verdict, sending time.Duration) {
 	f, flight := p.fabric, sending+p.flight
 	if v.Drop {

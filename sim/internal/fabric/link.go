@@ -224,14 +224,14 @@ func (p *Port) cross(t *transit, sending time.Duration) {
 		p.Counters.XmitMulticast++
 	}
 
-	var v Verdict
-	if !t.crossed || p.Watched() {
-		v = p.Show(packet, !t.crossed)
-		t.crossed = true
-	}
-	if v != (Verdict{}) || p.holding() || c.Jitters() {
-		p.disturb(t, v, sending)
+	first := !t.crossed
+	t.crossed = true
+	if p.Watched() || p.holding() || c.Jitters() {
+		p.disturb(t, p.Show(packet, first), sending)
 		return
+	}
+	if first && p.fabric.OnSend != nil {
+		p.fabric.OnSend(p, packet)
 	}
 	c.After(&t.arrival, sending+p.flight)
 }

@@ -45,12 +45,12 @@ var opcodes = [256]struct {
 	opFetchAdd:       {reliable, transport.FetchAdd, 0, 2 * SegmentSize},
 }
 
+// HasRequest implements [transport.Card].
+func (q *QP) HasRequest() bool { return q.send.posted != q.send.fetched }
+
 // NextRequest implements [transport.Card].
-func (q *QP) NextRequest(r *transport.Request) bool {
+func (q *QP) NextRequest(r *transport.Request) {
 	posted := q.send.posted - q.send.fetched
-	if posted == 0 {
-		return false
-	}
 	r.Index = q.send.fetched
 	wqe, blocks, err := q.readWQE(r.Index, posted)
 	size := control(wqe).size()
@@ -69,7 +69,6 @@ func (q *QP) NextRequest(r *transport.Request) bool {
 	default:
 		q.parse(r, wqe)
 	}
-	return true
 }
 
 // readWQE copies out a WQE, which may wrap round the ring, but no more blocks

@@ -100,8 +100,9 @@ type Attributes struct {
 
 // Card is the adapter's side of one queue pair.
 type Card interface {
-	// NextRequest fills in the next send work request, if there is one.
-	NextRequest(*Request) bool
+	// HasRequest reports whether there is another send work request, and NextRequest fills it in.
+	HasRequest() bool
+	NextRequest(*Request)
 	// Execute carries out a Local request.
 	Execute(*Request) Status
 	// Complete ends a request, whether or not it is signalled.

@@ -62,11 +62,11 @@ func (r *requester) pop() *Request {
 
 // fetch appends the card's next request and puts the cursor on it.
 func (q *QP) fetch() bool {
-	r := q.pool.request()
-	if !q.card.NextRequest(r) {
-		q.pool.putRequest(r)
+	if !q.card.HasRequest() {
 		return false
 	}
+	r := q.pool.request()
+	q.card.NextRequest(r)
 	if q.head == nil {
 		q.head = r
 	} else {
