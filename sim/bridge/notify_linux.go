@@ -50,7 +50,8 @@ var errNotOurs = errors.New("left to Linux")
 type call struct {
 	notification
 	listener int
-	system   *system // on which the caller runs
+	system   *system  // on which the caller runs
+	stat     *os.File // the thread's, kept while the call is parked: an idle run does little but read it
 }
 
 func listenerIoctl[T any](listener int, request uintptr, arg *T) error {
@@ -73,6 +74,7 @@ func receive(l listener) (*call, error) {
 
 // answer ends the call.
 func (c *call) answer(value int, err error) {
+	c.forget()
 	r := response{id: c.id}
 	switch errno := unix.EIO; {
 	case err == nil:
@@ -86,23 +88,26 @@ func (c *call) answer(value int, err error) {
 	_ = listenerIoctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &r) // fails only if the caller was killed
 }
 
-// abandoned reports whether the caller was killed.
+// abandoned reports whether the caller was killed, which ends the call too.
 func (c *call) abandoned() bool {
-	return listenerIoctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id) != nil
+	if listenerIoctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id) == nil {
+		return false
+	}
+	c.forget()
+	return true
 }
+
+func (c *call) forget() { _ = c.stat.Close() } // which may be nil
 
 // signalled reports whether a signal waits for the call to end. The thread
 // sleeps interruptibly until Linux picks it for a signal, and killably (state D)
 // from then on. The pending sets would not say which thread was picked.
 func (c *call) signalled() bool {
-	// An idle run does little but this, and os.ReadFile makes three times the calls.
-	fd, err := unix.Open(c.proc("task/%d/stat", c.thread), unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
+	if c.stat == nil {
+		c.stat, _ = os.Open(c.proc("task/%d/stat", c.thread))
 	}
-	defer unix.Close(fd)
 	stat := make([]byte, 64) // the ID, a name of up to 15 bytes, and the state
-	_, _ = unix.Read(fd, stat)
+	_, _ = c.stat.ReadAt(stat, 0)
 	return bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" D"))
 }
 

@@ -147,7 +147,7 @@ func (s *server) listen() {
 	for i, l := range s.listeners {
 		events := s.polled[1+i].Revents
 		if events == unix.POLLHUP {
-			s.parked = slices.DeleteFunc(s.parked, func(p parkedCall) bool { return p.listener == l.fd })
+			s.parked = slices.DeleteFunc(s.parked, func(p parkedCall) bool { return p.listener == l.fd && p.abandoned() })
 			_ = unix.Close(l.fd)
 			continue
 		}
@@ -230,6 +230,9 @@ func (s *server) close() {
 	s.clock.Lock()
 	defer s.clock.Unlock()
 	s.release(func(*file) bool { return true })
+	for _, p := range s.parked {
+		p.forget()
+	}
 	for _, each := range s.systems {
 		each.tracer.stop()
 		closeAll([]int{each.nodeDir, each.sysDir})
