@@ -70,3 +70,15 @@ func TestWrongSettingsAreVetted(t *testing.T) {
 		}
 	}
 }
+
+// Nothing but the check itself crosses these links.
+func TestAnIdleLinkThatDamagesPacketsIsNamed(t *testing.T) {
+	g := generate("fattree:4")
+	for name, rate := range map[string]float64{"agg-1-0:3": 0.05, "host-2-0-0:1": 0.2} {
+		bad := portAt(g, name)
+		for seed := range uint64(4) {
+			s := take(t, sim.Config{Topology: g, Seed: seed}, sim.Corrupt(sim.Packets{Link: bad}).Rate(rate))
+			expect(t, check.Fabric(s, nil), fmt.Sprintf("error: link-errors: The link ...%v", bad))
+		}
+	}
+}

@@ -3,11 +3,14 @@ package snapshot
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
+	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
+	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 // Config tunes [Read]. The zero value reads everything.
@@ -86,10 +89,44 @@ func (r *reader) readRates(ctx context.Context) error {
 	if err := r.readCounters(ctx, meter, routes, "reading counters", r.config.Progress); err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(cmp.Or(r.config.Interval, time.Second)):
+	if err := r.exerciseLinks(ctx, cmp.Or(r.config.Interval, time.Second)); err != nil {
+		return err
 	}
 	return r.readCounters(ctx, meter, routes, "reading counters again", r.config.Progress)
+}
+
+// exerciseLinks spends the interval sending requests across each link that has ever
+// damaged a packet. If such a link lay idle, its errors could not be told from old ones.
+func (r *reader) exerciseLinks(ctx context.Context, interval time.Duration) error {
+	const requests = 256 // which almost surely show a link that damages 1% of its packets
+	during, cancel := context.WithTimeout(ctx, interval)
+	defer cancel()
+	damaged := func(at *topo.Port) bool {
+		p := r.Ports[at]
+		return p != nil && p.Counters != nil && p.Counters.Values[inspect.RcvErrors].N > 0
+	}
+	var cross func(there umad.Target, left int)
+	cross = func(there umad.Target, left int) {
+		r.batch.Get(there, new(mad.NodeInfo), 0, func(error) {
+			if left > 1 {
+				cross(there, left-1)
+			}
+		})
+	}
+	for at, p := range r.All() {
+		passesOn := at.Node.Type == ib.Switch || at == r.Local
+		if passesOn && p.Info.State > ib.PortDown && (damaged(at) || damaged(at.Peer)) {
+			cross(r.beyond(at), requests)
+		}
+	}
+	if err := r.batch.Run(during); errors.Is(err, umad.ErrDeviceFailed) {
+		return err
+	}
+	<-during.Done()
+	return context.Cause(ctx)
+}
+
+// beyond returns the directed route to whatever is at the other end of a port's link.
+func (r *reader) beyond(at *topo.Port) umad.Target {
+	return umad.Target{Route: r.live[at].Node.Target.Route.Via(at.Number)}
 }

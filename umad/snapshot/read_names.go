@@ -3,7 +3,6 @@ package snapshot
 import (
 	"context"
 
-	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/umad/mad"
 	"github.com/doorbell-rdma/doorbell/umad/sa"
@@ -52,7 +51,7 @@ func (r *reader) nameFlappingPeers(ctx context.Context) error {
 		if moved, _ := p.Moved(); at.Peer != nil || moved.Values[inspect.LinkDowned].N == 0 {
 			continue
 		}
-		there := umad.Target{Route: r.live[at].Node.Target.Route.Via(at.Number)}
+		there := r.beyond(at)
 		info, name := new(mad.NodeInfo), new(mad.NodeDescription)
 		r.batch.Get(there, info, 0, func(err error) {
 			if err == nil {
