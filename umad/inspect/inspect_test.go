@@ -40,7 +40,7 @@ func Example() {
 	}
 	defer port.Close()
 
-	hops, err := inspect.Trace(context.Background(), port, 2, 3)
+	hops, err := inspect.Trace(context.Background(), port, umad.Target{LID: 2}, 3, nil)
 	for _, hop := range hops {
 		fmt.Println(hop.From, "to", hop.To, "at", hop.Rate().Gbps(), "Gb/s")
 	}

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -20,24 +21,24 @@ type Hop struct {
 // Rate returns the rate of the link.
 func (h Hop) Rate() Rate { return LinkRate(h.From.Rate, h.To.Rate) }
 
-// Trace follows the switches' forwarding tables from the owner of one LID to the
-// owner of another. Where the path breaks, it returns the hops so far with the
-// error. It asks by directed route, since the tables may be what is broken.
-func Trace(ctx context.Context, local *umad.Port, from, to ib.LID) ([]Hop, error) {
-	return TraceWithNames(ctx, local, from, to, nil)
-}
-
-// TraceWithNames is [Trace] with a node name map, whose names replace the nodes'
-// descriptions in the hops and in the error.
-func TraceWithNames(ctx context.Context, local *umad.Port, from, to ib.LID, names map[ib.GUID]string) ([]Hop, error) {
-	source, err := ReadNode(ctx, local, umad.Target{})
+// Trace follows the switches' forwarding tables from a port to the owner of a LID.
+// Where the path breaks, it returns the hops so far with the error. names is a
+// node name map, and may be nil.
+//
+// Trace asks by directed route, since the tables may be what is broken. But if
+// from is a LID, they must at least lead there from the local port.
+func Trace(ctx context.Context, local *umad.Port, from umad.Target, to ib.LID, names map[ib.GUID]string) ([]Hop, error) {
+	if from.LID != 0 {
+		from.Route = nil
+	}
+	source, err := ReadNode(ctx, local, umad.Target{Route: from.Route})
 	if err != nil {
 		return nil, err
 	}
 	source.Rename(names)
-	approach, err := source.walk(ctx, from)
+	approach, err := source.walk(ctx, cmp.Or(from.LID, source.Home.LID))
 	if err != nil {
-		return nil, fmt.Errorf("on the way from here to LID %d: %w", from, err)
+		return nil, fmt.Errorf("on the way from here to %v: %w", from, err)
 	}
 	if len(approach) > 0 {
 		source = approach[len(approach)-1].To.Node
@@ -106,7 +107,7 @@ func (p *Port) peer(ctx context.Context) (*Port, error) {
 	}
 	node, err := ReadNode(ctx, p.Node.Local, umad.Target{Route: there})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the node behind %v: %w", p, err)
 	}
 	node.Rename(p.Node.names)
 	number := node.Info.LocalPort

@@ -2,12 +2,16 @@ package topo
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
+
+// ErrNoNode is the error for a name that fits no node.
+var ErrNoNode = errors.New("no node has the description or GUID")
 
 // Find returns the node with that description, alias, node GUID or port GUID.
 // Failing those, it takes the first word of a name, which is usually a host's, and
@@ -39,7 +43,7 @@ func notOneNode(name string, found []*Node) error {
 	name = strings.TrimSpace(name)
 	switch {
 	case len(found) == 0:
-		return fmt.Errorf("no node has the description or GUID %q", name)
+		return fmt.Errorf("%w %q", ErrNoNode, name)
 	case found[0].Name() != found[1].Name():
 		return fmt.Errorf("%d nodes are called %q, such as %v and %v; give more of the name, or a GUID", len(found), name, found[0], found[1])
 	}

@@ -2,6 +2,7 @@ package manage
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -61,7 +62,10 @@ func (s *Session) candidates(ctx context.Context, n Node) (nodes []*topo.Node, e
 	case n.chosen != nil:
 		return []*topo.Node{n.chosen}, nil
 	case n.Name != "":
-		return s.subnet.Graph.Select(n.Name)
+		if nodes, err = s.subnet.Graph.Select(n.Name); errors.Is(err, topo.ErrNoNode) {
+			err = fmt.Errorf("%w among the %d that %v reaches; if it is cut off, doorbell check says where", err, len(s.subnet.Graph.Nodes), s.Port)
+		}
+		return nodes, err
 	case n.Target.LID == 0:
 		return []*topo.Node{s.subnet.Local.Node}, nil
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
+	"github.com/doorbell-rdma/doorbell/umad"
 	"github.com/doorbell-rdma/doorbell/umad/inspect"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -59,7 +60,7 @@ adapters, two on one rail are taken.
   doorbell route --topology fattree:4 host-0-0-0 host-3-1-1 --sl 2`,
 		Args: cobra.RangeArgs(1, 2),
 	}
-	cmd.Flags().Uint8VarP(&sl, "sl", "l", 0, "the service level whose VL is shown for each hop")
+	cmd.Flags().Uint8VarP(&sl, "sl", "l", 0, "follow the packets of this service `LEVEL`, 0 to 15")
 	check := func(args []string) (err error) {
 		if ib.SL(sl) > ib.MaxSL {
 			return fmt.Errorf("--sl is from 0 to %d, not %d", ib.MaxSL, sl)
@@ -76,13 +77,17 @@ adapters, two on one rail are taken.
 		if err := s.OnOneRail(ctx, &nodes[0], &nodes[1]); err != nil {
 			return err
 		}
-		if r.From, err = s.ResolveLID(ctx, nodes[0]); err != nil {
+		from, err := s.Resolve(ctx, nodes[0])
+		if err != nil {
+			return err
+		}
+		if r.From, err = s.ResolveLID(ctx, manage.Node{Target: from}); err != nil {
 			return err
 		}
 		if r.To, err = s.ResolveLID(ctx, nodes[1]); err != nil {
 			return err
 		}
-		if err = r.trace(ctx, s); err != nil {
+		if err = r.trace(ctx, s, from); err != nil {
 			r.Error = err.Error()
 		}
 		r.Reached = err == nil
@@ -93,17 +98,19 @@ adapters, two on one rail are taken.
 	})
 }
 
-// trace fills in the hops, up to the one that drops the SL.
-func (r *report) trace(ctx context.Context, s *manage.Session) error {
-	hops, err := inspect.TraceWithNames(ctx, s.Port, r.From, r.To, s.Names)
+// trace fills in the hops, up to the one that sends nothing on the SL.
+func (r *report) trace(ctx context.Context, s *manage.Session, from umad.Target) error {
+	hops, err := inspect.Trace(ctx, s.Port, from, r.To, s.Names)
 	for _, link := range hops {
 		h := hop{From: endOf(link.From), To: endOf(link.To), Width: link.Rate().Width, Speed: link.Rate().Speed}
+		obstacle := inspect.NoObstacle
 		if qos, err := link.From.ReadQoS(ctx, link.In); err == nil && qos.SLtoVL != nil {
 			h.VL = &qos.SLtoVL[0].VLs[r.SL]
+			obstacle = qos.Obstacle(*h.VL)
 		}
 		r.Hops = append(r.Hops, h)
-		if h.VL != nil && *h.VL == ib.ManagementVL {
-			return fmt.Errorf("%v maps SL %d to VL15, and so drops it", link.From, r.SL)
+		if obstacle != inspect.NoObstacle {
+			return fmt.Errorf("%v maps SL %d to VL%d, which %s", link.From, r.SL, *h.VL, obstacle)
 		}
 	}
 	return err

@@ -80,6 +80,21 @@ func TestShowsTheVLOfEachHop(t *testing.T) {
 	process := clitest.Process{Local: fabric.Host(0)}
 	process.Run(t, route.Command(), "host2", "host1", "--sl", "3").Prints("4xEDR  3 ", "4xEDR  6 ")
 	process.Run(t, route.Command(), "host2", "host1", "--sl", "4").Fails(1, `"leaf1" (LID 1) port 1 maps SL 4 to VL15`)
+
+	var weights mad.VLArbitrationTable
+	for _, block := range []uint8{mad.VLArbLowBlock, mad.VLArbHighBlock} {
+		fabric.Alter(managetest.Leaf1, &weights, mad.VLArbModifier(1, block), func() { weights.Entries = [32]mad.VLArbEntry{{Weight: 1}} })
+	}
+	process.Run(t, route.Command(), "host2", "host1", "--sl", "3").Fails(1, "maps SL 3 to VL6, which has no weight")
+}
+
+func TestOnASickFabric(t *testing.T) {
+	run := func(args string) clitest.Result {
+		return clitest.Run(t, route.Command(), strings.Fields("--topology star:3 --fault "+args)...)
+	}
+	run("misroute=switch0,to=host1 host1 host2").Prints(`"host1"`, `"host2"`) // although no route leads to host1
+	run("ignore-mads=host1 3").Fails(1, `the node behind "switch0" (LID 1) port 2: `)
+	run("cut=host1 host1").Fails(1, `"host1" among the 3 that mlx5_0 port 1 reaches`)
 }
 
 func TestRefusals(t *testing.T) {

@@ -35,7 +35,7 @@ func trace(ctx context.Context, env *cli.Env, device string, number ib.Port, lid
 	if err != nil {
 		return nil, err
 	}
-	links, err := inspect.TraceWithNames(ctx, port, local.LID, lid, env.Names)
+	links, err := inspect.Trace(ctx, port, umad.Target{LID: local.LID}, lid, env.Names)
 	if err != nil {
 		return nil, err
 	}
