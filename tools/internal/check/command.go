@@ -64,7 +64,7 @@ func (o *options) vet(cmd *cobra.Command) error {
 	if o.interval <= 0 {
 		return errors.New("--interval must be above zero")
 	}
-	for _, live := range []string{"sim", "topology", "interval", "ib-dev", "ib-port"} {
+	for _, live := range append([]string{"sim", "topology", "interval"}, manage.PortFlags...) {
 		if o.from != "" && cmd.Flags().Changed(live) {
 			return fmt.Errorf("--from checks a file, and --%s is for a fabric; give one of them", live)
 		}

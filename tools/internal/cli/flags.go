@@ -71,7 +71,10 @@ func addSharedFlags(cmd *cobra.Command, tool Tool) *sharedFlags {
 	}
 	f.trace.add(set)
 	set.BoolVar(&f.sim, "sim", false, "run on a simulated pair of hosts")
-	set.StringVar(&f.topology, "topology", "", "run on a simulated `FABRIC`: a file from ibnetdiscover or iblinkinfo, pair, star:N, fattree:K, rail:HxR, roce:N, roce:N+M, roce-fattree:K, roce-rail:HxR, efa:N or efa:NxR; a generator takes ,rate=GBPS ,oversubscription=N ,mtu=BYTES")
+	set.StringVar(&f.topology, "topology", "", "run on a simulated `FABRIC`: a snapshot, a file from ibnetdiscover or iblinkinfo, or a generator:"+`
+  pair  star:N  fattree:K  rail:HxR  efa:N  efa:NxR
+  roce:N  roce:N+M  roce-fattree:K  roce-rail:HxR
+    with ,rate=GBPS ,oversubscription=N ,mtu=BYTES ,generation=N`)
 
 	only := f.simulator
 	only.SortFlags = false

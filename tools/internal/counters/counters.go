@@ -60,8 +60,8 @@ On RoCE and EFA it shows this host's ports, with their driver's own counters.
 	flags.BoolVarP(&o.all, "all", "a", false, "every linked port of the fabric")
 	flags.BoolVarP(&o.errors, "errors", "e", false, "list only ports with errors; without a NODE, of the whole fabric")
 	flags.BoolVarP(&o.reset, "reset", "r", false, "clear the counters of the listed ports after reading them")
-	flags.DurationVarP(&o.watch, "watch", "w", 0, "print rates and new errors at every `INTERVAL`")
-	flags.IntVarP(&o.count, "count", "n", 0, "stop watching after `N` intervals (default: at Ctrl-C; on the simulator, 5)")
+	flags.DurationVarP(&o.watch, "watch", "w", 0, "print rates and new errors each time that this `TIME` has passed")
+	flags.IntVarP(&o.count, "count", "n", 0, "stop watching after `N` intervals (default at Ctrl-C; on the simulator, 5)")
 	return manage.BindUnopened(cmd, o.check, o.run)
 }
 

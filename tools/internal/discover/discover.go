@@ -38,7 +38,7 @@ output loads in ibsim, and all but DOT load in --topology.`,
   doorbell discover --topology fattree:4 --format dot | dot -Tsvg > tree.svg`,
 		Args: cobra.NoArgs,
 	}
-	cmd.Flags().StringVar(&format, "format", "ibnetdiscover", "ibnetdiscover, ports (ibnetdiscover -p), json or dot")
+	cmd.Flags().StringVar(&format, "format", "ibnetdiscover", "print in this `FORMAT`: ibnetdiscover, ports (ibnetdiscover -p), json or dot")
 	check := func([]string) error {
 		format = strings.ToLower(format)
 		if formats[format] == nil {

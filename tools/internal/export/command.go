@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	"github.com/doorbell-rdma/doorbell/tools/internal/manage"
 	"github.com/doorbell-rdma/doorbell/umad"
 )
 
@@ -27,7 +28,8 @@ type options struct {
 
 // Command returns the command.
 func Command() *cobra.Command {
-	var o options
+	// A scrape has ten seconds by default, so dead nodes must not cost seconds each.
+	o := options{through: umad.Config{Timeout: 200 * time.Millisecond, Tries: 2}}
 	cmd := &cobra.Command{
 		Use:   "export",
 		Short: "Serve port state and counters to Prometheus",
@@ -44,14 +46,16 @@ serves a node or link that has vanished as down.`,
 	flags.StringVar(&o.listen, "listen", "127.0.0.1:9791", "serve /metrics on this `ADDRESS`; :9791 is every interface")
 	flags.BoolVar(&o.once, "once", false, "print the metrics and exit")
 	flags.BoolVar(&o.fabric, "fabric", false, "add the counters of every port in the subnet")
-	flags.StringVarP(&o.through.Device, "ib-dev", "d", "", "with --fabric, ask through this `DEVICE`")
-	flags.Uint8VarP((*uint8)(&o.through.Port), "ib-port", "i", 0, "with --fabric, ask through this `PORT`")
+	manage.AddPortFlags(flags, &o.through)
+	for _, name := range manage.PortFlags {
+		flags.Lookup(name).Usage = "with --fabric, " + flags.Lookup(name).Usage
+	}
 	flags.DurationVar(&o.rediscover, "rediscover", 5*time.Minute, "with --fabric, walk the subnet again after this `TIME`, even if no port has changed")
 	return cli.Bind(cmd, cli.Tool{NodeNames: true, Check: func([]string) error { return o.check(flags) }, Run: o.run})
 }
 
 func (o *options) check(flags *pflag.FlagSet) error {
-	for _, name := range []string{"ib-dev", "ib-port", "rediscover"} {
+	for _, name := range append([]string{"rediscover"}, manage.PortFlags...) {
 		if flags.Changed(name) && !o.fabric {
 			return fmt.Errorf("--%s applies only with --fabric", name)
 		}
@@ -66,7 +70,7 @@ func (o *options) check(flags *pflag.FlagSet) error {
 	case o.rediscover < 0:
 		return fmt.Errorf("--rediscover is %v, and cannot be below zero", o.rediscover)
 	}
-	return nil
+	return manage.CheckPortFlags(o.through)
 }
 
 func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {

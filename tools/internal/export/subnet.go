@@ -13,12 +13,8 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )
 
-// A scrape has ten seconds by default, so dead nodes must not cost seconds each.
-const (
-	requestTimeout = 200 * time.Millisecond
-	requestTries   = 2
-	window         = 32 // for counters; SMPs keep the usual window, since switches drop a burst of them
-)
+// window is for counters. SMPs keep the usual one, since switches drop a burst of them.
+const window = 32
 
 // subnet keeps a snapshot up to date. Most scrapes find nothing changed, and
 // asking each port whether that is so costs less than walking the subnet.
@@ -34,7 +30,6 @@ type subnet struct {
 
 func (s *subnet) open() (err error) {
 	if s.port == nil {
-		s.through.Timeout, s.through.Tries = requestTimeout, requestTries
 		if s.port, err = umad.Open(s.host, s.through); err == nil {
 			// Another port may be on another subnet, where every node of this one would be missing.
 			s.through.Device, s.through.Port = s.port.Device(), s.port.Number()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/umad"
@@ -36,21 +37,13 @@ func Bind(cmd *cobra.Command, check func(args []string) error, run func(context.
 
 // BindUnopened is [Bind] for a command that may need no port, and opens Session.Port itself.
 func BindUnopened(cmd *cobra.Command, check func(args []string) error, run func(context.Context, *Session) error) *cobra.Command {
-	var config umad.Config
-	flags := cmd.Flags()
-	flags.StringVarP(&config.Device, "ib-dev", "d", "", "local adapter `NAME` (default: the first with a linked port)")
-	flags.Uint8VarP((*uint8)(&config.Port), "ib-port", "i", 0, "local port `N` (default: the first that is linked)")
-	flags.DurationVar(&config.Timeout, "timeout", time.Second, "how long to wait for each try of a request")
-	flags.IntVar(&config.Tries, "tries", 3, "how often to send a request that gets no answer")
-	flags.Uint64Var(&config.MKey, "mkey", 0, "the M_Key, where nodes demand one")
+	config := umad.Config{Timeout: time.Second, Tries: 3}
+	AddPortFlags(cmd.Flags(), &config)
 	return cli.Bind(cmd, cli.Tool{
 		Uses: cli.OneHost, JSON: true, VirtualTime: true, NodeNames: true,
 		Check: func(args []string) error {
-			if config.Timeout <= 0 || config.Tries <= 0 || config.Timeout > umad.MaxTimeout || config.Tries > umad.MaxTries {
-				return fmt.Errorf("--timeout and --tries must be above zero, and at most %v and %d", umad.MaxTimeout, umad.MaxTries)
-			}
-			if check == nil {
-				return nil
+			if err := CheckPortFlags(config); err != nil || check == nil {
+				return err
 			}
 			return check(args)
 		},
@@ -58,6 +51,27 @@ func BindUnopened(cmd *cobra.Command, check func(args []string) error, run func(
 			return run(ctx, &Session{Env: env, Config: config})
 		},
 	})
+}
+
+// PortFlags lists what [AddPortFlags] adds.
+var PortFlags = []string{"ib-dev", "ib-port", "timeout", "tries", "mkey"}
+
+// AddPortFlags adds the flags that choose a local port, and say how to ask through it.
+// What config holds are their defaults.
+func AddPortFlags(set *pflag.FlagSet, config *umad.Config) {
+	set.StringVarP(&config.Device, "ib-dev", "d", "", "use this `DEVICE` (default the first with a linked port)")
+	set.Uint8VarP((*uint8)(&config.Port), "ib-port", "i", 0, "use this `PORT` of the device (default the first linked one)")
+	set.DurationVar(&config.Timeout, "timeout", config.Timeout, "give up on a try of a request when the node is silent for this `TIME`")
+	set.IntVar(&config.Tries, "tries", config.Tries, "send a request that gets no answer `N` times")
+	set.Uint64Var(&config.MKey, "mkey", 0, "send this `KEY` to nodes that demand an M_Key")
+}
+
+// CheckPortFlags vets what [AddPortFlags] has read.
+func CheckPortFlags(config umad.Config) error {
+	if config.Timeout <= 0 || config.Tries <= 0 || config.Timeout > umad.MaxTimeout || config.Tries > umad.MaxTries {
+		return fmt.Errorf("--timeout and --tries must be above zero, and at most %v and %d", umad.MaxTimeout, umad.MaxTries)
+	}
+	return nil
 }
 
 // Snapshot reads the subnet, with a progress bar for each phase.

@@ -42,7 +42,7 @@ for the record's LID, or for a path's destination.
   doorbell query path host4 sl=1 --json`,
 		Args: cobra.MinimumNArgs(1),
 	}
-	cmd.Flags().Uint64Var(&smKey, "sm-key", 0, "the SM_Key, which the SA wants before it shows P_Key tables")
+	cmd.Flags().Uint64Var(&smKey, "sm-key", 0, "send this `KEY` as the SM_Key, which the SA wants before it shows P_Key tables")
 	check := func(args []string) (err error) {
 		if layout, err = findLayout(args[0]); err != nil {
 			return err
