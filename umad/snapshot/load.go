@@ -19,9 +19,12 @@ const headSize = 4096
 // Load opens a snapshot's file, or else whatever [topo.Load] takes. A topology
 // gives a snapshot that holds only its Graph, and whose Local is nil.
 func Load(specOrFile string) (*Snapshot, []topo.Warning, error) {
+	if g, err := topo.Generate(specOrFile); err == nil { // even if a file has that name
+		return newSnapshot(g), nil, nil
+	}
 	file, err := os.Open(specOrFile)
 	if err != nil {
-		return fromTopology(topo.Load(specOrFile)) // a generator, or else the better error
+		return fromTopology(topo.Load(specOrFile)) // for its better error
 	}
 	defer file.Close()
 	text := bufio.NewReaderSize(withoutBOM(file), headSize) // the file may be a pipe

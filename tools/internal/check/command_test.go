@@ -128,3 +128,12 @@ func TestDescriptionsStayTextInTheTerminal(t *testing.T) {
 		}
 	}
 }
+
+func TestASnapshotIsATopology(t *testing.T) {
+	t.Chdir(t.TempDir())
+	runCheck(t, "--topology star:3 --save pair").OK()
+	runCheck(t, "--topology ./pair --against ./pair").Prints("checked 3 adapters")
+	runCheck(t, "--sim --against pair").Prints("checked 2 adapters") // a generator's name wins
+	runCheck(t, "--topology roce:2 --save host.json").OK()
+	runCheck(t, "--topology host.json").Fails(1, "holds a host alone")
+}

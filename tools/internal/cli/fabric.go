@@ -12,6 +12,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/budget"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/faultflag"
+	"github.com/doorbell-rdma/doorbell/umad/snapshot"
 	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
@@ -56,7 +57,7 @@ func onFabric(ctx context.Context, flags *sharedFlags, env *Env, built func() bo
 }
 
 func (f *sharedFlags) simConfig(env *Env) (sim.Config, error) {
-	graph, warnings, err := topo.Load(cmp.Or(f.topology, defaultTopology))
+	loaded, warnings, err := snapshot.Load(cmp.Or(f.topology, defaultTopology))
 	if err != nil {
 		if _, asSpec := topo.Generate(f.topology); !errors.Is(asSpec, topo.ErrNotSpec) {
 			err = Usagef("--topology: %w", err)
@@ -65,6 +66,10 @@ func (f *sharedFlags) simConfig(env *Env) (sim.Config, error) {
 	}
 	for _, warning := range warnings {
 		env.Warnf("%v", warning)
+	}
+	graph := loaded.Graph
+	if len(graph.Nodes) == 0 {
+		return sim.Config{}, fmt.Errorf("--topology: %s holds a host alone, and no subnet", f.topology)
 	}
 	if err := budget.CheckFabric(graph); err != nil {
 		return sim.Config{}, err
