@@ -1,6 +1,9 @@
 package cli
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 const (
 	exitFailure     = 1
@@ -36,3 +39,15 @@ func Exit(code int, err error) error { return &exitError{code: code, err: err} }
 // FileError marks a failure that is about a file, so that the frame does not blame
 // a missing device for it.
 func FileError(err error) error { return &exitError{code: exitFailure, err: err, file: true} }
+
+// alsoFailed adds the failure of a flag's file, if any, to a command's own outcome.
+func alsoFailed(err error, flag string, failure error) error {
+	if failure == nil {
+		return err
+	}
+	failure = fmt.Errorf("%s: %w", flag, failure)
+	if exit, ok := errors.AsType[*exitError](err); ok && exit.err == nil { // which would silence it
+		return Exit(exit.code, failure)
+	}
+	return errors.Join(err, failure)
+}

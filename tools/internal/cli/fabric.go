@@ -36,11 +36,7 @@ func onFabric(ctx context.Context, flags *sharedFlags, env *Env, built func() bo
 			return fmt.Errorf("--capture: %w", createErr)
 		}
 		stop := env.Fabric.Capture(file)
-		defer func() {
-			if failure := cmp.Or(stop(), file.Close()); failure != nil {
-				err = errors.Join(err, fmt.Errorf("--capture: %w", failure))
-			}
-		}()
+		defer func() { err = alsoFailed(err, "--capture", cmp.Or(stop(), file.Close())) }()
 	}
 	review, err := flags.injectFaults(env)
 	if err != nil {

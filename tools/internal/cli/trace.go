@@ -108,12 +108,7 @@ func (f *traceFlags) open() (closeFile func(error) error, err error) {
 		return nil, fmt.Errorf("--trace-file: %w", err)
 	}
 	f.file = &traceFile{file: file}
-	return func(err error) error {
-		if failure := cmp.Or(f.file.err, file.Close()); failure != nil {
-			return errors.Join(err, fmt.Errorf("--trace-file: %w", failure))
-		}
-		return err
-	}, nil
+	return func(err error) error { return alsoFailed(err, "--trace-file", cmp.Or(f.file.err, file.Close())) }, nil
 }
 
 // onStderr reports whether a trace is written to standard error.

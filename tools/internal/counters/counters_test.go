@@ -153,6 +153,7 @@ func TestAFabricIsNotCleanIfANodeIsSilent(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
+	clitest.Run(t, counters.Command(), "--sim", "host1", "0").Fails(1, "has no port 0")
 	for args, want := range map[string]string{
 		"--all 1": "takes no node", "-n 2": "needs --watch", "-w 1s -r": "leave out --reset", "1 x": "not a number", "--tries 0": "above zero",
 		"--tries 1001": "at most",

@@ -65,6 +65,8 @@ func (o *options) portsOf(ctx context.Context, m *meter, named manage.Node) (por
 	switch {
 	case o.port != nil && uint8(*o.port) > node.NumPorts:
 		return nil, fmt.Errorf("%q has ports up to %d, and no port %d", found.Description, node.NumPorts, *o.port)
+	case o.port != nil && *o.port == 0 && node.NodeType != ib.Switch:
+		return nil, fmt.Errorf("%q is no switch, and so has no port 0", found.Description)
 	case o.port != nil:
 		first, last = int(*o.port), int(*o.port)
 	case node.NodeType == ib.Switch:
