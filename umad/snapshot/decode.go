@@ -296,6 +296,9 @@ func (d *decoder) connect() error {
 			if back := d.links[peer]; back == nil || *back != (fileLink{n.GUID, at.Number, link.Width, link.Speed}) {
 				return fmt.Errorf("%v is linked to port %d of %v, which does not say so", at, link.Port, link.Node)
 			}
+			if link.Width != 0 && link.Width.Lanes() == 0 || link.Speed != 0 && link.Speed.Gbps() == 0 {
+				return fmt.Errorf("%v has %v %v, which is not a known width and speed", at, link.Width, link.Speed)
+			}
 			if err := topo.Connect(at, peer, link.Width, link.Speed); err != nil {
 				return err
 			}

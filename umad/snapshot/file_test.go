@@ -102,6 +102,7 @@ func TestBadFilesGetClearErrors(t *testing.T) {
 		"more text follows":                      strings.NewReader(good + good),
 		"is no snapshot":                         strings.NewReader(string(must(os.ReadFile("../topo/testdata/reference.topo")))),
 		"which does not say so":                  edit(`"width":"4x"`, `"width":"8x"`),
+		"not a known width and speed":            strings.NewReader(unsealed(strings.ReplaceAll(good, `"width":"4x"`, `"width":"unknown(3)"`))),
 		`no port is "local"`:                     edit(`"local":true`, `"local":false`),
 		"node 1: port 9: the node has no such":   edit(`"port":1`, `"port":9`),
 		"cut short: PortInfo has 3 of its 64":    edit(`"port_info":"`, `"port_info":"AAAA","x":"`),
