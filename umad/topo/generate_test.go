@@ -1,4 +1,4 @@
-package topo
+package topo_test
 
 import (
 	"errors"
@@ -6,12 +6,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-func generate(t testing.TB, spec string) *Graph {
+func generate(t testing.TB, spec string) *topo.Graph {
 	t.Helper()
-	g, err := Generate(spec)
+	g, err := topo.Generate(spec)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -19,7 +20,7 @@ func generate(t testing.TB, spec string) *Graph {
 }
 
 func TestGeneratorSizes(t *testing.T) {
-	for spec, want := range map[string]Size{
+	for spec, want := range map[string]topo.Size{
 		"pair":                                   {Adapters: 2, Switches: 1, Links: 2},
 		"Star: 254":                              {Adapters: 254, Switches: 1, Links: 254},
 		"roce:3":                                 {Adapters: 3, Switches: 1, Links: 3},
@@ -58,11 +59,11 @@ func TestBadSpecs(t *testing.T) {
 		"efa:2,generation=5": "1 to 4", "pair,generation=1": "for EFA",
 		"fattree:5": "even", "fattree:58": "LIDs", "fattree:9999999999": "LIDs",
 	} {
-		if _, err := Generate(spec); err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, ErrNotSpec) {
+		if _, err := topo.Generate(spec); err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, topo.ErrNotSpec) {
 			t.Errorf("Generate(%q) = %v, want an error with %q", spec, err, want)
 		}
 	}
-	if _, err := Generate(`C:\fabric.topo`); !errors.Is(err, ErrNotSpec) {
+	if _, err := topo.Generate(`C:\fabric.topo`); !errors.Is(err, topo.ErrNotSpec) {
 		t.Errorf("a file name gives %v, want ErrNotSpec", err)
 	}
 }
@@ -80,7 +81,7 @@ func TestGeneratorOptions(t *testing.T) {
 		"roce-rail:2x2,rate=hdr": {200, 200}, "roce:2,rate=56": {56, 56}, "roce:4+4,rate=50,oversubscription=2": {50, 100},
 	} {
 		links := slices.Collect(generate(t, spec).Links())
-		for i, l := range []Link{links[0], links[len(links)-1]} {
+		for i, l := range []topo.Link{links[0], links[len(links)-1]} {
 			if got := l.B.Speed.Gbps() * float64(l.B.Width.Lanes()); got != want[i] {
 				t.Errorf("%s: %v runs at %v Gb/s, want %v", spec, l.B, got, want[i])
 			}
@@ -103,7 +104,7 @@ func TestRoCEClustersAreNamedLikeTheirTwins(t *testing.T) {
 }
 
 func TestFind(t *testing.T) {
-	var g Graph
+	var g topo.Graph
 	g.AddNode(ib.CA, 0x100, "alpha mlx5_0", 1)
 	g.AddNode(ib.CA, 0x200, "alpha mlx5_1", 2)
 	g.AddNode(ib.CA, 0x300, " beta HCA-1 ", 1)
@@ -118,9 +119,9 @@ func TestFind(t *testing.T) {
 }
 
 func TestConnectRefusesBadEnds(t *testing.T) {
-	hub := Pair().Nodes[2]
+	hub := topo.Pair().Nodes[2]
 	for _, ends := range [][2]ib.Port{{0, 3}, {3, 1}, {3, 3}} {
-		if Connect(hub.Port(ends[0]), hub.Port(ends[1]), ib.Width4x, ib.EDR) == nil {
+		if topo.Connect(hub.Port(ends[0]), hub.Port(ends[1]), ib.Width4x, ib.EDR) == nil {
 			t.Errorf("ports %v were linked", ends)
 		}
 	}

@@ -1,6 +1,6 @@
 //go:build samples
 
-package topo
+package topo_test
 
 import (
 	"os"

@@ -1,10 +1,11 @@
-package topo
+package topo_test
 
 import (
 	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -19,7 +20,7 @@ func TestHosts(t *testing.T) {
 		"MT25408 ConnectX|mt7 mlx5_3":                     "[mlx5_0] mt7[mlx5_3]",
 		"Mellanox Technologies Aggregation Node|a":        "a[mlx5_0]",
 	} {
-		var g Graph
+		var g topo.Graph
 		for i, description := range strings.Split(descriptions, "|") {
 			g.AddNode(ib.CA, ib.GUID(2*i+2), description, 1)
 		}
@@ -69,7 +70,7 @@ func TestSubnets(t *testing.T) {
 
 func TestRail(t *testing.T) {
 	g := generate(t, " Rail:33X2 ")
-	if got, want := g.Size(), (Size{Adapters: 66, Switches: 4 + 32, Links: 66 + 4*32}); got != want {
+	if got, want := g.Size(), (topo.Size{Adapters: 66, Switches: 4 + 32, Links: 66 + 4*32}); got != want {
 		t.Errorf("got %v, want %v", got, want)
 	}
 	for i, host := range g.Hosts() {
@@ -87,7 +88,7 @@ func TestRail(t *testing.T) {
 		"rail:4": "as in rail:4x8", "rail:4x8x2": "as in rail:4x8", "rail:0x8": "1 to 1984 hosts", "rail:1985x8": "1 to 1984 hosts",
 		"rail:4x33": "1 to 32 rails", "rail:9223372036854775807x2": "1 to 8128 hosts",
 	} {
-		if _, err := Generate(spec); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := topo.Generate(spec); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v, want %q", spec, err, want)
 		}
 	}

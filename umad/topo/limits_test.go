@@ -1,10 +1,11 @@
-package topo
+package topo_test
 
 import (
 	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -22,7 +23,7 @@ func (e *endless) Read(p []byte) (int, error) {
 
 func TestAnEndlessFileIsRefused(t *testing.T) {
 	zeros := &endless{text: strings.Repeat("\x00", 1<<16)}
-	_, _, err := Read(zeros, "f")
+	_, _, err := topo.Read(zeros, "f")
 	if err == nil || err.Error() != "f is larger than the limit of 128 MiB" || zeros.read > 129<<20 {
 		t.Errorf("got %v after %d bytes", err, zeros.read)
 	}
@@ -42,16 +43,16 @@ func TestLimitsAreNamed(t *testing.T) {
 		{numbered("Switch 254 \"%d\"\n", 8000), "f:1549: the fabric has more than the limit of 393216 ports"},
 		{numbered("CA 1 254 0x%x00 4x ??? 'a'\n", 8000), "limit of 131072 adapter ports"},
 		{start + `"nodes": [` + numbered(`{"type": "CA", "guid": "0x%x00", "num_ports": 254},`, 8000), "limit of 131072 adapter ports"},
-		{start + `"links": [` + strings.Repeat("{},", maxTotalPorts), "limit of 196608 links"},
+		{start + `"links": [` + strings.Repeat("{},", 3<<17), "limit of 196608 links"},
 		{start + `"nodes": [{"ports": [` + strings.Repeat("{},", 1<<19), "a JSON value is longer than the limit of 1 MiB"},
 		{start + strings.Repeat(`"a": 0,`, 2000), "limit of 1000 fields"},
-		{strings.Repeat("\n", maxLines+1), "limit of 2097152 lines"},
-		{strings.Repeat("y", maxLineLength+1), "f:1: the line is longer than the limit of 64 KiB"},
-		{strings.Repeat("y\n", maxSkippedLines+1), "limit of 100000 lines or 4 MiB"},
+		{strings.Repeat("\n", 1<<21+1), "limit of 2097152 lines"},
+		{strings.Repeat("y", 64<<10+1), "f:1: the line is longer than the limit of 64 KiB"},
+		{strings.Repeat("y\n", 100_001), "limit of 100000 lines or 4 MiB"},
 		{strings.Repeat("'"+strings.Repeat("y", 4000)+"\n", 1100), "limit of 100000 lines or 4 MiB"},
 	} {
-		if _, _, err := Read(strings.NewReader(c.text), "f"); err == nil || !strings.Contains(err.Error(), c.want) {
-			t.Errorf("%s gives %v, want %q", excerpt(c.text), err, c.want)
+		if _, _, err := topo.Read(strings.NewReader(c.text), "f"); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%.60q gives %v, want %q", c.text, err, c.want)
 		}
 	}
 }
@@ -64,18 +65,18 @@ func TestMadeUpGUIDsAvoidTheFiles(t *testing.T) {
 		`{"version": 1, "nodes": [{"type": "CA", "guid": "0x1", "num_ports": 2}, {"type": "CA", "guid": "0x2", "num_ports": 2}]}`,
 	} {
 		g, _ := read(t, text)
-		owners := map[ib.GUID]*Node{}
+		owners := map[ib.GUID]*topo.Node{}
 		for _, n := range g.Nodes {
 			for _, p := range n.Ports { // port 0 has the node's own
 				if other := owners[p.GUID]; p.GUID == 0 || other != nil && other != n {
-					t.Errorf("%s: %v and %v have the GUID %v", excerpt(text), other, n, p.GUID)
+					t.Errorf("%.60q: %v and %v have the GUID %v", text, other, n, p.GUID)
 				}
 				owners[p.GUID] = n
 			}
 		}
 	}
 	// Discovery cannot ask a port that has no cable, so AddNode's guess stays.
-	var g Graph
+	var g topo.Graph
 	g.AddNode(ib.CA, 0xb00005, "a", 2)
 	b := g.AddNode(ib.CA, 0xb00006, "b", 2)
 	if found, err := g.Find("0xb00006"); found != b {

@@ -1,4 +1,4 @@
-package topo
+package topo_test
 
 import (
 	"fmt"
@@ -7,11 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
 // cabling is all that iblinkinfo says of a fabric.
-func cabling(g *Graph) (lines []string) {
+func cabling(g *topo.Graph) (lines []string) {
 	for _, n := range g.Nodes {
 		for p := range n.Linked() {
 			lines = append(lines, fmt.Sprint(n.Type, n.NumPorts(), p, p.GUID, p.Addressed().LID, p.Width, p.Speed, p.Peer))
@@ -53,7 +54,7 @@ func TestLinkInfoOfOneLink(t *testing.T) {
 	text := readFile(t, "testdata/one-link.iblinkinfo")
 	for lanes, want := range map[string]string{"106.25 Gbps": "4xNDR", "10.0 Gbps (FDR10)": "4xFDR10", "212.5 Gbps": "4xXDR", "5.0 Gbps": "4xDDR"} {
 		g, _ := read(t, strings.ReplaceAll(text, "106.25 Gbps", lanes))
-		if p := g.Nodes[0].Ports[1]; g.Size() != (Size{Adapters: 1, Switches: 1, Links: 1}) || p.Width.String()+p.Speed.String() != want {
+		if p := g.Nodes[0].Ports[1]; g.Size() != (topo.Size{Adapters: 1, Switches: 1, Links: 1}) || p.Width.String()+p.Speed.String() != want {
 			t.Errorf("%s: %v at %v%v", lanes, g.Size(), p.Width, p.Speed)
 		}
 	}
@@ -63,18 +64,18 @@ func TestLinkInfoOfSwitchesOnlyWarnsOfGuesses(t *testing.T) {
 	adapters := regexp.MustCompile(`(?m)^(CA:| +0x).*\n`)
 	g, warnings := read(t, adapters.ReplaceAllString(readFile(t, "testdata/reference.iblinkinfo"), ""))
 	// Nothing shows that the two ports of host3 are one adapter's.
-	if g.Size() != (Size{Adapters: 7, Switches: 4, Links: 11}) || len(warnings) != 1 || !strings.Contains(warnings[0].Text, "no lines of their own: 7") {
+	if g.Size() != (topo.Size{Adapters: 7, Switches: 4, Links: 11}) || len(warnings) != 1 || !strings.Contains(warnings[0].Text, "no lines of their own: 7") {
 		t.Errorf("%v, warnings %v", g.Size(), warnings)
 	}
 }
 
 func TestLinkInfoWithoutLIDs(t *testing.T) {
 	unmanaged := regexp.MustCompile(`\d+( +\d+\[)`).ReplaceAllString(readFile(t, "testdata/reference.iblinkinfo"), "0$1")
-	if g, _ := read(t, unmanaged); g.Size() != (Size{Adapters: 6, Switches: 4, Links: 11}) {
+	if g, _ := read(t, unmanaged); g.Size() != (topo.Size{Adapters: 6, Switches: 4, Links: 11}) {
 		t.Error(g.Size())
 	}
 	alike := regexp.MustCompile(`(leaf|host)\d`).ReplaceAllString(unmanaged, "$1")
-	if _, _, err := Read(strings.NewReader(alike), "f"); err == nil || !strings.Contains(err.Error(), "use iblinkinfo -l") {
+	if _, _, err := topo.Read(strings.NewReader(alike), "f"); err == nil || !strings.Contains(err.Error(), "use iblinkinfo -l") {
 		t.Error(err)
 	}
 }
@@ -87,7 +88,7 @@ func TestBadLinkInfoNamesTheCause(t *testing.T) {
 		"f:4: \"1    1[  ] ==(":           text[:len(text)-12],
 		"mixes the output":                text + "Switch 8 \"S-0000000000000099\"\n",
 	} {
-		if _, _, err := Read(strings.NewReader(bad), "f"); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := topo.Read(strings.NewReader(bad), "f"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v, want %q", err, want)
 		}
 	}

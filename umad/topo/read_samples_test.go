@@ -1,12 +1,14 @@
 //go:build samples
 
-package topo
+package topo_test
 
 import (
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
 func TestPublishedSamples(t *testing.T) {
@@ -34,7 +36,7 @@ func TestPublishedSamples(t *testing.T) {
 		t.Run(file, func(t *testing.T) {
 			text := readFile(t, filepath.Join(os.Getenv("DOORBELL_SAMPLES"), file))
 			g, warnings := read(t, text)
-			if got := g.Size(); got != (Size{want.adapters, want.switches, 0, want.links}) || !slices.Equal(warningLines(warnings), want.warnings) {
+			if got := g.Size(); got != (topo.Size{want.adapters, want.switches, 0, want.links}) || !slices.Equal(warningLines(warnings), want.warnings) {
 				t.Errorf("got %v and warnings %v, want %v", got, warnings, want)
 			}
 			checkVariants(t, text, false)

@@ -1,4 +1,4 @@
-package topo
+package topo_test
 
 import (
 	"bytes"
@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -25,9 +26,9 @@ func readFile(t testing.TB, path string) string {
 	return string(text)
 }
 
-func read(t testing.TB, text string) (*Graph, []Warning) {
+func read(t testing.TB, text string) (*topo.Graph, []topo.Warning) {
 	t.Helper()
-	g, warnings, err := Read(strings.NewReader(text), "f")
+	g, warnings, err := topo.Read(strings.NewReader(text), "f")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -43,7 +44,7 @@ func written(t testing.TB, write func(io.Writer) error) string {
 	return text.String()
 }
 
-func warningLines(warnings []Warning) (lines []int) {
+func warningLines(warnings []topo.Warning) (lines []int) {
 	for _, w := range warnings {
 		lines = append(lines, w.Line)
 	}
@@ -60,7 +61,7 @@ func TestUntidyFile(t *testing.T) {
 	if diff := cmp.Diff(fmt.Sprint(want), fmt.Sprint(warnings)); diff != "" {
 		t.Error(diff)
 	}
-	if got, want := g.Size(), (Size{Adapters: 1, Switches: 1, Routers: 1, Links: 3}); got != want {
+	if got, want := g.Size(), (topo.Size{Adapters: 1, Switches: 1, Routers: 1, Links: 3}); got != want {
 		t.Fatalf("got %v, want %v", got, want)
 	}
 	edge := g.Nodes[0]
@@ -124,7 +125,7 @@ func TestUnusableFiles(t *testing.T) {
 		"{\"version\": 1, \"nodes\": [\n" + node[:9]:                "f:2: the JSON is cut short",
 		"{\"version\": 1, \"nodes\": [\n\n{\"type\": \"Bridge\"}]}": "f:3: in the JSON value that starts here: node type \"Bridge\"",
 	} {
-		if _, _, err := Read(strings.NewReader(text), "f"); err == nil || !strings.HasPrefix(err.Error(), want) {
+		if _, _, err := topo.Read(strings.NewReader(text), "f"); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%q gives %v\nwant %s", text, err, want)
 		}
 	}
@@ -132,10 +133,10 @@ func TestUnusableFiles(t *testing.T) {
 
 func TestMoreNodesThanLIDs(t *testing.T) {
 	var text bytes.Buffer
-	for i := range maxNodes + 10 {
+	for i := range int(ib.MaxUnicastLID) + 10 {
 		fmt.Fprintf(&text, "Hca 1 \"%d\"\n", i)
 	}
-	if _, _, err := Read(&text, "f"); err == nil || err.Error() != "f:49152: the fabric needs more than the 49151 LIDs that a subnet has" {
+	if _, _, err := topo.Read(&text, "f"); err == nil || err.Error() != "f:49152: the fabric needs more than the 49151 LIDs that a subnet has" {
 		t.Errorf("got %v", err)
 	}
 }
@@ -174,7 +175,7 @@ func TestEachFormatReadsBack(t *testing.T) {
 		text := readFile(t, "testdata/"+file)
 		checkVariants(t, text, true)
 		g, _ := read(t, text)
-		for _, write := range []func(*Graph, io.Writer) error{(*Graph).WriteRecords, (*Graph).WritePorts, (*Graph).WriteJSON} {
+		for _, write := range []func(*topo.Graph, io.Writer) error{(*topo.Graph).WriteRecords, (*topo.Graph).WritePorts, (*topo.Graph).WriteJSON} {
 			first := written(t, func(w io.Writer) error { return write(g, w) })
 			checkVariants(t, first, true)
 			again, warnings := read(t, first)
@@ -204,7 +205,7 @@ func TestJSONKeepsEthernet(t *testing.T) {
 }
 
 func TestDescriptionsStayText(t *testing.T) {
-	g := Pair()
+	g := topo.Pair()
 	g.Nodes[0].Description = "a\"\\N&lt;\n[2] \"x\x1b[0m"
 	if again, warnings := read(t, written(t, g.WriteRecords)); warnings != nil || again.Nodes[0].Description != `a"\N&lt; [2] "x [0m` {
 		t.Errorf("read back %q, with warnings %v", again.Nodes[0].Description, warnings)
@@ -215,11 +216,11 @@ func TestDescriptionsStayText(t *testing.T) {
 }
 
 func TestLoad(t *testing.T) {
-	if g, _, err := Load("testdata/reference.topo"); err != nil || len(g.Nodes) != 10 {
+	if g, _, err := topo.Load("testdata/reference.topo"); err != nil || len(g.Nodes) != 10 {
 		t.Errorf("a file gives %v", err)
 	}
 	for name, want := range map[string]string{"fattree:3": "even", "ring:3": "star:N", "testdata": "testdata"} {
-		if _, _, err := Load(name); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := topo.Load(name); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Load(%q) = %v, want an error with %q", name, err, want)
 		}
 	}
@@ -237,7 +238,7 @@ func FuzzRead(f *testing.F) {
 		f.Add(readFile(f, "testdata/"+file))
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		g, _, err := Read(strings.NewReader(text), "f")
+		g, _, err := topo.Read(strings.NewReader(text), "f")
 		if err != nil {
 			return
 		}

@@ -1,20 +1,22 @@
-package topo
+package topo_test
 
 import (
 	"io"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/doorbell-rdma/doorbell/umad/topo"
 )
 
 // The first release wrote these files. Never write them anew: a user's copies do not change.
 // A file that comes back unchanged from its own format has lost nothing on the way in.
 func TestFilesOfTheReleaseOpenWhole(t *testing.T) {
-	for name, write := range map[string]func(*Graph, io.Writer) error{
-		"infiniband.topo":  (*Graph).WriteRecords,
-		"infiniband.ports": (*Graph).WritePorts,
-		"infiniband.json":  (*Graph).WriteJSON,
-		"roce.json":        (*Graph).WriteJSON,
+	for name, write := range map[string]func(*topo.Graph, io.Writer) error{
+		"infiniband.topo":  (*topo.Graph).WriteRecords,
+		"infiniband.ports": (*topo.Graph).WritePorts,
+		"infiniband.json":  (*topo.Graph).WriteJSON,
+		"roce.json":        (*topo.Graph).WriteJSON,
 	} {
 		stored := readFile(t, "testdata/release/"+name)
 		g, warnings := read(t, stored)
