@@ -17,6 +17,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
+	"github.com/doorbell-rdma/doorbell/tools/internal/export"
 )
 
 // startExporter serves a simulated fat tree of 16 hosts and 20 switches, and
@@ -59,10 +62,13 @@ func TestJudgePromtool(t *testing.T) {
 	if err != nil || !strings.Contains(string(metrics), "rdma_fabric_port_errors_total") {
 		t.Fatalf("%v: %s", err, metrics)
 	}
-	promtool := exec.CommandContext(t.Context(), "promtool", "check", "metrics")
-	promtool.Stdin = strings.NewReader(string(metrics))
-	if out, err := promtool.CombinedOutput(); err != nil || len(out) > 0 {
-		t.Errorf("%v: %s", err, out)
+	odd := clitest.Process{Local: oddHost{}}.Run(t, export.Command(), "--once").OK()
+	for _, text := range []string{string(metrics), odd} {
+		promtool := exec.CommandContext(t.Context(), "promtool", "check", "metrics")
+		promtool.Stdin = strings.NewReader(text)
+		if out, err := promtool.CombinedOutput(); err != nil || len(out) > 0 {
+			t.Errorf("%v: %s", err, out)
+		}
 	}
 }
 
