@@ -102,7 +102,9 @@ func (c *Call) wait(ctx context.Context) (mad.Message, error) {
 	r := c.agent.await(ctx, c.done, port.config.Timeout*time.Duration(port.config.Tries)+kernelGrace)
 	if r.err != nil {
 		c.agent.take(c.request.TID())
-		port.gids.Delete(c.to.LID) // the LID may have a new owner
+		port.mu.Lock()
+		delete(port.gids, c.to.LID) // the LID may have a new owner
+		port.mu.Unlock()
 	} else {
 		r.err = c.check(r.message)
 	}

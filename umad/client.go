@@ -95,8 +95,11 @@ func (p *Port) client(class mad.Class) (agent *Agent, err error) {
 // gidOf asks the SA for the GID of a LID's owner, and remembers it until a
 // request to that LID goes unanswered.
 func (p *Port) gidOf(ctx context.Context, local ib.GID, lid ib.LID) (ib.GID, error) {
-	if gid, known := p.gids.Load(lid); known {
-		return gid.(ib.GID), nil
+	p.mu.Lock()
+	gid, known := p.gids[lid]
+	p.mu.Unlock()
+	if known {
+		return gid, nil
 	}
 	path := mad.PathRecord{SGID: local, DLID: lid, Reversible: true, NumPaths: 1}
 	request := mad.New(mad.ClassSA, mad.Get, &path, 0)
@@ -109,6 +112,8 @@ func (p *Port) gidOf(ctx context.Context, local ib.GID, lid ib.LID) (ib.GID, err
 	if err != nil {
 		return ib.GID{}, fmt.Errorf("find the GID of LID %d: %w", lid, err)
 	}
-	p.gids.Store(lid, path.DGID)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.gids[lid] = path.DGID
 	return path.DGID, nil
 }

@@ -54,13 +54,13 @@ type Port struct {
 	qp0, qp1 node
 
 	needsGRH atomic.Bool
-	gids     sync.Map // from ib.LID to ib.GID, if the port needs a GRH
 
 	mu         sync.Mutex
 	closed     bool
 	agents     []*Agent
 	clients    map[mad.Class]*Agent
 	lastOrigin origin
+	gids       map[ib.LID]ib.GID // if the port needs a GRH
 }
 
 // Open finds a port. Its device node is opened once for each [Agent].
@@ -75,7 +75,7 @@ func Open(h host.Host, config Config) (*Port, error) {
 		if cmp.Or(config.Device, n.device) != n.device || cmp.Or(config.Port, n.port) != n.port {
 			continue
 		}
-		p := &Port{host: h, config: config, chosen: n, clients: map[mad.Class]*Agent{}}
+		p := &Port{host: h, config: config, chosen: n, clients: map[mad.Class]*Agent{}, gids: map[ib.LID]ib.GID{}}
 		p.qp0, p.qp1 = n.pair(h, all)
 		if best == nil || p.betterThan(best) {
 			best = p
