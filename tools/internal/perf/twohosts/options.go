@@ -163,6 +163,9 @@ func acceptAbbreviations(set *pflag.FlagSet) {
 	set.VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
 	plain := func(name string) string { return strings.ReplaceAll(name, "_", "-") }
 	set.SetNormalizeFunc(func(_ *pflag.FlagSet, given string) pflag.NormalizedName {
+		if slices.Contains(names, given) { // pflag asks about every flag, each time the binary starts
+			return pflag.NormalizedName(given)
+		}
 		var found []string
 		for _, name := range names {
 			if plain(name) == plain(given) {
