@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [vm, judge, samples]
+  build-tags: [vm, judge, samples, release]
 linters:
   default: standard
   enable: [copyloopvar, errorlint, gocritic, intrange, misspell, nilerr, nolintlint, revive, unconvert, usestdlibvars, wastedassign]

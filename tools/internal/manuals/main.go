@@ -1,7 +1,10 @@
+//go:build release
+
 // Command manuals writes a release's man pages and shell completions, and the
-// list of its link names. It lies here because hack cannot import the commands.
+// list of its link names. It lies here because hack cannot import the commands,
+// and has a tag so that no other build compiles the Markdown and YAML behind man pages.
 //
-//	go run ./tools/internal/manuals FOLDER VERSION
+//	go run -tags release ./tools/internal/manuals FOLDER VERSION
 package main
 
 import (
