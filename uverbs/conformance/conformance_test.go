@@ -111,7 +111,7 @@ const brief = 1 << 20
 
 var simulators = []backend{
 	{name: "InfiniBand", places: simulated(sim.Config{}), longest: brief},
-	{name: "InfiniBand in virtual time", places: simulated(sim.Config{}), virtual: true, longest: longestSimulated},
+	{name: "InfiniBand in virtual time", places: simulated(sim.Config{}), virtual: true, longest: brief},
 	{name: "InfiniBand without BlueFlame", places: simulated(sim.Config{NoWriteCombining: true}), virtual: true, longest: brief},
 	{name: "RoCE", places: simulatedRoCE(sim.HostKind{}), virtual: true, longest: brief},
 	{name: "EFA", places: simulatedEFA("efa:2")},

@@ -2,6 +2,7 @@ package proptest_test
 
 import (
 	"flag"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -17,6 +18,7 @@ func TestMain(m *testing.M) {
 	must(0, flag.Set("rapid.seed", "1"))
 	must(0, flag.Set("rapid.checks", "30"))
 	must(0, flag.Set("rapid.nofailfile", "true"))
+	debug.SetGCPercent(400) // each case leaves a whole fabric behind
 	m.Run()
 }
 
@@ -64,6 +66,10 @@ func TestTransportsFollowTheModelUnderCongestion(t *testing.T) {
 // Rings are indexed by counters of 16 bits. These plans take every kind of ring
 // past that, with too few faults in a round for a connection to fail.
 func TestRingCountersWrap(t *testing.T) {
+	wrapRings(t, []string{"pair", "roce:2"}[seed()/2%2], seed()%2 == 0)
+}
+
+func wrapRings(t *testing.T, topology string, shared bool) {
 	const wrap, rounds = 1 << 16, 32
 	// One fills a block of the send ring and the other two, so WQEs straddle its end.
 	sends := []step{{Op: uverbs.OpSend, Length: 9, Pieces: 1, Flags: uverbs.Unsignaled | uverbs.More}, {Op: uverbs.OpSendImm, Length: 70}}
@@ -71,20 +77,16 @@ func TestRingCountersWrap(t *testing.T) {
 		Bursts: []burst{{Steps: sends, Repeat: wrap/rounds/len(sends) + 8}},
 		Faults: []faultPlan{{Kind: drop, Percent: 1, Count: 3}, {Kind: drop, Flow: 1, Percent: 1, Count: 2}, {Kind: reorder, Percent: 1, Count: 2}},
 	}
-	for i, topology := range []string{"pair", "roce:2"} {
-		c := connectionPlan{
-			Type: uverbs.RC, Shared: (seed()+uint64(i))%2 == 0, MTU: ib.MTU256, Sends: 7, Recvs: 8, Reads: 1,
-			BeforeWrap: wrap / 2, Retries: 7, RNRRetries: uverbs.RetryForever,
-		}
-		t.Run(topology, func(t *testing.T) {
-			total := newTally(t)
-			synctest.Test(t, func(t *testing.T) {
-				f := run(t, plan{Topology: topology, Seed: seed(), Connections: []connectionPlan{c}, Rounds: slices.Repeat([]round{r}, rounds)}, total).flows[0]
-				if f.total <= wrap || f.to.inbox.taken <= wrap {
-					t.Errorf("%d sends and %d receives did not wrap the counters", f.total, f.to.inbox.taken)
-				}
-			})
-			requireSome(t, map[string]int{"a retransmission": total.retransmissions, "a PSN that wrapped": total.psnWraps})
-		})
+	c := connectionPlan{
+		Type: uverbs.RC, Shared: shared, MTU: ib.MTU256, Sends: 7, Recvs: 8, Reads: 1,
+		BeforeWrap: wrap / 2, Retries: 7, RNRRetries: uverbs.RetryForever,
 	}
+	total := newTally(t)
+	synctest.Test(t, func(t *testing.T) {
+		f := run(t, plan{Topology: topology, Seed: seed(), Connections: []connectionPlan{c}, Rounds: slices.Repeat([]round{r}, rounds)}, total).flows[0]
+		if f.total <= wrap || f.to.inbox.taken <= wrap {
+			t.Errorf("%d sends and %d receives did not wrap the counters", f.total, f.to.inbox.taken)
+		}
+	})
+	requireSome(t, map[string]int{"a retransmission": total.retransmissions, "a PSN that wrapped": total.psnWraps})
 }

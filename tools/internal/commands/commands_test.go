@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
+	_ "github.com/doorbell-rdma/doorbell/tools/internal/cli/onethread"
 	"github.com/doorbell-rdma/doorbell/tools/internal/commands"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
 )

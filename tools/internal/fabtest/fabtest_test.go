@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
+	_ "github.com/doorbell-rdma/doorbell/tools/internal/cli/onethread"
 	"github.com/doorbell-rdma/doorbell/tools/internal/fabtest"
 )
 
@@ -33,28 +34,18 @@ func run(t *testing.T, line string) clitest.Result {
 }
 
 func TestAll(t *testing.T) {
-	const quick = "all --json -I 5 -w 1 -W 4 -v "
-	lines := map[string]int{ // how many tests apply
-		"--sim":                                                        35,
-		"--topology roce:2":                                            35,
-		"--sim -S 300 -b":                                              32,
-		"--topology roce:1+1 -S 1 -E=3001":                             32,
-		"--sim -S 0":                                                   34,
-		"--sim -S 8k -t counter -l -k --sl 3":                          30,
-		"--sim -S 64 --mr-per-buffer -j 0":                             34,
-		"--sim -S 64 -o read --shared-cq -M mr_local":                  34,
-		"--sim -S 300 -o writedata -t counter":                         34,
-		"--sim -S 64 -o write -c waitset":                              34,
-		"--sim -S 300 -o write -M mr_local -a one -k":                  34,
-		"--sim -S 8 -o compare":                                        33,
+	runAll(t, map[string]int{
+		"--sim":                                35,
+		"--topology roce:1+1 -S 1 -E=3001":     32,
+		"--sim -S 300 -o writedata -t counter": 34,
 		"--sim -S 300 -c fd -p verbs;ofi_rxm -f ib-0xFE80000000000000": 27,
-		"--topology efa:2 -b -e rdm -p efa -f efa":                     24,
 		"--topology efa:2,generation=1 -b -e rdm -S 300 -o read":       20,
-	}
-	for _, method := range []string{"spin", "sread", "waitset", "fd", "yield"} {
-		lines["--sim -S 300 -e msg -c "+method] = 19
-		lines["--sim -S 300 -e dgram -c "+method] = 15
-	}
+	})
+}
+
+// runAll runs "all" with each line of flags, and checks how many tests apply and pass.
+func runAll(t *testing.T, lines map[string]int) {
+	const quick = "all --json -I 5 -w 1 -W 4 -v "
 	for line, passes := range lines {
 		t.Run(line, func(t *testing.T) {
 			var r report

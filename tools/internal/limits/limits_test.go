@@ -11,6 +11,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
+	_ "github.com/doorbell-rdma/doorbell/tools/internal/cli/onethread"
 	"github.com/doorbell-rdma/doorbell/tools/internal/limits"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi/mlx5abi"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"

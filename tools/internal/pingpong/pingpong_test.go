@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
+	_ "github.com/doorbell-rdma/doorbell/tools/internal/cli/onethread"
 	"github.com/doorbell-rdma/doorbell/tools/internal/pingpong"
 )
 

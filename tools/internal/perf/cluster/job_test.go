@@ -240,7 +240,9 @@ func (w withoutBoard) Open(name string) (fs.File, error) {
 }
 
 // On hardware there is no plan, and on Ethernet no route.
-func TestSuspectsWithoutAPlan(t *testing.T) {
+func TestSuspectsWithoutAPlan(t *testing.T) { nameSuspectsWithoutAPlan(t, small) }
+
+func nameSuspectsWithoutAPlan(t *testing.T, chosen func(string) bool) {
 	late := func(p *topo.Port) sim.Fault {
 		return sim.Delay(sim.Packets{Link: p, Traffic: sim.DataTraffic}, 300*time.Microsecond)
 	}
@@ -251,11 +253,15 @@ func TestSuspectsWithoutAPlan(t *testing.T) {
 		want       string
 	}{
 		{"roce-fattree:4", "", nil, ""},
+		{"roce:2+2", "", nil, ""},
 		{"fattree:4", "core-0", slow, "agg-0-0 port 3 <-> core-0 port 1"},
 		{"roce:4", "host1", slow, "host1"},
 		{"roce:4", "host1", late, "host1"},
 		{"roce-fattree:4", "core-0", late, "path from "},
 	} {
+		if !chosen(tc.spec) {
+			continue
+		}
 		onSite(t, tc.spec, func(s *site) {
 			if node, err := s.Topology().Find(tc.node); tc.fault != nil && err == nil {
 				s.inject(tc.fault(node.Port(1)))

@@ -18,6 +18,13 @@ func TestJudgeAHundredRandomFabrics(t *testing.T) {
 	hideFaults(t, 25)
 }
 
+func TestJudgeVerdictsOnFatTrees(t *testing.T) {
+	large := func(spec string) bool { return !small(spec) }
+	clearHealthyClusters(t, large)
+	nameSuspects(t, large)
+	nameSuspectsWithoutAPlan(t, large)
+}
+
 func TestJudgePageInChromium(t *testing.T) {
 	const markup = `<img src=x onerror=alert(1)>`
 	g, err := topo.Generate("roce-fattree:4")

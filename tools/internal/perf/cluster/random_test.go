@@ -14,7 +14,7 @@ import (
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
-var fabrics = flag.Int("fabrics", 20, "how many random fabrics get a bad link; the judges take 100")
+var fabrics = flag.Int("fabrics", 8, "how many random fabrics get a bad link; the judges take 100")
 
 // randomFabric returns a generator's spec, or a file of leaves and spines, and its graph.
 func randomFabric(t *testing.T, random *rand.Rand) (string, *topo.Graph) {

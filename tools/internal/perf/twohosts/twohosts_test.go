@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
+	_ "github.com/doorbell-rdma/doorbell/tools/internal/cli/onethread"
 	"github.com/doorbell-rdma/doorbell/tools/internal/perf/twohosts"
 )
 
