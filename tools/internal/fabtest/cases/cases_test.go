@@ -311,6 +311,7 @@ func countAllocations(t *testing.T, oneIn int) {
 				})
 				return n
 			}
+			allocations(1) // whatever the process makes only once
 			if extra := allocations(many) - allocations(few); extra > (many-few)/20 {
 				t.Errorf("%s with %s: %d more allocations in %d more iterations", test.Name, method, extra, many-few)
 			}
