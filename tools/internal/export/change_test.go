@@ -11,6 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
@@ -34,13 +36,14 @@ func watch(t *testing.T, test func(w *watched)) {
 	synctest.Test(t, func(t *testing.T) {
 		graph, _ := topo.Generate("fattree:4")
 		w := &watched{T: t, Fabric: simtest.NewWith(t, sim.Config{Topology: graph})}
-		env := &cli.Env{Host: w.Host(0), Stderr: io.Discard}
+		env, registry := &cli.Env{Host: w.Host(0), Stderr: io.Discard}, prometheus.NewRegistry()
 		var err error
 		if w.exporter, err = openFabric(env, umad.Config{}, 24*time.Hour); err != nil {
 			t.Fatal(err)
 		}
 		defer w.exporter.close()
-		w.handler = &handler{env: env, metrics: func(out sink) { collectHost(env.Host, out); w.exporter.collect(t.Context(), out) }}
+		registry.MustRegister(collector(func(out sink) { collectHost(env.Host, out); w.exporter.collect(t.Context(), out) }))
+		w.handler = &handler{metrics: registry, env: env}
 		w.scrape()
 		test(w)
 	})

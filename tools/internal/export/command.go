@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -73,22 +74,20 @@ func (o *options) check(flags *pflag.FlagSet) error {
 }
 
 func (o *options) run(ctx context.Context, env *cli.Env, _ []string) error {
-	collect := func(out sink) { collectHost(env.Host, out) }
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector(func(out sink) { collectHost(env.Host, out) }))
 	if o.fabric {
 		f, err := openFabric(env, o.through, o.rediscover)
 		if err != nil {
 			return err
 		}
 		defer f.close()
-		collect = func(out sink) {
-			collectHost(env.Host, out)
-			f.collect(ctx, out)
-		}
+		registry.MustRegister(collector(func(out sink) { f.collect(ctx, out) }))
 	} else if devices, _ := env.Host.Devices(); len(devices) == 0 && !env.Simulated() {
 		env.Warnf(cli.NoDeviceHint)
 	}
 	if o.once {
-		return errors.Join(writeMetrics(env.Stdout, collect), ctx.Err())
+		return errors.Join(writeMetrics(env.Stdout, registry), ctx.Err())
 	}
-	return serve(ctx, o.listen, collect, env)
+	return serve(ctx, o.listen, registry, env)
 }

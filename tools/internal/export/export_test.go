@@ -3,10 +3,11 @@ package export_test
 import (
 	"errors"
 	"io/fs"
-	"regexp"
 	"strings"
 	"testing"
 	"testing/fstest"
+
+	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/export"
@@ -57,22 +58,14 @@ func (oddHost) Resources(device string) (map[string]uint64, error) {
 	return map[string]uint64{"qp": 2}, nil
 }
 
-// heading has the rules of promtool, which TestJudgePromtool runs, for a metric's name, help and type.
-var heading = regexp.MustCompile(`^# HELP (rdma(?:_[a-z]+)+) [A-Z][^\\\n]*\n# TYPE (\w+) (gauge|counter)\n`)
-
-// samples checks the heading of each metric, and returns the other lines.
 func samples(t *testing.T, text string) (lines []string) {
 	t.Helper()
-	for text != "" {
-		m := heading.FindStringSubmatch(text)
-		if m == nil || m[1] != m[2] || strings.HasSuffix(m[1], "_total") != (m[3] == "counter") {
-			t.Fatalf("a bad heading: %.200q", text)
-		}
-		text = text[len(m[0]):]
-		for strings.HasPrefix(text, m[1]+"{") || strings.HasPrefix(text, m[1]+" ") {
-			var line string
-			line, text, _ = strings.Cut(text, "\n")
-			lines = append(lines, line+"\n")
+	if problems, err := promlint.New(strings.NewReader(text)).Lint(); err != nil || len(problems) > 0 {
+		t.Fatalf("%v %v", err, problems)
+	}
+	for line := range strings.Lines(text) {
+		if !strings.HasPrefix(line, "#") {
+			lines = append(lines, line)
 		}
 	}
 	return lines

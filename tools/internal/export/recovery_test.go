@@ -6,6 +6,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/doorbell-rdma/doorbell/sim"
 	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
@@ -21,11 +23,17 @@ func TestFabricIsBackAfterADriverReload(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer f.close()
+		registry := prometheus.NewRegistry()
+		registry.MustRegister(collector(func(out sink) { f.collect(t.Context(), out) }))
 		expectNodes := func(when string, want int) {
 			time.Sleep(time.Minute)
-			var text strings.Builder
-			err := writeMetrics(&text, func(out sink) { f.collect(t.Context(), out) })
-			got := strings.Count(text.String(), "\nrdma_fabric_node_up{")
+			families, err := registry.Gather()
+			got := 0
+			for _, family := range families {
+				if family.GetName() == "rdma_fabric_node_up" {
+					got = len(family.GetMetric())
+				}
+			}
 			if err != nil || got != want {
 				t.Fatalf("%s: %d nodes, want %d: %v\n%s", when, got, want, err, &warnings)
 			}
@@ -41,16 +49,4 @@ func TestFabricIsBackAfterADriverReload(t *testing.T) {
 			t.Errorf("want each cause once:\n%s", &warnings)
 		}
 	})
-}
-
-func TestARepeatedSampleIsWrittenOnce(t *testing.T) {
-	var text strings.Builder
-	err := writeMetrics(&text, func(out sink) {
-		for _, device := range []string{"b", "a", "b"} {
-			out.put(resources, 1, device, "qp")
-		}
-	})
-	if got := strings.Count(text.String(), "} 1\n"); got != 2 || err == nil || !strings.Contains(err.Error(), `{device="b",kind="qp"} was read twice`) {
-		t.Errorf("%v:\n%s", err, &text)
-	}
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/common/expfmt"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
@@ -21,7 +23,7 @@ const slowestReader = time.Minute
 
 // serve listens on the real network even for a simulated fabric, since that is
 // where Prometheus is.
-func serve(ctx context.Context, address string, metrics collector, env *cli.Env) error {
+func serve(ctx context.Context, address string, metrics prometheus.Gatherer, env *cli.Env) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return err
@@ -41,8 +43,9 @@ func serve(ctx context.Context, address string, metrics collector, env *cli.Env)
 
 // handler keeps reading the fabric apart from answering. Requests that overlap share
 // one reading, and a reader that stalls holds nothing but its compressed answer.
+// promhttp would hold every sample, or else turn other readers away.
 type handler struct {
-	metrics collector
+	metrics prometheus.Gatherer
 	env     *cli.Env
 	reading singleflight.Group
 }
@@ -55,7 +58,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	} else {
 		body, _ = gzip.NewReader(body) // it was written just now
 	}
-	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Type", string(expfmt.NewFormat(expfmt.TypeTextPlain)))
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(slowestReader))
 	_, _ = io.Copy(w, body) // only the reader can fail, and it is then gone
 }
@@ -67,4 +70,15 @@ func (h *handler) compress() []byte {
 		h.env.Warnf("%v", err)
 	}
 	return body.Bytes()
+}
+
+// writeMetrics writes all that could be gathered, even if some could not.
+func writeMetrics(w io.Writer, metrics prometheus.Gatherer) error {
+	families, gatherErr := metrics.Gather()
+	for _, family := range families {
+		if _, err := expfmt.MetricFamilyToText(w, family); err != nil {
+			return err
+		}
+	}
+	return gatherErr
 }

@@ -79,7 +79,8 @@ func (r *report) writePage(w io.Writer) error {
 		if err != nil {
 			return err
 		}
-		content.Plots = append(content.Plots, template.HTML(svg)) // which has escaped its text
+		_, element, _ := strings.Cut(string(svg), "<svg")
+		content.Plots = append(content.Plots, template.HTML("<svg"+element)) // which has escaped its text
 	}
 	var body strings.Builder
 	if err := figure.Execute(&body, content); err != nil {
