@@ -42,12 +42,5 @@ func (r *result) summary() string {
 		hosts := r.subnet.Routes().Hosts()
 		scope = fmt.Sprintf("%v and the routes of %d pairs", r.subnet.Graph.Size(), hosts*(hosts-1))
 	}
-	return fmt.Sprintf("%s: %s, %s; checked %s", verdict, plural(counts[check.Error], "error"), plural(counts[check.Warning], "warning"), scope)
-}
-
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
+	return fmt.Sprintf("%s: %s, %s; checked %s", verdict, cli.Counted(counts[check.Error], "error"), cli.Counted(counts[check.Warning], "warning"), scope)
 }

@@ -46,3 +46,11 @@ func columnsOf(stream any) func() int {
 		return cmp.Or(width, 80) // a serial line knows no size
 	}
 }
+
+// Counted returns "1 flow" or "2 flows".
+func Counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}

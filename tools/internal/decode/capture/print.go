@@ -15,12 +15,12 @@ import (
 
 // Print writes the report as text.
 func (r *Report) Print(out *record.Printer) {
-	out.Line("%s in %v: %s, %d management and %d other frames.", record.Counted(r.Frames, "frame"), duration(r.Seconds), record.Counted(len(r.Flows), "flow"), r.Management, r.Other)
+	out.Line("%s in %v: %s, %d management and %d other frames.", cli.Counted(r.Frames, "frame"), duration(r.Seconds), cli.Counted(len(r.Flows), "flow"), r.Management, r.Other)
 	if slices.ContainsFunc(r.Flows, func(f Flow) bool { return f.Copies > 1 }) {
 		out.Line("The capture shows a packet on several links; each is counted once.")
 	}
 	if r.TooShort > 0 {
-		out.Line("Left out: %s that the capture cut inside the headers. Capture 128 bytes of each or more.", record.Counted(r.TooShort, "frame"))
+		out.Line("Left out: %s that the capture cut inside the headers. Capture 128 bytes of each or more.", cli.Counted(r.TooShort, "frame"))
 	}
 
 	var rows []string
@@ -70,7 +70,7 @@ func (f *Flow) notes() string {
 		notes = append(notes, "no answer in the capture")
 	}
 	for _, kind := range slices.Sorted(maps.Keys(f.NAKs)) {
-		notes = append(notes, fmt.Sprintf("%s: %s", record.Counted(f.NAKs[kind], "NAK"), kind))
+		notes = append(notes, fmt.Sprintf("%s: %s", cli.Counted(f.NAKs[kind], "NAK"), kind))
 	}
 	if f.RNRWaits > 0 {
 		notes = append(notes, fmt.Sprintf("waited %v for receives", duration(f.RNRSeconds)))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/decode/record"
 )
 
@@ -50,7 +51,7 @@ func (s *Side) holds() string {
 	var held []string
 	for _, name := range types {
 		if n := len(s.entries[name]); n > 0 {
-			held = append(held, record.Counted(n, name))
+			held = append(held, cli.Counted(n, name))
 		}
 	}
 	if held == nil {
@@ -98,7 +99,7 @@ func Compare(a, b *Side) (*Result, error) {
 		r.Compared += both
 		for _, side := range []*Side{a, b} {
 			if more := side.entries[name][both:]; len(more) > 0 {
-				r.Unmatched = append(r.Unmatched, fmt.Sprintf("%s in %s, from line %d", record.Counted(len(more), name), side.Name, more[0].Line))
+				r.Unmatched = append(r.Unmatched, fmt.Sprintf("%s in %s, from line %d", cli.Counted(len(more), name), side.Name, more[0].Line))
 			}
 		}
 	}

@@ -22,7 +22,7 @@ func (r *Result) Print(out *record.Printer) {
 	for _, entries := range r.Unmatched {
 		out.Line("Not compared: %s.", entries)
 	}
-	out.Line("%s compared, %d different.", record.Counted(r.Compared, "pair"), len(r.Differences))
+	out.Line("%s compared, %d different.", cli.Counted(r.Compared, "pair"), len(r.Differences))
 }
 
 func textOf(f, other *record.Field) string {

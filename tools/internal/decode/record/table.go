@@ -16,11 +16,3 @@ func (p *Printer) Table(heading string, rows []string) {
 		p.Line("%s", line)
 	}
 }
-
-// Counted returns "1 flow" or "2 flows".
-func Counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

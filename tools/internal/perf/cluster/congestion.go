@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/doorbell-rdma/doorbell/sim"
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -25,7 +26,7 @@ func (c *congestion) String() string {
 	var known []string
 	for i, noun := range []string{"pause", "ECN mark", "CNP", "drop"} {
 		if n := *c.counts()[i]; n != nil {
-			known = append(known, counted(int(*n), noun))
+			known = append(known, cli.Counted(int(*n), noun))
 		}
 	}
 	return strings.Join(known, ", ")

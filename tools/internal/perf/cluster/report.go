@@ -151,11 +151,11 @@ func (r *report) failures() (n int) {
 }
 
 func (r *report) title() string {
-	title := fmt.Sprintf("%s: %s of %d × %s among %s", r.pattern, counted(len(r.flows), "flow"), r.load.Count, bytesize.Format(int64(r.size)), counted(len(r.hosts), "host"))
+	title := fmt.Sprintf("%s: %s of %d × %s among %s", r.pattern, cli.Counted(len(r.flows), "flow"), r.load.Count, bytesize.Format(int64(r.size)), cli.Counted(len(r.hosts), "host"))
 	if len(r.rails) > 1 {
 		title += fmt.Sprintf(" on %d rails", len(r.rails))
 	}
-	if title += ", in " + counted(r.rounds, "round"); r.modelled() {
+	if title += ", in " + cli.Counted(r.rounds, "round"); r.modelled() {
 		title += " (modelled)"
 	}
 	return title
@@ -167,7 +167,7 @@ func (r *report) summary() (lines []string) {
 		lines = append(lines, fmt.Sprintf("Gb/s of a flow: least %.2f, median %.2f, most %.2f", rates[0], rates[len(rates)/2], rates[len(rates)-1]))
 	}
 	if failed := r.failures(); failed > 0 {
-		lines = append(lines, counted(failed, "flow")+" failed")
+		lines = append(lines, cli.Counted(failed, "flow")+" failed")
 	} else if r.pattern != pairs && len(r.flows) > 0 {
 		lines = append(lines, fmt.Sprintf("Gb/s of all flows, until the last ended: %.2f", r.rates()[0]*float64(len(r.flows))))
 	}
@@ -183,7 +183,7 @@ func (r *report) summary() (lines []string) {
 func (r *report) verdict() string {
 	switch {
 	case r.suspects != nil:
-		return counted(len(r.suspects), "suspect")
+		return cli.Counted(len(r.suspects), "suspect")
 	case r.cutShort:
 		return "No verdict, since the test was interrupted"
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/uverbs/ib"
 )
 
@@ -269,7 +270,7 @@ func (q *inquiry) paths(flows []*flow) (found []suspect) {
 	for _, f := range flows {
 		name := fmt.Sprintf("path from %s to %s", f.from.name, f.to.name)
 		if len(found) < mostPaths && !slices.ContainsFunc(found, func(s suspect) bool { return s.Name == name }) {
-			reason := fmt.Sprintf("%s; no known part explains %s", q.symptom(f, "on it"), counted(len(flows), "such flow"))
+			reason := fmt.Sprintf("%s; no known part explains %s", q.symptom(f, "on it"), cli.Counted(len(flows), "such flow"))
 			found = append(found, suspect{Name: name, Reason: reason})
 		}
 	}
@@ -293,11 +294,4 @@ func (q *inquiry) byHost(all []suspect) (merged []suspect) {
 		}
 	}
 	return merged
-}
-
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
