@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/doorbell-rdma/doorbell/sim/simtest"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/cli/clitest"
 	"github.com/doorbell-rdma/doorbell/uverbs/host"
@@ -65,6 +66,19 @@ func TestLinkName(t *testing.T) {
 type oneDevice struct{ host.Base }
 
 func (oneDevice) Devices() ([]host.Device, error) { return []host.Device{{Name: "mlx5_0"}}, nil }
+
+// Under "sim run" a simulated host is the tool's own machine.
+func TestFiguresOfASimulatedAdapterAreModelled(t *testing.T) {
+	probe := func() *cobra.Command {
+		return command(cli.Tool{Run: func(_ context.Context, env *cli.Env, _ []string) error {
+			_, err := fmt.Fprint(env.Stdout, env.Modelled())
+			return err
+		}})
+	}
+	clitest.Process{Local: oneDevice{}}.Run(t, probe()).Prints("false")
+	clitest.Process{Local: simtest.New(t).Host(0)}.Run(t, probe()).Prints("true")
+	clitest.Run(t, probe(), "--sim").Prints("true")
+}
 
 func TestFailures(t *testing.T) {
 	clitest.Run(t, failing(errors.New("no luck"))).Fails(1, "doorbell probe: no luck\n", "add --sim")

@@ -65,7 +65,7 @@ func rowOf(r harness.Result) row {
 }
 
 func newReport(o *options, env *cli.Env) *report {
-	return &report{Modelled: env.Simulated(), o: o, env: env}
+	return &report{Modelled: env.Modelled(), o: o, env: env}
 }
 
 func (r *report) printf(format string, args ...any) {
@@ -166,7 +166,7 @@ func (r *report) finish() error {
 			r.firstErr = harness.NotRunError("no test applies with these options")
 		}
 	}
-	if r.Modelled && !r.env.JSON && slices.ContainsFunc(r.Tests, func(t *outcome) bool { return t.Results != nil }) {
+	if r.env.Simulated() && !r.env.JSON && slices.ContainsFunc(r.Tests, func(t *outcome) bool { return t.Results != nil }) {
 		r.env.Notef("times and rates are modelled")
 	}
 	if test := r.current(); r.o.plot != "" && test.Results != nil {

@@ -75,7 +75,7 @@ func (e *end) printAddresses(label, beforeGID string, addresses []address) {
 
 func (e *end) printResult() error {
 	r := &e.result
-	r.Modelled = e.env.Simulated()
+	r.Modelled = e.env.Modelled()
 	if e.env.JSON {
 		return e.env.WriteJSON(r)
 	}
@@ -86,7 +86,7 @@ func (e *end) printResult() error {
 			"Average receive completion clock cycles = %f\n", g.Max, g.Min, g.Average)
 	}
 	_, err := fmt.Fprint(e.env.Stdout, text)
-	if r.Modelled && e.isClient() {
+	if e.env.Simulated() && e.isClient() {
 		e.env.Notef("the times are modelled by the simulator")
 	}
 	return err

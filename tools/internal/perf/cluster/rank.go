@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/doorbell-rdma/doorbell/tools/internal/cli"
 	"github.com/doorbell-rdma/doorbell/tools/internal/traffic"
 	"github.com/doorbell-rdma/doorbell/uverbs"
 	"github.com/doorbell-rdma/doorbell/uverbs/abi"
@@ -142,7 +143,7 @@ func (r *rank) openStation(name portName, devices []host.Device, a *answer) *sta
 
 func (r *rank) emulation(device host.Device) emulation {
 	switch {
-	case traffic.Simulated(r.host, device.Name):
+	case cli.SimulatorPlays(r.host, device.Name):
 		return bySimulator
 	case device.Driver == abi.DriverRXE:
 		return byKernel

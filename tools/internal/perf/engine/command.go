@@ -86,7 +86,7 @@ func (o *options) run(ctx context.Context, env *cli.Env, args []string) error {
 	if env.Simulated() {
 		o.budget.Simulate()
 	}
-	r := result{work: o.work, Modelled: env.Simulated(), Rails: []railResult{}}
+	r := result{work: o.work, Modelled: env.Modelled(), Rails: []railResult{}}
 	var served *work // nil unless the server has run
 	var called bool
 	err := meet.Run(ctx, env, args, func(ctx context.Context, env *cli.Env, server string) error {

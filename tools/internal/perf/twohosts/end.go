@@ -55,7 +55,7 @@ func (e *end) reliable() bool { return e.transport != uverbs.UC && e.transport !
 
 // underSimRun reports whether the adapter is simulated although this process runs only one end.
 func (e *end) underSimRun() bool {
-	return !e.env.Simulated() && traffic.Simulated(e.env.Host, e.Device.Name())
+	return !e.env.Simulated() && cli.SimulatorPlays(e.env.Host, e.Device.Name())
 }
 
 // runEnd runs a test at one end, which is the client of server if that is not empty.

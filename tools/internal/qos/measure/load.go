@@ -25,7 +25,7 @@ const (
 
 func (o *options) run(ctx context.Context, env *cli.Env, e *end, classes []class, server uverbs.Endpoint) (*report, error) {
 	port := &e.streams.Port
-	r := &report{Modelled: env.Simulated(), MTU: cmp.Or(o.mtu, min(port.ActiveMTU, server.MTU)).Bytes()}
+	r := &report{Modelled: env.Modelled(), MTU: cmp.Or(o.mtu, min(port.ActiveMTU, server.MTU)).Bytes()}
 	r.LinkGbps = e.streams.LinkGbps()
 	var route path
 	if port.LinkLayer == ib.InfiniBand {
