@@ -84,12 +84,6 @@ func (c Client) Must(command uint16, body []byte, fds ...int) []byte {
 	return reply
 }
 
-// Read reads from a region.
-func (c Client) Read(region, offset, count uint32) []byte {
-	c.T.Helper()
-	return c.Must(ReadRegion, Words(offset, 0, region, count))[16:]
-}
-
 // Write writes to a region.
 func (c Client) Write(region, offset uint32, data []byte) {
 	c.T.Helper()
