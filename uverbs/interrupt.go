@@ -40,7 +40,7 @@ func (in *interrupter) interrupt() {
 
 // turn lets one waiter at a time use an interrupter. Two would each cancel the
 // other's child context, and spin.
-// It is a mutex that a context can end the wait for. A channel alone would do, at five times the cost.
+// It is a mutex whose wait a context can end. A channel alone would do, but is slower.
 type turn struct {
 	state atomic.Int32
 	freed signal
