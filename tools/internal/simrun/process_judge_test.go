@@ -82,6 +82,11 @@ os.read(fd, 320)'`
 	}
 }
 
+func TestJudgeRunUnderNohupSurvivesAHangup(t *testing.T) {
+	p := newPlace(t)
+	p.has(p.exits(0, p.command("nohup", "doorbell", "sim", "run", "--", "sh", "-c", "kill -HUP $PPID $$; ibv_devinfo")), 2, "PORT_ACTIVE")
+}
+
 // A terminal signals the whole foreground group, so passing Ctrl-C on would double it.
 func TestJudgeCtrlCArrivesOnce(t *testing.T) {
 	p := newPlace(t)

@@ -58,7 +58,9 @@ func (p place) read(name string) string {
 func (p place) command(argv ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(p.Context(), patience)
 	p.Cleanup(cancel)
-	cmd := exec.CommandContext(ctx, "unshare", slices.Concat([]string{"-rn", "sh", "-c", `ip link set lo up && exec "$@"`, "sh"}, argv)...)
+	// Under nohup or in the background, the tests would otherwise pass ignored signals on.
+	const start = `ip link set lo up && exec env --default-signal "$@"`
+	cmd := exec.CommandContext(ctx, "unshare", slices.Concat([]string{"-rn", "sh", "-c", start, "sh"}, argv)...)
 	cmd.Dir, cmd.WaitDelay = p.dir, time.Second
 	cmd.Env = append(os.Environ(), "PATH="+p.dir+":"+os.Getenv("PATH")+":/usr/sbin:/sbin", "OSM_CACHE_DIR=.", "OSM_TMP_DIR=.", "LC_ALL=C")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
