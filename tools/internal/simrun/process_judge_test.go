@@ -92,21 +92,36 @@ func TestJudgeCtrlCArrivesOnce(t *testing.T) {
 	p := newPlace(t)
 	const program = `exec /usr/bin/python3 -u -c '
 import os, signal
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+typed = [signal.SIGINT, signal.SIGQUIT]
+signal.pthread_sigmask(signal.SIG_BLOCK, typed + [signal.SIGTERM])
 print("ready")
-print("first", signal.sigwait([signal.SIGINT]).name)
+print("first", signal.sigwait(typed).name)
 os.kill(os.getppid(), signal.SIGTERM)
-print("next", signal.sigwait([signal.SIGINT, signal.SIGTERM]).name)'`
+print("next", signal.sigwait(typed + [signal.SIGTERM]).name)'`
 	p.check(os.WriteFile(filepath.Join(p.dir, "program"), []byte(program), 0o600))
-	cmd := p.command("script", "-qec", "exec doorbell sim run sh program", "/dev/null")
-	keyboard, err := cmd.StdinPipe()
-	p.check(err)
-	screen := p.start(cmd)
-	_, err = keyboard.Write([]byte{'C' & 0x1f})
-	p.check(err)
-	output, err := io.ReadAll(screen)
-	p.check(errors.Join(err, cmd.Wait()))
-	p.has(string(output), 1, "first SIGINT", "next SIGTERM")
+	for key, name := range map[byte]string{'C': "SIGINT", '\\': "SIGQUIT"} {
+		cmd := p.command("script", "-qec", "exec doorbell sim run sh program", "/dev/null")
+		keyboard, err := cmd.StdinPipe()
+		p.check(err)
+		screen := p.start(cmd)
+		_, err = keyboard.Write([]byte{key & 0x1f})
+		p.check(err)
+		output, err := io.ReadAll(screen)
+		p.check(errors.Join(err, cmd.Wait()))
+		p.has(string(output), 1, "first "+name, "next SIGTERM")
+	}
+}
+
+func TestJudgeAnInterruptFromKillArrivesInATerminal(t *testing.T) {
+	p := newPlace(t)
+	const program = `exec /usr/bin/python3 -u -c '
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGQUIT])
+for sent in signal.SIGINT, signal.SIGQUIT:
+    os.kill(os.getppid(), sent)
+    print("got", signal.Signals(signal.sigtimedwait([sent], 30).si_signo).name)'`
+	p.check(os.WriteFile(filepath.Join(p.dir, "program"), []byte(program), 0o600))
+	p.has(p.exits(0, p.command("script", "-qec", "exec doorbell sim run sh program", "/dev/null")), 1, "got SIGINT", "got SIGQUIT")
 }
 
 func TestJudgeChildrenOutliveTheProgram(t *testing.T) {
