@@ -91,6 +91,19 @@ func TestEachFailureReportsItsCause(t *testing.T) {
 	}
 }
 
+func TestAResponderWithNoRoomForReadsIsNamed(t *testing.T) {
+	f := simtest.New(t)
+	a, b := connectedPeers(t, f, uverbs.RC, uverbs.ConnectConfig{}, 64)
+	attrs := got(b.qp.Query())
+	attrs.State, attrs.ResponderReads = uverbs.QPReadyToRecv, 0
+	check(t, b.qp.Reset())
+	check(t, b.qp.Modify(attrs, uverbs.SetState|uverbs.SetAccess|uverbs.SetAddress|uverbs.SetMTU|uverbs.SetPeerQPN|
+		uverbs.SetRecvPSN|uverbs.SetResponderReads|uverbs.SetRNRTimer))
+	check(t, a.qp.Read(0, 0, b.mr.Remote(), a.mr.Slice(0, 8)))
+	a.next(uverbs.RemoteInvalidRequest)
+	blames(t, f, sim.CauseInvalidRequest, "do not allow RemoteRead, or its ResponderReads (max_dest_rd_atomic) is 0")
+}
+
 func TestEndsDisagreeAboutTheMTU(t *testing.T) {
 	f := simtest.New(t)
 	a, b := newPeer(t, f.Host(0), uverbs.QPConfig{}, 4096), newPeer(t, f.Host(1), uverbs.QPConfig{}, 4096)

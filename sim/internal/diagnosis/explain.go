@@ -251,6 +251,9 @@ func (r *Recorder) explainIncident(a *Adapter, q inspect.QP, i incident.Incident
 		e.text = fmt.Sprintf("the message has %d bytes and the limit is %d", i.Got, i.Want)
 	case incident.OperationDisabled:
 		e.text = fmt.Sprintf("the QP's access flags do not allow %s", nameRights(transport.Access(i.Want)))
+		if transport.Access(i.Want) != transport.RemoteWrite { // mlx5_ib clears these flags, so the card cannot tell which
+			e.text += ", or its ResponderReads (max_dest_rd_atomic) is 0"
+		}
 	case incident.MisalignedAtomic:
 		e.text = fmt.Sprintf("an atomic's address, %#x, is not a multiple of 8", i.Address)
 	case incident.TooManyReads:

@@ -84,7 +84,6 @@ const (
 	RecvRingRounded
 	RecvStrideInvalid
 	AttributeCut
-	ReadsTurnedOff
 
 	// Only package misuse finds these.
 	BufferChanged
@@ -137,7 +136,6 @@ var causes = map[Cause]string{
 	RecvRingRounded:   "the receive ring's size is no power of two and was rounded down",
 	RecvStrideInvalid: "the receive ring's stride is one that the adapter does not have",
 	AttributeCut:      "an attribute was cut to the width of its field",
-	ReadsTurnedOff:    "a max_dest_rd_atomic of 0 turns off remote reads and atomics",
 
 	BufferChanged:     "a send buffer changed before its completion",
 	KeyInUse:          "a region was deregistered under a posted request",

@@ -185,7 +185,6 @@ func TestWhatLinuxAcceptsInSilenceIsReported(t *testing.T) {
 		{incident.AttributeCut, stepTo(abi.QPTRC, abi.QPStateRTS), inCore(func(q *abi.ModifyQP) { q.RNRRetry = 8 })},
 		{incident.AttributeCut, stepTo(abi.QPTRC, abi.QPStateRTS), inCore(func(q *abi.ModifyQP) { q.Timeout = 32 })},
 		{incident.AttributeCut, stepTo(abi.QPTRC, abi.QPStateRTR), inCore(func(q *abi.ModifyQP) { q.MinRNRTimer = 32 })},
-		{incident.ReadsTurnedOff, stepTo(abi.QPTRC, abi.QPStateRTR), inCore(func(q *abi.ModifyQP) { q.MaxDestRdAtomic = 0 })},
 		{incident.RecvRingRounded, (*rig).createQP, inDriver(func(q *qp) { q.RQWQECount = 12 })},
 		{incident.RecvStrideInvalid, (*rig).createQP, inDriver(func(q *qp) { q.RQWQEShift = 3 })},
 		{incident.UnknownUAR, (*rig).createQP, inDriver(func(q *qp) { q.BfregIndex = 999 })},

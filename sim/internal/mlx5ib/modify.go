@@ -87,9 +87,6 @@ func (qp *queuePair) apply(req *abi.ModifyQP, path transport.Path, a *transport.
 		case abi.QPAttrMaxDestRdAtomic:
 			a.PeerReads = uint8(roundUpToPowerOfTwo(uint64(req.MaxDestRdAtomic)))
 			qp.acceptsReads = req.MaxDestRdAtomic > 0
-			if !qp.acceptsReads && qp.access&^transport.RemoteWrite != 0 {
-				qp.adapter.Report(incident.Incident{Cause: incident.ReadsTurnedOff, QPN: qp.Number()})
-			}
 		}
 	}
 	a.Access = qp.access
