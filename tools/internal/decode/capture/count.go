@@ -82,7 +82,7 @@ func (c *counter) transport(h *packet.Headers, now time.Duration) {
 	if !h.Opcode.IsCNP() {
 		s.transport = h.Opcode.Transport()
 		if s.transport == packet.SRD && s.opposite == nil {
-			if back := c.current[streamID{id.reversed(), id.srcQP, id.destQP}]; back != nil {
+			if back := c.current[streamID{id.reversed(), id.srcQP, id.destQP}]; back != nil && back.opposite == nil {
 				s.opposite, back.opposite = back, s
 			}
 		}
