@@ -17,6 +17,7 @@ import (
 type guest struct {
 	*control
 	engine  *Engine
+	arrival uint64 // its place among the accepted connections
 	workers sync.WaitGroup
 	gone    chan struct{} // closed once its QPs are
 
@@ -37,18 +38,18 @@ const (
 )
 
 func (e *Engine) accept() {
-	for {
+	for arrival := uint64(0); ; arrival++ {
 		conn, err := e.listener.Accept()
 		switch {
 		case err == nil:
-			e.workers.Go(func() { e.serve(conn) })
+			e.workers.Go(func() { e.serve(conn, arrival) })
 		case errors.Is(err, net.ErrClosed), !sleep(e.ctx, acceptPause): // descriptors may have run out
 			return
 		}
 	}
 }
 
-func (e *Engine) serve(conn net.Conn) {
+func (e *Engine) serve(conn net.Conn, arrival uint64) {
 	c := e.newControl(conn)
 	defer conn.Close()
 	defer c.end(net.ErrClosed)
@@ -60,7 +61,7 @@ func (e *Engine) serve(conn net.Conn) {
 	if err != nil {
 		return
 	}
-	g := &guest{control: c, engine: e, gone: make(chan struct{}), known: map[uint64]bool{}, lanes: map[uint64]*guestLane{}}
+	g := &guest{control: c, engine: e, arrival: arrival, gone: make(chan struct{}), known: map[uint64]bool{}, lanes: map[uint64]*guestLane{}}
 	if !g.enter(link, proof) {
 		return
 	}
@@ -79,6 +80,9 @@ func (g *guest) enter(link uint64, proof []byte) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for old := e.guests[link]; old != nil; old = e.guests[link] {
+		if old.arrival > g.arrival { // the dialler gave up on this connection, and its next one got in first
+			return false
+		}
 		old.end(net.ErrClosed)
 		e.mu.Unlock()
 		<-old.gone
