@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +21,8 @@ func catchSignals() (_ <-chan os.Signal, stop func()) {
 		}
 	}
 	w := startWitness()
-	go func() {
+	var passing sync.WaitGroup
+	passing.Go(func() {
 		defer close(meant)
 		for s := range caught {
 			// The terminal has sent a first Ctrl-C to the program as well. A second
@@ -41,12 +43,11 @@ func catchSignals() (_ <-chan os.Signal, stop func()) {
 			_ = w.cmd.Process.Kill()
 			_ = w.cmd.Wait()
 		}
-	}()
+	})
 	return meant, func() {
 		signal.Stop(caught)
 		close(caught)
-		for range meant { // until the witness has ended
-		}
+		passing.Wait()
 	}
 }
 
