@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 
@@ -44,6 +45,8 @@ type start struct {
 
 // runStage becomes the program, or the launcher of its copies.
 func runStage(controlFD, path string, argv []string) (status int) {
+	// Without this the runtime clones new threads from this one, with its filter. The lock of initialisation does not stop that.
+	runtime.LockOSThread()
 	fd, _ := strconv.Atoi(controlFD)
 	control, err := openChannel(fd)
 	if err != nil {

@@ -143,3 +143,10 @@ func TestJudgeTheMachinesNetwork(t *testing.T) {
 		})
 	}
 }
+
+// A start hangs if the thread that sends the filter's listener is under that filter. It takes a busy machine to show that.
+func TestJudgeManyRunsOnASharedNetworkAllStart(t *testing.T) {
+	p := newPlace(t)
+	const starts = `seq 200 | xargs -P 8 -I N timeout -s KILL 60 doorbell sim run -q --share-network -- echo started`
+	p.has(p.exits(0, p.command("sh", "-c", starts)), 200, "^started")
+}
