@@ -144,9 +144,18 @@ func TestJudgeTheMachinesNetwork(t *testing.T) {
 	}
 }
 
-// A start hangs if the thread that sends the filter's listener is under that filter. It takes a busy machine to show that.
-func TestJudgeManyRunsOnASharedNetworkAllStart(t *testing.T) {
+// On a shared network a start hangs if the thread that sends the filter's listener is under that filter.
+// With --each the stage lives on, so its threads can be counted.
+func TestJudgeOnlyOneThreadOfTheStageIsFiltered(t *testing.T) {
+	const count = `[ $DOORBELL_RANK = 0 ] || exit 0
+		unfiltered=$(grep Seccomp_filters /proc/$RUN/status)
+		for child in $(grep -ls "^PPid:.$RUN$" /proc/[0-9]*/status | xargs dirname); do
+			grep -qs ^doorbell-sim-run-stage $child/cmdline || continue
+			echo filtered $(grep -h Seccomp_filters $child/task/*/status | grep -cvxF "$unfiltered")
+		done`
 	p := newPlace(t)
-	const starts = `seq 200 | xargs -P 8 -I N timeout -s KILL 60 doorbell sim run -q --share-network -- echo started`
-	p.has(p.exits(0, p.command("sh", "-c", starts)), 200, "^started")
+	for range 10 { // the runtime does not always need a new thread
+		run := p.command("sh", "-c", `RUN=$$ exec doorbell sim run -q --topology star:8 --each -- sh -c "$0"`, count)
+		p.same(p.exits(0, run), "host0: filtered 1\n")
+	}
 }
