@@ -55,7 +55,9 @@ likeliest cause. Of a capture, --summary lists the flows.`,
 	}
 	cmd.Flags().BoolVar(&o.summary, "summary", false, "sum up the failures in one or more logs, or the flows in a capture")
 	cmd.Flags().BoolVar(&o.diff, "diff", false, "show the fields in which the WQEs, CQEs or MADs of two files differ")
-	cmd.Flags().StringVar(&o.fabric, "against", "", "name addresses, switches and cables from the plan in `FILE`, a snapshot or any topology")
+	cmd.Flags().StringVar(&o.fabric, "against", "", "name addresses, switches and cables from the plan in `FILE`, a snapshot or any topology; --fabric is the same")
+	cmd.Flags().StringVar(&o.fabric, "fabric", "", "")
+	cmd.Flag("fabric").Hidden = true
 	cmd.Flags().StringVar(&o.QPType, "qp-type", "", "read WQEs as those of this `TYPE` of QP: rc, uc, ud, xrc, srd or eth")
 	cmd.Flags().BoolVar(&o.EFA, "efa", false, "read WQEs, CQEs and vendor codes as those of an AWS EFA")
 	cmd.Flags().BoolVar(&o.Receive, "receive", false, "read WQEs as those of a receive queue")

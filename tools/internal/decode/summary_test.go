@@ -144,6 +144,7 @@ func TestJobWithACutCable(t *testing.T) {
 		t.Errorf("suspects are %+v", r.Suspects)
 	}
 	run(t, log, "--summary", "--against", fabric).Prints("1. node37\n", "all 12 failed connections")
+	run(t, log, "--summary", "--fabric", fabric).Prints("1. node37\n", "all 12 failed connections")
 	run(t, log, "--against", fabric).Prints("on node38, to node37 at LID ")
 }
 
